@@ -1,0 +1,97 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// ErrClosed is returned by whatever needs a Conn that has been closed.
+var ErrClosed = link.ErrClosed
+
+// A Conn is a connection to RabbitMQ that heals. It is safe for concurrent use;
+// one serves all the consumers and publishers of a process.
+//
+// It has two sockets, one for consuming and, from first use, one for
+// publishing, so that a memory alarm that stops publishers cannot hold up acks.
+type Conn struct {
+	handle
+	declarer *topology.Declarer
+}
+
+type handle = link.Handle
+
+func newConn(c *link.Conn) *Conn {
+	return &Conn{handle: link.NewHandle(c), declarer: &topology.Declarer{Log: c.Log}}
+}
+
+// Close closes the sockets. It takes about a second at most, even if the broker
+// reads nothing, and is safe to call again.
+//
+// Close consumers and publishers first: it does not drain them. Unacked
+// messages go back to their queues, and unconfirmed publishes fail.
+func (c *Conn) Close() error {
+	link.Of(c).Close()
+	return nil
+}
+
+// Status is a snapshot of a Conn.
+type Status struct {
+	// Connected reports that every socket in use is connected.
+	Connected bool
+
+	// Err is why it is not connected, or nil.
+	Err error
+
+	// Blocked is the broker's reason for not reading from publishers, such as
+	// "low on memory", or empty. The broker tells only a Conn that publishes.
+	Blocked string
+
+	// Reconnects counts the times that a socket was replaced.
+	Reconnects int
+}
+
+// Status returns the present state of the connection.
+func (c *Conn) Status() Status {
+	conn := link.Of(c)
+	in, out := conn.Consume.State(), conn.Publish.State()
+	s := Status{
+		Err:        cmp.Or(context.Cause(conn.Context()), in.Err, out.Err),
+		Blocked:    cmp.Or(out.Blocked, in.Blocked),
+		Reconnects: in.Reconnects + out.Reconnects,
+	}
+	s.Connected = s.Err == nil
+	return s
+}
+
+// WithChannel is the escape hatch to amqp091-go, for what ackq has no call for,
+// such as deleting or unbinding a queue. It runs f once, on a new channel, and
+// closes the channel afterwards. Nothing that f declares is restored after a
+// reconnect.
+//
+// The channel is on the consuming socket. Do not publish on it: a memory alarm
+// would then stop this Conn's acks. If ctx ends first, WithChannel returns
+// while f may still be running.
+func (c *Conn) WithChannel(ctx context.Context, f func(*amqp.Channel) error) error {
+	type result struct{ err error } // not Do's error, which would run f again
+	r, err := link.Do(ctx, link.Of(c).Consume, func(s *link.Session) (result, error) {
+		ran := false
+		err := s.With(func(ch *amqp.Channel) error {
+			ran = true
+			return f(ch)
+		})
+		if ran {
+			return result{err}, nil
+		}
+		return result{}, err
+	})
+	if err != nil {
+		return fmt.Errorf("broker: open a channel: %w", err)
+	}
+	return r.err
+}

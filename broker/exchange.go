@@ -1,0 +1,87 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// An ExchangeType says how an exchange routes. Besides the constants, it can be
+// a plugin's type, whose name starts with "x-".
+type ExchangeType string
+
+// RabbitMQ's own exchange types.
+const (
+	Direct  ExchangeType = "direct"  // to bindings whose key equals the message's
+	Fanout  ExchangeType = "fanout"  // to every binding
+	Topic   ExchangeType = "topic"   // by dotted patterns: * is one word, # any number
+	Headers ExchangeType = "headers" // by the binding's Args
+)
+
+// ExchangeOptions describes an exchange, which is always durable.
+type ExchangeOptions struct {
+	// Type is Direct by default.
+	Type ExchangeType
+
+	// Bindings route messages from other exchanges, which must exist, to this one.
+	Bindings []Binding
+
+	// AutoDelete makes the broker delete the exchange when its last binding goes.
+	AutoDelete bool
+
+	// Internal refuses publishers: only other exchanges can route to it.
+	Internal bool
+
+	// Args holds exchange arguments, such as "alternate-exchange".
+	Args map[string]any
+}
+
+// A Binding routes messages from an exchange to the queue or exchange whose
+// options list it.
+type Binding struct {
+	// Exchange is where the messages come from.
+	Exchange string
+
+	// Key is the routing key, or on a topic exchange the pattern, to match.
+	Key string
+
+	// Args holds what a headers exchange matches, and "x-match".
+	Args map[string]any
+}
+
+// DeclareExchange makes sure that an exchange and its bindings exist, now and
+// after every reconnect. It is an error if it exists with other options.
+func (c *Conn) DeclareExchange(ctx context.Context, name string, opts ExchangeOptions) error {
+	x, err := newExchange(name, opts)
+	if err == nil {
+		err = link.Of(c).Declare(ctx, link.Declaration{
+			Key:   fmt.Sprintf("exchange %q %v", name, x.Bindings),
+			Apply: func(s *link.Session) error { return c.declarer.Exchange(s, &x) },
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("broker: %w", err)
+	}
+	return nil
+}
+
+func newExchange(name string, o ExchangeOptions) (topology.Exchange, error) {
+	kind := cmp.Or(o.Type, Direct)
+	x := topology.Exchange{Name: name, Kind: string(kind), AutoDelete: o.AutoDelete, Internal: o.Internal}
+	switch {
+	case name == "":
+		return x, errors.New("the exchange needs a name; the default exchange always exists")
+	case kind != Direct && kind != Fanout && kind != Topic && kind != Headers && !strings.HasPrefix(x.Kind, "x-"):
+		return x, fmt.Errorf("unknown exchange Type %q; use broker.Direct, Fanout, Topic or Headers", kind)
+	}
+	var argsErr, bindingsErr error
+	x.Args, argsErr = topology.Args("Args", o.Args)
+	x.Bindings, bindingsErr = topology.NewBindings(o.Bindings)
+	return x, errors.Join(field.CheckName("the exchange's name", name), field.CheckName("Type", x.Kind), argsErr, bindingsErr)
+}

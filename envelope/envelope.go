@@ -1,0 +1,104 @@
+// Package envelope defines a message, the Envelope that a consumer hands out
+// with it, and the verdicts that finalize an Envelope.
+package envelope
+
+import (
+	"context"
+	"time"
+
+	"github.com/ackq/ackq/internal/hook"
+)
+
+// A Message is what a publisher sends. Every field is optional.
+type Message struct {
+	// ID identifies the message across resends and retries. The publisher
+	// fills in a UUIDv7 when it is empty; other producers may leave it so.
+	ID string
+
+	// Body is the payload. On an Envelope it is read-only: a retry or
+	// dead-letter copy is made from the same bytes.
+	Body []byte
+
+	ContentType     string // such as "application/json"
+	ContentEncoding string // such as "gzip"
+
+	// Headers holds numbers, strings, bools, times, nil, and slices and
+	// string-keyed maps of those. An int arrives as int64, a slice as []any, a
+	// map as map[string]any, and a time in whole seconds.
+	//
+	// On an Envelope these are the sender's own: none of ackq's ("ackq-*") or
+	// the broker's ("x-death" and its kin, "x-delivery-count", "CC").
+	Headers map[string]any
+
+	CorrelationID string // ties a reply to its request
+	ReplyTo       string // where a reply should go
+	Type          string // the application's name for this kind of message
+	AppID         string // the sending application
+
+	// UserID, when set, must be the user that the publisher logged in as; the
+	// broker refuses anything else. It is empty once a message has been through
+	// a delay queue or a replay: see [Envelope.OriginalUserID].
+	UserID string
+
+	// Timestamp travels in whole seconds.
+	Timestamp time.Time
+
+	// Priority counts on a queue that has priorities. Higher goes first.
+	Priority uint8
+
+	// TTL is how long the message may wait in a queue before the broker
+	// dead-letters or drops it. Zero means no limit. It does not apply to a
+	// retry or dead-letter copy.
+	TTL time.Duration
+
+	// Transient lets a classic queue keep the message in memory only, so that
+	// a broker restart loses it.
+	Transient bool
+}
+
+// An Envelope is one delivery of a Message.
+//
+// In Manual mode it stays on the broker until it gets a verdict: Ack, Retry,
+// RetryAfter, Postpone, Requeue or DeadLetter. Verdicts never block, are safe
+// from any goroutine, and the first one wins. A copy of an Envelope shares its
+// verdict.
+//
+// An Envelope built by hand, as in a test, only records its verdict.
+type Envelope struct {
+	Message
+
+	// Queue is the queue that it was consumed from.
+	Queue string
+
+	// Exchange and RoutingKey are as first published, on every attempt.
+	Exchange, RoutingKey string
+
+	// OriginalUserID is the UserID as first published, on every attempt. After
+	// the first it is read from a header, which the broker does not verify.
+	OriginalUserID string
+
+	// Attempt counts handler runs that ended in a retry, plus this one.
+	Attempt int
+
+	// Redelivered reports that the broker may have handed out this attempt
+	// before, as after a lost connection or a Requeue.
+	Redelivered bool
+
+	// Offset is the position in a stream. It is 0 for a queue.
+	Offset int64
+
+	slot
+}
+
+type slot = hook.Slot[Verdict]
+
+// A Handler processes one Envelope and gives it a verdict.
+//
+// Without a verdict, an error or a panic counts as [Envelope.Retry] with that
+// cause. Returning nil without one is a bug: it is logged and retried, never
+// acked. An error after a verdict is logged and changes nothing. In Auto mode
+// no verdict is needed.
+//
+// The context ends on the handler timeout, when the drain runs out of time, or
+// with cause [ErrStale] when the channel is lost.
+type Handler func(ctx context.Context, e *Envelope) error

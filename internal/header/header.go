@@ -1,0 +1,141 @@
+// Package header maps messages to and from the wire, and owns the "ackq-*"
+// headers. Those are a stored format, described in docs/formats.md.
+package header
+
+import (
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/field"
+)
+
+const (
+	prefix = "ackq-"
+
+	keyQueue      = "ackq-queue"
+	keyAttempt    = "ackq-attempt"
+	keyExchange   = "ackq-exchange"
+	keyRoutingKey = "ackq-routing-key"
+	keyError      = "ackq-error"
+	keyFailedAt   = "ackq-failed-at"
+
+	// What a copy drops is kept under this prefix, in lower case.
+	originalPrefix = "ackq-original-"
+	keyExpiration  = originalPrefix + "expiration"
+	keyUserID      = originalPrefix + "user-id"
+
+	keyDeath         = "x-death"
+	keyDeliveryCount = "x-delivery-count"
+
+	timeLayout = "2006-01-02T15:04:05.000Z07:00"
+)
+
+// brokers reports whether the broker sets or acts on a header.
+func brokers(key string) bool {
+	switch key {
+	case "CC", "BCC", keyDeath, keyDeliveryCount, "x-acquired-count", "x-stream-offset":
+		return true
+	}
+	return strings.HasPrefix(key, "x-first-death-") || strings.HasPrefix(key, "x-last-death-")
+}
+
+// senders reports whether a header is the sender's own.
+func senders(key string) bool { return !strings.HasPrefix(key, prefix) && !brokers(key) }
+
+// History is what has happened to a message in one queue.
+type History struct {
+	Queue                string
+	Exchange, RoutingKey string // as first published
+	Attempts             int    // handler runs spent
+	Error                string
+	FailedAt             time.Time
+}
+
+// Owner returns the queue whose history d carries, or "".
+func Owner(d *amqp.Delivery) string { return field.Text(d.Headers[keyQueue]) }
+
+func owned(d *amqp.Delivery, queue string) bool {
+	return len(d.Headers) > 0 && Owner(d) == queue
+}
+
+// Read returns d's history in queue. Headers written for another queue do not
+// count, and nor does one of the wrong type.
+func Read(d *amqp.Delivery, queue string) History {
+	h := History{Queue: queue, Exchange: d.Exchange, RoutingKey: d.RoutingKey}
+	if !owned(d, queue) {
+		return h
+	}
+	if key, ok := d.Headers[keyRoutingKey]; ok {
+		h.Exchange, h.RoutingKey = field.Text(d.Headers[keyExchange]), field.Text(key)
+	}
+	n, _ := field.Int(d.Headers[keyAttempt])
+	h.Attempts = int(min(max(n, 0), math.MaxInt32-1))
+	h.Error = field.Text(d.Headers[keyError])
+	h.FailedAt, _ = time.Parse(time.RFC3339, field.Text(d.Headers[keyFailedAt]))
+	return h
+}
+
+// Open fills e from a delivery of queue. Only the body is shared with d.
+func Open(e *envelope.Envelope, d *amqp.Delivery, queue string) {
+	h := Read(d, queue)
+	e.Queue, e.Exchange, e.RoutingKey = queue, h.Exchange, h.RoutingKey
+	e.Attempt, e.Redelivered, e.OriginalUserID = h.Attempts+1, d.Redelivered, d.UserId
+	e.Message = envelope.Message{
+		ID: d.MessageId, Body: d.Body, ContentType: d.ContentType, ContentEncoding: d.ContentEncoding,
+		CorrelationID: d.CorrelationId, ReplyTo: d.ReplyTo, Type: d.Type, AppID: d.AppId, UserID: d.UserId,
+		Timestamp: d.Timestamp, Priority: d.Priority, Transient: d.DeliveryMode != amqp.Persistent,
+	}
+	expiration := d.Expiration
+	if owned(d, queue) {
+		expiration = field.Text(d.Headers[keyExpiration])
+		if d.UserId == "" {
+			e.OriginalUserID = field.Text(d.Headers[keyUserID])
+		}
+	}
+	if expiration != "" {
+		ms, _ := strconv.ParseUint(expiration, 10, 40)
+		e.TTL = time.Duration(ms) * time.Millisecond
+	}
+	for k, v := range d.Headers {
+		if senders(k) {
+			if e.Headers == nil {
+				e.Headers = make(map[string]any, len(d.Headers))
+			}
+			e.Headers[k] = field.Decode(v)
+		}
+	}
+}
+
+// A Death is the broker's record of dead-lettering a message itself.
+type Death struct {
+	History
+	Reason string // "rejected", "expired", "maxlen" or "delivery_limit"
+}
+
+// LastDeath returns the latest entry of d's x-death header. The copies that
+// ackq makes have none.
+func LastDeath(d *amqp.Delivery) (Death, bool) {
+	deaths, _ := d.Headers[keyDeath].([]any)
+	if len(deaths) == 0 {
+		return Death{}, false
+	}
+	entry, _ := deaths[0].(amqp.Table)
+	queue := field.Text(entry["queue"])
+	if queue == "" {
+		return Death{}, false
+	}
+	death := Death{History: Read(d, queue), Reason: field.Text(entry["reason"])}
+	death.FailedAt, _ = entry["time"].(time.Time)
+	if !owned(d, queue) {
+		death.Exchange = field.Text(entry["exchange"])
+		if keys, _ := entry["routing-keys"].([]any); len(keys) > 0 {
+			death.RoutingKey = field.Text(keys[0])
+		}
+	}
+	return death, true
+}

@@ -1,0 +1,51 @@
+// Package hook is how an Envelope reaches the consumer that handed it out,
+// without either showing in the other's API. V is always envelope.Verdict,
+// which this package cannot import.
+package hook
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// ByPolicy, as a verdict's delay, leaves the delay to the retry policy.
+const ByPolicy time.Duration = -1
+
+// A Target takes the verdict on one Envelope.
+type Target[V any] interface {
+	Decide(V) error
+	Verdict() V
+	Commit(context.Context) error
+}
+
+// A Slot is embedded in an Envelope. It has no exported fields or methods, so
+// it adds nothing to the Envelope's API.
+type Slot[V any] struct {
+	target Target[V]
+	spare  Target[V] // for an Envelope built by hand; guarded by spareMu
+}
+
+var spareMu sync.Mutex
+
+func (s *Slot[V]) hookSlot() *Slot[V] { return s }
+
+// A Holder embeds a Slot.
+type Holder[V any] interface{ hookSlot() *Slot[V] }
+
+// Attach sends h's verdicts to t. Call it before h is shared.
+func Attach[V any](h Holder[V], t Target[V]) { h.hookSlot().target = t }
+
+// Of returns h's Target. If none was attached it makes one, once, with spare.
+func Of[V any](h Holder[V], spare func() Target[V]) Target[V] {
+	s := h.hookSlot()
+	if s.target != nil {
+		return s.target
+	}
+	spareMu.Lock()
+	defer spareMu.Unlock()
+	if s.spare == nil {
+		s.spare = spare()
+	}
+	return s.spare
+}

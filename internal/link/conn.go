@@ -1,0 +1,174 @@
+// Package link is the machinery behind broker.Conn: two sockets that heal, and
+// the declarations to repeat when they do.
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/ackq/ackq/internal/quiet"
+)
+
+// ErrClosed is broker.ErrClosed.
+var ErrClosed = errors.New("broker: connection closed")
+
+// Config is a broker.Dialer with its defaults filled in.
+type Config struct {
+	TLS                *tls.Config
+	Logger             *slog.Logger
+	NetDial            func(ctx context.Context, network, addr string) (net.Conn, error)
+	Name               string
+	Heartbeat, Timeout time.Duration
+	Credentials        func(context.Context) (user, password string, err error)
+	BackOff            func() backoff.BackOff
+}
+
+// A Conn has one Link for consuming and declaring, and one for publishing. The
+// broker stops reading a socket that publishes during a memory alarm, and acks
+// must still get through.
+type Conn struct {
+	Consume, Publish *Link
+	Log              *quiet.Logger
+
+	// Probe is held by whoever resends a message suspected of closing the
+	// publishing socket, so that the blame falls on one message.
+	Probe chan struct{}
+
+	cfg       Config
+	endpoints []endpoint
+	last      atomic.Int32 // the endpoint that worked last
+	dialed    atomic.Bool
+
+	ctx   context.Context
+	close context.CancelCauseFunc
+	links sync.WaitGroup
+
+	mu       sync.Mutex
+	declared []Declaration
+}
+
+// A Declaration is topology to restore after a reconnect.
+type Declaration struct {
+	Key       string // a later Declaration replaces one with the same key
+	Exclusive bool   // belongs to the consuming socket
+	Apply     func(*Session) error
+}
+
+// Dial connects the consuming socket. It keeps trying until ctx ends or the
+// broker refuses.
+func Dial(ctx context.Context, cfg Config, urls []string) (*Conn, error) {
+	c := &Conn{cfg: cfg, Log: quiet.New(cfg.Logger), Probe: make(chan struct{}, 1)}
+	for i, raw := range urls {
+		e, err := parseEndpoint(raw, &cfg)
+		if err != nil {
+			return nil, fmt.Errorf("URL %d: %w", i+1, err)
+		}
+		c.endpoints = append(c.endpoints, e)
+	}
+	c.ctx, c.close = context.WithCancelCause(context.WithoutCancel(ctx))
+	c.Consume, c.Publish = newLink(c, "consume"), newLink(c, "publish")
+	if _, err := c.Consume.await(ctx, true); err != nil {
+		c.close(ErrClosed) // without waiting: ctx may have ended
+		return nil, err
+	}
+	c.dialed.Store(true)
+	return c, nil
+}
+
+// Context ends, with cause ErrClosed, when the Conn is closed.
+func (c *Conn) Context() context.Context { return c.ctx }
+
+// Close closes both sockets and waits for them.
+func (c *Conn) Close() {
+	c.mu.Lock()
+	c.close(ErrClosed)
+	c.mu.Unlock()
+	c.links.Wait()
+}
+
+func (c *Conn) spawn(run func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() == nil {
+		c.links.Add(1)
+		go func() {
+			defer c.links.Done()
+			run()
+		}()
+	}
+}
+
+// connect tries each endpoint once, starting with the one that worked last.
+func (c *Conn) connect(ctx context.Context, role string) (*Session, error) {
+	var errs []error
+	first := int(c.last.Load())
+	for n := range c.endpoints {
+		i := (first + n) % len(c.endpoints)
+		e := &c.endpoints[i]
+		s, err := dial(ctx, &c.cfg, e, c.cfg.Name+" ("+role+")")
+		if err == nil {
+			c.last.Store(int32(i))
+			return s, nil
+		}
+		errs = append(errs, fmt.Errorf("%s: %w", e.addr, err))
+	}
+	return nil, errors.Join(errs...)
+}
+
+// Declare applies d now, and again after every reconnect.
+func (c *Conn) Declare(ctx context.Context, d Declaration) error {
+	for {
+		s, err := Do(ctx, c.Consume, func(s *Session) (*Session, error) { return s, d.Apply(s) })
+		if err != nil {
+			return err
+		}
+		c.mu.Lock()
+		if i := slices.IndexFunc(c.declared, func(old Declaration) bool { return old.Key == d.Key }); i >= 0 {
+			c.declared[i] = d
+		} else {
+			c.declared = append(c.declared, d)
+		}
+		c.mu.Unlock()
+		if !s.Lost() { // or the next Session may have been restored without d
+			return nil
+		}
+	}
+}
+
+// Restore applies every Declaration on s, a Session of the consuming socket.
+func (c *Conn) Restore(s *Session) error { return c.restore(s, c.Consume) }
+
+func (c *Conn) restore(s *Session, l *Link) error {
+	c.mu.Lock()
+	declared := slices.Clone(c.declared)
+	c.mu.Unlock()
+	var errs []error
+	for _, d := range declared {
+		if !d.Exclusive || l == c.Consume {
+			errs = append(errs, d.Apply(s))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// A Handle is embedded in broker.Conn. It adds nothing to that type's API, and
+// lets ackq's other packages reach the Conn.
+type Handle struct{ linkConn *Conn }
+
+// NewHandle returns a Handle on c.
+func NewHandle(c *Conn) Handle { return Handle{c} }
+
+func (h Handle) linkHandle() *Conn { return h.linkConn }
+
+// Of returns the Conn behind a *broker.Conn.
+func Of(h interface{ linkHandle() *Conn }) *Conn { return h.linkHandle() }

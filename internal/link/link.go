@@ -1,0 +1,241 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/quiet"
+)
+
+// maxErrands bounds the goroutines that Do leaves waiting on a silent broker.
+const maxErrands = 16
+
+// A Link is one socket to the broker that heals. It connects on first use.
+type Link struct {
+	conn    *Conn
+	role    string
+	log     *quiet.Logger
+	start   sync.Once
+	errands chan struct{}
+
+	mu      sync.Mutex
+	session *Session
+	changed chan struct{} // closed and replaced when session or state changes
+	state   State
+}
+
+// State describes a Link.
+type State struct {
+	Used       bool   // something has asked for it
+	Addr       string // where it is connected; empty when it is not
+	Blocked    string // why the broker has stopped reading, if it has
+	Reconnects int
+	Err        error // why it is not connected
+}
+
+func newLink(c *Conn, role string) *Link {
+	return &Link{
+		conn: c, role: role, log: c.Log.With("socket", role),
+		errands: make(chan struct{}, maxErrands), changed: make(chan struct{}),
+	}
+}
+
+// State returns the Link's present state.
+func (l *Link) State() State {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state
+}
+
+// Trouble says why the Link is making no progress, or returns nil.
+func (l *Link) Trouble() error {
+	switch s := l.State(); {
+	case s.Err != nil:
+		return fmt.Errorf("not connected: %w", s.Err)
+	case s.Blocked != "":
+		return fmt.Errorf("the broker has blocked publishing: %s", s.Blocked)
+	}
+	return nil
+}
+
+// Session waits until the Link is connected.
+func (l *Link) Session(ctx context.Context) (*Session, error) { return l.await(ctx, false) }
+
+func (l *Link) await(ctx context.Context, failOnRefusal bool) (*Session, error) {
+	l.start.Do(func() {
+		l.update(func() { l.state.Used = true })
+		l.conn.spawn(l.run)
+	})
+	for {
+		l.mu.Lock()
+		s, changed, err := l.session, l.changed, l.state.Err
+		l.mu.Unlock()
+		switch {
+		case l.conn.ctx.Err() != nil:
+			return nil, ErrClosed
+		case s != nil && !s.Lost():
+			return s, nil
+		case failOnRefusal && refused(err):
+			return nil, err
+		}
+		select {
+		case <-changed:
+		case <-l.conn.ctx.Done():
+		case <-ctx.Done():
+			return nil, l.Expired(ctx)
+		}
+	}
+}
+
+// Expired returns the error of ctx, which has ended, with any Trouble.
+func (l *Link) Expired(ctx context.Context) error {
+	if trouble := l.Trouble(); trouble != nil {
+		return fmt.Errorf("%w (%w)", ctx.Err(), trouble)
+	}
+	return ctx.Err()
+}
+
+// Do runs f on a live Session, and again on the next if that one is lost. It
+// returns when ctx ends even though f, stuck in a call, may not have; so f
+// hands over its result by returning it.
+func Do[T any](ctx context.Context, l *Link, f func(*Session) (T, error)) (T, error) {
+	type outcome struct {
+		value T
+		err   error
+	}
+	var zero T
+	for {
+		if ctx.Err() != nil {
+			return zero, l.Expired(ctx)
+		}
+		s, err := l.Session(ctx)
+		if err != nil {
+			return zero, err
+		}
+		select {
+		case l.errands <- struct{}{}:
+		case <-ctx.Done():
+			continue
+		}
+		done := make(chan outcome, 1)
+		go func() {
+			defer func() { <-l.errands }()
+			value, err := f(s)
+			done <- outcome{value, err}
+		}()
+		select {
+		case o := <-done:
+			// A broker that is shutting down is no fault of f's. Any other reply is.
+			if code := Code(o.err); o.err == nil || !s.Lost() || code != 0 && code != amqp.ConnectionForced {
+				return o.value, o.err
+			}
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (l *Link) update(f func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f()
+	close(l.changed)
+	l.changed = make(chan struct{})
+}
+
+// run keeps the Link connected until the Conn is closed.
+func (l *Link) run() {
+	ctx := l.conn.ctx
+	pauses := l.conn.cfg.BackOff()
+	pauses.Reset()
+	for sessions := 0; ; {
+		s, err := l.conn.connect(ctx, l.role)
+		if err == nil {
+			began := time.Now()
+			err = l.serve(ctx, s, sessions)
+			sessions++
+			if time.Since(began) > Steady {
+				pauses.Reset()
+			}
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		l.update(func() { l.session, l.state.Addr, l.state.Blocked, l.state.Err = nil, "", "", err })
+		if s != nil {
+			l.log.Warn("connection lost; reconnecting", "addr", s.addr, "error", err)
+		} else if !refused(err) || l.conn.dialed.Load() { // Dial returns a refusal itself
+			l.log.Warn("cannot connect; trying again", "error", err)
+		}
+		if !Pause(ctx, pauses) {
+			return
+		}
+	}
+}
+
+// serve offers s to the Link's users until it is lost, and returns why.
+func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
+	closed := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() { s.close(); close(closed) })
+	defer func() {
+		if !stop() {
+			<-closed
+		}
+	}()
+
+	// A declaration that fails, such as an exclusive queue that the broker
+	// still holds for the old connection, must not keep everything else down.
+	var again <-chan time.Time
+	pauses := NewBackOff()
+	restore := func() {
+		again = nil
+		if err := l.conn.restore(s, l); err != nil && !s.Lost() {
+			l.log.Warn("cannot restore topology; trying again", "error", err)
+			again = time.After(pauses.NextBackOff())
+		}
+	}
+	restore()
+	l.update(func() { l.session, l.state = s, State{Used: true, Addr: s.addr, Reconnects: earlier} })
+	if earlier > 0 {
+		l.log.Info("reconnected", "addr", s.addr)
+	}
+	for blocks := s.blocks; ; {
+		select {
+		case <-again:
+			restore()
+		case b, ok := <-blocks:
+			if !ok {
+				blocks = nil
+				continue
+			}
+			l.update(func() { l.state.Blocked = b.Reason })
+			if b.Active {
+				l.log.Warn("the broker has blocked publishing", "reason", b.Reason)
+			} else {
+				l.log.Info("the broker has unblocked publishing")
+			}
+		case reason := <-s.closes:
+			return s.cause(reason)
+		}
+	}
+}
+
+// cause picks the clearest account of why a Session ended.
+func (s *Session) cause(reason *amqp.Error) error {
+	switch {
+	case reason == nil:
+		return amqp.ErrClosed
+	case reason.Server:
+		return reason
+	case s.sock.err() != nil:
+		return s.sock.err()
+	}
+	return fmt.Errorf("%w: %w", errUnreadable, reason)
+}
+
+var errUnreadable = errors.New("the broker sent something that amqp091-go cannot read; if this repeats, " +
+	"a queue holds a message whose headers are too large or too deeply nested: move it away with another client")

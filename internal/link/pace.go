@@ -1,0 +1,49 @@
+package link
+
+import (
+	"context"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+)
+
+const (
+	// Steady is how long a connection or subscription must last before its
+	// backoff starts over. One that dies at once keeps backing off.
+	Steady = 2 * time.Second
+
+	minPause = 10 * time.Millisecond
+	maxPause = 2 * time.Second
+)
+
+// NewBackOff returns the pauses between tries at anything that ackq never gives
+// up on: 50 ms doubling to 2 s, each give or take half.
+func NewBackOff() backoff.BackOff {
+	return backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(50*time.Millisecond),
+		backoff.WithMultiplier(2),
+		backoff.WithMaxInterval(maxPause),
+		backoff.WithMaxElapsedTime(0),
+	)
+}
+
+// Pause sleeps for b's next interval and reports whether ctx is still alive.
+// Whatever b says, it neither stops nor spins.
+func Pause(ctx context.Context, b backoff.BackOff) bool {
+	d := b.NextBackOff()
+	if d == backoff.Stop {
+		d = maxPause
+	}
+	return Sleep(ctx, max(d, minPause))
+}
+
+// Sleep waits for d and reports whether ctx is still alive.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	t := time.NewTimer(d)
+	defer t.Stop()
+	select {
+	case <-t.C:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

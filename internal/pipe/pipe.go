@@ -1,0 +1,210 @@
+// Package pipe publishes with confirms, many messages at a time, across
+// reconnects. It serves the publisher, and the copies that retries make.
+package pipe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/link"
+)
+
+// The errors of package publisher, which has their documentation.
+var (
+	ErrInvalid     = errors.New("publisher: invalid message")
+	ErrUnroutable  = errors.New("publisher: no queue for the message")
+	ErrRefused     = errors.New("publisher: the broker refused the message")
+	ErrUnconfirmed = errors.New("publisher: the message was not confirmed")
+	ErrClosed      = errors.New("publisher: closed")
+)
+
+// maxBytes bounds the bodies and headers in flight. A larger message goes alone.
+const maxBytes = 64 << 20
+
+// An Item is one message on its way.
+type Item struct {
+	Exchange, Key string
+	Mandatory     bool
+	Message       amqp.Publishing
+
+	done      chan struct{}
+	err       error
+	weight    int64
+	abandoned atomic.Bool
+
+	// The rest belongs to the Pipe's goroutine.
+	confirm  *amqp.DeferredConfirmation
+	returned bool
+	suspect  suspicion
+	strikes  int // connections that it has closed while alone
+}
+
+// Done is closed once the Item has its result.
+func (it *Item) Done() <-chan struct{} { return it.done }
+
+// Err returns the result, after Done.
+func (it *Item) Err() error { return it.err }
+
+// A Pipe publishes Items, in order, on one channel of the publishing socket.
+type Pipe struct {
+	conn  *link.Conn
+	limit int64
+	room  *semaphore.Weighted
+
+	ctx     context.Context // ends when the Pipe gives up on what it holds
+	abort   context.CancelCauseFunc
+	wake    chan struct{}
+	stopped chan struct{}
+
+	mu      sync.Mutex
+	inbox   []*Item
+	open    int // Items without a result
+	started bool
+	closing bool
+}
+
+// New returns a Pipe that holds at most limit Items. It does nothing until used.
+func New(conn *link.Conn, limit int) *Pipe {
+	p := &Pipe{
+		conn: conn, limit: int64(limit), room: semaphore.NewWeighted(int64(limit)),
+		wake: make(chan struct{}, 1), stopped: make(chan struct{}),
+	}
+	p.ctx, p.abort = context.WithCancelCause(conn.Context())
+	return p
+}
+
+// Send waits for room and hands it over. From then on the Pipe owns it, and
+// resends it until it has a result or the Pipe is closed.
+func (p *Pipe) Send(ctx context.Context, it *Item) error {
+	// One semaphore bounds both count and bytes: a large Item counts as several.
+	size := int64(len(it.Message.Body) + field.Size(it.Message.Headers))
+	it.weight = min(1+size*p.limit/maxBytes, p.limit)
+	it.done = make(chan struct{})
+	if p.room.Acquire(ctx, it.weight) != nil {
+		return fmt.Errorf("%w: it was not sent: %w", ErrUnconfirmed, p.conn.Publish.Expired(ctx))
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closing || p.ctx.Err() != nil {
+		p.room.Release(it.weight)
+		if errors.Is(context.Cause(p.ctx), link.ErrClosed) {
+			return fmt.Errorf("%w: %w", ErrClosed, link.ErrClosed)
+		}
+		return ErrClosed
+	}
+	p.inbox = append(p.inbox, it)
+	p.open++
+	if !p.started {
+		p.started = true
+		go (&sender{Pipe: p}).run()
+	}
+	if len(p.inbox) == 1 {
+		p.signal()
+	}
+	return nil
+}
+
+// Publish sends it and waits for its result. Once ctx ends it is not sent again.
+func (p *Pipe) Publish(ctx context.Context, it *Item) error {
+	if err := p.Send(ctx, it); err != nil {
+		return err
+	}
+	err := p.Wait(ctx, it)
+	if err != nil {
+		it.abandoned.Store(true)
+	}
+	return err
+}
+
+// Wait returns the result of it, or ErrUnconfirmed if there is none in time.
+func (p *Pipe) Wait(ctx context.Context, it *Item) error {
+	select {
+	case <-it.done:
+		return it.err
+	case <-ctx.Done():
+	case <-p.ctx.Done(): // the Pipe's goroutine may be stuck in a write
+	}
+	select {
+	case <-it.done:
+		return it.err
+	default:
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("%w: %w", ErrUnconfirmed, p.conn.Publish.Expired(ctx))
+	}
+	return p.aborted()
+}
+
+func (p *Pipe) aborted() error {
+	return fmt.Errorf("%w: %w", ErrUnconfirmed, context.Cause(p.ctx))
+}
+
+// Close refuses new Items and waits for those it holds, until ctx ends.
+func (p *Pipe) Close(ctx context.Context) error {
+	p.mu.Lock()
+	p.closing = true
+	started, held := p.started, p.open
+	p.mu.Unlock()
+	defer p.abort(ErrClosed)
+	if !started {
+		return nil
+	}
+	p.signal()
+	select {
+	case <-p.stopped:
+	case <-ctx.Done():
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case held == 0 || p.open == 0:
+		return nil
+	case ctx.Err() != nil:
+		return fmt.Errorf("%w: %d in flight at Close: %w", ErrUnconfirmed, p.open, p.conn.Publish.Expired(ctx))
+	}
+	return fmt.Errorf("%w: %d in flight at Close: %w", ErrUnconfirmed, p.open, context.Cause(p.ctx))
+}
+
+// Abort gives up on everything that the Pipe holds.
+func (p *Pipe) Abort() { p.abort(ErrClosed) }
+
+func (p *Pipe) signal() {
+	select {
+	case p.wake <- struct{}{}:
+	default:
+	}
+}
+
+// take appends what has been handed over to queue, and reports whether the Pipe
+// is closing with nothing left to do.
+func (p *Pipe) take(queue []*Item) (_ []*Item, finished bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	queue = append(queue, p.inbox...)
+	clear(p.inbox)
+	p.inbox = p.inbox[:0]
+	return queue, p.closing && p.open == 0
+}
+
+// resolve gives it its result.
+func (p *Pipe) resolve(it *Item, err error) {
+	p.mu.Lock()
+	p.open--
+	p.mu.Unlock()
+	p.release(it, err)
+}
+
+func (p *Pipe) release(it *Item, err error) {
+	it.err, it.Message, it.confirm = err, amqp.Publishing{}, nil // a kept Receipt must not keep the body
+	p.room.Release(it.weight)
+	close(it.done)
+}

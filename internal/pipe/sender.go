@@ -1,0 +1,249 @@
+package pipe
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/link"
+)
+
+// Confirms mostly come in order, so the sender waits on the oldest. When that
+// one is slow it also looks at the others, less often the longer nothing moves.
+const (
+	minSweep = 5 * time.Millisecond
+	maxSweep = time.Second
+)
+
+// A sender is the goroutine of a Pipe. It alone touches the channel.
+type sender struct {
+	*Pipe
+	queue  []*Item // to write, oldest first
+	flight []*Item // written, oldest first
+
+	session *link.Session
+	ch      *amqp.Channel
+	closes  chan *amqp.Error
+	returns chan amqp.Return
+	worked  bool // something got its result on this channel
+	probing bool // holds conn.Probe
+}
+
+func (s *sender) run() {
+	for pauses := link.NewBackOff(); s.await(); {
+		err := s.connect()
+		if err == nil {
+			if err = s.serve(); err == nil {
+				break
+			}
+			s.salvage(err)
+		}
+		if s.worked {
+			pauses.Reset()
+		} else if s.session == nil || !s.session.Lost() { // the link paces its own reconnects
+			if s.ctx.Err() == nil {
+				s.conn.Log.Warn("cannot publish on a channel; trying again", "error", err)
+			}
+			link.Pause(s.ctx, pauses)
+		}
+	}
+
+	// These stay counted as open, so that Close can report them.
+	s.queue, _ = s.take(s.queue)
+	for _, it := range slices.Concat(s.flight, s.queue) {
+		s.release(it, s.aborted())
+	}
+	s.endProbe()
+	close(s.stopped)
+	if s.ch != nil {
+		_ = s.ch.Close() // may block until the socket closes, so it comes last
+	}
+}
+
+// await waits for something to send, and reports whether there is.
+func (s *sender) await() bool {
+	for s.ctx.Err() == nil {
+		var finished bool
+		if s.queue, finished = s.take(s.queue); finished || len(s.queue) > 0 {
+			return !finished
+		}
+		select {
+		case <-s.wake:
+		case <-s.ctx.Done():
+		}
+	}
+	return false
+}
+
+func (s *sender) connect() (err error) {
+	s.ch, s.worked = nil, false
+	if s.session, err = s.conn.Publish.Session(s.ctx); err != nil {
+		return err
+	}
+	if s.ch, err = s.session.Channel(); err != nil {
+		return err
+	}
+	s.closes = s.ch.NotifyClose(make(chan *amqp.Error, 1))
+	// amqp091-go drops a return that it cannot hand over, and the confirm that
+	// follows would pass for success. So there is room for one for each Item.
+	s.returns = s.ch.NotifyReturn(make(chan amqp.Return, s.limit))
+	return s.ch.Confirm(false)
+}
+
+// serve publishes until the channel is lost, or returns nil when the Pipe is done.
+func (s *sender) serve() error {
+	sweep := time.NewTimer(maxSweep)
+	defer sweep.Stop()
+	for patience, swept := minSweep, time.Now(); ; {
+		var finished bool
+		if s.queue, finished = s.take(s.queue); finished || s.ctx.Err() != nil {
+			return nil
+		}
+		if s.write() {
+			patience = minSweep
+		} else if len(s.flight) == 0 && len(s.queue) == 0 {
+			if s.queue, finished = s.take(s.queue); finished { // the last ones were abandoned
+				return nil
+			} else if len(s.queue) > 0 {
+				continue
+			}
+		}
+
+		var oldest <-chan struct{}
+		var due <-chan time.Time
+		if len(s.flight) > 0 {
+			oldest = s.flight[0].confirm.Done()
+		}
+		if len(s.flight) > 1 {
+			sweep.Reset(patience - time.Since(swept))
+			due = sweep.C
+		}
+		select {
+		case <-s.wake:
+		case <-s.ctx.Done():
+		case <-oldest:
+			s.collect(false)
+			swept = time.Now()
+		case <-due:
+			s.collect(true)
+			patience, swept = min(2*patience, maxSweep), time.Now()
+		case reason := <-s.closes:
+			if reason == nil {
+				return amqp.ErrClosed
+			}
+			return reason
+		}
+	}
+}
+
+// write sends as much of the queue as may go, and reports whether it sent any.
+func (s *sender) write() (wrote bool) {
+	if len(s.queue) == 0 || len(s.flight) > 0 && s.flight[0].suspect != cleared {
+		return false
+	}
+	n := 0
+	if !s.beginProbe() {
+		return false
+	}
+	s.session.Batch(func() {
+		for ; n < len(s.queue); n++ {
+			it := s.queue[n]
+			if it.abandoned.Load() {
+				s.resolve(it, ErrUnconfirmed)
+				continue
+			}
+			confirm, err := s.ch.PublishWithDeferredConfirm(it.Exchange, it.Key, it.Mandatory, false, it.Message)
+			if err != nil {
+				return // the channel is closing, and will say why
+			}
+			it.confirm, it.returned, wrote = confirm, false, true
+			s.flight = append(s.flight, it)
+			if it.suspect != cleared { // suspects lead the queue, and go alone
+				n++
+				return
+			}
+		}
+	})
+	s.queue = slices.Delete(s.queue, 0, n)
+	if len(s.flight) == 0 {
+		s.endProbe()
+	}
+	return wrote
+}
+
+// collect resolves the Items whose confirms are in: all, or the oldest run.
+//
+// It uses deferred confirms because NotifyPublish reports a nack as an ack when
+// it arrives out of order and a later multiple-ack passes over it.
+func (s *sender) collect(all bool) {
+	n, kept := 0, 0
+	for ; n < len(s.flight); n++ {
+		it := s.flight[n]
+		if !s.settle(it) {
+			if !all {
+				break
+			}
+			s.flight[n], s.flight[kept] = nil, it
+			kept++
+		} else {
+			s.flight[n] = nil
+		}
+	}
+	s.flight = slices.Delete(s.flight, kept, n)
+	if len(s.flight) == 0 {
+		s.endProbe()
+	}
+}
+
+// settle resolves it if the broker has answered, and reports whether it has.
+func (s *sender) settle(it *Item) bool {
+	select {
+	case <-it.confirm.Done():
+	default:
+		return false
+	}
+	acked := it.confirm.Acked()
+	if !acked && s.ch.IsClosed() { // a closing channel fails every confirm
+		return false
+	}
+	for len(s.returns) > 0 { // a return comes before its confirm
+		s.match(<-s.returns)
+	}
+	var err error
+	if it.returned {
+		err = fmt.Errorf("%w: nothing is bound to exchange %q for key %q; declare the queue or its binding", ErrUnroutable, it.Exchange, it.Key)
+	} else if !acked {
+		err = fmt.Errorf("%w: a queue for key %q on exchange %q is full or unavailable", ErrRefused, it.Key, it.Exchange)
+	}
+	s.worked = true
+	s.resolve(it, err)
+	return true
+}
+
+// match marks the Item that r gives back. A return has no sequence number, and
+// IDs may repeat or be empty, so it goes by content: Items that are alike in
+// every way can stand in for each other.
+func (s *sender) match(r amqp.Return) {
+	var found *Item
+	for _, it := range s.flight {
+		if it == nil || it.returned || !it.Mandatory || it.Message.MessageId != r.MessageId ||
+			it.Key != r.RoutingKey || it.Exchange != r.Exchange || !bytes.Equal(it.Message.Body, r.Body) {
+			continue
+		}
+		if it.Message.CorrelationId == r.CorrelationId && maps.EqualFunc(it.Message.Headers, r.Headers, field.Equal) {
+			found = it
+			break
+		}
+		if found == nil { // the broker may have added or removed a header
+			found = it
+		}
+	}
+	if found != nil {
+		found.returned = true
+	}
+}

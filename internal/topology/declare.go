@@ -1,0 +1,147 @@
+package topology
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/quiet"
+)
+
+// A Binding routes from Exchange to the queue or exchange that lists it.
+type Binding struct {
+	Exchange, Key string
+	Args          amqp.Table
+}
+
+// An Exchange is a durable exchange to declare.
+type Exchange struct {
+	Name, Kind           string
+	AutoDelete, Internal bool
+	Args                 amqp.Table
+	Bindings             []Binding
+}
+
+// A Queue is a queue to declare.
+type Queue struct {
+	Name                           string
+	Durable, Exclusive, AutoDelete bool
+	Args                           amqp.Table
+	Bindings                       []Binding
+
+	// Required lists the arguments and flags that an existing queue must match.
+	// Any other difference is a warning.
+	Required []string
+
+	// Parks says that the queue dead-letters to Parking(Name).
+	Parks bool
+}
+
+// Found is what a declaration proved about a queue.
+type Found struct {
+	Queue
+
+	// Verified says that the broker accepted exactly these flags and arguments.
+	// A policy can still add to them.
+	Verified bool
+}
+
+// SingleActive reports whether the queue is known to have a single active consumer.
+func (q *Queue) SingleActive() bool { return q.Args[ArgSingleActive] == true }
+
+// Classic reports whether the queue is known to be a classic one.
+func (q *Queue) Classic() bool { return q.Args[ArgType] == Classic }
+
+// A Declarer declares topology, and warns once about each queue that exists
+// with other arguments. Its methods block for as long as the Session lasts.
+type Declarer struct {
+	Log *quiet.Logger
+
+	mu     sync.Mutex
+	warned map[string]string // by queue
+}
+
+// Exchange declares x and its bindings.
+func (*Declarer) Exchange(s *link.Session, x *Exchange) error {
+	return s.With(func(ch *amqp.Channel) error {
+		if err := ch.ExchangeDeclare(x.Name, x.Kind, true, x.AutoDelete, x.Internal, false, x.Args); err != nil {
+			return fmt.Errorf("declare exchange %q: %w", x.Name, err)
+		}
+		return bind(x.Name, x.Bindings, ch.ExchangeBind)
+	})
+}
+
+// Parking declares the dead-letter exchange and queue of queue.
+func (d *Declarer) Parking(s *link.Session, queue string) error {
+	x, q := Parking(queue)
+	// An exchange of this name but another kind is the user's; it is used as it is.
+	if err := d.Exchange(s, &x); err != nil && link.Code(err) != amqp.PreconditionFailed {
+		return err
+	}
+	_, err := d.Queue(s, &q)
+	return err
+}
+
+// Queue declares q, its bindings, and first the place that it dead-letters to.
+func (d *Declarer) Queue(s *link.Session, q *Queue) (Found, error) {
+	if q.Parks {
+		if err := d.Parking(s, q.Name); err != nil {
+			return Found{}, err
+		}
+	}
+	found, differences, err := reconcile(q, func(q *Queue) error {
+		return s.With(func(ch *amqp.Channel) error {
+			_, err := ch.QueueDeclare(q.Name, q.Durable, q.AutoDelete, q.Exclusive, false, q.Args)
+			return err
+		})
+	})
+	if err != nil {
+		return Found{}, fmt.Errorf("declare queue %q: %w", q.Name, err)
+	}
+	d.warn(q.Name, differences)
+	if len(q.Bindings) > 0 {
+		err = s.With(func(ch *amqp.Channel) error { return bind(q.Name, q.Bindings, ch.QueueBind) })
+	}
+	return found, err
+}
+
+func bind(to string, bindings []Binding, call func(to, key, from string, noWait bool, args amqp.Table) error) error {
+	for _, b := range bindings {
+		err := call(to, b.Key, b.Exchange, false, b.Args)
+		if link.Code(err) == amqp.NotFound {
+			return fmt.Errorf("bind %q to exchange %q: declare the exchange first, with Conn.DeclareExchange: %w", to, b.Exchange, err)
+		} else if err != nil {
+			return fmt.Errorf("bind %q to exchange %q: %w", to, b.Exchange, err)
+		}
+	}
+	return nil
+}
+
+func (d *Declarer) warn(queue string, differences []difference) {
+	if len(differences) == 0 {
+		return
+	}
+	var what, risks []string
+	for _, diff := range differences {
+		what = append(what, diff.String())
+		if risk := diff.risk(); !slices.Contains(risks, risk) {
+			risks = append(risks, risk)
+		}
+	}
+	text := strings.Join(what, "; ")
+	d.mu.Lock()
+	repeat := d.warned[queue] == text
+	if d.warned == nil {
+		d.warned = map[string]string{}
+	}
+	d.warned[queue] = text
+	d.mu.Unlock()
+	if !repeat {
+		d.Log.With("name", queue).Warn("a queue exists with other arguments and is used as it is",
+			"difference", text, "risk", strings.Join(risks, "; "))
+	}
+}

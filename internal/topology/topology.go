@@ -1,0 +1,114 @@
+// Package topology declares exchanges and queues. The names and arguments here
+// are a stored format: a queue's arguments cannot change once it exists.
+package topology
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// Queue arguments.
+const (
+	ArgType          = "x-queue-type"
+	ArgSingleActive  = "x-single-active-consumer"
+	ArgMaxPriority   = "x-max-priority"
+	ArgMaxLength     = "x-max-length"
+	ArgMaxBytes      = "x-max-length-bytes"
+	ArgOverflow      = "x-overflow"
+	ArgTTL           = "x-message-ttl"
+	ArgAckTimeout    = "x-consumer-timeout"
+	ArgDeadExchange  = "x-dead-letter-exchange"
+	ArgDeadKey       = "x-dead-letter-routing-key"
+	ArgDeadStrategy  = "x-dead-letter-strategy"
+	ArgDeliveryLimit = "x-delivery-limit"
+)
+
+// The flags of a queue, by the names that the broker's errors give them.
+const (
+	FlagDurable    = "durable"
+	FlagAutoDelete = "auto_delete"
+)
+
+// Values of ArgType and ArgOverflow.
+const (
+	Quorum        = "quorum"
+	Classic       = "classic"
+	RejectPublish = "reject-publish"
+	DropHead      = "drop-head"
+)
+
+const (
+	firstTier = 125 * time.Millisecond
+
+	// MaxDelay is the last tier, some 8 years: the next would pass RabbitMQ's
+	// longest TTL.
+	MaxDelay = (1 << 28) * time.Second
+
+	// MaxQueueName leaves room for the name of the last tier.
+	MaxQueueName = 255 - len(".retry.268435456s")
+)
+
+// DeadExchange returns the name of a queue's dead-letter exchange.
+func DeadExchange(queue string) string { return queue + ".dlx" }
+
+// DeadQueue returns the name of the queue behind DeadExchange.
+func DeadQueue(queue string) string { return queue + ".dlq" }
+
+// Tier returns the smallest tier that holds delay.
+func Tier(delay time.Duration) time.Duration {
+	tier := firstTier
+	for tier < min(delay, MaxDelay) {
+		tier *= 2
+	}
+	return tier
+}
+
+// DelayQueueName returns the name of a queue's delay queue for a tier.
+func DelayQueueName(queue string, tier time.Duration) string {
+	if tier < time.Second {
+		return fmt.Sprintf("%s.retry.%dms", queue, tier.Milliseconds())
+	}
+	return queue + ".retry." + strconv.FormatInt(int64(tier/time.Second), 10) + "s"
+}
+
+// Millis rounds d up to whole milliseconds, so that nothing expires early.
+func Millis(d time.Duration) int64 {
+	return (d-1).Milliseconds() + min(int64(d), 1)
+}
+
+// QuorumArgs returns the arguments of every quorum queue that ackq declares.
+// The broker's default delivery limit of 20 would destroy messages that were
+// merely prefetched or browsed, and -1 means zero on RabbitMQ 3.13.
+func QuorumArgs(deadLetters bool) amqp.Table {
+	args := amqp.Table{ArgType: Quorum, ArgDeliveryLimit: int64(math.MaxInt32)}
+	if deadLetters {
+		args[ArgDeadStrategy] = "at-least-once"
+		args[ArgOverflow] = RejectPublish // without it the broker silently falls back to at-most-once
+	}
+	return args
+}
+
+// DelayQueue returns the delay queue of a tier. It dead-letters straight to
+// queue, so that a retry reaches no other subscriber.
+func DelayQueue(queue string, tier time.Duration) Queue {
+	args := QuorumArgs(true)
+	args[ArgTTL] = tier.Milliseconds()
+	args[ArgDeadExchange] = ""
+	args[ArgDeadKey] = queue
+	return Queue{
+		Name: DelayQueueName(queue, tier), Durable: true, Args: args,
+		Required: []string{ArgTTL, ArgDeadExchange, ArgDeadKey},
+	}
+}
+
+// Parking returns the dead-letter exchange and queue of queue.
+func Parking(queue string) (Exchange, Queue) {
+	return Exchange{Name: DeadExchange(queue), Kind: amqp.ExchangeFanout}, Queue{
+		Name: DeadQueue(queue), Durable: true, Args: QuorumArgs(false),
+		Bindings: []Binding{{Exchange: DeadExchange(queue)}},
+	}
+}

@@ -1,0 +1,160 @@
+// Package publisher sends messages that are persistent, routed and confirmed,
+// or says why not.
+//
+// A message that fails does so with exactly one of [ErrInvalid],
+// [ErrUnroutable], [ErrRefused], [ErrUnconfirmed] and [ErrClosed], and never
+// takes another message with it.
+//
+// After a lost connection, unconfirmed messages are sent again under the same
+// ID, so a consumer may see one twice.
+package publisher
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/google/uuid"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/pipe"
+)
+
+var (
+	// ErrInvalid means that the message cannot be expressed in AMQP, or would
+	// close a connection. It was never sent. The error names the field.
+	ErrInvalid = pipe.ErrInvalid
+
+	// ErrUnroutable means that no queue is bound for the key, or that the
+	// exchange does not exist. No queue has the message.
+	ErrUnroutable = pipe.ErrUnroutable
+
+	// ErrRefused means that the broker would not take the message: a queue is
+	// full, the body is over its size limit, or the user lacks permission. If
+	// the key routes to several queues, the others may have it.
+	ErrRefused = pipe.ErrRefused
+
+	// ErrUnconfirmed means that the outcome is unknown: the context ended, or
+	// the Publisher or its Conn was closed, before the broker answered. To try
+	// again, set [envelope.Message.ID] so that consumers can spot a duplicate.
+	ErrUnconfirmed = pipe.ErrUnconfirmed
+
+	// ErrClosed means that the Publisher or its Conn had been closed. The
+	// message was never sent.
+	ErrClosed = pipe.ErrClosed
+)
+
+const (
+	defaultMaxInFlight = 2048
+	maxMaxInFlight     = 1 << 16
+)
+
+// Config holds a Publisher's options. The zero value publishes straight to queues.
+type Config struct {
+	// Exchange is where messages go. Empty is the default exchange, where the
+	// key is a queue's name.
+	Exchange string
+
+	// MaxInFlight bounds the messages that await a confirm; beyond it, Publish
+	// and Send wait. Large messages count as several, so that no more than
+	// about 64 MiB is in flight. Zero means 2048.
+	MaxInFlight int
+
+	// AllowUnroutable lets the broker drop a message that no queue is bound
+	// for, and counts that as success. It suits a broadcast that may have no
+	// listeners, and loses messages anywhere else.
+	AllowUnroutable bool
+}
+
+// A Publisher sends messages to one exchange. It is safe for concurrent use.
+type Publisher struct {
+	cfg      Config
+	pipe     *pipe.Pipe
+	frameMax int
+}
+
+// New returns a Publisher once conn's publishing socket is connected. It
+// declares nothing. After New returns, ctx has no effect on the Publisher.
+func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error) {
+	if conn == nil {
+		return nil, errors.New("publisher: conn is nil; get one from broker.Dial")
+	}
+	if cfg.MaxInFlight < 0 || cfg.MaxInFlight > maxMaxInFlight {
+		return nil, fmt.Errorf("publisher: Config.MaxInFlight is %d; use 1 to %d, or 0 for the default", cfg.MaxInFlight, maxMaxInFlight)
+	}
+	if err := field.CheckName("Config.Exchange", cfg.Exchange); err != nil {
+		return nil, fmt.Errorf("publisher: %w", err)
+	}
+	c := link.Of(conn)
+	s, err := c.Publish.Session(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("publisher: connect: %w", err)
+	}
+	return &Publisher{cfg: cfg, pipe: pipe.New(c, cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)), frameMax: s.FrameMax()}, nil
+}
+
+// Publish sends m with a routing key, and returns nil once the broker has
+// routed and confirmed it. It rides out reconnects until ctx ends.
+//
+// Concurrent calls share round trips. Publish keeps no reference to m.
+func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message) error {
+	it := new(pipe.Item)
+	if err := p.prepare(it, key, &m); err != nil {
+		return err
+	}
+	return p.pipe.Publish(ctx, it)
+}
+
+// Send is Publish without the wait for the confirm: only the Receipt tells
+// whether the message arrived. Messages are written in the order of the calls.
+//
+// ctx covers only the wait for room. After that the message is resent across
+// reconnects until it has an outcome or the Publisher is closed.
+func (p *Publisher) Send(ctx context.Context, key string, m envelope.Message) (*Receipt, error) {
+	r := &Receipt{pipe: p.pipe}
+	if err := p.prepare(&r.item, key, &m); err != nil {
+		return nil, err
+	}
+	r.id = m.ID
+	if err := p.pipe.Send(ctx, &r.item); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (p *Publisher) prepare(it *pipe.Item, key string, m *envelope.Message) error {
+	if m.ID == "" {
+		m.ID = uuid.Must(uuid.NewV7()).String() // the system's random source does not fail
+	}
+	if err := cmp.Or(field.CheckName("the routing key", key), header.Publishing(&it.Message, m, p.frameMax)); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	it.Message.Body = bytes.Clone(m.Body) // it may be resent after the call has returned
+	it.Exchange, it.Key, it.Mandatory = p.cfg.Exchange, key, !p.cfg.AllowUnroutable
+	return nil
+}
+
+// Close refuses new messages and waits until those in flight have an outcome.
+// If ctx ends first, they and Close fail with [ErrUnconfirmed]. It leaves the
+// Conn open, and is safe to call again.
+func (p *Publisher) Close(ctx context.Context) error { return p.pipe.Close(ctx) }
+
+// A Receipt is the outcome, still to come, of one [Publisher.Send].
+type Receipt struct {
+	pipe *pipe.Pipe
+	id   string
+	item pipe.Item
+}
+
+// ID returns the message's ID, which Send filled in if it was empty.
+func (r *Receipt) ID() string { return r.id }
+
+// Wait returns what Publish would have. If ctx ends first it returns
+// [ErrUnconfirmed], the message stays in flight, and Wait can be called again.
+func (r *Receipt) Wait(ctx context.Context) error { return r.pipe.Wait(ctx, &r.item) }
