@@ -1,0 +1,257 @@
+package rig
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/ory/dockertest/v3"
+	"github.com/ory/dockertest/v3/docker"
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+const (
+	defaultImage = "rabbitmq:4"
+	pingTimeout  = 10 * time.Second
+	bootTimeout  = 3 * time.Minute
+	// A test binary that panics never calls Stop, so Docker ends the container after this long.
+	containerLife = time.Hour
+)
+
+var errNoDocker = errors.New("no Docker engine")
+
+// container is a RabbitMQ node in Docker. It has every capability.
+type container struct {
+	rabbitmqctl
+	pool              *dockertest.Pool
+	image, name       string
+	amqpPort, tlsPort string
+	certs             *certificates
+	addCertUser       func() error
+}
+
+// Capabilities are found at run time, so a slip in a signature would only skip tests.
+var _ interface {
+	backend
+	controller
+	crasher
+	alarmer
+	tlsServer
+	tuned
+} = (*container)(nil)
+
+func startContainer(image string) (backend, error) {
+	pool, err := connectDocker()
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errNoDocker, err)
+	}
+	c := &container{pool: pool, image: cmp.Or(image, defaultImage), name: "ackq-test-" + randomSuffix()}
+	c.rabbitmqctl = c.execCtl
+	c.addCertUser = sync.OnceValue(func() error {
+		if _, err := c.ctl("add_user", certUser, randomSuffix()); err != nil {
+			return err
+		}
+		_, err := c.ctl("set_permissions", "-p", "/", certUser, ".*", ".*", ".*")
+		return err
+	})
+	if err := c.create(); err != nil {
+		return nil, fmt.Errorf("create %v: %w", c, err)
+	}
+	if err := c.configure(); err != nil {
+		return nil, errors.Join(fmt.Errorf("configure %v: %w", c, err), c.stop())
+	}
+	if err := c.start(); err != nil {
+		return nil, errors.Join(fmt.Errorf("start %v: %w", c, err), c.stop())
+	}
+	return c, nil
+}
+
+func connectDocker() (*dockertest.Pool, error) {
+	pool, err := dockertest.NewPool("")
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), pingTimeout)
+	defer cancel()
+	return pool, pool.Client.PingWithContext(ctx)
+}
+
+func (c *container) String() string { return "a container of " + c.image }
+
+func (c *container) url() string { return "amqp://guest:guest@127.0.0.1:" + c.amqpPort + "/" }
+
+func (c *container) secureURL() string { return "amqps://guest:guest@127.0.0.1:" + c.tlsPort + "/" }
+
+func (c *container) tls() (TLS, error) {
+	return TLS{
+		URL:         c.secureURL(),
+		ExternalURL: "amqps://127.0.0.1:" + c.tlsPort + "/?auth_mechanism=external",
+		User:        certUser,
+		Config:      c.certs.clientConfig(),
+	}, c.addCertUser()
+}
+
+func (*container) channelTick() time.Duration     { return channelTick }
+func (*container) deadLetterRetry() time.Duration { return deadLetterRetry }
+
+// create does not use Pool.Run, which would start the broker before its files are in place.
+func (c *container) create() error {
+	if _, err := c.pool.Client.InspectImage(c.image); err != nil {
+		repository, tag := docker.ParseRepositoryTag(c.image)
+		pull := docker.PullImageOptions{Repository: repository, Tag: cmp.Or(tag, "latest")}
+		if err := c.pool.Client.PullImage(pull, docker.AuthConfiguration{}); err != nil {
+			return err
+		}
+	}
+	ports, err := freePorts(2)
+	if err != nil {
+		return err
+	}
+	c.amqpPort, c.tlsPort = ports[0], ports[1]
+	_, err = c.pool.Client.CreateContainer(docker.CreateContainerOptions{
+		Name: c.name,
+		Config: &docker.Config{
+			Image:        c.image,
+			Hostname:     "rabbit",
+			Env:          brokerEnv,
+			Labels:       map[string]string{"ackq-test": ""},
+			ExposedPorts: map[docker.Port]struct{}{"5672/tcp": {}, "5671/tcp": {}},
+			StopSignal:   "SIGWINCH", // Expire needs a signal that the broker ignores
+		},
+		HostConfig: &docker.HostConfig{PortBindings: map[docker.Port][]docker.PortBinding{
+			"5672/tcp": {{HostIP: "127.0.0.1", HostPort: c.amqpPort}},
+			"5671/tcp": {{HostIP: "127.0.0.1", HostPort: c.tlsPort}},
+		}},
+	})
+	return err
+}
+
+// configure copies files in, since a mount depends on what the engine can see of this host.
+func (c *container) configure() (err error) {
+	if c.certs, err = newCertificates(); err != nil {
+		return err
+	}
+	files, err := brokerFiles(c.certs)
+	if err != nil {
+		return err
+	}
+	return c.pool.Client.UploadToContainer(c.name, docker.UploadToContainerOptions{Path: configDir, InputStream: files})
+}
+
+func (c *container) start() error {
+	if c.running() {
+		return nil
+	}
+	if err := c.pool.Client.StartContainer(c.name, nil); err != nil {
+		return err
+	}
+	if err := c.awaitListeners(); err != nil {
+		return fmt.Errorf("%w; its log ends:\n%s", err, c.logTail())
+	}
+	resource, ok := c.pool.ContainerByName(c.name)
+	if !ok {
+		return errors.New("the container is gone")
+	}
+	return resource.Expire(uint(containerLife.Seconds()))
+}
+
+// awaitListeners needs whole handshakes: Docker accepts on a published port before the broker does.
+func (c *container) awaitListeners() error {
+	deadline := time.Now().Add(bootTimeout)
+	for _, url := range []string{c.url(), c.secureURL()} {
+		for {
+			conn, err := amqp.DialTLS(url, c.certs.clientConfig())
+			if err == nil {
+				hangUp(conn)
+				break
+			}
+			if !c.running() || time.Now().After(deadline) {
+				return fmt.Errorf("the broker did not come up: %w", err)
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+	return nil
+}
+
+func (c *container) kill() error {
+	// RabbitMQ saves its list of quorum queues only every 500 ms, and on 4.2 a queue
+	// that is missing from it never gets a leader again. Messages and acks are not synced.
+	if _, err := c.ctl("eval", "[dets:sync(T) || T <- dets:all(), T =:= ra_directory_reverse]."); err != nil {
+		return err
+	}
+	if err := c.pool.Client.KillContainer(docker.KillContainerOptions{ID: c.name, Signal: docker.SIGKILL}); err != nil {
+		return err
+	}
+	_, err := c.pool.Client.WaitContainer(c.name)
+	return err
+}
+
+func (c *container) stop() error {
+	defer c.pool.Client.HTTPClient.CloseIdleConnections()
+	return c.pool.Client.RemoveContainer(docker.RemoveContainerOptions{ID: c.name, Force: true, RemoveVolumes: true})
+}
+
+func (c *container) running() bool {
+	info, err := c.pool.Client.InspectContainer(c.name)
+	return err == nil && info.State.Running
+}
+
+func (c *container) logTail() string {
+	var out bytes.Buffer
+	_ = c.pool.Client.Logs(docker.LogsOptions{
+		Container: c.name, Tail: "40", Stdout: true, Stderr: true, OutputStream: &out, ErrorStream: &out,
+	})
+	return out.String()
+}
+
+func (c *container) execCtl(ctx context.Context, args []string) (string, error) {
+	exec, err := c.pool.Client.CreateExec(docker.CreateExecOptions{
+		Context: ctx, Container: c.name, Cmd: append([]string{"rabbitmqctl"}, args...),
+		AttachStdout: true, AttachStderr: true,
+	})
+	if err != nil {
+		return "", err
+	}
+	var out bytes.Buffer
+	err = c.pool.Client.StartExec(exec.ID, docker.StartExecOptions{Context: ctx, OutputStream: &out, ErrorStream: &out})
+	if err != nil {
+		return "", err
+	}
+	result, err := c.pool.Client.InspectExec(exec.ID)
+	if err == nil && result.ExitCode != 0 {
+		err = fmt.Errorf("exit status %d", result.ExitCode)
+	}
+	return out.String(), err
+}
+
+// freePorts picks host ports, because those that Docker picks change at every
+// start. They lie below the ephemeral range, where no outgoing connection can
+// take one while the broker is down.
+func freePorts(n int) ([]string, error) {
+	var ports []string
+	var held []net.Listener
+	for range 100 {
+		port := strconv.Itoa(10000 + rand.IntN(15000))
+		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			ports, held = append(ports, port), append(held, l)
+		}
+		if len(ports) == n {
+			break
+		}
+	}
+	for _, l := range held {
+		_ = l.Close()
+	}
+	if len(ports) < n {
+		return nil, errors.New("found no free port on 127.0.0.1")
+	}
+	return ports, nil
+}

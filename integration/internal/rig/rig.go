@@ -1,0 +1,137 @@
+// Package rig runs the broker under test and gives scenarios the means to
+// disturb it and to look at it without going through ackq.
+//
+// The environment chooses the broker:
+//
+//	ACKQ_TEST_URL      use this broker instead of starting one
+//	ACKQ_TEST_CTL      with ACKQ_TEST_URL, a command that runs rabbitmqctl on it; split on spaces, no shell
+//	ACKQ_TEST_IMAGE    the image that Docker starts otherwise; rabbitmq:4 by default
+//	ACKQ_TEST_REQUIRE  1 turns a missing broker or capability from a skip into a failure
+//
+// A method that needs something the broker lacks skips the test, with the
+// reason. Like t.Fatal, anything here that takes a testing.TB belongs on the
+// test's own goroutine. Scenarios may call t.Parallel unless they use Kill or
+// Alarm, which disturb the whole broker.
+package rig
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// A backend is a running broker. Each further thing that it can do is an
+// optional interface, declared beside the Rig methods that need it.
+type backend interface {
+	fmt.Stringer
+	url() string
+	stop() error
+}
+
+// Rig is the broker under test. Parallel tests may share it.
+type Rig struct {
+	backend backend
+	absent  error // why backend is nil
+	require bool
+	version string
+
+	mu    sync.Mutex
+	admin *amqp.Connection
+}
+
+// Start starts or finds the broker that the environment asks for. When there is
+// no Docker to start one with, and none is required, it returns a Rig that
+// skips every test that uses it.
+func Start() (*Rig, error) {
+	r := &Rig{require: os.Getenv("ACKQ_TEST_REQUIRE") == "1"}
+	b, err := startBackend()
+	if errors.Is(err, errNoDocker) && !r.require {
+		r.absent = err
+		return r, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.backend = b
+	conn, err := r.adminConn()
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("connect to %v: %w", b, err), b.stop())
+	}
+	r.version, _ = conn.Properties["version"].(string)
+	return r, nil
+}
+
+func startBackend() (backend, error) {
+	if url := os.Getenv("ACKQ_TEST_URL"); url != "" {
+		return useExternal(url, strings.Fields(os.Getenv("ACKQ_TEST_CTL"))), nil
+	}
+	return startContainer(os.Getenv("ACKQ_TEST_IMAGE"))
+}
+
+// Stop closes the rig's connection and removes the broker, if the rig started it.
+func (r *Rig) Stop() error {
+	if r.backend == nil {
+		return nil
+	}
+	r.dropAdmin()
+	return r.backend.stop()
+}
+
+// String says which broker is under test, or why there is none.
+func (r *Rig) String() string {
+	if r.backend == nil {
+		return fmt.Sprintf("no broker (%v)", r.absent)
+	}
+	return fmt.Sprintf("%v, version %s", r.backend, r.version)
+}
+
+// URL returns the broker's URL, with credentials that may do anything. It stays
+// the same across Kill and Start.
+func (r *Rig) URL(t testing.TB) string {
+	t.Helper()
+	r.needBroker(t)
+	return r.backend.url()
+}
+
+// Version returns the version that the server reports, such as "4.2.5".
+func (r *Rig) Version(t testing.TB) string {
+	t.Helper()
+	r.needBroker(t)
+	return r.version
+}
+
+// AtLeast reports whether the server's version is major.minor or later.
+func (r *Rig) AtLeast(t testing.TB, major, minor int) bool {
+	t.Helper()
+	var gotMajor, gotMinor int
+	if _, err := fmt.Sscanf(r.Version(t), "%d.%d", &gotMajor, &gotMinor); err != nil {
+		t.Fatalf("server version %q: %v", r.version, err)
+	}
+	return gotMajor > major || gotMajor == major && gotMinor >= minor
+}
+
+func (r *Rig) needBroker(t testing.TB) {
+	t.Helper()
+	if r.backend == nil {
+		t.Skipf("needs Docker or ACKQ_TEST_URL: %v", r.absent)
+	}
+}
+
+// need returns the backend as capability C, or ends the test for lack of it.
+func need[C any](t testing.TB, r *Rig, what string) C {
+	t.Helper()
+	r.needBroker(t)
+	capability, ok := r.backend.(C)
+	if !ok {
+		if r.require {
+			t.Fatalf("ACKQ_TEST_REQUIRE is set, but %v cannot %s", r.backend, what)
+		}
+		t.Skipf("%v cannot %s", r.backend, what)
+	}
+	return capability
+}
