@@ -70,8 +70,9 @@ func Read(d *amqp.Delivery, queue string) History {
 	if !owned(d, queue) {
 		return h
 	}
-	if key, ok := d.Headers[keyRoutingKey]; ok {
-		h.Exchange, h.RoutingKey = field.Text(d.Headers[keyExchange]), field.Text(key)
+	exchange, key := field.Text(d.Headers[keyExchange]), field.Text(d.Headers[keyRoutingKey])
+	if d.Headers[keyRoutingKey] != nil && max(len(exchange), len(key)) <= field.MaxName {
+		h.Exchange, h.RoutingKey = exchange, key
 	}
 	n, _ := field.Int(d.Headers[keyAttempt])
 	h.Attempts = int(min(max(n, 0), math.MaxInt32-1))

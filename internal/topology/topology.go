@@ -44,6 +44,9 @@ const (
 const (
 	firstTier = 125 * time.Millisecond
 
+	// MinDelay keeps a message that is put off again and again from spinning.
+	MinDelay = 50 * time.Millisecond
+
 	// MaxDelay is the last tier, some 8 years: the next would pass RabbitMQ's
 	// longest TTL.
 	MaxDelay = (1 << 28) * time.Second

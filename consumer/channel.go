@@ -1,0 +1,164 @@
+package consumer
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/ledger"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+var errCancelled = errors.New("the broker cancelled the subscription: the queue was deleted or moved, or a delivery timed out")
+
+// A channel is one AMQP channel, from its opening to its loss. Delivery tags
+// mean something only here, so nothing is ever settled on another.
+type channel struct {
+	c       *Consumer
+	session *link.Session
+	queue   topology.Found
+	epoch   *dispatch.Epoch
+	wake    chan struct{}
+
+	// These belong to the goroutine that owns the channel.
+	amqp    *amqp.Channel
+	closes  chan *amqp.Error
+	tag     string        // of the subscription
+	tags    int           // how many there have been
+	ended   chan struct{} // closed after the subscription's last delivery; nil if there is none
+	frames  []ledger.Frame
+	burst   int // frames sent since the last lull
+	flushed time.Time
+
+	mu       sync.Mutex
+	ledger   ledger.Ledger
+	linger   *time.Timer   // runs while verdicts wait for company
+	window   int           // the prefetch count
+	copies   int           // verdicts that wait for a copy
+	stuck    int           // those that have waited too long
+	round    int           // proofs begun
+	proven   int           // proofs completed
+	wanted   bool          // a Commit waits for the next proof
+	progress chan struct{} // made by a waiting Commit; closed when it should look again
+	closed   bool
+}
+
+func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dispatch.Epoch) (*channel, error) {
+	raw, err := s.Channel()
+	if err != nil {
+		return nil, err
+	}
+	if epoch == nil {
+		epoch = c.dispatch.Begin()
+	}
+	ch := &channel{
+		c: c, session: s, queue: queue, epoch: epoch, wake: make(chan struct{}, 1),
+		amqp: raw, closes: raw.NotifyClose(make(chan *amqp.Error, 1)),
+		linger: time.NewTimer(ackLinger), window: c.window,
+	}
+	return ch, nil
+}
+
+func (ch *channel) begin() error {
+	if ch.c.auto {
+		if ch.c.dispatch.Full() && !ch.queue.AutoDelete {
+			return nil
+		}
+	} else if err := ch.amqp.Qos(ch.window, 0, false); err != nil {
+		return err
+	}
+	return ch.consume()
+}
+
+// nextTag never repeats, since the broker miscounts the window of a reused tag.
+// It is padded because the broker hands messages back in the tags' order.
+func (ch *channel) nextTag() string {
+	ch.tags++
+	return fmt.Sprintf("ackq-%s-%010d", ch.c.id, ch.tags)
+}
+
+func (ch *channel) consume() error {
+	ch.tag = ch.nextTag()
+	deliveries, err := ch.amqp.Consume(ch.queue.Name, ch.tag, ch.c.auto, false, false, false, nil)
+	if err != nil {
+		return fmt.Errorf("consume: %w", err)
+	}
+	ch.ended = make(chan struct{})
+	go ch.receive(deliveries, ch.ended)
+	return nil
+}
+
+// cancel ends the subscription, if any, and waits for its last delivery.
+func (ch *channel) cancel() error {
+	if ch.ended == nil {
+		return nil
+	}
+	if err := ch.amqp.Cancel(ch.tag, false); err != nil {
+		return err
+	}
+	<-ch.ended
+	ch.ended = nil
+	return nil
+}
+
+// receive passes deliveries on. It never waits, so amqp091-go's own buffer,
+// which has no bound and is thrown away with the channel, stays empty.
+func (ch *channel) receive(deliveries <-chan amqp.Delivery, ended chan<- struct{}) {
+	defer close(ended)
+	for raw := range deliveries {
+		d := &delivery{ch: ch, raw: raw}
+		if !ch.c.auto {
+			ch.mu.Lock()
+			ch.ledger.Add(raw.DeliveryTag)
+			ch.mu.Unlock()
+		}
+		if full := ch.c.dispatch.Push(&d.task, ch.epoch, d); full && ch.c.auto {
+			ch.signal()
+		}
+	}
+}
+
+func (ch *channel) signal() {
+	select {
+	case ch.wake <- struct{}{}:
+	default:
+	}
+}
+
+// failure says why the subscription or the channel has ended.
+func (ch *channel) failure() error {
+	if !ch.amqp.IsClosed() {
+		return errCancelled
+	}
+	return closeError(<-ch.closes)
+}
+
+func closeError(reason *amqp.Error) error {
+	if reason == nil {
+		return amqp.ErrClosed
+	}
+	return reason
+}
+
+// close makes the channel's Envelopes stale, and hands back what is unacked.
+func (ch *channel) close() {
+	if !ch.c.auto {
+		ch.c.dispatch.End(ch.epoch)
+		_ = ch.flush(0) // worth a try after a broker's cancel
+	}
+	ch.mu.Lock()
+	ch.closed = true
+	ch.linger.Stop()
+	ch.announce()
+	ch.mu.Unlock()
+
+	_ = ch.amqp.Close()
+	if ch.ended != nil {
+		<-ch.ended
+	}
+}

@@ -1,0 +1,174 @@
+// Package consumer hands out the messages of a queue as Envelopes: to a pool of
+// workers with [Consumer.Run], or on demand with [Consumer.Next] and
+// [Consumer.All].
+//
+// A Consumer subscribes again after a lost connection, a channel error or a
+// deleted queue, for as long as it is open. In Manual mode a message leaves its
+// queue only by Ack, or once its retry or dead-letter copy is confirmed.
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"sync"
+	"sync/atomic"
+
+	"github.com/google/uuid"
+
+	"github.com/ackq/ackq/acking"
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/copier"
+	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/quiet"
+	"github.com/ackq/ackq/internal/topology"
+	"github.com/ackq/ackq/internal/window"
+)
+
+// ErrClosed is returned by Run and Next once the Consumer has shut down. It is
+// also the cause that ends a handler's context when the drain runs out of time.
+var ErrClosed = errors.New("consumer: closed")
+
+// A Consumer reads one queue. It is safe for concurrent use.
+type Consumer struct {
+	cfg      Config // with its defaults filled in
+	auto     bool
+	unnamed  bool // the queue's name is ours
+	id       string
+	window   int
+	conn     *link.Conn
+	log      *quiet.Logger
+	queue    topology.Queue
+	declarer *topology.Declarer
+	dispatch *dispatch.Dispatcher
+	copier   *copier.Copier
+
+	started sync.Once
+	running atomic.Bool
+	life    lifecycle
+
+	mu      sync.Mutex
+	state   State
+	err     error
+	channel *channel // nil between subscriptions
+}
+
+// New checks cfg and declares the queue, with its bindings and its dead-letter
+// queue. Nothing is consumed until the first call of Run, Next or All. After
+// New returns, ctx has no effect on the Consumer.
+func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Consumer, error) {
+	c, err := newConsumer(conn, cfg)
+	if err == nil {
+		_, err = link.Do(ctx, c.conn.Consume, c.declare)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("consumer: %w", err)
+	}
+	c.life.init()
+	c.copier = copier.New(copier.Config{Conn: c.conn, Queue: &c.queue, Log: c.log, Declarer: c.declarer, Patient: c.life.open})
+	return c, nil
+}
+
+func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	c := &Consumer{auto: cfg.Acking == acking.Auto, unnamed: cfg.Queue == "", id: uuid.NewString()}
+	cfg.Queue = cmp.Or(cfg.Queue, "ackq."+c.id)
+	cfg.Workers = cmp.Or(cfg.Workers, 1)
+	cfg.Drain = cmp.Or(cfg.Drain, defaultDrain)
+	c.cfg = cfg
+
+	var err error
+	if c.window, err = window.Size(cfg.Prefetch, cfg.Workers); err != nil {
+		return nil, fmt.Errorf("Config.Prefetch: %w", err)
+	}
+	if c.queue, err = topology.NewQueue(cfg.Queue, topology.Options[broker.QueueType, broker.Binding](cfg.QueueOptions)); err != nil {
+		return nil, fmt.Errorf("Config.Queue and QueueOptions: %w", err)
+	}
+	if conn == nil {
+		return nil, errors.New("conn is nil; get one from broker.Dial")
+	}
+	c.conn = link.Of(conn)
+	c.log = c.conn.Log.With("queue", cfg.Queue)
+	if !cfg.NoDeclare {
+		c.declarer = &topology.Declarer{Log: c.conn.Log}
+	}
+	c.dispatch = dispatch.New(dispatch.Config{
+		Auto: c.auto, Retry: cfg.Retry, Timeout: cfg.HandlerTimeout, Log: c.log,
+		InPlace: c.queue.Exclusive || c.queue.AutoDelete, // delay queues would outlive it
+	})
+	return c, nil
+}
+
+// Queue returns the name of the queue.
+func (c *Consumer) Queue() string { return c.cfg.Queue }
+
+// Run calls h for each message, on Config.Workers goroutines, until ctx ends or
+// Close is called. It then drains as [Consumer.Close] does, and returns nil if
+// that was clean. Broker trouble never ends it, but closing the Conn does.
+//
+// Handlers' contexts carry the values of ctx, and outlive it by Config.Drain.
+// A Consumer runs once.
+func (c *Consumer) Run(ctx context.Context, h envelope.Handler) error {
+	switch {
+	case h == nil:
+		return errors.New("consumer: Run needs a handler")
+	case c.life.open.Err() != nil:
+		return c.closedError()
+	case c.running.Swap(true):
+		return errors.New("consumer: Run is already running; set Config.Workers to run handlers side by side")
+	}
+	if ctx.Err() == nil {
+		c.dispatch.Start(ctx, c.cfg.Workers, h)
+		c.start()
+	}
+	select {
+	case <-ctx.Done():
+		c.stop(ErrClosed)
+	case <-c.life.open.Done():
+	}
+	<-c.life.done
+	if errors.Is(c.closedError(), broker.ErrClosed) {
+		return errors.Join(c.closedError(), c.life.err)
+	}
+	return c.life.err
+}
+
+// Next waits for a message. ctx bounds only that wait: the Envelope stays good,
+// and can get its verdict later and from any goroutine. Until it does, it takes
+// up a place in the window.
+//
+// Next returns [ErrClosed] after a shutdown. Call Close when done.
+func (c *Consumer) Next(ctx context.Context) (*envelope.Envelope, error) {
+	if ctx.Err() == nil {
+		c.start()
+	}
+	e, err := c.dispatch.Next(ctx)
+	if errors.Is(err, dispatch.ErrStopped) {
+		return nil, c.closedError()
+	}
+	return e, err
+}
+
+// All yields what Next returns. It ends quietly after Close, and with one error
+// if ctx ends or the Conn is closed. Breaking out leaves the Consumer open.
+func (c *Consumer) All(ctx context.Context) iter.Seq2[*envelope.Envelope, error] {
+	return func(yield func(*envelope.Envelope, error) bool) {
+		for {
+			e, err := c.Next(ctx)
+			if errors.Is(err, ErrClosed) && !errors.Is(err, broker.ErrClosed) {
+				return
+			}
+			if !yield(e, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (c *Consumer) closedError() error { return context.Cause(c.life.open) }

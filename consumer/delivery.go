@@ -1,0 +1,155 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/copier"
+	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/ledger"
+)
+
+const (
+	// A requeued message comes straight back, so it is held first.
+	firstRequeue = 100 * time.Millisecond
+	laterRequeue = time.Second
+
+	// A copy that takes this long counts toward a stall.
+	stuckAfter = 2 * time.Second
+)
+
+// A delivery is a message as it arrived, and carries out the verdict on it.
+type delivery struct {
+	task dispatch.Task
+	ch   *channel
+	raw  amqp.Delivery
+
+	// round is the first proof that covers its verdict, or 0 while that is not
+	// in the ledger. Guarded by channel.mu.
+	round int
+}
+
+// Open implements dispatch.Delivery.
+func (d *delivery) Open(e *envelope.Envelope) { header.Open(e, &d.raw, d.ch.queue.Name) }
+
+// Settle implements dispatch.Delivery.
+func (d *delivery) Settle(v envelope.Verdict, attempt int) {
+	switch v.Outcome {
+	case envelope.Acked:
+		d.record(ledger.Ack)
+	case envelope.Requeued:
+		hold := firstRequeue
+		if d.raw.Redelivered {
+			hold = laterRequeue
+		}
+		time.AfterFunc(hold, func() { d.record(ledger.Requeue) })
+	default:
+		d.ch.count(1, 0)
+		go d.copy(v, attempt) // the window bounds these
+	}
+}
+
+func (d *delivery) record(op ledger.Op) {
+	ch := d.ch
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	if ch.closed || !ch.ledger.Settle(d.raw.DeliveryTag, op) {
+		return
+	}
+	d.round = ch.round + 1
+	if settled := ch.ledger.Settled(); settled >= ch.batch() {
+		ch.signal()
+	} else if settled == 1 {
+		ch.linger.Reset(ackLinger)
+	}
+	ch.announce()
+}
+
+// copy acks the original once its copy is confirmed. If that never happens the
+// original stays unacked, and goes back when the channel closes.
+func (d *delivery) copy(v envelope.Verdict, attempt int) {
+	ch := d.ch
+	counted := make(chan struct{})
+	slow := time.AfterFunc(stuckAfter, func() {
+		defer close(counted)
+		if ch.count(0, 1); ch.stalled() {
+			ch.c.log.Error("stalled: the window is full of messages whose retry or dead-letter copies are not confirmed",
+				"error", ch.c.copier.Trouble())
+		}
+	})
+	switch err := ch.c.copier.Send(ch.epoch.Context(), &d.raw, v, attempt, ch.session.FrameMax()); {
+	case err == nil:
+		d.record(ledger.Ack)
+	case errors.Is(err, copier.ErrUnsendable):
+		d.record(ledger.Discard)
+	}
+	if !slow.Stop() {
+		<-counted
+		ch.count(0, -1)
+	}
+	ch.count(-1, 0)
+}
+
+// Commit implements dispatch.Delivery.
+func (d *delivery) Commit(ctx context.Context) error {
+	ch := d.ch
+	for {
+		ch.mu.Lock()
+		proven, closed := d.round != 0 && d.round <= ch.proven, ch.closed
+		if d.round > ch.round && !ch.wanted {
+			ch.wanted = true
+			ch.signal()
+		}
+		if ch.progress == nil {
+			ch.progress = make(chan struct{})
+		}
+		progress := ch.progress
+		ch.mu.Unlock()
+
+		if proven {
+			return nil
+		} else if closed {
+			return envelope.ErrStale
+		}
+		select {
+		case <-progress:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// announce wakes the waiting Commits. Call it with mu held.
+func (ch *channel) announce() {
+	if ch.progress != nil {
+		close(ch.progress)
+		ch.progress = nil
+	}
+}
+
+// count adjusts the numbers of pending and of stuck copies.
+func (ch *channel) count(copies, stuck int) {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	ch.stuck += stuck
+	if ch.copies += copies; ch.copies == 0 {
+		ch.signal() // a drain may be waiting
+	}
+}
+
+func (ch *channel) pendingCopies() int {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	return ch.copies
+}
+
+func (ch *channel) stalled() bool {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	return ch.stuck >= ch.window
+}

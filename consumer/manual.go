@@ -1,0 +1,153 @@
+package consumer
+
+import (
+	"time"
+
+	"github.com/ackq/ackq/internal/ledger"
+)
+
+// Verdicts are sent once ackCount have gathered, or after ackLinger.
+const (
+	ackCount  = 256
+	ackLinger = 2 * time.Millisecond
+)
+
+// A quorum queue's client, inside the broker, holds back commands when some 32
+// are pending, and forgets them when the channel closes. A burst of more than
+// safeBurst frames has settled after a lull.
+const (
+	safeBurst = 16
+	lull      = 250 * time.Millisecond
+)
+
+// serveManual sends verdicts until the channel is lost or the drain is over.
+func (ch *channel) serveManual() error {
+	finish := ch.c.life.finish
+	var halted <-chan struct{}
+	for {
+		var err error
+		select {
+		case <-ch.wake:
+			err = ch.send()
+		case <-ch.linger.C:
+			err = ch.flush(0)
+		case <-ch.ended:
+			return ch.failure()
+		case <-finish:
+			finish, halted = nil, ch.epoch.Context().Done()
+		case <-halted:
+			return ch.leave()
+		}
+		if err != nil {
+			return ch.failure()
+		}
+		if finish == nil && ch.pendingCopies() == 0 {
+			return ch.leave()
+		}
+	}
+}
+
+// batch is how many verdicts are worth a frame. It is a small part of the
+// window, so that the broker always has room to send. Call it with mu held.
+func (ch *channel) batch() int { return min(ackCount, max(ch.window/4, 1)) }
+
+// send does what a wake-up asked for.
+func (ch *channel) send() error {
+	ch.mu.Lock()
+	wanted, batch, settled := ch.wanted, ch.batch(), ch.ledger.Settled()
+	ch.mu.Unlock()
+	if wanted {
+		return ch.prove()
+	}
+	if settled >= batch {
+		return ch.flush(batch / 2)
+	}
+	return nil
+}
+
+// flush writes the ledger's frames. See ledger.Flush for spare.
+func (ch *channel) flush(spare int) (err error) {
+	ch.mu.Lock()
+	ch.frames = ch.ledger.Flush(ch.frames[:0], spare)
+	if ch.ledger.Settled() == 0 {
+		ch.linger.Stop()
+	} else {
+		ch.linger.Reset(ackLinger)
+	}
+	ch.mu.Unlock()
+	if len(ch.frames) == 0 {
+		return nil
+	}
+
+	now := time.Now()
+	if now.Sub(ch.flushed) > lull {
+		ch.burst = 0
+	}
+	ch.burst, ch.flushed = ch.burst+len(ch.frames), now
+	ch.session.Batch(func() {
+		for _, f := range ch.frames {
+			if f.Op == ledger.Ack {
+				err = ch.amqp.Ack(f.Tag, f.Multiple)
+			} else {
+				// Not a nack, which RabbitMQ 4.3 does not count toward a delivery limit.
+				err = ch.amqp.Reject(f.Tag, f.Op == ledger.Requeue)
+			}
+			if err != nil {
+				return
+			}
+		}
+	})
+	return err
+}
+
+// prove flushes, and makes a round trip to show that the broker has processed
+// it all: acks have no reply of their own.
+func (ch *channel) prove() error {
+	ch.mu.Lock()
+	ch.round++
+	ch.wanted = false
+	round, window := ch.round, ch.window
+	ch.mu.Unlock()
+	if err := ch.flush(0); err != nil {
+		return err
+	}
+	if err := ch.amqp.Qos(window, 0, false); err != nil {
+		return err
+	}
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	ch.proven = round
+	ch.announce()
+	return nil
+}
+
+// leave makes the last acks stick before the channel is closed.
+func (ch *channel) leave() error {
+	ch.c.dispatch.End(ch.epoch)
+	if err := ch.prove(); err != nil {
+		return err
+	}
+	switch q := &ch.queue; {
+	case q.Verified && q.Classic():
+		return nil
+	case q.Verified && !q.SingleActive():
+		return ch.cancel() // a round trip through the queue itself, behind the acks
+	case ch.burst <= safeBurst:
+		return nil
+	}
+
+	// A cancel would let a standby overtake what is still held here. A second
+	// subscription makes the same round trip, and gives nothing up.
+	tag := ch.nextTag()
+	if err := ch.amqp.Qos(1, 0, false); err != nil {
+		return err
+	}
+	if _, err := ch.amqp.Consume(ch.queue.Name, tag, false, false, false, false, nil); err != nil {
+		return err
+	}
+	if err := ch.amqp.Cancel(tag, false); err != nil {
+		return err
+	}
+	time.Sleep(lull - time.Since(ch.flushed))
+	return nil
+}

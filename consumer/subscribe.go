@@ -1,0 +1,122 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+var errConnClosed = fmt.Errorf("%w: %w", ErrClosed, broker.ErrClosed)
+
+func (c *Consumer) start() {
+	c.started.Do(func() {
+		c.report(Subscribing, nil, nil)
+		go c.maintain()
+	})
+}
+
+// maintain keeps the Consumer subscribed until it shuts down. It is the
+// goroutine that owns each channel in turn.
+func (c *Consumer) maintain() {
+	defer close(c.life.unsubscribed)
+	defer context.AfterFunc(c.conn.Context(), func() { c.stop(errConnClosed) })()
+
+	var lasting *dispatch.Epoch
+	if c.auto { // what has arrived is ours, whatever becomes of its channel
+		lasting = c.dispatch.Begin()
+	}
+	for pauses, resumed := link.NewBackOff(), false; ; resumed = true {
+		began := time.Now()
+		err := c.subscribe(lasting, resumed)
+		c.report(Subscribing, nil, err)
+		if c.conn.Context().Err() != nil {
+			c.stop(errConnClosed)
+		}
+		if c.life.open.Err() != nil {
+			return
+		}
+		c.log.Warn("not subscribed; trying again", "error", err)
+		if time.Since(began) > link.Steady {
+			pauses.Reset()
+		}
+		// A lost connection has its own backoff, which need not be sat out twice.
+		if !errors.As(err, new(lostError)) && !link.Pause(c.life.open, pauses) {
+			return
+		}
+	}
+}
+
+// A lostError is a failure that came with the loss of the connection.
+type lostError struct{ error }
+
+func (e lostError) Unwrap() error { return e.error }
+
+// subscribe consumes on one channel until it is lost or the Consumer is done.
+func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
+	s, err := c.conn.Consume.Session(c.life.open)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil && s.Lost() {
+			err = lostError{err}
+		}
+	}()
+	found, err := c.declare(s)
+	if err != nil || c.life.open.Err() != nil {
+		return err
+	}
+	ch, err := c.openChannel(s, found, epoch)
+	if err != nil {
+		return err
+	}
+	defer ch.close()
+	if err := ch.begin(); err != nil {
+		return err
+	}
+	c.report(Subscribed, ch, nil)
+	if resumed {
+		c.log.Info("subscribed again")
+	}
+	if c.auto {
+		return ch.serveAuto()
+	}
+	return ch.serveManual()
+}
+
+// declare makes sure that the queue exists, and returns what is known of it.
+func (c *Consumer) declare(s *link.Session) (topology.Found, error) {
+	if c.declarer == nil {
+		err := s.With(func(ch *amqp.Channel) error {
+			_, err := ch.QueueDeclarePassive(c.queue.Name, false, false, false, false, nil)
+			return err
+		})
+		switch link.Code(err) {
+		case amqp.NotFound:
+			err = fmt.Errorf("queue %q is missing and Config.NoDeclare is set; have it declared first: %w", c.queue.Name, err)
+		case amqp.AccessRefused: // some brokers want configure permission even to look
+			err = nil
+		}
+		return topology.Found{Queue: c.queue}, err
+	}
+
+	found, err := c.declarer.Queue(s, &c.queue)
+	if link.Code(err) == amqp.NotFound && c.conn.Restore(s) == nil { // an exchange of the Conn's may have been deleted too
+		found, err = c.declarer.Queue(s, &c.queue)
+	}
+	switch {
+	case link.Code(err) == amqp.AccessRefused:
+		err = fmt.Errorf("%w; grant the permission, or set Config.NoDeclare", err)
+	case found.Args[topology.ArgType] == "stream":
+		err = fmt.Errorf("%q is a stream, which keeps its messages after an ack; a Consumer needs a queue", c.queue.Name)
+	}
+	return found, err
+}

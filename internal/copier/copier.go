@@ -1,0 +1,162 @@
+// Package copier publishes the retry and dead-letter copies of one queue's
+// deliveries, and keeps at it until each is confirmed.
+package copier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/pipe"
+	"github.com/ackq/ackq/internal/quiet"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+const maxInFlight = 1024
+
+// ErrUnsendable means that the broker will never take this copy. The original
+// should be rejected: the queue is known to dead-letter it.
+var ErrUnsendable = errors.New("the broker does not accept a copy of this message")
+
+// Config says where copies go.
+type Config struct {
+	Conn  *link.Conn
+	Queue *topology.Queue
+	Log   *quiet.Logger
+
+	// Declarer is nil for a user who may not declare.
+	Declarer *topology.Declarer
+
+	// Patient ends at shutdown. After that a copy that fails is given up.
+	Patient context.Context
+}
+
+// A Copier is safe for concurrent use.
+type Copier struct {
+	cfg  Config
+	pipe *pipe.Pipe
+	dead *route // nil if the queue has nowhere to dead-letter to
+
+	mu      sync.Mutex
+	tiers   map[time.Duration]*route
+	failure error
+}
+
+// New returns a Copier. It does nothing until used.
+func New(cfg Config) *Copier {
+	c := &Copier{cfg: cfg, pipe: pipe.New(cfg.Conn, maxInFlight), tiers: map[time.Duration]*route{}}
+	if q := cfg.Queue; q.Parks {
+		c.dead = newRoute(func(s *link.Session) error { return cfg.Declarer.Parking(s, q.Name) })
+	} else if q.Args[topology.ArgDeadExchange] != nil {
+		c.dead = newRoute(cfg.Conn.Restore) // the user's own, perhaps declared on this Conn
+	}
+	return c
+}
+
+// Close gives up on the copies in flight.
+func (c *Copier) Close() { c.pipe.Abort() }
+
+// Trouble says why copies are not getting through, or returns nil.
+func (c *Copier) Trouble() error {
+	if err := c.cfg.Conn.Publish.Trouble(); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.failure
+}
+
+// Send carries out a Retried, Postponed or DeadLettered verdict on an attempt
+// at d. When it returns nil, the original may be acked.
+func (c *Copier) Send(ctx context.Context, d *amqp.Delivery, v envelope.Verdict, attempt, frameMax int) error {
+	h := header.Read(d, c.cfg.Queue.Name)
+	if v.Outcome != envelope.Postponed {
+		h.Attempts, h.FailedAt, h.Error = attempt, time.Now(), "no cause given"
+		if v.Cause != nil {
+			h.Error = fmt.Sprint(v.Cause) // which survives an Error method that panics
+		}
+	}
+	if v.Outcome != envelope.DeadLettered {
+		err := c.delay(ctx, d, h, v.Delay, frameMax)
+		if !errors.Is(err, ErrUnsendable) {
+			return err
+		}
+		h.FailedAt, h.Error = time.Now(), fmt.Sprintf("cannot be retried: %v; it failed with: %s", err, h.Error)
+	}
+	return c.park(ctx, d, h, frameMax)
+}
+
+func (c *Copier) delay(ctx context.Context, d *amqp.Delivery, h header.History, delay time.Duration, frameMax int) error {
+	tier := topology.Tier(delay)
+	name := topology.DelayQueueName(h.Queue, tier)
+	p, whole := header.Copy(d, h, frameMax-header.DelayRoom(name))
+	if !whole {
+		return fmt.Errorf("%w: its headers leave no room for an attempt count", ErrUnsendable)
+	}
+	p.Expiration = strconv.FormatInt(topology.Millis(delay), 10)
+
+	c.mu.Lock()
+	r := c.tiers[tier]
+	if r == nil {
+		q := topology.DelayQueue(h.Queue, tier)
+		r = newRoute(func(s *link.Session) error {
+			_, err := c.cfg.Declarer.Queue(s, &q)
+			return err
+		})
+		c.tiers[tier] = r
+	}
+	c.mu.Unlock()
+	return c.deliver(ctx, r, "", name, &p)
+}
+
+func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, frameMax int) error {
+	if c.dead == nil {
+		c.cfg.Log.Error("a message was dropped, because its queue has no dead-letter exchange",
+			"id", d.MessageId, "attempts", h.Attempts, "error", h.Error)
+		return nil
+	}
+	args := c.cfg.Queue.Args
+	exchange, _ := args[topology.ArgDeadExchange].(string)
+	key, ok := args[topology.ArgDeadKey].(string)
+	if !ok {
+		key = h.RoutingKey
+	}
+	p, _ := header.Copy(d, h, frameMax-header.QueueRoom)
+	for pauses := link.NewBackOff(); ; {
+		err := c.deliver(ctx, c.dead, exchange, key, &p)
+		if err == nil {
+			c.cfg.Log.Warn("a message was dead-lettered", "id", d.MessageId, "attempts", h.Attempts, "error", h.Error)
+		}
+		if !errors.Is(err, ErrUnsendable) {
+			return err
+		}
+		if c.brokerParks(ctx) {
+			c.cfg.Log.Warn("a message is left to the broker to dead-letter", "id", d.MessageId, "error", h.Error, "reason", err)
+			return err
+		}
+		c.report(err)
+		if !c.pause(ctx, pauses) {
+			return context.Canceled
+		}
+	}
+}
+
+// brokerParks reports whether a rejected message is sure to reach Q.dlq.
+func (c *Copier) brokerParks(ctx context.Context) bool {
+	q := c.cfg.Queue
+	if !q.Parks || c.cfg.Declarer == nil {
+		return false
+	}
+	found, err := link.Do(ctx, c.cfg.Conn.Consume, func(s *link.Session) (topology.Found, error) {
+		return c.cfg.Declarer.Queue(s, q)
+	})
+	return err == nil && found.Verified && found.Args[topology.ArgDeadExchange] == topology.DeadExchange(q.Name)
+}

@@ -1,0 +1,29 @@
+package dispatch
+
+// A fifo is a queue of Tasks, linked through them so that it never allocates.
+type fifo struct {
+	head, tail *Task
+	len        int
+}
+
+func (q *fifo) push(t *Task) {
+	if t.next = nil; q.tail == nil {
+		q.head = t
+	} else {
+		q.tail.next = t
+	}
+	q.tail = t
+	q.len++
+}
+
+func (q *fifo) pop() *Task {
+	t := q.head
+	if t == nil {
+		return nil
+	}
+	if q.head, t.next = t.next, nil; q.head == nil {
+		q.tail = nil
+	}
+	q.len--
+	return t
+}

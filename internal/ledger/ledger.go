@@ -1,0 +1,98 @@
+// Package ledger turns the verdicts of one channel, given in any order, into
+// the fewest frames that settle exactly those deliveries. It does no I/O.
+package ledger
+
+import "sort"
+
+// An Op is what to tell the broker about a delivery.
+type Op uint8
+
+// The operations. A delivery with no verdict yet has the zero Op.
+const (
+	Ack     Op = iota + 1
+	Requeue    // reject, back to the queue
+	Discard    // reject, to the queue's dead-letter exchange
+)
+
+// A Frame is one basic.ack or basic.reject.
+type Frame struct {
+	Op       Op
+	Tag      uint64
+	Multiple bool // an Ack of every outstanding tag up to Tag
+}
+
+type entry struct {
+	tag uint64
+	op  Op
+}
+
+// A Ledger holds the deliveries that the broker still counts as unacked. Its
+// size is their number, however long the oldest has been waiting. The zero
+// value is ready for a new channel. It is not safe for concurrent use.
+type Ledger struct {
+	entries []entry // by tag
+	last    uint64
+	settled int
+}
+
+// Add records a delivery. Tags must rise. A tag that was skipped belongs to a
+// delivery that nobody saw, so it is requeued before a multiple-ack can cover it.
+func (l *Ledger) Add(tag uint64) {
+	for l.last++; l.last < tag; l.last++ {
+		l.entries = append(l.entries, entry{l.last, Requeue})
+		l.settled++
+	}
+	l.entries = append(l.entries, entry{tag: tag})
+}
+
+// Settle records a verdict, and reports false if tag is unknown or has one.
+func (l *Ledger) Settle(tag uint64, op Op) bool {
+	i := sort.Search(len(l.entries), func(i int) bool { return l.entries[i].tag >= tag })
+	if i == len(l.entries) || l.entries[i] != (entry{tag: tag}) {
+		return false
+	}
+	l.entries[i].op = op
+	l.settled++
+	return true
+}
+
+// Len returns how many deliveries the broker has not been told about.
+func (l *Ledger) Len() int { return len(l.entries) }
+
+// Settled returns how many of those have a verdict.
+func (l *Ledger) Settled() int { return l.settled }
+
+// Flush appends the frames to send, in order, and forgets their deliveries.
+//
+// The run of verdicts below the oldest open delivery shares one ack. Verdicts
+// above it cost a frame each, so if there are no more than spare of them they
+// are kept, in the hope that the gap closes. Zero flushes everything.
+func (l *Ledger) Flush(frames []Frame, spare int) []Frame {
+	run, merged := 0, Frame{Op: Ack}
+	for ; run < len(l.entries) && l.entries[run].op != 0; run++ {
+		if e := l.entries[run]; e.op == Ack {
+			// It must name a tag that is being acked, or the broker closes the channel.
+			merged.Tag, merged.Multiple = e.tag, merged.Tag != 0
+		} else {
+			frames = append(frames, Frame{Op: e.op, Tag: e.tag})
+		}
+	}
+	if merged.Tag != 0 {
+		frames = append(frames, merged) // after the rejects, which it would otherwise cover
+	}
+	l.settled -= run
+	rest := l.entries[run:]
+	if l.settled <= spare {
+		l.entries = append(l.entries[:0], rest...)
+		return frames
+	}
+	l.entries, l.settled = l.entries[:0], 0
+	for _, e := range rest {
+		if e.op == 0 {
+			l.entries = append(l.entries, e)
+		} else {
+			frames = append(frames, Frame{Op: e.op, Tag: e.tag})
+		}
+	}
+	return frames
+}

@@ -1,0 +1,101 @@
+// Package retry says when a failed message runs again, and where it waits.
+//
+// It waits on the broker, in a delay queue named Q.retry.<tier> that leads
+// straight back to Q. So a delay holds no worker and no prefetch slot, outlives
+// the process, and reaches no other queue on the message's exchange.
+//
+// Tiers double from 125 ms to some 8 years. A delay goes to the smallest tier
+// that holds it. It is never early, and late only behind a longer delay in the
+// same tier.
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+const (
+	defaultAttempts = 5
+	lastDoubling    = 8 // 256 s
+
+	// maxSteps bounds the work for an attempt count, which arrives in a header.
+	maxSteps = 1 << 16
+)
+
+// A Policy says how often a message is tried and how long it waits in between.
+// The zero value tries 5 times, waiting 1, 2, 4 and 8 seconds.
+type Policy struct {
+	// MaxAttempts is the number of handler runs, the first included, after
+	// which a message is dead-lettered. Zero means 5, and 1 means no retries.
+	MaxAttempts int
+
+	// BackOff returns a new source of delays. Nil means 1 s, 2 s, 4 s and so
+	// on, up to 256 s.
+	//
+	// A message carries only its attempt count, so each failure takes a new
+	// BackOff and advances it that many times; a limit on elapsed time never
+	// fires. [backoff.Stop] dead-letters the message. Delays under 50 ms count
+	// as 50 ms. It is called from many goroutines.
+	BackOff func() backoff.BackOff
+}
+
+// Delay returns the wait after a failure of the given attempt, counted from 1.
+// It reports false if the message is dead-lettered instead.
+func (p Policy) Delay(attempt int) (time.Duration, bool) {
+	limit := p.MaxAttempts
+	if limit == 0 {
+		limit = defaultAttempts
+	}
+	attempt = max(attempt, 1)
+	if attempt >= limit {
+		return 0, false
+	}
+	if p.BackOff == nil {
+		return time.Second << min(attempt-1, lastDoubling), true
+	}
+	b := p.BackOff()
+	b.Reset()
+	var d time.Duration
+	for range min(attempt, maxSteps) {
+		if d = b.NextBackOff(); d == backoff.Stop {
+			return 0, false
+		}
+	}
+	return min(max(d, topology.MinDelay), topology.MaxDelay), true
+}
+
+// Permanent marks err as one that retrying cannot cure. A handler that returns
+// it, or passes it to Retry, dead-letters the message at once. It is the same
+// as [backoff.Permanent], and survives wrapping. Permanent(nil) is nil.
+func Permanent(err error) error { return backoff.Permanent(err) }
+
+// Declare creates the delay queues of queue for delays up to longest.
+//
+// A consumer makes them itself, on first use. Run this beforehand, as a user who
+// may, for a consumer that has no permission to declare.
+func Declare(ctx context.Context, conn *broker.Conn, queue string, longest time.Duration) error {
+	if conn == nil {
+		return errors.New("retry: conn is nil; get one from broker.Dial")
+	}
+	if err := topology.CheckQueueName(queue); err != nil {
+		return fmt.Errorf("retry: %w", err)
+	}
+	c := link.Of(conn)
+	declarer := topology.Declarer{Log: c.Log}
+	for tier := topology.Tier(0); tier <= topology.Tier(longest); tier *= 2 {
+		q := topology.DelayQueue(queue, tier)
+		_, err := link.Do(ctx, c.Consume, func(s *link.Session) (topology.Found, error) { return declarer.Queue(s, &q) })
+		if err != nil {
+			return fmt.Errorf("retry: %w", err)
+		}
+	}
+	return nil
+}
