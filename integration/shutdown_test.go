@@ -1,0 +1,289 @@
+package integration_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ackq/ackq/acking"
+	"github.com/ackq/ackq/consumer"
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/proxy"
+	"github.com/ackq/ackq/prefetch"
+)
+
+func TestGracefulRestartsRepeatNothing(t *testing.T) {
+	for _, variant := range []string{"defaults", "out of order", "single active", "undeclared"} {
+		t.Run(variant, func(t *testing.T) {
+			eachBed(t, func(t *testing.T, b *bed) {
+				const restarts, share = 25, 120
+				b.cfg.QueueOptions.SingleActiveConsumer = variant == "single active"
+				var seen rig.Ledger
+				seen.Sent(b.fill(restarts * share * 2)...)
+				b.cfg.NoDeclare = variant == "undeclared"
+				if variant != "defaults" {
+					b.cfg.Workers, b.cfg.Prefetch = 2, prefetch.Fixed(200)
+				}
+				for range restarts {
+					b.conn = b.dial(b.url)
+					ctx, cancel := context.WithCancel(b.ctx)
+					var handled atomic.Int32
+					b.must(b.consumer().Run(ctx, func(_ context.Context, e *envelope.Envelope) error {
+						switch n := handled.Add(1); {
+						case n == 1 && variant != "defaults":
+							<-ctx.Done() // so that the others need a frame each
+						case n >= share:
+							cancel()
+							time.Sleep(time.Millisecond) // the backlog must outlast the restarts
+						}
+						seen.Handled(e.ID)
+						return e.Ack()
+					}))
+					cancel()
+					b.must(b.conn.Close())
+				}
+				b.conn = b.dial(b.url)
+				w := b.run(acker(&seen))
+				seen.Wait(t)
+				b.must(w.stop(t))
+				if len(seen.Duplicates()) > 0 {
+					t.Error(seen.String())
+				}
+				b.left(0, 0)
+			})
+		})
+	}
+}
+
+func TestDrainFinishesWhatHasStarted(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		b.cfg.Workers, b.cfg.Prefetch = 5, prefetch.Fixed(50)
+		b.fill(100)
+		var started journal[string]
+		var turn atomic.Int32
+		release := make(chan struct{})
+		w := b.run(func(ctx context.Context, e *envelope.Envelope) error {
+			started.add(e.ID)
+			<-release
+			if ctx.Err() != nil {
+				t.Error("a handler's context ended during the drain")
+			}
+			switch turn.Add(1) {
+			case 1:
+				return e.DeadLetter(errBoom)
+			case 2:
+				return e.RetryAfter(time.Hour, errBoom)
+			}
+			return e.Ack()
+		})
+		started.wait(t, 5)
+		w.cancel()
+		b.await(w.Consumer, consumer.Draining)
+		close(release)
+		b.must(w.stop(t))
+		if n := len(started.all()); n != 5 || w.Status().State != consumer.Closed {
+			t.Errorf("%d were started, and it is %v", n, w.Status().State)
+		}
+		b.left(95, 1)
+		b.holds(b.queue+".retry.4096s", 1)
+	})
+}
+
+func TestShutdownSpendsNoAttempt(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		b.cfg.Retry.MaxAttempts, b.cfg.Drain, b.cfg.Workers = 1, 500*time.Millisecond, 3
+		ids := b.fill(3)
+		var started journal[string]
+		signal, stop := context.WithCancel(b.ctx)
+		defer stop()
+		w := b.run(func(ctx context.Context, e *envelope.Envelope) error {
+			started.add(e.ID)
+			if e.ID == ids[0] { // as if its database were closed on the same signal
+				<-signal.Done()
+				return errBoom
+			}
+			if <-ctx.Done(); !errors.Is(context.Cause(ctx), consumer.ErrClosed) {
+				t.Errorf("the context ended with %v", context.Cause(ctx))
+			}
+			if e.ID == ids[1] {
+				return e.DeadLetter(errBoom)
+			}
+			return ctx.Err()
+		})
+		started.wait(t, 3)
+		w.cancel()
+		b.await(w.Consumer, consumer.Draining)
+		stop()
+		var cut *consumer.DrainError
+		if err := w.stop(t); !errors.As(err, &cut) || *cut != (consumer.DrainError{Unfinished: 2}) {
+			t.Fatalf("Run returned %v", err)
+		}
+
+		// The same error with no shutdown is a failure like any other.
+		w = b.run(func(_ context.Context, e *envelope.Envelope) error {
+			if e.Attempt != 1 {
+				t.Errorf("came back as attempt %d", e.Attempt)
+			}
+			return context.Canceled
+		})
+		for _, d := range mq.Take(t, b.dlq, 3) {
+			if d.Headers["ackq-error"] != "context canceled" {
+				t.Errorf("parked with %v", d.Headers)
+			}
+		}
+		b.must(w.stop(t))
+		b.left(0, 0)
+	})
+}
+
+func TestCloseReturnsThoughTheBrokerIsSilent(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		b.fill(2)
+		c := b.consumer()
+		first, second := b.next(c), b.next(c)
+		b.proxy.StallNew(proxy.Both)
+		b.proxy.Stall(proxy.Both)
+		b.must(errors.Join(first.Ack(), second.Retry(errBoom)))
+
+		ctx, cancel := context.WithTimeout(b.ctx, 100*time.Millisecond)
+		defer cancel()
+		if err := c.Close(ctx); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("Close returned %v", err)
+		}
+		b.await(c, consumer.Closed)
+		b.must(b.conn.Close())
+		b.proxy.Cut()
+		b.left(2, 0)
+	})
+}
+
+func TestPrefetchedMessagesSurviveManyCrashes(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	b.fill(10)
+	for range 25 { // the broker's own limit would be 20
+		b.conn = b.dial(b.url)
+		c := b.consumer()
+		b.next(c)
+		rig.Eventually(t, "the window is in", func() bool { return c.Status().Waiting == 9 })
+		b.must(b.conn.Close())
+	}
+	b.left(10, 0)
+}
+
+func TestStandbyTakesOverInOrder(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		b.cfg.QueueOptions.SingleActiveConsumer, b.cfg.Prefetch = true, prefetch.Fixed(256)
+		ids := b.fill(600)
+		active := b.consumer()
+		var held []*envelope.Envelope
+		for range 100 {
+			held = append(held, b.next(active))
+		}
+		var order journal[string]
+		b.conn = b.dial(b.url)
+		standby := b.run(func(_ context.Context, e *envelope.Envelope) error {
+			order.add(e.ID)
+			return e.Ack()
+		})
+		b.await(standby.Consumer, consumer.Subscribed)
+		for _, e := range slices.Backward(held) {
+			b.must(e.Ack())
+		}
+		b.must(active.Close(b.ctx))
+		if got := order.wait(t, 500); !slices.Equal(got, ids[100:]) {
+			t.Fatalf("the standby began with %v, not %v", got[:3], ids[100:103])
+		}
+	})
+}
+
+func TestAutoModeLeavesTheBacklogOnTheBroker(t *testing.T) {
+	rig.EachQueueType(t, func(t *testing.T, kind string) { // serial: the broker's overshoot grows with its load
+		b := newBed(t, kind)
+		const n = 30_000
+		b.cfg.Acking = acking.Auto
+		var seen rig.Ledger
+		seen.Sent(b.fill(n)...)
+		release := make(chan struct{})
+		w := b.run(func(_ context.Context, e *envelope.Envelope) error {
+			<-release
+			seen.Handled(e.ID)
+			return nil
+		})
+		rig.Eventually(t, "it has paused, with all accounted for", func() bool {
+			s := w.Status()
+			return s.Waiting > 0 && mq.Consumers(t, b.queue) == 0 && s.Active+s.Waiting+mq.Ready(t, b.queue) == n
+		})
+		if held := w.Status().Waiting; held > n/2 {
+			t.Errorf("it holds %d of %d", held, n)
+		}
+		t.Log("held", w.Status().Waiting)
+		b.proxy.Cut() // what has arrived is kept
+		close(release)
+		seen.Wait(t)
+		b.must(w.stop(t))
+	})
+}
+
+func TestAutoModeWorksOffItsBufferOrReportsIt(t *testing.T) {
+	for _, inTime := range []bool{true, false} {
+		t.Run(fmt.Sprint("in time ", inTime), func(t *testing.T) {
+			eachBed(t, func(t *testing.T, b *bed) {
+				b.cfg.Acking = acking.Auto
+				if !inTime {
+					b.cfg.Drain = 100 * time.Millisecond
+				}
+				var seen rig.Ledger
+				seen.Sent(b.fill(100)...)
+				release := make(chan struct{})
+				w := b.run(func(ctx context.Context, e *envelope.Envelope) error {
+					select {
+					case <-release:
+						seen.Handled(e.ID)
+					case <-ctx.Done():
+					}
+					return nil
+				})
+				rig.Eventually(t, "all have arrived", func() bool { return w.Status().Waiting == 99 })
+				w.cancel()
+				if inTime {
+					b.await(w.Consumer, consumer.Draining)
+					close(release)
+				}
+				var cut *consumer.DrainError
+				switch err := w.stop(t); {
+				case inTime && (err != nil || len(seen.Lost()) > 0):
+					t.Errorf("Run returned %v; %v", err, &seen)
+				case !inTime && (!errors.As(err, &cut) || *cut != consumer.DrainError{Unfinished: 1, Dropped: 99}):
+					t.Errorf("Run returned %v", err)
+				}
+			})
+		})
+	}
+}
+
+func TestAutoModeNeverPausesAnAutoDeleteQueue(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "classic")
+	b.cfg.Acking, b.cfg.QueueOptions.AutoDelete = acking.Auto, true
+	var seen rig.Ledger
+	release := make(chan struct{})
+	w := b.run(func(_ context.Context, e *envelope.Envelope) error {
+		<-release
+		seen.Handled(e.ID)
+		return nil
+	})
+	b.await(w.Consumer, consumer.Subscribed)
+	seen.Sent(mq.Fill(t, b.queue, 3000)...)
+	b.logged("memory is growing")
+	close(release)
+	seen.Wait(t)
+	if n := b.proxy.Sent(proxy.Basic, proxy.BasicCancel); n > 0 {
+		t.Errorf("it cancelled %d times", n)
+	}
+}
