@@ -87,10 +87,10 @@ type Envelope struct {
 	// Offset is the position in a stream. It is 0 for a queue.
 	Offset int64
 
-	slot
+	slot //nolint:unused // package hook reaches it through the method that it promotes
 }
 
-type slot = hook.Slot[Verdict]
+type slot = hook.Slot[Verdict] //nolint:unused // as above
 
 // A Handler processes one Envelope and gives it a verdict.
 //

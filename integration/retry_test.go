@@ -342,3 +342,24 @@ func TestTemporaryQueueRetriesInPlace(t *testing.T) {
 		t.Error("the unnamed queue outlived its consumer")
 	}
 }
+
+func TestUnsendableCopyIsLeftToTheBroker(t *testing.T) {
+	rig.EachQueueType(t, func(t *testing.T, kind string) { // serial: it lowers the broker's size limit
+		b := newBed(t, kind)
+		b.must(b.consumer().Close(b.ctx))
+		body := make([]byte, 2000)
+		mq.Publish(t, "", b.queue, amqp.Publishing{Body: body})
+		limit := func(n string) {
+			mq.Ctl(t, "eval", "application:set_env(rabbit, max_message_size, "+n+"), persistent_term:put(max_message_size, "+n+").")
+		}
+		defer limit(mq.Ctl(t, "eval", "element(2, application:get_env(rabbit, max_message_size))."))
+		limit("1000")
+
+		w := b.run(func(context.Context, *envelope.Envelope) error { return errBoom })
+		if d := mq.Take(t, b.dlq, 1)[0]; len(d.Body) != len(body) || d.Headers["x-first-death-reason"] != "rejected" {
+			t.Fatalf("parked %d bytes with %v", len(d.Body), d.Headers)
+		}
+		b.must(w.stop(t))
+		b.left(0, 0)
+	})
+}

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// ByPolicy, as a verdict's delay, leaves the delay to the retry policy.
+// ByPolicy is the delay of a verdict that leaves it to the retry policy.
 const ByPolicy time.Duration = -1
 
 // A Target takes the verdict on one Envelope.
@@ -28,7 +28,7 @@ type Slot[V any] struct {
 
 var spareMu sync.Mutex
 
-func (s *Slot[V]) hookSlot() *Slot[V] { return s }
+func (s *Slot[V]) hookSlot() *Slot[V] { return s } //nolint:unused // it implements Holder
 
 // A Holder embeds a Slot.
 type Holder[V any] interface{ hookSlot() *Slot[V] }
