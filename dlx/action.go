@@ -1,0 +1,125 @@
+package dlx
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/pipe"
+)
+
+// An action is what an operation does with the letters that it selects.
+type action interface {
+	// take starts on a letter. It returns errEnough to end the scan early.
+	take(ctx context.Context, l *Letter, d *amqp.Delivery, h header.History) error
+
+	// settle completes what was taken, and calls remove with the delivery tags
+	// of the letters that must go, in rising order.
+	settle(ctx context.Context, remove func(tags []uint64) error) error
+}
+
+var errEnough = errors.New("enough letters")
+
+// A looker sees letters until it returns false.
+type looker func(*Letter) bool
+
+func (see looker) take(_ context.Context, l *Letter, _ *amqp.Delivery, _ header.History) error {
+	if !see(l) {
+		return errEnough
+	}
+	return nil
+}
+
+func (looker) settle(context.Context, func([]uint64) error) error { return nil }
+
+type purger struct {
+	tags    []uint64
+	removed int
+}
+
+func (p *purger) take(_ context.Context, _ *Letter, d *amqp.Delivery, _ header.History) error {
+	p.tags = append(p.tags, d.DeliveryTag)
+	return nil
+}
+
+func (p *purger) settle(_ context.Context, remove func([]uint64) error) error {
+	tags := p.tags
+	p.tags = nil
+	if err := remove(tags); err != nil {
+		return err
+	}
+	p.removed += len(tags)
+	return nil
+}
+
+type replayer struct {
+	conn      *link.Conn
+	pipe      *pipe.Pipe
+	frameMax  int
+	sent      []replay
+	confirmed int
+	strays    int // selected letters that name no queue
+}
+
+// A replay is a copy on its way, and the delivery tag of its letter.
+type replay struct {
+	item *pipe.Item
+	tag  uint64
+}
+
+func newReplayer(conn *link.Conn) *replayer {
+	return &replayer{conn: conn, pipe: pipe.New(conn, maxWindow)}
+}
+
+func (r *replayer) take(ctx context.Context, _ *Letter, d *amqp.Delivery, h header.History) error {
+	if h.Queue == "" {
+		r.strays++
+		return nil
+	}
+	if r.frameMax == 0 {
+		s, err := r.conn.Publish.Session(ctx)
+		if err != nil {
+			return fmt.Errorf("connect to publish: %w", err)
+		}
+		r.frameMax = s.FrameMax()
+	}
+	it := &pipe.Item{Key: h.Queue, Mandatory: true}
+	// If the sender's headers leave no room for the origin, the letter has none to lose.
+	origin := header.History{Queue: h.Queue, Exchange: h.Exchange, RoutingKey: h.RoutingKey}
+	it.Message, _ = header.Copy(d, origin, r.frameMax-header.QueueRoom)
+	if err := r.pipe.Send(ctx, it); err != nil {
+		return err
+	}
+	r.sent = append(r.sent, replay{it, d.DeliveryTag})
+	return nil
+}
+
+// settle goes on past a copy that failed: those behind it may have arrived.
+func (r *replayer) settle(ctx context.Context, remove func([]uint64) error) error {
+	var tags []uint64
+	var failure error
+	for _, c := range r.sent {
+		if err := r.pipe.Wait(ctx, c.item); err == nil {
+			tags = append(tags, c.tag)
+		} else if failure == nil {
+			failure = fmt.Errorf("a letter stays parked; replay again once queue %q exists and can take it: %w", c.item.Key, err)
+		}
+	}
+	r.sent = nil
+	r.confirmed += len(tags)
+	return cmp.Or(failure, remove(tags))
+}
+
+// leftovers reports the letters that had nowhere to go.
+func (r *replayer) leftovers() error {
+	if r.strays == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: %d of the letters do not say which queue they failed in, and stay parked; publish or purge those yourself",
+		pipe.ErrUnroutable, r.strays)
+}

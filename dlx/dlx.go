@@ -1,0 +1,171 @@
+// Package dlx counts, browses, replays and purges dead letters: the messages
+// that a consumer parked, and those that the broker dead-lettered itself.
+//
+// AMQP cannot look into a queue, so an operation takes the letters without
+// acking them and hands back those that stay. Until it returns they are
+// invisible to everyone else, other operations included.
+//
+// An operation covers as many letters as there were when it started, oldest
+// first, in bounded memory. One that is interrupted loses nothing and can be run
+// again. When its context ends it takes up to half a second more to remove the
+// letters that it has dealt with.
+package dlx
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// ErrNotFound means that the dead-letter queue does not exist.
+var ErrNotFound = errors.New("dlx: no such dead-letter queue")
+
+// Config says whose dead letters to work on.
+type Config struct {
+	// Queue is the queue that the messages failed in. It is required.
+	Queue string
+
+	// DeadLetterQueue is where they are parked. Empty means Queue + ".dlq".
+	// Several queues may share it.
+	//
+	// Every operation but Len counts as a delivery, and by default a quorum
+	// queue on RabbitMQ 4 drops a message after 21 of those. Declare yours with
+	// [broker.Conn.DeclareQueue], which lifts that limit, or looking at letters
+	// can destroy them.
+	DeadLetterQueue string
+}
+
+// A Filter selects letters. The zero value selects all those of [Config.Queue].
+type Filter struct {
+	// Match reports whether to select a letter. Nil selects each one. It runs
+	// on the caller's goroutine, once for each letter, so it can also pace an
+	// operation or show its progress.
+	Match func(*Letter) bool
+
+	// Limit ends the operation once it has selected this many. Zero means no limit.
+	Limit int
+
+	// AllQueues also considers the letters of other queues that share the
+	// dead-letter queue, and those of unknown origin.
+	AllQueues bool
+}
+
+// A Queue is a dead-letter queue. It holds nothing between calls, and is safe
+// for concurrent use.
+type Queue struct {
+	conn   *link.Conn
+	name   string
+	source string // Config.Queue
+}
+
+// New returns the dead-letter queue that cfg describes, or [ErrNotFound]. It
+// declares nothing. After New returns, ctx has no effect on the Queue.
+func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Queue, error) {
+	name := cmp.Or(cfg.DeadLetterQueue, topology.DeadQueue(cfg.Queue))
+	switch {
+	case conn == nil:
+		return nil, errors.New("dlx: conn is nil; get one from broker.Dial")
+	case cfg.Queue == "":
+		return nil, errors.New("dlx: Config.Queue is empty; name the queue that the messages failed in")
+	case cfg.Queue == name:
+		return nil, errors.New("dlx: Config.DeadLetterQueue equals Config.Queue; name the queue that its dead letters go to")
+	}
+	if err := cmp.Or(field.CheckName("Config.Queue", cfg.Queue), field.CheckName("Config.DeadLetterQueue", name)); err != nil {
+		return nil, fmt.Errorf("dlx: %w", err)
+	}
+	q := &Queue{conn: link.Of(conn), name: name, source: cfg.Queue}
+	if _, err := q.Len(ctx); err != nil {
+		return nil, err
+	}
+	return q, nil
+}
+
+// Len returns the broker's count of the letters that wait, whichever queue they
+// failed in. It reads none of them, so it is the call to monitor with.
+func (q *Queue) Len(ctx context.Context) (int, error) {
+	_, n, err := q.inspect(ctx)
+	return n, q.explain("inspect", err)
+}
+
+// Count returns how many letters f selects. It reads them as Browse does; with
+// an error, it returns the count so far.
+func (q *Queue) Count(ctx context.Context, f Filter) (n int, err error) {
+	err = q.scan(ctx, f, looker(func(*Letter) bool { n++; return true }))
+	return n, q.explain("count", err)
+}
+
+// Browse yields the letters that f selects and leaves them all in place. An
+// error comes last, with a nil Letter. The Letters are the caller's to keep.
+//
+// To keep a quorum queue in order, a loop that stops early still has to pass
+// over every letter that was browsed before.
+func (q *Queue) Browse(ctx context.Context, f Filter) iter.Seq2[*Letter, error] {
+	return func(yield func(*Letter, error) bool) {
+		more := true
+		err := q.scan(ctx, f, looker(func(l *Letter) bool { more = yield(l, nil); return more }))
+		if err != nil && more {
+			yield(nil, q.explain("browse", err))
+		}
+	}
+}
+
+// Replay sends each letter that f selects back to the queue that it failed in,
+// and to no other. It arrives as a first attempt, with its original exchange and
+// routing key, and is removed only after the broker has confirmed it.
+//
+// Replay returns how many were confirmed, even with an error. It stops at one
+// that fails, with an error that matches publisher.ErrUnroutable or
+// publisher.ErrRefused. After a lost connection the last letters sent may be in
+// both queues.
+func (q *Queue) Replay(ctx context.Context, f Filter) (int, error) {
+	r := newReplayer(q.conn)
+	defer r.pipe.Abort()
+	err := q.scan(ctx, f, r)
+	return r.confirmed, q.explain("replay", cmp.Or(err, r.leftovers()))
+}
+
+// Purge deletes the letters that f selects, for good. It returns how many, even
+// with an error; after a lost connection the last window of them is in doubt.
+func (q *Queue) Purge(ctx context.Context, f Filter) (int, error) {
+	p := new(purger)
+	err := q.scan(ctx, f, p)
+	return p.removed, q.explain("purge", err)
+}
+
+// inspect returns a live Session and the number of letters that wait.
+func (q *Queue) inspect(ctx context.Context) (*link.Session, int, error) {
+	type result struct {
+		session *link.Session
+		letters int
+	}
+	r, err := link.Do(ctx, q.conn.Consume, func(s *link.Session) (result, error) {
+		r := result{session: s}
+		err := s.With(func(ch *amqp.Channel) (err error) {
+			r.letters, err = ready(ch, q.name)
+			return err
+		})
+		return r, err
+	})
+	return r.session, r.letters, err
+}
+
+// explain turns what stopped an operation into the error that users see.
+func (q *Queue) explain(verb string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case link.Code(err) == amqp.NotFound:
+		return fmt.Errorf("%w: %q; check the name and the vhost, or start the consumer of %q, which declares it: %w",
+			ErrNotFound, q.name, q.source, err)
+	}
+	return fmt.Errorf("dlx: %s %q: %w", verb, q.name, err)
+}

@@ -1,0 +1,131 @@
+package dlx
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+)
+
+// A reader takes a queue's letters a window at a time, and holds those that are
+// not acked until release. Its methods block for as long as the Session lasts.
+type reader struct {
+	session *link.Session
+	queue   string
+	lost    func(error) // called when the broker or the network closes a channel
+
+	left   int  // letters that were there at the start and are still to come
+	size   int  // of the next window
+	worn   bool // the latest letter had been delivered before
+	lanes  []*lane
+	window window
+}
+
+func (r *reader) lane() *lane { return r.lanes[len(r.lanes)-1] }
+
+// next returns a window of no more than most letters, or nil at the end. It
+// replaces the previous window, whose letters can no longer be acked.
+func (r *reader) next(ctx context.Context, most int) (*window, error) {
+	if r.left <= 0 {
+		return nil, nil
+	}
+	n := min(r.size, most, r.left)
+	if len(r.lanes) > 0 && r.lane().full() && r.lane().unsure() {
+		n = 1 // makes its acks stick before the lane is left
+	} else if len(r.lanes) == 0 || r.lane().full() {
+		// Out of channels, the present lane does for the rest: only order and speed suffer.
+		if l, err := openLane(r.session, r.lost); err == nil {
+			r.lanes = append(r.lanes, l)
+		} else if len(r.lanes) == 0 || !errors.Is(err, amqp.ErrChannelMax) {
+			return nil, err
+		}
+	}
+	if err := r.fill(ctx, n); err != nil {
+		return nil, err
+	}
+	if len(r.window.letters) == 0 { // someone else took the rest
+		r.left = 0
+		return nil, nil
+	}
+	r.size = r.window.nextSize(r.size)
+	return &r.window, nil
+}
+
+func (r *reader) fill(ctx context.Context, n int) error {
+	r.window.reset()
+	return r.lane().fetch(ctx, r.queue, n, func(d amqp.Delivery) {
+		r.left--
+		r.worn = d.Redelivered
+		r.window.add(d)
+	})
+}
+
+// release hands back every letter that was not acked, and waits until the broker
+// counts them again. Once ctx ends it does only what keeps acks from being lost.
+func (r *reader) release(ctx context.Context) error {
+	defer r.window.reset()
+	if len(r.lanes) == 0 {
+		return nil
+	}
+	var err error
+	if r.lane().unsure() {
+		err = r.lane().sync(r.queue, func(d amqp.Delivery) { r.left, r.worn = r.left-1, d.Redelivered })
+	}
+	// A quorum queue puts what comes back behind what came back earlier. So to
+	// keep their order, the rest of those have to come out and go back too.
+	for err == nil && ctx.Err() == nil && r.worn && r.left > 0 && r.held() > 0 {
+		_, err = r.next(ctx, maxWindow)
+	}
+	var waiting int
+	if err == nil && r.held() > 0 {
+		waiting, err = ready(r.lane().ch, r.queue)
+	}
+	for _, l := range r.lanes { // oldest first, which is the order that they go back in
+		err = cmp.Or(err, l.close())
+	}
+	if err != nil || r.held() == 0 {
+		return err
+	}
+	return r.session.With(func(ch *amqp.Channel) error { return awaitReady(ch, r.queue, waiting+r.held()) })
+}
+
+func (r *reader) held() (n int) {
+	for _, l := range r.lanes {
+		n += l.held
+	}
+	return n
+}
+
+// ready returns how many messages wait in a queue.
+func ready(ch *amqp.Channel, queue string) (int, error) {
+	// RabbitMQ reports 0 for a quorum queue that is too busy to answer in this time.
+	const busy, tries = 250 * time.Millisecond, 8
+	for try := 1; ; try++ {
+		asked := time.Now()
+		q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+		if err != nil || q.Messages > 0 || time.Since(asked) < busy || try == tries {
+			return q.Messages, err
+		}
+	}
+}
+
+// awaitReady waits until a queue has want messages. Another client may be taking
+// them, so it also stops once the count has not risen for about 2 s.
+func awaitReady(ch *amqp.Channel, queue string, want int) error {
+	const polls, maxPause = 25, 100 * time.Millisecond
+	for most, flat := 0, 0; flat < polls; flat++ {
+		n, err := ready(ch, queue)
+		if err != nil || n >= want {
+			return err
+		}
+		if n > most {
+			most, flat = n, 0
+		}
+		time.Sleep(min(time.Millisecond<<flat, maxPause))
+	}
+	return nil
+}

@@ -1,0 +1,185 @@
+package dlx
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+)
+
+const (
+	// grace is how long a scan goes on settling after its context has ended.
+	// Without it every interrupted replay would leave duplicates.
+	grace = 500 * time.Millisecond
+
+	// settleEvery keeps a slow Match from leaving a whole window in doubt.
+	settleEvery = 250 * time.Millisecond
+)
+
+// A scan is one pass over the letters. It runs on the caller's goroutine, and
+// reaches its reader only through do, since any call to the broker can hang.
+type scan struct {
+	*Queue
+	filter Filter
+	action action
+	reader *reader
+	idle   chan struct{} // closed when the reader has done all that it was asked
+
+	ctx  context.Context // ends with the caller's, or when a channel is lost
+	late context.Context // the same, but outlives the caller's by grace
+
+	seen, selected int
+	settled        time.Time
+	unsettled      int // bytes
+}
+
+// scan applies a to each letter that f selects.
+func (q *Queue) scan(caller context.Context, f Filter, a action) (err error) {
+	if f.Limit < 0 {
+		return fmt.Errorf("Filter.Limit is %d; use a positive number, or 0 for no limit", f.Limit)
+	}
+	session, letters, err := q.inspect(caller)
+	if err != nil || letters == 0 {
+		return err
+	}
+
+	ctx, endCtx := context.WithCancelCause(caller)
+	late, endLate := context.WithCancelCause(context.WithoutCancel(caller))
+	end := func(cause error) { endLate(cause); endCtx(cause) }
+	defer end(nil)
+	defer context.AfterFunc(caller, func() { time.AfterFunc(grace, func() { endLate(nil) }) })()
+	defer context.AfterFunc(q.conn.Context(), func() { end(link.ErrClosed) })()
+
+	s := &scan{
+		Queue: q, filter: f, action: a, ctx: ctx, late: late, idle: make(chan struct{}), settled: time.Now(),
+		reader: &reader{session: session, queue: q.name, left: letters, size: firstWindow, lost: end},
+	}
+	close(s.idle)
+	defer func() { // deferred, so that a panic in Match does not hide the letters for good
+		settleErr := s.settle()
+		releaseErr := s.do(late, func() error { return s.reader.release(ctx) })
+		err = s.blame(caller, cmp.Or(err, settleErr, releaseErr))
+	}()
+	if err = s.run(); errors.Is(err, errEnough) {
+		return nil
+	}
+	return err
+}
+
+func (s *scan) run() error {
+	for s.ctx.Err() == nil {
+		most := maxWindow
+		if s.filter.Limit > 0 && s.filter.Match == nil && s.seen == s.selected {
+			most = s.filter.Limit - s.selected // touch no more letters than needed
+		}
+		var w *window
+		if err := s.do(s.ctx, func() (err error) {
+			w, err = s.reader.next(s.ctx, most)
+			return err
+		}); err != nil || w == nil {
+			return err
+		}
+		for i := range w.letters {
+			d, err := w.take(i)
+			if err != nil {
+				return err
+			}
+			if err := s.visit(&d); err != nil {
+				return err
+			}
+		}
+		if err := s.settle(); err != nil {
+			return err
+		}
+	}
+	return s.ctx.Err()
+}
+
+func (s *scan) visit(d *amqp.Delivery) error {
+	if err := s.ctx.Err(); err != nil {
+		return err
+	}
+	s.seen++
+	if h, reason := s.history(d); s.filter.AllQueues || h.Queue == s.source {
+		if l := newLetter(d, h, reason); s.filter.Match == nil || s.filter.Match(l) {
+			// A Match that paces may have returned only because the context ended.
+			if err := s.ctx.Err(); err != nil {
+				return err
+			}
+			if err := s.action.take(s.ctx, l, d, h); err != nil {
+				return err
+			}
+			s.unsettled += len(d.Body)
+			if s.selected++; s.selected == s.filter.Limit {
+				return errEnough
+			}
+		}
+	}
+	if s.unsettled > windowBytes || time.Since(s.settled) > settleEvery {
+		return s.settle()
+	}
+	return nil
+}
+
+func (s *scan) settle() error {
+	err := s.action.settle(s.late, func(tags []uint64) error {
+		if len(tags) == 0 {
+			return nil
+		}
+		return s.do(s.late, func() error { return s.reader.lane().ack(tags) })
+	})
+	s.settled, s.unsettled = time.Now(), 0
+	return err
+}
+
+// do runs f after every earlier one, and waits for it until ctx ends. f runs
+// even then, so the letters are always released in the end.
+func (s *scan) do(ctx context.Context, f func() error) error {
+	var err error
+	earlier, done := s.idle, make(chan struct{})
+	s.idle = done
+	go func() {
+		defer close(done)
+		<-earlier
+		err = f()
+	}()
+	select {
+	case <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// blame replaces err with its root cause, where it is only a symptom.
+func (s *scan) blame(caller context.Context, err error) error {
+	const again = "no letter is lost; run it again for the rest"
+	var lost *amqp.Error
+	switch {
+	case err == nil:
+		return nil
+	case caller.Err() != nil:
+		if trouble := cmp.Or(s.conn.Consume.Trouble(), s.conn.Publish.Trouble()); trouble != nil {
+			return fmt.Errorf("%w (%w); %s", caller.Err(), trouble, again)
+		}
+		return fmt.Errorf("%w; %s", caller.Err(), again)
+	case s.conn.Context().Err() != nil:
+		return link.ErrClosed
+	case errors.As(context.Cause(s.late), &lost):
+		err = lost
+	case !s.reader.session.Lost():
+		return err
+	}
+	switch link.Code(err) {
+	case amqp.NotFound, amqp.AccessRefused:
+		return err
+	case amqp.PreconditionFailed:
+		return fmt.Errorf("the broker took the letters back; finish within its consumer timeout, with a Filter.Limit if need be: %w", err)
+	}
+	return fmt.Errorf("the connection was lost: %w; %s", err, again)
+}
