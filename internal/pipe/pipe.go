@@ -3,6 +3,7 @@
 package pipe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,9 @@ var (
 	ErrClosed      = errors.New("publisher: closed")
 )
 
+// errAborted is not ErrClosed, which promises that a message was never sent.
+var errAborted = errors.New("the publisher was closed first")
+
 // maxBytes bounds the bodies and headers in flight. A larger message goes alone.
 const maxBytes = 64 << 20
 
@@ -38,6 +42,7 @@ type Item struct {
 	err       error
 	weight    int64
 	abandoned atomic.Bool
+	awaited   bool // counts in Pipe.open; under Pipe.mu
 
 	// The rest belongs to the Pipe's goroutine.
 	confirm  *amqp.DeferredConfirmation
@@ -58,25 +63,24 @@ type Pipe struct {
 	limit int64
 	room  *semaphore.Weighted
 
-	ctx     context.Context // ends when the Pipe gives up on what it holds
-	abort   context.CancelCauseFunc
-	wake    chan struct{}
-	stopped chan struct{}
+	ctx   context.Context // ends when the Pipe gives up on what it holds
+	abort context.CancelCauseFunc
+	wake  chan struct{}
+
+	accepting context.Context // ends with ctx, or when Close begins
+	refuse    context.CancelCauseFunc
 
 	mu      sync.Mutex
 	inbox   []*Item
-	open    int // Items without a result
+	open    int // Items whose result someone still waits for
 	started bool
-	closing bool
 }
 
 // New returns a Pipe that holds at most limit Items. It does nothing until used.
 func New(conn *link.Conn, limit int) *Pipe {
-	p := &Pipe{
-		conn: conn, limit: int64(limit), room: semaphore.NewWeighted(int64(limit)),
-		wake: make(chan struct{}, 1), stopped: make(chan struct{}),
-	}
+	p := &Pipe{conn: conn, limit: int64(limit), room: semaphore.NewWeighted(int64(limit)), wake: make(chan struct{}, 1)}
 	p.ctx, p.abort = context.WithCancelCause(conn.Context())
+	p.accepting, p.refuse = context.WithCancelCause(p.ctx)
 	return p
 }
 
@@ -87,19 +91,20 @@ func (p *Pipe) Send(ctx context.Context, it *Item) error {
 	size := int64(len(it.Message.Body) + field.Size(it.Message.Headers))
 	it.weight = min(1+size*p.limit/maxBytes, p.limit)
 	it.done = make(chan struct{})
-	if p.room.Acquire(ctx, it.weight) != nil {
-		return fmt.Errorf("%w: it was not sent: %w", ErrUnconfirmed, p.conn.Publish.Expired(ctx))
-	}
+	admitted := p.admit(ctx, it.weight)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closing || p.ctx.Err() != nil {
-		p.room.Release(it.weight)
-		if errors.Is(context.Cause(p.ctx), link.ErrClosed) {
-			return fmt.Errorf("%w: %w", ErrClosed, link.ErrClosed)
+	if err := p.closed(); err != nil {
+		if admitted {
+			p.room.Release(it.weight)
 		}
-		return ErrClosed
+		return err
 	}
+	if !admitted {
+		return fmt.Errorf("%w: it was not sent: %w", ErrUnconfirmed, p.conn.Publish.Expired(ctx))
+	}
+	it.awaited = true
 	p.inbox = append(p.inbox, it)
 	p.open++
 	if !p.started {
@@ -112,14 +117,42 @@ func (p *Pipe) Send(ctx context.Context, it *Item) error {
 	return nil
 }
 
-// Publish sends it and waits for its result. Once ctx ends it is not sent again.
+// admit takes room, unless ctx ends or the Pipe closes first. A closed Pipe may
+// never free any: its goroutine can be stuck in a write.
+func (p *Pipe) admit(ctx context.Context, weight int64) bool {
+	if ctx.Err() == nil && p.room.TryAcquire(weight) {
+		return true
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(p.accepting, cancel)()
+	return p.room.Acquire(ctx, weight) == nil
+}
+
+// closed says why the Pipe takes nothing more, or returns nil.
+func (p *Pipe) closed() error {
+	// ctx comes first, because accepting ends a moment after it.
+	cause := cmp.Or(context.Cause(p.ctx), context.Cause(p.accepting))
+	if errors.Is(cause, link.ErrClosed) {
+		return fmt.Errorf("%w: %w", ErrClosed, cause)
+	} else if cause != nil {
+		return ErrClosed
+	}
+	return nil
+}
+
+// Publish sends it and waits for its result. Once ctx ends it is not sent
+// again, and Close does not wait for it.
 func (p *Pipe) Publish(ctx context.Context, it *Item) error {
 	if err := p.Send(ctx, it); err != nil {
 		return err
 	}
 	err := p.Wait(ctx, it)
-	if err != nil {
+	if err != nil && p.ctx.Err() == nil {
 		it.abandoned.Store(true)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.forget(it)
 	}
 	return err
 }
@@ -150,23 +183,19 @@ func (p *Pipe) aborted() error {
 // Close refuses new Items and waits for those it holds, until ctx ends.
 func (p *Pipe) Close(ctx context.Context) error {
 	p.mu.Lock()
-	p.closing = true
-	started, held := p.started, p.open
+	p.refuse(ErrClosed)
+	p.finish()
 	p.mu.Unlock()
-	defer p.abort(ErrClosed)
-	if !started {
-		return nil
-	}
-	p.signal()
 	select {
-	case <-p.stopped:
+	case <-p.ctx.Done():
 	case <-ctx.Done():
 	}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.Abort()
 	switch {
-	case held == 0 || p.open == 0:
+	case p.open == 0:
 		return nil
 	case ctx.Err() != nil:
 		return fmt.Errorf("%w: %d in flight at Close: %w", ErrUnconfirmed, p.open, p.conn.Publish.Expired(ctx))
@@ -175,7 +204,7 @@ func (p *Pipe) Close(ctx context.Context) error {
 }
 
 // Abort gives up on everything that the Pipe holds.
-func (p *Pipe) Abort() { p.abort(ErrClosed) }
+func (p *Pipe) Abort() { p.abort(errAborted) }
 
 func (p *Pipe) signal() {
 	select {
@@ -184,23 +213,38 @@ func (p *Pipe) signal() {
 	}
 }
 
-// take appends what has been handed over to queue, and reports whether the Pipe
-// is closing with nothing left to do.
-func (p *Pipe) take(queue []*Item) (_ []*Item, finished bool) {
+// take appends what has been handed over to queue.
+func (p *Pipe) take(queue []*Item) []*Item {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	queue = append(queue, p.inbox...)
 	clear(p.inbox)
 	p.inbox = p.inbox[:0]
-	return queue, p.closing && p.open == 0
+	return queue
 }
 
-// resolve gives it its result.
+// resolve gives it its result. The lock makes that one step for Close.
 func (p *Pipe) resolve(it *Item, err error) {
 	p.mu.Lock()
-	p.open--
-	p.mu.Unlock()
+	defer p.mu.Unlock()
 	p.release(it, err)
+	p.forget(it)
+}
+
+// forget stops Close from waiting for it. The caller holds mu.
+func (p *Pipe) forget(it *Item) {
+	if it.awaited {
+		it.awaited = false
+		p.open--
+		p.finish()
+	}
+}
+
+// finish ends a closing Pipe that has nothing to wait for. The caller holds mu.
+func (p *Pipe) finish() {
+	if p.open == 0 && p.accepting.Err() != nil {
+		p.Abort()
+	}
 }
 
 func (p *Pipe) release(it *Item, err error) {

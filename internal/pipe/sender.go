@@ -1,15 +1,12 @@
 package pipe
 
 import (
-	"bytes"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/link"
 )
 
@@ -32,6 +29,7 @@ type sender struct {
 	returns chan amqp.Return
 	worked  bool // something got its result on this channel
 	probing bool // holds conn.Probe
+	sawBCC  bool // some Item has had that header
 }
 
 func (s *sender) run() {
@@ -54,12 +52,11 @@ func (s *sender) run() {
 	}
 
 	// These stay counted as open, so that Close can report them.
-	s.queue, _ = s.take(s.queue)
+	s.queue = s.take(s.queue)
 	for _, it := range slices.Concat(s.flight, s.queue) {
 		s.release(it, s.aborted())
 	}
 	s.endProbe()
-	close(s.stopped)
 	if s.ch != nil {
 		_ = s.ch.Close() // may block until the socket closes, so it comes last
 	}
@@ -68,9 +65,8 @@ func (s *sender) run() {
 // await waits for something to send, and reports whether there is.
 func (s *sender) await() bool {
 	for s.ctx.Err() == nil {
-		var finished bool
-		if s.queue, finished = s.take(s.queue); finished || len(s.queue) > 0 {
-			return !finished
+		if s.queue = s.take(s.queue); len(s.queue) > 0 {
+			return true
 		}
 		select {
 		case <-s.wake:
@@ -99,19 +95,9 @@ func (s *sender) connect() (err error) {
 func (s *sender) serve() error {
 	sweep := time.NewTimer(maxSweep)
 	defer sweep.Stop()
-	for patience, swept := minSweep, time.Now(); ; {
-		var finished bool
-		if s.queue, finished = s.take(s.queue); finished || s.ctx.Err() != nil {
-			return nil
-		}
-		if s.write() {
+	for patience, swept := minSweep, time.Now(); s.ctx.Err() == nil; {
+		if s.queue = s.take(s.queue); s.write() {
 			patience = minSweep
-		} else if len(s.flight) == 0 && len(s.queue) == 0 {
-			if s.queue, finished = s.take(s.queue); finished { // the last ones were abandoned
-				return nil
-			} else if len(s.queue) > 0 {
-				continue
-			}
 		}
 
 		var oldest <-chan struct{}
@@ -139,6 +125,7 @@ func (s *sender) serve() error {
 			return reason
 		}
 	}
+	return nil
 }
 
 // write sends as much of the queue as may go, and reports whether it sent any.
@@ -157,9 +144,15 @@ func (s *sender) write() (wrote bool) {
 				s.resolve(it, ErrUnconfirmed)
 				continue
 			}
+			if s.ctx.Err() != nil || s.mistakable(it) {
+				return
+			}
 			confirm, err := s.ch.PublishWithDeferredConfirm(it.Exchange, it.Key, it.Mandatory, false, it.Message)
-			if err != nil {
+			if err != nil && (s.ch.IsClosed() || s.session.Lost()) {
 				return // the channel is closing, and will say why
+			} else if err != nil {
+				s.resolve(it, fmt.Errorf("%w: %w", ErrInvalid, err))
+				continue
 			}
 			it.confirm, it.returned, wrote = confirm, false, true
 			s.flight = append(s.flight, it)
@@ -223,27 +216,4 @@ func (s *sender) settle(it *Item) bool {
 	s.worked = true
 	s.resolve(it, err)
 	return true
-}
-
-// match marks the Item that r gives back. A return has no sequence number, and
-// IDs may repeat or be empty, so it goes by content: Items that are alike in
-// every way can stand in for each other.
-func (s *sender) match(r amqp.Return) {
-	var found *Item
-	for _, it := range s.flight {
-		if it == nil || it.returned || !it.Mandatory || it.Message.MessageId != r.MessageId ||
-			it.Key != r.RoutingKey || it.Exchange != r.Exchange || !bytes.Equal(it.Message.Body, r.Body) {
-			continue
-		}
-		if it.Message.CorrelationId == r.CorrelationId && maps.EqualFunc(it.Message.Headers, r.Headers, field.Equal) {
-			found = it
-			break
-		}
-		if found == nil { // the broker may have added or removed a header
-			found = it
-		}
-	}
-	if found != nil {
-		found.returned = true
-	}
 }
