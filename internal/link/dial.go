@@ -89,6 +89,8 @@ func explain(err error, e *endpoint) error {
 		return refusal{fmt.Errorf("the broker does not offer %s logins; set auth_mechanism in the URL", e.mechanism)}
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return refusal{fmt.Errorf("check Dialer.TLS.RootCAs and the host name: %w", err)}
+	case errors.Is(err, errTLSPort):
+		return refusal{err}
 	case errors.As(err, new(tls.RecordHeaderError)):
 		return refusal{fmt.Errorf("the port does not speak TLS; use amqp:// or the broker's TLS port: %w", err)}
 	case errors.As(err, &remote) && remote.Op == "remote error": // a TLS alert

@@ -15,6 +15,8 @@ import (
 // maxErrands bounds the goroutines that Do leaves waiting on a silent broker.
 const maxErrands = 16
 
+var errConnecting = errors.New("the first attempt is still under way")
+
 // A Link is one socket to the broker that heals. It connects on first use.
 type Link struct {
 	conn    *Conn
@@ -68,7 +70,7 @@ func (l *Link) Session(ctx context.Context) (*Session, error) { return l.await(c
 
 func (l *Link) await(ctx context.Context, failOnRefusal bool) (*Session, error) {
 	l.start.Do(func() {
-		l.update(func() { l.state.Used = true })
+		l.update(func() { l.state.Used, l.state.Err = true, errConnecting })
 		l.conn.spawn(l.run)
 	})
 	for {
@@ -198,10 +200,11 @@ func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
 			again = time.After(pauses.NextBackOff())
 		}
 	}
-	restore()
-	l.update(func() { l.session, l.state = s, State{Used: true, Addr: s.addr, Reconnects: earlier} })
-	if earlier > 0 {
-		l.log.Info("reconnected", "addr", s.addr)
+	if restore(); !s.Lost() {
+		l.update(func() { l.session, l.state = s, State{Used: true, Addr: s.addr, Reconnects: earlier} })
+		if earlier > 0 {
+			l.log.Info("reconnected", "addr", s.addr)
+		}
 	}
 	for blocks := s.blocks; ; {
 		select {

@@ -11,29 +11,43 @@ import (
 	"time"
 )
 
-const socketBuffer = 64 << 10
+const (
+	socketBuffer = 64 << 10
+
+	// tlsAlert starts a TLS listener's answer to plain AMQP, and no AMQP frame.
+	tlsAlert = 0x15
+)
+
+var errTLSPort = errors.New("the port speaks TLS; use amqps:// or the broker's plain port")
 
 // A socket is what amqp091-go reads and writes. It differs from a net.Conn in
 // three ways:
 //
-//   - It keeps its own read deadline, and closes when a read fails.
+//   - It closes when a read fails or nothing has been read for too long.
 //     amqp091-go would first wait for a stuck write, which on a half-open link
-//     lasts until TCP gives up.
+//     lasts until TCP gives up. A read deadline would not do: its reader can
+//     be the one that is stuck, and a tunnelled net.Conn may have no deadlines.
 //   - While corked it merges writes, where amqp091-go makes one system call for
 //     each message or ack.
 //   - It has no deadline methods, which spares amqp091-go a goroutine wake-up
 //     for each frame it reads.
 type socket struct {
-	raw  net.Conn
-	conn net.Conn // raw, or TLS over it
-	in   *bufio.Reader
+	raw   net.Conn
+	conn  net.Conn // raw, or TLS over it
+	in    *bufio.Reader
+	heard bool // the reader has had its first byte
 
-	silence atomic.Int64          // how long a read may wait; 0 is forever
-	failure atomic.Pointer[error] // the first read or write error
+	watchdog atomic.Pointer[watchdog]
+	failure  atomic.Pointer[error] // the first read or write error
 
 	mu    sync.Mutex
 	out   *bufio.Writer
 	corks int
+}
+
+type watchdog struct {
+	timer   *time.Timer
+	silence time.Duration
 }
 
 func newSocket(raw, conn net.Conn) *socket {
@@ -49,23 +63,24 @@ func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 func (s *socket) Read(p []byte) (int, error) { return s.in.Read(p) }
 
 func (s *socket) fill(p []byte) (int, error) {
-	s.arm()
 	n, err := s.conn.Read(p)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = fmt.Errorf("no heartbeat from the broker for %v: %w", time.Duration(s.silence.Load()), err)
+	if !s.heard && n > 0 {
+		if s.heard = true; p[0] == tlsAlert {
+			n, err = 0, errTLSPort
+		}
+	}
+	if w := s.watchdog.Load(); w != nil && err == nil {
+		w.timer.Reset(w.silence)
 	}
 	return n, s.check(err)
 }
 
-// expect makes reads fail after d without data, including one under way.
+// expect makes the socket fail after d without data. Zero is forever.
 func (s *socket) expect(d time.Duration) {
-	s.silence.Store(int64(d))
-	s.arm()
-}
-
-func (s *socket) arm() {
-	if d := s.silence.Load(); d > 0 {
-		_ = s.conn.SetReadDeadline(time.Now().Add(time.Duration(d))) // fails only when closed, and then so does the read
+	if d > 0 {
+		s.watchdog.Store(&watchdog{silence: d, timer: time.AfterFunc(d, func() {
+			_ = s.check(fmt.Errorf("no heartbeat from the broker for %v: %w", d, os.ErrDeadlineExceeded))
+		})})
 	}
 }
 
@@ -97,13 +112,18 @@ func (s *socket) check(err error) error {
 	if err != nil {
 		failure := err // a copy, so that only a failure allocates
 		s.failure.CompareAndSwap(nil, &failure)
-		_ = s.raw.Close()
+		_ = s.Close()
 	}
 	return err
 }
 
 // Close skips TLS's closing alert, which can block; AMQP has its own goodbye.
-func (s *socket) Close() error { return s.raw.Close() }
+func (s *socket) Close() error {
+	if w := s.watchdog.Load(); w != nil {
+		w.timer.Stop()
+	}
+	return s.raw.Close()
+}
 
 func (s *socket) err() error {
 	if err := s.failure.Load(); err != nil {
