@@ -83,5 +83,5 @@ func newExchange(name string, o ExchangeOptions) (topology.Exchange, error) {
 	var argsErr, bindingsErr error
 	x.Args, argsErr = topology.Args("Args", o.Args)
 	x.Bindings, bindingsErr = topology.NewBindings(o.Bindings)
-	return x, errors.Join(field.CheckName("the exchange's name", name), field.CheckName("Type", x.Kind), argsErr, bindingsErr)
+	return x, errors.Join(topology.CheckExchangeName("the exchange's name", name), field.CheckText("Type", x.Kind), argsErr, bindingsErr)
 }

@@ -58,7 +58,8 @@ type QueueOptions struct {
 
 	// AckTimeout is how long the broker lets a delivery go without a verdict
 	// before it takes back everything that the consumer holds. Zero means the
-	// broker's own setting, 30 minutes unless changed.
+	// broker's own setting, 30 minutes unless changed. It has no effect on a
+	// queue that already exists, and the broker does not report the difference.
 	AckTimeout time.Duration
 
 	// Exclusive makes a private queue, as for a broadcast. The broker deletes

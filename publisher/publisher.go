@@ -6,7 +6,8 @@
 // takes another message with it.
 //
 // After a lost connection, unconfirmed messages are sent again under the same
-// ID, so a consumer may see one twice.
+// ID, so a consumer may see one twice. So are the neighbours of a message that
+// made the broker close the channel. An error describes the last of those sends.
 package publisher
 
 import (
@@ -24,6 +25,7 @@ import (
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/pipe"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 var (
@@ -88,7 +90,7 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 	if cfg.MaxInFlight < 0 || cfg.MaxInFlight > maxMaxInFlight {
 		return nil, fmt.Errorf("publisher: Config.MaxInFlight is %d; use 1 to %d, or 0 for the default", cfg.MaxInFlight, maxMaxInFlight)
 	}
-	if err := field.CheckName("Config.Exchange", cfg.Exchange); err != nil {
+	if err := topology.CheckExchangeName("Config.Exchange", cfg.Exchange); err != nil {
 		return nil, fmt.Errorf("publisher: %w", err)
 	}
 	c := link.Of(conn)
@@ -140,9 +142,10 @@ func (p *Publisher) prepare(it *pipe.Item, key string, m *envelope.Message) erro
 	return nil
 }
 
-// Close refuses new messages and waits until those in flight have an outcome.
-// If ctx ends first, they and Close fail with [ErrUnconfirmed]. It leaves the
-// Conn open, and is safe to call again.
+// Close refuses new messages and waits until those in flight have an outcome,
+// except any whose Publish has already returned. If ctx ends first, they and
+// Close fail with [ErrUnconfirmed]. It leaves the Conn open, and is safe to
+// call again.
 func (p *Publisher) Close(ctx context.Context) error { return p.pipe.Close(ctx) }
 
 // A Receipt is the outcome, still to come, of one [Publisher.Send].

@@ -10,6 +10,7 @@ import (
 	"math"
 	"reflect"
 	"time"
+	"unicode/utf8"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -30,6 +31,15 @@ func CheckName(what, value string) error {
 		return fmt.Errorf("%s is %d bytes long; AMQP allows %d", what, len(value), MaxName)
 	}
 	return nil
+}
+
+// CheckText is CheckName for the names in a declaration, where the broker closes
+// the connection over one that is not UTF-8.
+func CheckText(what, value string) error {
+	if len(value) <= MaxName && !utf8.ValidString(value) {
+		return fmt.Errorf("%s %q is not UTF-8, which RabbitMQ requires", what, value)
+	}
+	return CheckName(what, value)
 }
 
 // Encode returns a deep copy of m made of types that amqp091-go writes without

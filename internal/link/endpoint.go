@@ -53,7 +53,7 @@ func parseEndpoint(raw string, cfg *Config) (endpoint, error) {
 	if uri.Port < 1 || uri.Port > 65535 {
 		return endpoint{}, errMalformed
 	}
-	if err := field.CheckName("the vhost", uri.Vhost); err != nil {
+	if err := field.CheckText("the vhost", uri.Vhost); err != nil {
 		return endpoint{}, err
 	}
 	e := endpoint{

@@ -46,7 +46,7 @@ type Found struct {
 	Queue
 
 	// Verified says that the broker accepted exactly these flags and arguments.
-	// A policy can still add to them.
+	// A policy can still add to them, and ArgAckTimeout is never compared.
 	Verified bool
 }
 
@@ -68,7 +68,10 @@ type Declarer struct {
 // Exchange declares x and its bindings.
 func (*Declarer) Exchange(s *link.Session, x *Exchange) error {
 	return s.With(func(ch *amqp.Channel) error {
-		if err := ch.ExchangeDeclare(x.Name, x.Kind, true, x.AutoDelete, x.Internal, false, x.Args); err != nil {
+		err := ch.ExchangeDeclare(x.Name, x.Kind, true, x.AutoDelete, x.Internal, false, x.Args)
+		if _, differs := parseDifference(err); differs {
+			return fmt.Errorf("declare exchange %q: it exists with other options, which cannot be changed; match them, or delete it: %w", x.Name, err)
+		} else if err != nil {
 			return fmt.Errorf("declare exchange %q: %w", x.Name, err)
 		}
 		return bind(x.Name, x.Bindings, ch.ExchangeBind)

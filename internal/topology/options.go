@@ -3,6 +3,8 @@ package topology
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -90,11 +92,11 @@ func NewQueue[T ~string, B binding](name string, o Options[T, B]) (Queue, error)
 	if err != nil {
 		return Queue{}, err
 	}
-	for arg, value := range args {
+	for _, arg := range slices.Sorted(maps.Keys(args)) {
 		if option, ok := optionFor[arg]; ok {
-			return Queue{}, fmt.Errorf("Args[%q] has an option of its own; set %s instead", arg, option)
+			return Queue{}, fmt.Errorf("Args[%q] has an option of its own; set %s instead", arg, option) //nolint:staticcheck // the name of a field
 		}
-		ask(true, arg, value)
+		ask(true, arg, args[arg])
 	}
 	q.Bindings, err = NewBindings(o.Bindings)
 	return q, err
@@ -130,8 +132,8 @@ func (o *Options[T, B]) check() error {
 		return errors.New("DeadLetterKey needs an exchange to route on; set DeadLetterExchange")
 	}
 	return errors.Join(
-		field.CheckName("DeadLetterExchange", o.DeadLetterExchange),
-		field.CheckName("DeadLetterKey", o.DeadLetterKey))
+		CheckExchangeName("DeadLetterExchange", o.DeadLetterExchange),
+		field.CheckText("DeadLetterKey", o.DeadLetterKey))
 }
 
 // CheckQueueName reports a name that cannot be a queue's, with its derived queues.
@@ -141,10 +143,16 @@ func CheckQueueName(name string) error {
 		return errors.New("the queue needs a name")
 	case len(name) > MaxQueueName:
 		return fmt.Errorf("the queue's name is %d bytes long; the limit is %d, which leaves room for its delay queues' names", len(name), MaxQueueName)
-	case strings.ContainsAny(name, "\r\n"):
-		return fmt.Errorf("the queue's name %q has a line break, which the broker would strip; remove it", name)
 	}
-	return nil
+	return CheckExchangeName("the queue's name", name) // the same rules, and Q.dlx is named after it
+}
+
+// CheckExchangeName reports a name that cannot be an exchange's.
+func CheckExchangeName(what, name string) error {
+	if len(name) <= field.MaxName && strings.ContainsAny(name, "\r\n") {
+		return fmt.Errorf("%s %q has a line break, which the broker would strip; remove it", what, name)
+	}
+	return field.CheckText(what, name)
 }
 
 // Args converts a user's arguments.
@@ -161,7 +169,7 @@ func NewBindings[B binding](in []B) ([]Binding, error) {
 			return nil, fmt.Errorf("%s.Exchange is empty; the default exchange reaches every queue by its name, and takes no bindings", what)
 		}
 		args, err := Args(what+".Args", b.Args)
-		if err := errors.Join(err, field.CheckName(what+".Exchange", b.Exchange), field.CheckName(what+".Key", b.Key)); err != nil {
+		if err := errors.Join(err, CheckExchangeName(what+".Exchange", b.Exchange), field.CheckText(what+".Key", b.Key)); err != nil {
 			return nil, err
 		}
 		out = append(out, Binding{Exchange: b.Exchange, Key: b.Key, Args: args})

@@ -80,7 +80,7 @@ func DelayQueueName(queue string, tier time.Duration) string {
 
 // Millis rounds d up to whole milliseconds, so that nothing expires early.
 func Millis(d time.Duration) int64 {
-	return (d-1).Milliseconds() + min(int64(d), 1)
+	return (d - 1).Milliseconds() + min(int64(d), 1)
 }
 
 // QuorumArgs returns the arguments of every quorum queue that ackq declares.
