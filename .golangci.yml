@@ -16,6 +16,9 @@ linters:
     - unconvert
     - unparam
   settings:
+    errcheck:
+      exclude-functions:
+        - (*github.com/ackq/ackq/broker.Conn).Close # it never fails
     nolintlint:
       require-explanation: true
       require-specific: true

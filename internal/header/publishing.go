@@ -59,7 +59,7 @@ func Publishing(p *amqp.Publishing, m *envelope.Message, frameMax int) error {
 	}
 	for k, v := range p.Headers {
 		if err := checkHeader(k, v); err != nil {
-			return fmt.Errorf("Headers[%q] %w", k, err)
+			return fmt.Errorf("Headers[%q] %w", k, err) //nolint:staticcheck // the name of a field
 		}
 	}
 	return nil
