@@ -1,0 +1,66 @@
+package integration_test
+
+import (
+	"context"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/integration/internal/rig"
+)
+
+const workerExampleOutput = `published 10 orders
+order-01 attempt 1: acked
+order-02 attempt 1: acked
+order-03 attempt 1: retried
+order-04 attempt 1: acked
+order-05 attempt 1: dead-lettered
+order-06 attempt 1: acked
+order-07 attempt 1: retried
+order-08 attempt 1: acked
+order-09 attempt 1: dead-lettered
+order-10 attempt 1: acked
+order-03 attempt 2: acked
+order-07 attempt 2: acked
+8 acked, 2 retried, 2 dead-lettered
+in the dead-letter queue: order-05 (card declined)
+in the dead-letter queue: order-09 (card declined)
+`
+
+func TestWorkerExample(t *testing.T) {
+	t.Parallel()
+	url := mq.URL(t)
+	program := filepath.Join(t.TempDir(), "worker.exe") // Windows needs the suffix
+	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, "../examples/worker").CombinedOutput(); err != nil {
+		t.Fatalf("build: %v\n%s", err, out)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 2*rig.Timeout)
+	defer cancel()
+
+	for range 2 {
+		var logs strings.Builder
+		cmd := exec.CommandContext(ctx, program, "-url", url)
+		cmd.Stderr = &logs
+		out, err := cmd.Output()
+		if err != nil || string(out) != workerExampleOutput {
+			t.Fatalf("it ended with %v and printed\n%s\nwant\n%s\nIt logged\n%s", err, out, workerExampleOutput, &logs)
+		}
+
+		queue := regexp.MustCompile(`ackq-example-\w+`).FindString(logs.String())
+		if queue == "" {
+			t.Fatalf("the warnings about dead letters do not name the queue:\n%s", &logs)
+		}
+		for _, name := range append(rig.RetryQueues(queue), queue, queue+".dlq") {
+			if mq.Exists(t, name) {
+				t.Errorf("it left the queue %s behind", name)
+			}
+		}
+		if mq.Channel(t).ExchangeDeclarePassive(queue+".dlx", amqp.ExchangeFanout, true, false, false, false, nil) == nil {
+			t.Errorf("it left the exchange %s.dlx behind", queue)
+		}
+	}
+}
