@@ -35,17 +35,19 @@ type channel struct {
 	burst   int // frames sent since the last lull
 	flushed time.Time
 
-	mu       sync.Mutex
-	ledger   ledger.Ledger
-	linger   *time.Timer   // runs while verdicts wait for company
-	window   int           // the prefetch count
-	copies   int           // verdicts that wait for a copy
-	stuck    int           // those that have waited too long
-	round    int           // proofs begun
-	proven   int           // proofs completed
-	wanted   bool          // a Commit waits for the next proof
-	progress chan struct{} // made by a waiting Commit; closed when it should look again
-	closed   bool
+	mu        sync.Mutex
+	ledger    ledger.Ledger
+	linger    *time.Timer // runs while verdicts wait for company
+	lingering bool
+	lastRound int           // the proof that will cover the latest verdict
+	window    int           // the prefetch count
+	copies    int           // verdicts that wait for a copy
+	stuck     int           // those that have waited too long
+	round     int           // proofs begun
+	proven    int           // proofs completed
+	wanted    bool          // a Commit waits for the next proof
+	progress  chan struct{} // made by a waiting Commit; closed when it should look again
+	closed    bool
 }
 
 func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dispatch.Epoch) (*channel, error) {

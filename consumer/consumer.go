@@ -150,6 +150,7 @@ func (c *Consumer) Next(ctx context.Context) (*envelope.Envelope, error) {
 	}
 	e, err := c.dispatch.Next(ctx)
 	if errors.Is(err, dispatch.ErrStopped) {
+		c.stop(ErrClosed) // Run may not have seen its context end yet
 		return nil, c.closedError()
 	}
 	return e, err

@@ -62,9 +62,11 @@ func (d *delivery) record(op ledger.Op) {
 		return
 	}
 	d.round = ch.round + 1
-	if settled := ch.ledger.Settled(); settled >= ch.batch() {
+	ch.lastRound = d.round
+	if ch.ledger.Settled() >= ch.batch() {
 		ch.signal()
-	} else if settled == 1 {
+	} else if !ch.lingering {
+		ch.lingering = true
 		ch.linger.Reset(ackLinger)
 	}
 	ch.announce()

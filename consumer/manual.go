@@ -69,10 +69,10 @@ func (ch *channel) send() error {
 func (ch *channel) flush(spare int) (err error) {
 	ch.mu.Lock()
 	ch.frames = ch.ledger.Flush(ch.frames[:0], spare)
-	if ch.ledger.Settled() == 0 {
-		ch.linger.Stop()
-	} else {
+	if ch.lingering = ch.ledger.Settled() > 0; ch.lingering {
 		ch.linger.Reset(ackLinger)
+	} else {
+		ch.linger.Stop()
 	}
 	ch.mu.Unlock()
 	if len(ch.frames) == 0 {
@@ -119,6 +119,14 @@ func (ch *channel) prove() error {
 	ch.proven = round
 	ch.announce()
 	return nil
+}
+
+// unfinished reports whether losing the channel now would repeat some work.
+func (ch *channel) unfinished() bool {
+	active, _ := ch.c.dispatch.Load()
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	return active > 0 || ch.copies > 0 || ch.lastRound > ch.proven
 }
 
 // leave makes the last acks stick before the channel is closed.

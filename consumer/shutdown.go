@@ -21,7 +21,8 @@ const (
 // A DrainError reports a shutdown that ran out of time.
 type DrainError struct {
 	// Unfinished counts the messages whose handlers or copies were cut short.
-	// In Manual mode they are back in the queue, with no attempt spent.
+	// In Manual mode they are back in the queue, with no attempt spent, unless
+	// a handler still acked as its context ended.
 	Unfinished int
 
 	// Dropped counts the messages that arrived in Auto mode and were never
@@ -51,6 +52,7 @@ type lifecycle struct {
 	giveUp       context.CancelFunc
 	finish       chan struct{} // closed when there will be no more verdicts
 	unsubscribed chan struct{} // closed when the last channel is
+	lost         error         // set before unsubscribed
 	done         chan struct{}
 	err          error // set before done
 }
@@ -137,6 +139,9 @@ func (c *Consumer) shutdown() error {
 		_, cut.Dropped = c.dispatch.Load()
 	}
 	c.deleteUnnamed(ctx)
+	if life.lost != nil {
+		return errors.Join(cut.orNil(), life.lost)
+	}
 	return cut.orNil()
 }
 

@@ -89,7 +89,10 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	if c.auto {
 		return ch.serveAuto()
 	}
-	return ch.serveManual()
+	if err = ch.serveManual(); err != nil && c.life.open.Err() != nil && ch.unfinished() {
+		c.life.lost = fmt.Errorf("consumer: the channel was lost during the drain, so some handled messages may be delivered again: %w", err)
+	}
+	return err
 }
 
 // declare makes sure that the queue exists, and returns what is known of it.

@@ -105,7 +105,8 @@ func (e *Envelope) Verdict() Verdict {
 // processed the verdict. It returns [ErrStale] if the channel was lost first.
 //
 // RabbitMQ never confirms that an ack is on disk, so a broker crash can still
-// undo it.
+// undo it. So can, on a quorum queue that is behind with a burst of acks, a
+// connection lost in the next few milliseconds.
 func (e *Envelope) Commit(ctx context.Context) error {
 	return e.target().Commit(ctx)
 }

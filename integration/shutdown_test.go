@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -286,4 +287,72 @@ func TestAutoModeNeverPausesAnAutoDeleteQueue(t *testing.T) {
 	if n := b.proxy.Sent(proxy.Basic, proxy.BasicCancel); n > 0 {
 		t.Errorf("it cancelled %d times", n)
 	}
+}
+
+func TestNothingStartsOnceRunsContextHasEnded(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		b.cfg.Retry.MaxAttempts, b.cfg.Prefetch = 1, prefetch.Fixed(60)
+		b.fill(60)
+		c := b.consumer()
+		ctx, cancel := context.WithCancel(b.ctx)
+		defer cancel()
+		runs := 0
+		b.must(c.Run(ctx, func(context.Context, *envelope.Envelope) error {
+			for runs++; runs == 1 && c.Status().Waiting < 59; {
+				time.Sleep(time.Millisecond)
+			}
+			cancel()
+			return ctx.Err()
+		}))
+		if runs != 1 {
+			t.Errorf("%d handlers ran", runs)
+		}
+		b.left(60, 0)
+	})
+}
+
+func TestARefusedVerdictIsNotTurnedIntoAnAck(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		b.cfg.Drain = 10 * time.Millisecond
+		b.fill(1)
+		started := make(chan struct{})
+		w := b.run(func(ctx context.Context, e *envelope.Envelope) error {
+			if e.Postpone(10*365*24*time.Hour) == nil || e.Commit(b.ctx) == nil {
+				t.Error("a delay of ten years, or the Commit after it, was accepted")
+			}
+			close(started)
+			<-ctx.Done()
+			for _, err := range []error{e.Retry(errBoom), e.Commit(b.ctx), e.Ack()} {
+				if !errors.Is(err, envelope.ErrStale) {
+					t.Errorf("after the drain, a verdict returned %v", err)
+				}
+			}
+			return nil
+		})
+		rig.Receive(t, "the handler", started)
+		if err := w.stop(t); !errors.As(err, new(*consumer.DrainError)) {
+			t.Errorf("Run returned %v", err)
+		}
+		b.left(1, 0)
+	})
+}
+
+func TestACutDuringTheDrainIsReported(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		b.fill(1)
+		started := make(chan struct{})
+		w := b.run(func(ctx context.Context, e *envelope.Envelope) error {
+			close(started)
+			<-ctx.Done()
+			return e.Ack()
+		})
+		rig.Receive(t, "the handler", started)
+		w.cancel()
+		b.await(w.Consumer, consumer.Draining)
+		b.proxy.Cut()
+		if err := w.stop(t); !strings.Contains(fmt.Sprint(err), "lost during the drain") {
+			t.Errorf("Run returned %v", err)
+		}
+		b.left(1, 0)
+	})
 }

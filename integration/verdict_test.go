@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"reflect"
 	"slices"
 	"strings"
@@ -62,10 +63,11 @@ func TestHandlerWithoutVerdict(t *testing.T) {
 			attempts int64
 			cause    string
 		}{
-			"error":   {func(context.Context, *envelope.Envelope) error { return errBoom }, 2, "boom"},
-			"nil":     {func(context.Context, *envelope.Envelope) error { return nil }, 2, "without a verdict"},
-			"panic":   {func(context.Context, *envelope.Envelope) error { panic("oh no") }, 2, "panic: oh no"},
-			"timeout": {func(ctx context.Context, _ *envelope.Envelope) error { <-ctx.Done(); return ctx.Err() }, 2, "deadline exceeded"},
+			"error":     {func(context.Context, *envelope.Envelope) error { return errBoom }, 2, "boom"},
+			"nil":       {func(context.Context, *envelope.Envelope) error { return nil }, 2, "without a verdict"},
+			"panic":     {func(context.Context, *envelope.Envelope) error { panic("oh no") }, 2, "panic: oh no"},
+			"timeout":   {func(ctx context.Context, _ *envelope.Envelope) error { <-ctx.Done(); return ctx.Err() }, 2, "deadline exceeded"},
+			"typed nil": {func(context.Context, *envelope.Envelope) error { return (*fs.PathError)(nil) }, 2, "<nil>"},
 			"permanent": {func(context.Context, *envelope.Envelope) error {
 				return fmt.Errorf("charge: %w", retry.Permanent(errBoom))
 			}, 1, "charge: boom"},

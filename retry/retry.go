@@ -41,9 +41,10 @@ type Policy struct {
 	// on, up to 256 s.
 	//
 	// A message carries only its attempt count, so each failure takes a new
-	// BackOff and advances it that many times; a limit on elapsed time never
-	// fires. [backoff.Stop] dead-letters the message. Delays under 50 ms count
-	// as 50 ms. It is called from many goroutines.
+	// BackOff and advances it that many times. [backoff.Stop] dead-letters the
+	// message; an exponential BackOff says that for any one delay beyond its
+	// MaxElapsedTime, 15 minutes unless set to 0. Delays under 50 ms count as
+	// 50 ms. It is called from many goroutines.
 	BackOff func() backoff.BackOff
 }
 

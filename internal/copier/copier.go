@@ -45,9 +45,8 @@ type Copier struct {
 	pipe *pipe.Pipe
 	dead *route // nil if the queue has nowhere to dead-letter to
 
-	mu      sync.Mutex
-	tiers   map[time.Duration]*route
-	failure error
+	mu    sync.Mutex
+	tiers map[time.Duration]*route
 }
 
 // New returns a Copier. It does nothing until used.
@@ -71,7 +70,15 @@ func (c *Copier) Trouble() error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.failure
+	for _, r := range c.tiers {
+		if err := r.trouble(); err != nil {
+			return err
+		}
+	}
+	if c.dead != nil {
+		return c.dead.trouble()
+	}
+	return nil
 }
 
 // Send carries out a Retried, Postponed or DeadLettered verdict on an attempt
@@ -114,6 +121,7 @@ func (c *Copier) delay(ctx context.Context, d *amqp.Delivery, h header.History, 
 		c.tiers[tier] = r
 	}
 	c.mu.Unlock()
+	defer r.enter()()
 	return c.deliver(ctx, r, "", name, &p)
 }
 
@@ -130,6 +138,7 @@ func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, f
 		key = h.RoutingKey
 	}
 	p, _ := header.Copy(d, h, frameMax-header.QueueRoom)
+	defer c.dead.enter()()
 	for pauses := link.NewBackOff(); ; {
 		err := c.deliver(ctx, c.dead, exchange, key, &p)
 		if err == nil {
@@ -142,7 +151,7 @@ func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, f
 			c.cfg.Log.Warn("a message is left to the broker to dead-letter", "id", d.MessageId, "error", h.Error, "reason", err)
 			return err
 		}
-		c.report(err)
+		c.report(c.dead, err)
 		if !c.pause(ctx, pauses) {
 			return context.Canceled
 		}

@@ -19,6 +19,8 @@ import (
 type route struct {
 	declare func(*link.Session) error
 	works   atomic.Bool
+	waiting atomic.Int32
+	failure atomic.Pointer[error]
 	turn    chan struct{}
 	pauses  backoff.BackOff // belongs to whoever has the turn
 }
@@ -73,9 +75,9 @@ func (c *Copier) probe(ctx context.Context, r *route, publish func() error) (fin
 	case err == nil:
 		r.works.Store(true)
 		r.pauses.Reset()
-		c.report(nil)
+		r.failure.Store(nil)
 	case ctx.Err() == nil && !errors.Is(err, ErrUnsendable):
-		c.report(err)
+		c.report(r, err)
 		return !c.pause(ctx, r.pauses), err
 	}
 	return true, err
@@ -89,11 +91,24 @@ func (c *Copier) pause(ctx context.Context, pauses backoff.BackOff) bool {
 	return link.Pause(ctx, pauses)
 }
 
-func (c *Copier) report(err error) {
-	c.mu.Lock()
-	c.failure = err
-	c.mu.Unlock()
-	if err != nil {
-		c.cfg.Log.Error("a retry or dead-letter copy failed; the message stays unacked while ackq tries again", "error", err)
+func (c *Copier) report(r *route, err error) {
+	r.failure.Store(&err)
+	c.cfg.Log.Error("a retry or dead-letter copy failed; the message stays unacked while ackq tries again", "error", err)
+}
+
+// enter counts a copy as waiting for r until it calls leave.
+func (r *route) enter() (leave func()) {
+	r.waiting.Add(1)
+	return func() {
+		if r.waiting.Add(-1) == 0 {
+			r.failure.Store(nil) // it troubles nobody now
+		}
 	}
+}
+
+func (r *route) trouble() error {
+	if err := r.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
 }

@@ -73,6 +73,7 @@ type Dispatcher struct {
 	full    bool
 	active  int // running handlers, and pulled Envelopes with no verdict
 	phase   phase
+	run     context.Context // of Start, in Manual mode
 	drained bool
 }
 
@@ -165,6 +166,7 @@ func (d *Dispatcher) Room() <-chan struct{} { return d.room }
 
 // take returns the next Task to start, if there is one.
 func (d *Dispatcher) take() *Task {
+	d.notice()
 	if d.over() {
 		return nil
 	}
@@ -182,6 +184,15 @@ func (d *Dispatcher) take() *Task {
 		}
 	}
 	return t
+}
+
+// notice begins the drain as soon as the context of Start has ended. Waiting to
+// be told would leave a moment in which the shutdown's failures count as real.
+func (d *Dispatcher) notice() {
+	if d.phase == running && d.run != nil && d.run.Err() != nil {
+		d.phase = draining
+		d.finish(0)
+	}
 }
 
 // over reports that nothing more will be started.

@@ -27,6 +27,7 @@ type Task struct {
 	// Guarded by Dispatcher.mu.
 	next    *Task
 	verdict envelope.Verdict
+	refusal error // why a verdict was turned down; Commit must not ack in its place
 	pulled  bool
 }
 
@@ -36,24 +37,26 @@ func (t *Task) Decide(v envelope.Verdict) error {
 	if d.cfg.Auto && v.Outcome != envelope.Acked {
 		return envelope.ErrAutoAcked
 	}
-	v, spent, err := Resolve(v, d.cfg.Retry, t.attempt) // unlocked: it calls the user's BackOff
-	if err != nil {
-		return err
-	}
+	v, spent, err := t.resolve(v) // unlocked: it calls the user's BackOff
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.notice()
 	switch {
 	case d.cfg.Auto:
 		t.verdict = v
 		return nil
 	case t.verdict.Outcome != envelope.Undecided:
 		return envelope.ErrFinalized
-	case t.epoch.ended:
+	case t.epoch.ended || errors.Is(t.refusal, envelope.ErrStale):
 		return envelope.ErrStale
 	case d.phase == halted && v.Outcome != envelope.Acked:
+		t.refusal = envelope.ErrStale
 		t.release()
-		return envelope.ErrStale
+		return t.refusal
+	case err != nil:
+		t.refusal = err
+		return err
 	case d.phase == draining && spent:
 		// The process may be closing what the handler needs. That is not worth
 		// a dead letter: the next process gets the last attempt again.
@@ -76,6 +79,20 @@ func (t *Task) release() {
 		t.epoch.pulled--
 		t.d.finish(1)
 	}
+}
+
+// resolve outlives a panic in the user's BackOff or in the cause's methods: it
+// also runs outside the handler, where that would end the process.
+func (t *Task) resolve(v envelope.Verdict) (resolved envelope.Verdict, spent bool, err error) {
+	policy := t.d.cfg.Retry
+	defer func() {
+		if r := recover(); r != nil {
+			t.d.cfg.Log.Error("the retry policy or a handler's error panicked; using the default delays", "error", r)
+			v.Cause = errors.New(fmt.Sprint(v.Cause))
+			resolved, spent, err = Resolve(v, retry.Policy{MaxAttempts: policy.MaxAttempts}, t.attempt)
+		}
+	}()
+	return Resolve(v, policy, t.attempt)
 }
 
 // Resolve applies the retry policy to a verdict on an attempt. It reports
@@ -134,6 +151,12 @@ func (t *Task) Verdict() envelope.Verdict {
 
 // Commit implements hook.Target.
 func (t *Task) Commit(ctx context.Context) error {
+	t.d.mu.Lock()
+	refusal, undecided := t.refusal, t.verdict.Outcome == envelope.Undecided
+	t.d.mu.Unlock()
+	if undecided && refusal != nil {
+		return refusal
+	}
 	if err := t.Decide(envelope.Verdict{Outcome: envelope.Acked}); err != nil && !errors.Is(err, envelope.ErrFinalized) {
 		return err
 	}

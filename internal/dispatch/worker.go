@@ -14,8 +14,14 @@ import (
 var ErrNoVerdict = errors.New("the handler returned nil without a verdict; end it with return e.Ack()")
 
 // Start runs h on that many workers until the Dispatcher has drained. Handlers'
-// contexts have the values of ctx, but do not end with it.
+// contexts have the values of ctx, but do not end with it. In Manual mode its
+// end begins the drain.
 func (d *Dispatcher) Start(ctx context.Context, workers int, h envelope.Handler) {
+	if !d.cfg.Auto {
+		d.mu.Lock()
+		d.run = ctx
+		d.mu.Unlock()
+	}
 	values := context.WithoutCancel(ctx)
 	for range workers {
 		go (&worker{d: d, handler: h, values: values}).run()

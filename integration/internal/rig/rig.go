@@ -117,6 +117,8 @@ func (r *Rig) AtLeast(t testing.TB, major, minor int) bool {
 
 func (r *Rig) needBroker(t testing.TB) {
 	t.Helper()
+	// go test caches a result unless the test itself reads what it depends on.
+	_, _ = os.Getenv("ACKQ_TEST_URL"), os.Getenv("ACKQ_TEST_IMAGE")
 	if r.backend == nil {
 		t.Skipf("needs Docker or ACKQ_TEST_URL: %v", r.absent)
 	}
