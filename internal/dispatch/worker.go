@@ -78,11 +78,17 @@ func (w *worker) call() (err error) {
 		defer cancel()
 		timed, id := ctx, e.ID
 		// Said at once, since a handler that ignores its context may never return.
-		defer context.AfterFunc(ctx, func() {
+		warn := func() {
 			if errors.Is(timed.Err(), context.DeadlineExceeded) {
 				log.Warn("a handler has run out of time", "id", id, "timeout", timeout)
 			}
-		})()
+		}
+		stop := context.AfterFunc(ctx, warn)
+		defer func() {
+			if stop() { // a handler that heeds it can get here first
+				warn()
+			}
+		}()
 	}
 	defer func() {
 		if r := recover(); r != nil {
