@@ -1,26 +1,25 @@
 package prefetch_test
 
 import (
-	"context"
-	"log"
+	"fmt"
 
-	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/prefetch"
 )
 
-var conn *broker.Conn // from broker.Dial
-
 // Jobs that take minutes should wait in the queue, where any consumer can take
 // them and the broker's ack timeout is not running.
 func ExampleFixed() {
-	renders, err := consumer.New(context.Background(), conn, consumer.Config{
+	ctx, conn, stop := start()
+	defer stop()
+
+	renders, err := consumer.New(ctx, conn, consumer.Config{
 		Queue:    "renders",
 		Workers:  4,
 		Prefetch: prefetch.Fixed(4),
 	})
-	if err != nil {
-		log.Fatal(err)
-	}
-	log.Println("it holds at most", renders.Status().Window)
+	check(err)
+	fmt.Println("it holds at most", renders.Status().Window)
+	check(renders.Close(ctx))
+	// Output: it holds at most 4
 }

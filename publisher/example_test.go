@@ -4,31 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"time"
 
+	"github.com/ackq/ackq/ackqtest"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/publisher"
 )
 
-func connect() (context.Context, *broker.Conn) {
-	ctx := context.Background()
-	conn, err := broker.Dial(ctx, "amqp://localhost")
-	check(err)
-	check(conn.DeclareQueue(ctx, "payments", broker.QueueOptions{}))
-	return ctx, conn
-}
+func Example() {
+	b := ackqtest.NewBroker() // in place of RabbitMQ
+	defer b.Close()
 
-func check(err error) {
-	if err != nil {
-		log.Fatal(err)
-	}
+	ctx := context.Background()
+	conn, err := broker.Dial(ctx, b.URL)
+	check(err)
+	defer conn.Close()
+	check(conn.DeclareQueue(ctx, "payments", broker.QueueOptions{}))
+
+	pub, err := publisher.New(ctx, conn, publisher.Config{})
+	check(err)
+	check(pub.Publish(ctx, "payments", envelope.Message{Body: []byte("order 42")}))
+	check(pub.Close(ctx))
+	waiting, err := b.Messages("payments")
+	check(err)
+	fmt.Printf("%s\n", waiting[0].Body)
+	// Output: order 42
 }
 
 func ExamplePublisher_Publish() {
-	ctx, conn := connect()
-	defer conn.Close()
+	ctx, b, conn, stop := start()
+	defer stop()
 	pub, err := publisher.New(ctx, conn, publisher.Config{})
 	check(err)
 
@@ -37,11 +43,17 @@ func ExamplePublisher_Publish() {
 		ContentType: "application/json",
 		Headers:     map[string]any{"shop": 7, "tags": []string{"gift"}},
 	}))
+	waiting, err := b.Messages("payments")
+	check(err)
+	m := waiting[0]
+	fmt.Println(m.ContentType, string(m.Body))
+	// Output: application/json {"order":42}
 }
 
 func ExamplePublisher_Publish_errors() {
-	ctx, conn := connect()
-	defer conn.Close()
+	ctx, b, conn, stop := start()
+	defer stop()
+	b.NackPublishes(true) // as a full queue does
 	pub, err := publisher.New(ctx, conn, publisher.Config{})
 	check(err)
 
@@ -54,17 +66,18 @@ func ExamplePublisher_Publish_errors() {
 	case errors.Is(err, publisher.ErrUnconfirmed):
 		fmt.Println("it may have arrived: send it again with the same ID")
 	case errors.Is(err, publisher.ErrRefused):
-		fmt.Println("the broker would not take it:", err)
+		fmt.Println("the broker would not take it")
 	case errors.Is(err, publisher.ErrUnroutable):
 		fmt.Println("no queue is bound for it")
 	default: // ErrInvalid or ErrClosed
 		fmt.Println("it was never sent:", err)
 	}
+	// Output: the broker would not take it
 }
 
 func ExamplePublisher_Send() {
-	ctx, conn := connect()
-	defer conn.Close()
+	ctx, b, conn, stop := start()
+	defer stop()
 	pub, err := publisher.New(ctx, conn, publisher.Config{})
 	check(err)
 
@@ -79,11 +92,15 @@ func ExamplePublisher_Send() {
 			fmt.Println(r.ID(), "failed:", err)
 		}
 	}
+	waiting, err := b.Messages("payments")
+	check(err)
+	fmt.Println(len(waiting), "arrived")
+	// Output: 1000 arrived
 }
 
 func ExamplePublisher_Close() {
-	ctx, conn := connect()
-	defer conn.Close()
+	ctx, _, conn, stop := start()
+	defer stop()
 	pub, err := publisher.New(ctx, conn, publisher.Config{})
 	check(err)
 	receipt, err := pub.Send(ctx, "payments", envelope.Message{Body: []byte("last")})
@@ -93,16 +110,19 @@ func ExamplePublisher_Close() {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	check(pub.Close(ctx))
-	check(receipt.Wait(ctx))
+	fmt.Println("outcome:", receipt.Wait(ctx))
+	// Output: outcome: <nil>
 }
 
 func ExampleConfig_broadcast() {
-	ctx, conn := connect()
-	defer conn.Close()
+	ctx, _, conn, stop := start()
+	defer stop()
 	check(conn.DeclareExchange(ctx, "prices", broker.ExchangeOptions{Type: broker.Fanout}))
 
 	// It is no error that nobody listens.
 	pub, err := publisher.New(ctx, conn, publisher.Config{Exchange: "prices", AllowUnroutable: true})
 	check(err)
 	check(pub.Publish(ctx, "", envelope.Message{Body: []byte("19.99"), Transient: true}))
+	fmt.Println("published")
+	// Output: published
 }

@@ -3,8 +3,8 @@ package retry_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"log"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -13,11 +13,6 @@ import (
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/retry"
-)
-
-var (
-	conn   *broker.Conn       // from broker.Dial
-	orders *consumer.Consumer // from consumer.New
 )
 
 func ExamplePolicy() {
@@ -61,25 +56,48 @@ func ExamplePolicy_backOff() {
 }
 
 func ExamplePermanent() {
-	err := orders.Run(context.Background(), func(_ context.Context, e *envelope.Envelope) error {
+	ctx, b, conn, stop := start()
+	defer stop()
+	orders, err := consumer.New(ctx, conn, consumer.Config{Queue: "orders"})
+	check(err)
+	send(ctx, conn, "orders", "not JSON")
+
+	runUntilIdle(ctx, b, orders, func(_ context.Context, e *envelope.Envelope) error {
 		var order struct{ Item string }
 		if err := json.Unmarshal(e.Body, &order); err != nil {
 			return retry.Permanent(err) // it will not parse next time either
 		}
 		return e.Ack()
 	})
-	if err != nil {
-		log.Fatal(err)
-	}
+	parked, err := b.Messages("orders.dlq")
+	check(err)
+	fmt.Println("parked on attempt", parked[0].Attempts)
+	// Output: parked on attempt 1
 }
 
 // An administrator prepares a queue for a consumer that sets NoDeclare.
 func ExampleDeclare() {
-	ctx := context.Background()
-	if err := conn.DeclareQueue(ctx, "orders", broker.QueueOptions{}); err != nil {
-		log.Fatal(err)
-	}
-	if err := retry.Declare(ctx, conn, "orders", 8*time.Second); err != nil {
-		log.Fatal(err)
-	}
+	ctx, b, conn, stop := start()
+	defer stop()
+
+	check(conn.DeclareQueue(ctx, "orders", broker.QueueOptions{}))
+	check(retry.Declare(ctx, conn, "orders", 8*time.Second)) // the longest delay of any consumer
+
+	orders, err := consumer.New(ctx, conn, consumer.Config{
+		Queue:     "orders",
+		NoDeclare: true,
+		Retry: retry.Policy{
+			BackOff: func() backoff.BackOff { return backoff.NewConstantBackOff(50 * time.Millisecond) },
+		},
+	})
+	check(err)
+	send(ctx, conn, "orders", "order 42")
+	runUntilIdle(ctx, b, orders, func(_ context.Context, e *envelope.Envelope) error {
+		if e.Attempt == 1 {
+			return e.Retry(errors.New("warehouse is busy"))
+		}
+		fmt.Println("done on attempt", e.Attempt)
+		return e.Ack()
+	})
+	// Output: done on attempt 2
 }
