@@ -41,9 +41,9 @@ func TestWorkerExample(t *testing.T) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*rig.Timeout)
 	defer cancel()
 
-	for range 2 {
+	for _, args := range [][]string{{"-url", url}, nil} {
 		var logs strings.Builder
-		cmd := exec.CommandContext(ctx, program, "-url", url)
+		cmd := exec.CommandContext(ctx, program, args...)
 		cmd.Stderr = &logs
 		out, err := cmd.Output()
 		if err != nil || string(out) != workerExampleOutput {

@@ -1,6 +1,7 @@
 package integration_test
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -39,6 +40,11 @@ func runSuite(m *testing.M) (err error) {
 		return err
 	}
 	fmt.Println("integration: using", mq)
+	// Scenarios mostly wait, so more can run at once than there are cores.
+	// The command line is parsed later, and so overrides this.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		return err
+	}
 	failed := m.Run() != 0
 	// A failed test leaves goroutines behind, which would only bury its message.
 	if err := mq.Stop(); err != nil || failed {

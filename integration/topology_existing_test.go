@@ -137,8 +137,9 @@ func TestExistingQueueMustMatchWhatWasAskedFor(t *testing.T) {
 		for _, size := range []int{topoShort, topoLong} {
 			t.Run(fmt.Sprint(name, "/", size), func(t *testing.T) {
 				t.Parallel()
-				if name == "stream" && size == topoLong {
-					size = 150 // its directory's name is longer still
+				if name == "stream" {
+					mq.Real(t, "it has no streams")
+					size = min(size, 150) // its directory's name is longer still
 				}
 				queue := c.declare(t, size)
 				conn, _ := dialConn(t, broker.Dialer{}, mq.URL(t))

@@ -1,6 +1,7 @@
 // Worker publishes a few orders, handles them with ackq's default settings, and
 // prints what became of each.
 //
+//	go run ./examples/worker    # on the embedded broker
 //	go run ./examples/worker -url amqp://guest:guest@localhost:5672/
 package main
 
@@ -16,6 +17,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/ackq/ackq/ackqtest"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/dlx"
@@ -37,7 +39,7 @@ func handle(e *envelope.Envelope) error {
 }
 
 func main() {
-	url := flag.String("url", "amqp://guest:guest@localhost:5672/", "the broker's `URL`")
+	url := flag.String("url", "", "the broker's `URL`; without one it starts the embedded broker")
 	flag.Parse()
 	if err := run(*url); err != nil {
 		log.Fatal(err)
@@ -45,6 +47,12 @@ func main() {
 }
 
 func run(url string) error {
+	if url == "" {
+		b := ackqtest.NewBroker()
+		defer b.Close()
+		url = b.URL
+		fmt.Fprintln(os.Stderr, "using the embedded broker, which keeps nothing on disk; pass -url for RabbitMQ")
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, time.Minute) // or Dial would wait for a broker forever

@@ -28,6 +28,13 @@ func (d *Dispatcher) Start(ctx context.Context, workers int, h envelope.Handler)
 	}
 }
 
+// Once runs h on the next Task, on the caller's goroutine.
+func (d *Dispatcher) Once(h envelope.Handler) {
+	if w := (&worker{d: d, handler: h, values: context.Background()}); w.next() {
+		w.conclude(w.call())
+	}
+}
+
 type worker struct {
 	d       *Dispatcher
 	handler envelope.Handler

@@ -44,7 +44,8 @@ var _ interface {
 	crasher
 	alarmer
 	tlsServer
-	tuned
+	promptTimeouts
+	promptDeadLetters
 } = (*container)(nil)
 
 func startContainer(image string) (backend, error) {

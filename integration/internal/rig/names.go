@@ -20,7 +20,6 @@ var notAlphanumeric = regexp.MustCompile(`[^A-Za-z0-9]+`)
 // Call it before starting what uses the name, so that it cleans up last.
 func (r *Rig) Queue(t testing.TB) string {
 	t.Helper()
-	r.needBroker(t)
 	name := uniqueName(t)
 	t.Cleanup(func() {
 		r.remove(t, deleteQueue, append(RetryQueues(name), name, name+".dlq")...)
@@ -33,7 +32,6 @@ func (r *Rig) Queue(t testing.TB) string {
 // nothing. When the test ends it deletes that exchange.
 func (r *Rig) Exchange(t testing.TB) string {
 	t.Helper()
-	r.needBroker(t)
 	name := uniqueName(t)
 	t.Cleanup(func() { r.remove(t, deleteExchange, name) })
 	return name

@@ -20,7 +20,6 @@ func EachQueueType(t *testing.T, f func(t *testing.T, kind string)) {
 // any further arguments.
 func (r *Rig) Declare(t testing.TB, queue, kind string, args amqp.Table) {
 	t.Helper()
-	r.needBroker(t)
 	all := amqp.Table{amqp.QueueTypeArg: kind}
 	maps.Copy(all, args)
 	must(t, "declare "+queue, r.withAdmin(func(ch *amqp.Channel) error {
@@ -32,7 +31,6 @@ func (r *Rig) Declare(t testing.TB, queue, kind string, args amqp.Table) {
 // Delete deletes a queue, if it exists.
 func (r *Rig) Delete(t testing.TB, queue string) {
 	t.Helper()
-	r.needBroker(t)
 	must(t, "delete "+queue, r.withAdmin(func(ch *amqp.Channel) error { return deleteQueue(ch, queue) }))
 }
 
@@ -68,7 +66,6 @@ func (r *Rig) Consumers(t testing.TB, queue string) int {
 
 func (r *Rig) inspect(t testing.TB, queue string) (q amqp.Queue, err error) {
 	t.Helper()
-	r.needBroker(t)
 	err = r.withAdmin(func(ch *amqp.Channel) (err error) {
 		q, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
 		return err

@@ -3,10 +3,10 @@
 //
 // The environment chooses the broker:
 //
-//	ACKQ_TEST_URL      use this broker instead of starting one
+//	ACKQ_TEST_URL      use this broker instead of starting one; "embedded" is ackqtest's
 //	ACKQ_TEST_CTL      with ACKQ_TEST_URL, a command that runs rabbitmqctl on it; split on spaces, no shell
 //	ACKQ_TEST_IMAGE    the image that Docker starts otherwise; rabbitmq:4 by default
-//	ACKQ_TEST_REQUIRE  1 turns a missing broker or capability from a skip into a failure
+//	ACKQ_TEST_REQUIRE  1 fails without Docker, and turns a missing capability from a skip into a failure
 //
 // A method that needs something the broker lacks skips the test, with the
 // reason. Like t.Fatal, anything here that takes a testing.TB belongs on the
@@ -23,6 +23,8 @@ import (
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/ackqtest"
 )
 
 // A backend is a running broker. Each further thing that it can do is an
@@ -36,7 +38,6 @@ type backend interface {
 // Rig is the broker under test. Parallel tests may share it.
 type Rig struct {
 	backend backend
-	absent  error // why backend is nil
 	require bool
 	version string
 
@@ -45,17 +46,18 @@ type Rig struct {
 }
 
 // Start starts or finds the broker that the environment asks for. When there is
-// no Docker to start one with, and none is required, it returns a Rig that
-// skips every test that uses it.
+// no Docker to start one with, and none is required, it uses the embedded one.
 func Start() (*Rig, error) {
 	r := &Rig{require: os.Getenv("ACKQ_TEST_REQUIRE") == "1"}
 	b, err := startBackend()
 	if errors.Is(err, errNoDocker) && !r.require {
-		r.absent = err
-		return r, nil
+		b, err = embedded{ackqtest.NewBroker()}, nil
 	}
 	if err != nil {
 		return nil, err
+	}
+	if _, ok := b.(embedded); ok && r.require {
+		return nil, errors.Join(errors.New("ACKQ_TEST_REQUIRE asks for a real broker"), b.stop())
 	}
 	r.backend = b
 	conn, err := r.adminConn()
@@ -67,7 +69,9 @@ func Start() (*Rig, error) {
 }
 
 func startBackend() (backend, error) {
-	if url := os.Getenv("ACKQ_TEST_URL"); url != "" {
+	if url := os.Getenv("ACKQ_TEST_URL"); url == "embedded" {
+		return embedded{ackqtest.NewBroker()}, nil
+	} else if url != "" {
 		return useExternal(url, strings.Fields(os.Getenv("ACKQ_TEST_CTL"))), nil
 	}
 	return startContainer(os.Getenv("ACKQ_TEST_IMAGE"))
@@ -75,18 +79,12 @@ func startBackend() (backend, error) {
 
 // Stop closes the rig's connection and removes the broker, if the rig started it.
 func (r *Rig) Stop() error {
-	if r.backend == nil {
-		return nil
-	}
 	r.dropAdmin()
 	return r.backend.stop()
 }
 
-// String says which broker is under test, or why there is none.
+// String says which broker is under test.
 func (r *Rig) String() string {
-	if r.backend == nil {
-		return fmt.Sprintf("no broker (%v)", r.absent)
-	}
 	return fmt.Sprintf("%v, version %s", r.backend, r.version)
 }
 
@@ -94,14 +92,14 @@ func (r *Rig) String() string {
 // the same across Kill and Start.
 func (r *Rig) URL(t testing.TB) string {
 	t.Helper()
-	r.needBroker(t)
+	// go test caches a result unless the test itself reads what it depends on.
+	_, _ = os.Getenv("ACKQ_TEST_URL"), os.Getenv("ACKQ_TEST_IMAGE")
 	return r.backend.url()
 }
 
 // Version returns the version that the server reports, such as "4.2.5".
 func (r *Rig) Version(t testing.TB) string {
 	t.Helper()
-	r.needBroker(t)
 	return r.version
 }
 
@@ -115,19 +113,9 @@ func (r *Rig) AtLeast(t testing.TB, major, minor int) bool {
 	return gotMajor > major || gotMajor == major && gotMinor >= minor
 }
 
-func (r *Rig) needBroker(t testing.TB) {
-	t.Helper()
-	// go test caches a result unless the test itself reads what it depends on.
-	_, _ = os.Getenv("ACKQ_TEST_URL"), os.Getenv("ACKQ_TEST_IMAGE")
-	if r.backend == nil {
-		t.Skipf("needs Docker or ACKQ_TEST_URL: %v", r.absent)
-	}
-}
-
 // need returns the backend as capability C, or ends the test for lack of it.
 func need[C any](t testing.TB, r *Rig, what string) C {
 	t.Helper()
-	r.needBroker(t)
 	capability, ok := r.backend.(C)
 	if !ok {
 		if r.require {

@@ -8,11 +8,11 @@ import (
 
 type tlsServer interface{ tls() (TLS, error) }
 
-// A tuned broker has timers short enough for a test to wait for.
-type tuned interface {
-	channelTick() time.Duration
-	deadLetterRetry() time.Duration
-}
+// These brokers have timers short enough for a test to wait for.
+type (
+	promptTimeouts    interface{ channelTick() time.Duration }
+	promptDeadLetters interface{ deadLetterRetry() time.Duration }
+)
 
 // TLS describes a listener that requires a client certificate.
 type TLS struct {
@@ -38,12 +38,12 @@ func (r *Rig) TLS(t testing.TB) TLS {
 // how late an x-consumer-timeout can fire. It is under a second.
 func (r *Rig) ChannelTick(t testing.TB) time.Duration {
 	t.Helper()
-	return need[tuned](t, r, "promise prompt consumer timeouts").channelTick()
+	return need[promptTimeouts](t, r, "promise prompt consumer timeouts").channelTick()
 }
 
 // DeadLetterRetry returns how long at-least-once dead-lettering waits before it
 // tries a missing or full target again. It is a few seconds.
 func (r *Rig) DeadLetterRetry(t testing.TB) time.Duration {
 	t.Helper()
-	return need[tuned](t, r, "promise prompt dead-letter retries").deadLetterRetry()
+	return need[promptDeadLetters](t, r, "promise prompt dead-letter retries").deadLetterRetry()
 }

@@ -1,0 +1,133 @@
+package ackqtest
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/server"
+	"github.com/ackq/ackq/internal/wire"
+)
+
+// A Message is a snapshot of a message that waits in a queue.
+type Message struct {
+	envelope.Message
+
+	// Exchange and RoutingKey are as first published.
+	Exchange, RoutingKey string
+
+	// Attempts counts the handler runs that failed, and Error is the text of
+	// the last one's cause. They are set on retries and dead letters.
+	Attempts int
+	Error    string
+}
+
+// Messages returns what waits in a queue, next first, and changes nothing.
+// Messages that a consumer holds are not among them. It is an error if there is
+// no such queue, so that a mistyped name does not pass for an empty one.
+func (b *Broker) Messages(queue string) ([]Message, error) {
+	stored, ok := b.server.Messages(queue)
+	if !ok {
+		return nil, fmt.Errorf("ackqtest: there is no queue %q", queue)
+	}
+	messages := make([]Message, len(stored))
+	for i := range stored {
+		d := delivery(&stored[i])
+		owner := cmp.Or(header.Owner(d), queue)
+		var e envelope.Envelope
+		header.Open(&e, d, owner)
+		h := header.Read(d, owner)
+		if death, ok := header.LastDeath(d); ok && header.Owner(d) == "" {
+			h = death.History
+		}
+		messages[i] = Message{Message: e.Message, Exchange: h.Exchange, RoutingKey: h.RoutingKey, Attempts: h.Attempts, Error: h.Error}
+	}
+	return messages, nil
+}
+
+// WaitIdle waits until all the work of a queue is done: no message waits in it,
+// is held by a consumer, or is in one of its delay queues. It is an error if
+// there is no such queue. If ctx ends first, the error says what was left.
+//
+// It sees only what the Broker does: not a publish that is still unconfirmed,
+// nor the handlers of an Auto mode consumer. Under testing/synctest give ctx a
+// deadline, since heartbeats keep the clock going for ever.
+func (b *Broker) WaitIdle(ctx context.Context, queue string) error {
+	if err := b.server.WaitIdle(ctx, queue); err != nil {
+		return fmt.Errorf("ackqtest: %w", err)
+	}
+	return nil
+}
+
+// delivery returns m as amqp091-go would.
+func delivery(m *server.Message) *amqp.Delivery {
+	p := &m.Properties
+	d := &amqp.Delivery{
+		Exchange: m.Exchange, RoutingKey: m.RoutingKey, Redelivered: m.Redelivered, Body: bytes.Clone(m.Body),
+		ContentType: p.ContentType, ContentEncoding: p.ContentEncoding, Headers: table(p.Headers),
+		DeliveryMode: p.DeliveryMode, Priority: p.Priority, CorrelationId: p.CorrelationID, ReplyTo: p.ReplyTo,
+		Expiration: p.Expiration, MessageId: p.MessageID, Type: p.Type, UserId: p.UserID, AppId: p.AppID,
+	}
+	if p.Timestamp != 0 {
+		d.Timestamp = time.Unix(int64(p.Timestamp), 0)
+	}
+	return d
+}
+
+func table(fields wire.Table) amqp.Table {
+	t := make(amqp.Table, len(fields))
+	for _, f := range fields {
+		t[f.Name] = value(f.Value)
+	}
+	return t
+}
+
+func value(v wire.Value) any {
+	n, _ := v.Int()
+	f, _ := v.Float()
+	switch d := wire.NewDecoder(v.Data); v.Type {
+	case 't':
+		return v.True()
+	case 'b':
+		return int8(n)
+	case 'B':
+		return uint8(n)
+	case 's':
+		return int16(n)
+	case 'u':
+		return uint16(n)
+	case 'I':
+		return int32(n)
+	case 'i':
+		return uint32(n)
+	case 'l', 'L':
+		return n
+	case 'f':
+		return float32(f)
+	case 'd':
+		return f
+	case 'D':
+		return amqp.Decimal{Scale: d.Octet(), Value: int32(d.Long())}
+	case 'T':
+		return time.Unix(int64(d.LongLong()), 0)
+	case 'S':
+		return string(v.Data)
+	case 'x':
+		return bytes.Clone(v.Data)
+	case 'F':
+		return table(v.Table())
+	case 'A':
+		var items []any
+		for _, item := range v.Table() {
+			items = append(items, value(item.Value))
+		}
+		return items
+	}
+	return nil
+}

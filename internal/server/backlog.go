@@ -1,0 +1,81 @@
+package server
+
+import (
+	"container/heap"
+	"slices"
+)
+
+// A backlog is a queue's waiting messages. Each lane is ordered by sequence
+// number, so a message can go back to its old place, and higher lanes go first.
+type backlog struct {
+	lanes      []lane
+	len, bytes int
+
+	// A quorum queue's high lane yields one message in three to its normal one.
+	fair   bool
+	streak int
+}
+
+// The lanes of a quorum queue.
+const (
+	normalLane = iota
+	highLane
+	returnedLane
+)
+
+type lane []*entry
+
+func (l lane) Len() int           { return len(l) }
+func (l lane) Less(i, j int) bool { return l[i].seq < l[j].seq }
+func (l lane) Swap(i, j int)      { l[i], l[j] = l[j], l[i] }
+func (l *lane) Push(e any)        { *l = append(*l, e.(*entry)) }
+
+func (l *lane) Pop() any {
+	last := len(*l) - 1
+	e := (*l)[last]
+	(*l)[last], *l = nil, (*l)[:last]
+	return e
+}
+
+func (b *backlog) push(e *entry) {
+	heap.Push(&b.lanes[e.lane], e)
+	b.len++
+	b.bytes += len(e.body)
+}
+
+// peek returns the next message. The backlog must not be empty.
+func (b *backlog) peek() *entry {
+	i := len(b.lanes) - 1
+	for len(b.lanes[i]) == 0 {
+		i--
+	}
+	if b.fair && i == highLane && len(b.lanes[normalLane]) > 0 && b.streak >= 2 && b.lanes[normalLane][0].seq < b.lanes[i][0].seq {
+		i = normalLane
+	}
+	return b.lanes[i][0]
+}
+
+func (b *backlog) pop() *entry {
+	e := b.peek()
+	heap.Pop(&b.lanes[e.lane])
+	if b.streak++; e.lane != highLane {
+		b.streak = 0
+	}
+	b.len--
+	b.bytes -= len(e.body)
+	return e
+}
+
+func (b *backlog) clear() {
+	clear(b.lanes)
+	b.len, b.bytes = 0, 0
+}
+
+func (b *backlog) clone() backlog {
+	c := *b
+	c.lanes = slices.Clone(b.lanes)
+	for i := range c.lanes {
+		c.lanes[i] = slices.Clone(c.lanes[i])
+	}
+	return c
+}

@@ -1,0 +1,152 @@
+package server
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ackq/ackq/internal/wire"
+)
+
+// quorumPrefetch is a quorum queue's window for a consumer that set none.
+const quorumPrefetch = 2000
+
+// A consumer is one subscription.
+type consumer struct {
+	channel          *channel
+	queue            *queue
+	tag              string
+	noAck, exclusive bool
+	priority         int64
+	prefetch         int // 0 is no limit
+	unacked          int
+}
+
+func (ch *channel) qos(r *request) *fault {
+	size, count := r.Long(), r.Short()
+	var global bool
+	r.Flags(&global)
+	switch {
+	case r.end() != nil:
+		return r.end()
+	case size != 0:
+		return faultf(notImplemented, "prefetch_size!=0 (%d)", size)
+	case global && count != 0:
+		return unsupported("global qos")
+	case !global:
+		ch.prefetch = int(count)
+	}
+	return ch.reply(r, nil)
+}
+
+func (ch *channel) consume(r *request) *fault {
+	r.Short()
+	name := r.name()
+	sub := &consumer{channel: ch, tag: r.ShortString(), prefetch: ch.prefetch}
+	r.Flags(new(bool), &sub.noAck, &sub.exclusive, &r.noWait)
+	sub.priority, _ = r.Table().Get("x-priority").Int()
+	q, missing := ch.queue(name)
+	if f := cmp.Or(r.end(), missing); f != nil {
+		return f
+	}
+	if q.kind == quorum {
+		sub.exclusive, sub.prefetch = false, cmp.Or(sub.prefetch, quorumPrefetch)
+	}
+	switch {
+	case ch.consumers[sub.tag] != nil:
+		return faultf(notAllowed, "attempt to reuse consumer tag '%s'", sub.tag)
+	case sub.exclusive && (len(q.consumers) > 0 || q.singleActive()), len(q.consumers) > 0 && q.consumers[0].exclusive:
+		return faultf(accessRefused, "%v in exclusive use", q)
+	case sub.priority != 0 && q.kind == quorum && q.singleActive():
+		return unsupported("consumer priorities with a single active consumer")
+	case sub.tag == "":
+		sub.tag = ch.server.newName("amq.ctag")
+	}
+	sub.queue, ch.consumers[sub.tag] = q, sub
+	q.consumers = append(q.consumers, sub)
+	q.use()
+	q.touch()
+	return ch.reply(r, wire.Buffer{}.ShortString(sub.tag))
+}
+
+func (ch *channel) cancel(r *request) *fault {
+	tag := r.ShortString()
+	r.Flags(&r.noWait)
+	if f := r.end(); f != nil {
+		return f
+	}
+	if sub := ch.consumers[tag]; sub != nil {
+		sub.end()
+	}
+	return ch.reply(r, wire.Buffer{}.ShortString(tag))
+}
+
+// end stops deliveries. Those already made stay with the channel.
+func (sub *consumer) end() {
+	q := sub.queue
+	delete(sub.channel.consumers, sub.tag)
+	q.consumers = slices.DeleteFunc(q.consumers, func(other *consumer) bool { return other == sub })
+	if q.autoDelete && len(q.consumers) == 0 {
+		q.remove()
+	}
+	q.use()
+	q.touch()
+}
+
+func (sub *consumer) ready() bool {
+	c := sub.channel.conn
+	return !c.closing && !c.out.last && c.out.bytes < congested && (sub.noAck || sub.prefetch == 0 || sub.unacked < sub.prefetch)
+}
+
+func (q *queue) singleActive() bool { return q.args.Get(argSingleActive).True() }
+
+// nextConsumer returns whose turn it is, of those with room, or nil.
+func (q *queue) nextConsumer() (next *consumer) {
+	candidates := q.consumers
+	if len(candidates) > 1 && q.singleActive() {
+		candidates = candidates[:1]
+	}
+	for _, sub := range candidates {
+		if sub.ready() && (next == nil || sub.priority > next.priority) {
+			next = sub
+		}
+	}
+	return next
+}
+
+func (q *queue) deliver(sub *consumer, e *entry) {
+	if len(q.consumers) > 1 && !q.singleActive() {
+		i := slices.Index(q.consumers, sub)
+		q.consumers = append(slices.Delete(q.consumers, i, i+1), sub)
+	}
+	ch := sub.channel
+	tag := ch.track(q, sub, e, sub.noAck)
+	method := wire.BasicDeliver.Begin().ShortString(sub.tag).LongLong(tag).Flag(e.redelivered).ShortString(e.exchange).ShortString(e.keys[0])
+	p := q.properties(e)
+	ch.conn.sendContent(ch.id, method, &p, e.body)
+}
+
+func (ch *channel) get(r *request) *fault {
+	r.Short()
+	name := r.name()
+	var noAck bool
+	r.Flags(&noAck)
+	q, missing := ch.queue(name)
+	if f := cmp.Or(r.end(), missing); f != nil {
+		return f
+	}
+	if q.kind == quorum && q.singleActive() {
+		return faultf(resourceLocked, `cannot obtain access to locked %v. basic.get operations are not supported by <<"quorum">> queues with single active consumer`, q)
+	}
+	q.use()
+	q.touch()
+	if q.head() == nil {
+		ch.send(wire.BasicGetEmpty.Begin().ShortString(""))
+		return nil
+	}
+	e := q.ready.pop()
+	tag := ch.track(q, nil, e, noAck)
+	method := wire.BasicGet.Ok().Begin().LongLong(tag).Flag(e.redelivered).ShortString(e.exchange).ShortString(e.keys[0]).Long(uint32(q.ready.len))
+	p := q.properties(e)
+	ch.conn.sendContent(ch.id, method, &p, e.body)
+	return nil
+}

@@ -1,0 +1,148 @@
+package server
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ackq/ackq/internal/wire"
+)
+
+// Why a message is dead-lettered.
+const (
+	rejected      = "rejected"
+	expired       = "expired"
+	maxLength     = "maxlen"
+	deliveryLimit = "delivery_limit"
+)
+
+// maxDeaths bounds what follows from one publish or rejection. Cycles are found
+// path by path, so queues that dead-letter to each other multiply a message
+// factorially, and here that would happen under the one lock.
+const maxDeaths = 10_000
+
+// A death is an entry of x-death. Like RabbitMQ 4, this broker keeps its own
+// record and does not read one that a client publishes.
+type death struct {
+	queue, reason, exchange, expiration string
+	keys                                []string
+	time                                time.Time
+	count                               int64
+}
+
+func (q *queue) deadLetter(m *message, reason string) {
+	exchange, ok := q.args.Get(argDeadExchange).Text()
+	if !ok || q.removed {
+		return
+	}
+	budget := m.budget
+	if budget == nil || reason == rejected {
+		budget = new(int)
+		*budget = maxDeaths
+	}
+	if *budget--; *budget < 0 {
+		return
+	}
+	letter := m.died(q.name, reason)
+	letter.budget = budget
+	letter.exchange = exchange
+	if key, ok := q.args.Get(argDeadKey).Text(); ok {
+		letter.keys = []string{key}
+	}
+	if !q.forward(letter) {
+		if q.undelivered = append(q.undelivered, letter); len(q.undelivered) == 1 {
+			q.retryLater()
+		}
+	}
+}
+
+// forward routes a dead letter, and reports false if it must be tried again.
+func (q *queue) forward(letter *message) bool {
+	var targets []*queue
+	if x := q.server.exchanges[letter.exchange]; x != nil {
+		targets = q.server.route(x, letter.keys, letter.props.Headers)
+	}
+	targets = slices.DeleteFunc(targets, letter.cycles)
+	strategy, _ := q.args.Get(argDeadStrategy).Text()
+	atLeastOnce := strategy == "at-least-once" && q.rejects()
+	if atLeastOnce && (len(targets) == 0 || slices.ContainsFunc(targets, func(t *queue) bool { return t.full(letter) })) {
+		return false
+	}
+	for _, t := range targets {
+		if t.kind == quorum { // which takes what is not confirmed even beyond its limit
+			t.enqueue(letter)
+		} else {
+			t.offer(letter)
+		}
+	}
+	return true
+}
+
+func (q *queue) retryLater() {
+	stop(q.redirect)
+	q.redirect = q.server.after(deadLetterRetry, func() {
+		letters := q.undelivered
+		q.undelivered = nil
+		if q.undelivered = append(slices.DeleteFunc(letters, q.forward), q.undelivered...); len(q.undelivered) > 0 {
+			q.retryLater()
+		}
+	})
+}
+
+// cycles reports that m has died in q before, with no client's rejection since.
+func (m *message) cycles(q *queue) bool {
+	for _, d := range m.deaths {
+		if d.reason == rejected {
+			return false
+		} else if d.queue == q.name {
+			return true
+		}
+	}
+	return false
+}
+
+// delaysFor reports whether q is a delay queue of the queue of that name.
+func (q *queue) delaysFor(name string) bool {
+	exchange, ok := q.args.Get(argDeadExchange).Text()
+	key, _ := q.args.Get(argDeadKey).Text()
+	return ok && exchange == "" && key == name && q.ttl != none
+}
+
+// died returns a copy of m with one more death on record.
+func (m *message) died(queue, reason string) *message {
+	latest := death{queue: queue, reason: reason, exchange: m.exchange, expiration: m.props.Expiration, time: time.Now()}
+	latest.keys = slices.Concat(m.keys[:1], copyKeys(m.props.Headers, "CC"))
+	letter := *m
+	letter.deaths = slices.Clone(m.deaths)
+	if i := slices.IndexFunc(m.deaths, func(d death) bool { return d.queue == queue && d.reason == reason }); i >= 0 {
+		latest = m.deaths[i]
+		letter.deaths = slices.Delete(letter.deaths, i, i+1)
+	}
+	latest.count++
+	letter.deaths = slices.Insert(letter.deaths, 0, latest)
+
+	var entries []wire.Value
+	for _, d := range letter.deaths {
+		entries = append(entries, d.value())
+	}
+	h := m.props.Headers.With("x-death", wire.Array(entries...))
+	for _, prefix := range []string{"x-first-death-", "x-last-death-"} {
+		if prefix == "x-last-death-" || len(m.deaths) == 0 {
+			h = h.With(prefix+"queue", wire.String(queue)).With(prefix+"reason", wire.String(reason)).With(prefix+"exchange", wire.String(m.exchange))
+		}
+	}
+	letter.props.Headers, letter.props.Expiration = h, ""
+	return &letter
+}
+
+func (d *death) value() wire.Value {
+	var keys []wire.Value
+	for _, key := range d.keys {
+		keys = append(keys, wire.String(key))
+	}
+	t := wire.Table{}.With("count", wire.Int(d.count)).With("reason", wire.String(d.reason)).With("queue", wire.String(d.queue)).
+		With("time", wire.Time(d.time)).With("exchange", wire.String(d.exchange)).With("routing-keys", wire.Array(keys...))
+	if d.expiration != "" {
+		t = t.With("original-expiration", wire.String(d.expiration))
+	}
+	return t.Value()
+}

@@ -1,0 +1,160 @@
+package server
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+
+	"github.com/ackq/ackq/internal/wire"
+)
+
+const replyTo = "amq.rabbitmq.reply-to"
+
+// queue returns a queue that this channel may use.
+func (ch *channel) queue(name string) (*queue, *fault) {
+	if name = cmp.Or(name, ch.lastQueue); name == "" {
+		return nil, faultf(notFound, "no previously declared queue")
+	}
+	switch q := ch.server.queues[name]; {
+	case strings.HasPrefix(name, replyTo):
+		return nil, unsupported("direct reply-to")
+	case q == nil:
+		return nil, faultf(notFound, "no %s", describe("queue", name))
+	case q.owner != nil && q.owner != ch.conn:
+		return nil, q.locked()
+	default:
+		return q, nil
+	}
+}
+
+func (q *queue) String() string { return describe("queue", q.name) }
+
+func (q *queue) locked() *fault {
+	return faultf(resourceLocked, "cannot obtain exclusive access to locked %v. It could be originally declared on another "+
+		"connection or the exclusive property value does not match that of the original declaration.", q)
+}
+
+func (ch *channel) declareQueue(r *request) *fault {
+	r.Short()
+	q := &queue{server: ch.server, name: r.name()}
+	var passive, exclusive bool
+	r.Flags(&passive, &q.durable, &exclusive, &q.autoDelete, &r.noWait)
+	q.args = r.Table()
+	if exclusive {
+		q.owner = ch.conn
+	}
+	problem := r.end()
+	if problem == nil && passive {
+		q, problem = ch.queue(q.name)
+	} else if problem == nil {
+		q, problem = ch.server.declare(q)
+	}
+	if problem != nil {
+		return problem
+	}
+	ch.lastQueue = q.name
+	q.use()
+	return ch.reply(r, wire.Buffer{}.ShortString(q.name).Long(uint32(q.ready.len)).Long(uint32(len(q.consumers))))
+}
+
+// declare returns the queue that q describes, which is q itself if it is new.
+func (s *Server) declare(q *queue) (*queue, *fault) {
+	if strings.HasPrefix(q.name, "amq.") {
+		return nil, faultf(accessRefused, "queue name '%s' contains reserved prefix 'amq.*'", q.name)
+	}
+	if !q.args.Get(argType).Present() {
+		q.args = q.args.With(argType, wire.String(classic))
+	}
+	q.kind, _ = q.args.Get(argType).Text()
+	if old := s.queues[q.name]; old != nil {
+		return old, old.equivalent(q)
+	}
+
+	unnamed := q.name == ""
+	if unnamed {
+		q.name = s.newName("amq.gen")
+	}
+	if f := checkValues(q.String(), q.args); f != nil {
+		return nil, f
+	}
+	invalid := func(property string) (*queue, *fault) {
+		return nil, faultf(preconditionFailed, "invalid property '%s' for %v", property, q)
+	}
+	switch {
+	case q.kind == stream:
+		return nil, unsupported("streams")
+	case q.kind == classic:
+	case unnamed:
+		return nil, faultf(preconditionFailed, "Cannot declare a server-named queue for type rabbit_%s_queue", q.kind)
+	case q.autoDelete:
+		return invalid("auto-delete")
+	case q.owner != nil:
+		return invalid("exclusive-owner")
+	case !q.durable:
+		return invalid("non-durable")
+	}
+	if f := checkKind(q.String(), q.kind, q.args); f != nil {
+		return nil, f
+	}
+	q.configure()
+	s.queues[q.name] = q
+	return q, nil
+}
+
+func (q *queue) equivalent(other *queue) *fault {
+	if q.owner != other.owner {
+		return q.locked()
+	}
+	durable := compare(q.String(), "durable", strconv.FormatBool(other.durable), strconv.FormatBool(q.durable))
+	if q.owner != nil { // an exclusive queue is transient, whatever was asked
+		durable = nil
+	}
+	return cmp.Or(
+		durable,
+		compare(q.String(), "auto_delete", strconv.FormatBool(other.autoDelete), strconv.FormatBool(q.autoDelete)),
+		compareArgs(q.String(), typeArgs[q.kind], other.args, q.args),
+	)
+}
+
+func (ch *channel) purgeQueue(r *request) *fault {
+	r.Short()
+	name := r.name()
+	r.Flags(&r.noWait)
+	q, missing := ch.queue(name)
+	if f := cmp.Or(r.end(), missing); f != nil {
+		return f
+	}
+	n := q.ready.len
+	q.ready.clear()
+	q.undelivered = nil
+	return ch.reply(r, wire.Buffer{}.Long(uint32(n)))
+}
+
+func (ch *channel) deleteQueue(r *request) *fault {
+	r.Short()
+	name := r.name()
+	var ifUnused, ifEmpty bool
+	r.Flags(&ifUnused, &ifEmpty, &r.noWait)
+	if f := r.end(); f != nil {
+		return f
+	}
+	const conditional = "cannot delete %v. queue.delete operations with %s flag set are not supported by quorum queues"
+	q, problem := ch.queue(name)
+	switch {
+	case problem != nil && problem.code == notFound:
+		return ch.reply(r, wire.Buffer{}.Long(0))
+	case problem != nil:
+		return problem
+	case ifUnused && q.kind == quorum:
+		return faultf(notImplemented, conditional, q, "if-unused")
+	case ifEmpty && q.kind == quorum:
+		return faultf(notImplemented, conditional, q, "if-empty")
+	case ifEmpty && q.ready.len > 0:
+		return faultf(preconditionFailed, "%v not empty", q)
+	case ifUnused && len(q.consumers) > 0:
+		return faultf(preconditionFailed, "%v in use", q)
+	}
+	n := q.ready.len
+	q.remove()
+	return ch.reply(r, wire.Buffer{}.Long(uint32(n)))
+}

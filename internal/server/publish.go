@@ -1,0 +1,134 @@
+package server
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ackq/ackq/internal/wire"
+)
+
+// A publication is a message that is arriving, frame by frame.
+type publication struct {
+	message
+	mandatory bool
+	hasHeader bool
+	size      uint64
+}
+
+func (ch *channel) confirm(r *request) *fault {
+	r.Flags(&r.noWait)
+	if f := r.end(); f != nil {
+		return f
+	}
+	ch.confirming = true
+	return ch.reply(r, nil)
+}
+
+func (ch *channel) publish(r *request) *fault {
+	r.Short()
+	p := &publication{message: message{exchange: r.ShortString(), keys: []string{r.ShortString()}}}
+	var immediate bool
+	r.Flags(&p.mandatory, &immediate)
+	if immediate {
+		return faultf(notImplemented, "immediate=true")
+	}
+	ch.incoming = p
+	return r.end()
+}
+
+// content takes the next frame of a publication. The body grows as it arrives,
+// so a size that is only claimed costs nothing.
+func (ch *channel) content(f wire.Frame) *fault {
+	p := ch.incoming
+	switch {
+	case !p.hasHeader && f.Type != wire.FrameHeader:
+		return faultf(unexpectedFrame, "expected content header for class 60, got non content header frame instead")
+	case !p.hasHeader:
+		var err error
+		if p.props, p.size, err = wire.ReadHeader(f.Payload); err != nil {
+			return malformed(err)
+		}
+		if p.hasHeader = true; p.size > maxMessageSize {
+			return faultf(preconditionFailed, "message size %d is larger than configured max size %d", p.size, maxMessageSize)
+		}
+	case f.Type != wire.FrameBody:
+		return faultf(unexpectedFrame, "expected content body, got non content body frame instead")
+	case uint64(len(p.body)+len(f.Payload)) > p.size:
+		return faultf(frameError, "the body is longer than its header said")
+	default:
+		p.body = append(p.body, f.Payload...)
+	}
+	if uint64(len(p.body)) < p.size {
+		return nil
+	}
+	ch.incoming = nil
+	return ch.route(&p.message, p.mandatory)
+}
+
+func (ch *channel) route(m *message, mandatory bool) *fault {
+	s := ch.server
+	x, missing := s.exchange(m.exchange)
+	if f := cmp.Or(missing, check(&m.props)); f != nil {
+		return f
+	}
+	if x.internal {
+		return faultf(accessRefused, "cannot publish to internal %s", describe("exchange", x.name))
+	}
+	m.keys = slices.Concat(m.keys, copyKeys(m.props.Headers, "CC"), copyKeys(m.props.Headers, "BCC"))
+	if m.props.Headers.Get("BCC").Present() {
+		m.props.Headers = m.props.Headers.With("BCC", wire.Value{})
+	}
+
+	targets := s.route(x, m.keys, m.props.Headers)
+	if len(targets) == 0 && mandatory {
+		back := wire.BasicReturn.Begin().Short(noRoute).ShortString("NO_ROUTE").ShortString(m.exchange).ShortString(m.keys[0])
+		ch.conn.sendContent(ch.id, back, &m.props, m.body)
+	}
+	answer := wire.BasicAck
+	for _, q := range targets {
+		if s.nacking || !q.offer(m) {
+			answer = wire.BasicNack
+		}
+	}
+	if ch.confirming {
+		ch.published++
+		ch.send(answer.Begin().LongLong(ch.published).Flag(false))
+	}
+	return nil
+}
+
+func check(p *wire.Properties) *fault {
+	if p.UserID != "" && p.UserID != User {
+		return faultf(preconditionFailed, "user_id property set to '%s' but authenticated user was '%s'", p.UserID, User)
+	}
+	if p.Expiration != "" {
+		problem := "no_integer"
+		if ms, err := strconv.ParseInt(p.Expiration, 10, 64); err == nil {
+			problem = checkInt(wire.Int(ms), 0, maxTTL, "value_too_large")
+		}
+		if problem != "" {
+			return faultf(preconditionFailed, "invalid expiration '%s': %s", p.Expiration, problem)
+		}
+	}
+	if strings.HasPrefix(p.ReplyTo, replyTo) {
+		return unsupported("direct reply-to")
+	}
+	for _, name := range []string{"CC", "BCC"} {
+		if v := p.Headers.Get(name); v.Present() && v.Type != 'A' {
+			return faultf(preconditionFailed, "invalid message: {unacceptable_type_in_header,%q,%s}", name, v.TypeName())
+		}
+	}
+	return nil
+}
+
+// copyKeys returns the routing keys in a CC or BCC header.
+func copyKeys(h wire.Table, name string) (keys []string) {
+	for _, item := range h.Get(name).Table() {
+		if key, ok := item.Text(); ok {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}

@@ -1,0 +1,240 @@
+// Package server is the embedded broker: AMQP 0-9-1 as RabbitMQ 4.2 speaks it,
+// in memory. It imports none of ackq's client packages.
+//
+// One lock guards all state. Nothing blocks while it is held: what a client
+// should receive is queued for its connection's writer.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/ackq/ackq/internal/wire"
+)
+
+// The one login and vhost.
+const (
+	User     = "guest"
+	Password = "guest"
+	vhost    = "/"
+)
+
+// RabbitMQ's defaults.
+const (
+	frameMax       = 131072
+	channelMax     = 2047
+	heartbeat      = 60 // seconds
+	maxMessageSize = 16 << 20
+	ackTimeout     = 30 * time.Minute
+
+	// deadLetterRetry is how long at-least-once dead-lettering waits before it
+	// tries a missing or full target again.
+	deadLetterRetry = 3 * time.Minute
+)
+
+// ErrRefused is the error of an in-memory connection that is turned away.
+var ErrRefused = errors.New("connection refused")
+
+// A Server is safe for concurrent use.
+type Server struct {
+	tasks sync.WaitGroup
+
+	mu        sync.Mutex
+	changed   sync.Cond // after anything has happened
+	exchanges map[string]*exchange
+	queues    map[string]*queue
+	conns     map[*conn]bool
+	touched   []*queue // those that may have something to deliver or expire
+	names     int      // server-made names so far
+
+	refusing, blocking, nacking, closed bool
+}
+
+// New returns a Server with RabbitMQ's built-in exchanges.
+func New() *Server {
+	s := &Server{exchanges: map[string]*exchange{}, queues: map[string]*queue{}, conns: map[*conn]bool{}}
+	s.changed.L = &s.mu
+	for name, kind := range map[string]string{
+		"": direct, "amq.direct": direct, "amq.fanout": fanout, "amq.topic": topic, "amq.headers": headers, "amq.match": headers,
+	} {
+		s.exchanges[name] = &exchange{name: name, kind: kind, durable: true}
+	}
+	return s
+}
+
+// do runs f with the lock held, and then all that follows from it. Queues catch
+// up here and not inside f, so that a chain of dead letters never recurses.
+func (s *Server) do(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f()
+	for len(s.touched) > 0 {
+		q := s.touched[0]
+		s.touched = s.touched[1:]
+		q.touched = false
+		q.advance()
+	}
+	s.changed.Broadcast()
+}
+
+// after runs f as do does, once d has passed.
+func (s *Server) after(d time.Duration, f func()) *time.Timer {
+	return time.AfterFunc(d, func() {
+		s.do(func() {
+			if !s.closed {
+				f()
+			}
+		})
+	})
+}
+
+func stop(t *time.Timer) {
+	if t != nil {
+		t.Stop()
+	}
+}
+
+func (s *Server) newName(prefix string) string {
+	s.names++
+	return fmt.Sprintf("%s-%022d", prefix, s.names)
+}
+
+// Serve accepts connections until l is closed.
+func (s *Server) Serve(l net.Listener) {
+	s.spawn(func() {
+		for {
+			switch nc, err := l.Accept(); {
+			case errors.Is(err, net.ErrClosed):
+				return
+			case err != nil: // out of file descriptors, most likely
+				time.Sleep(10 * time.Millisecond)
+			case !s.accept(nc):
+				_ = nc.Close()
+			}
+		}
+	})
+}
+
+// Connect returns the client's end of a connection that uses no network.
+func (s *Server) Connect() (net.Conn, error) {
+	client, server := net.Pipe()
+	if !s.accept(&eagerConn{Conn: server}) {
+		return nil, ErrRefused
+	}
+	return client, nil
+}
+
+func (s *Server) accept(nc net.Conn) (ok bool) {
+	s.do(func() {
+		if ok = !s.refusing && !s.closed; !ok {
+			return
+		}
+		if eager, ok := nc.(*eagerConn); ok {
+			eager.more.L = &eager.mu
+			s.spawn(eager.fill)
+		}
+		if tcp, ok := nc.(*net.TCPConn); ok { // or the kernel would hide megabytes of congestion
+			_ = tcp.SetWriteBuffer(congested)
+		}
+		c := newConn(s, nc)
+		s.conns[c] = true
+		s.spawn(c.read)
+		s.spawn(c.out.run)
+	})
+	return ok
+}
+
+func (s *Server) spawn(f func()) {
+	s.tasks.Add(1)
+	go func() {
+		defer s.tasks.Done()
+		f()
+	}()
+}
+
+// Close drops every connection and waits for them. Close any listener first.
+func (s *Server) Close() {
+	s.do(func() {
+		s.closed = true
+		s.dropAll()
+		for _, q := range s.queues {
+			q.remove()
+		}
+	})
+	s.tasks.Wait()
+}
+
+// Drop cuts every connection, with no goodbye.
+func (s *Server) Drop() { s.do(s.dropAll) }
+
+func (s *Server) dropAll() {
+	for c := range s.conns { // so that what one gives back is not sent to the next
+		c.out.finish()
+	}
+	for c := range s.conns {
+		c.drop()
+	}
+}
+
+// Refuse sets whether new connections are turned away.
+func (s *Server) Refuse(on bool) { s.do(func() { s.refusing = on }) }
+
+// Block sets whether a connection stops being read once it publishes.
+func (s *Server) Block(on bool) { s.do(func() { s.blocking = on }) }
+
+// Nack sets whether every message that would reach a queue is refused.
+func (s *Server) Nack(on bool) { s.do(func() { s.nacking = on }) }
+
+// A Message is a snapshot of one that waits in a queue.
+type Message struct {
+	Exchange, RoutingKey string
+	Redelivered          bool
+	Properties           wire.Properties
+	Body                 []byte // shared: read-only
+}
+
+// Messages returns what waits in a queue, next first, and whether it exists.
+func (s *Server) Messages(name string) (all []Message, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	q := s.queues[name]
+	if q == nil {
+		return nil, false
+	}
+	for ready := q.ready.clone(); ready.len > 0; {
+		e := ready.pop()
+		all = append(all, Message{e.exchange, e.keys[0], e.redelivered, q.properties(e), e.body})
+	}
+	return all, true
+}
+
+// WaitIdle waits until a queue has no messages: waiting, unacked, or in a queue
+// that expires them into it.
+func (s *Server) WaitIdle(ctx context.Context, name string) error {
+	defer context.AfterFunc(ctx, func() { s.do(func() {}) })()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ; ; s.changed.Wait() {
+		q := s.queues[name]
+		if q == nil {
+			return fmt.Errorf("there is no queue %q", name)
+		}
+		delayed := len(q.undelivered)
+		for _, other := range s.queues {
+			if other.delaysFor(name) {
+				delayed += other.ready.len + len(other.undelivered)
+			}
+		}
+		if q.ready.len+q.unacked+delayed == 0 {
+			return nil
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("queue %q has %d waiting, %d unacked and %d delayed, and %d consumers: %w",
+				name, q.ready.len, q.unacked, delayed, len(q.consumers), ctx.Err())
+		}
+	}
+}
