@@ -18,8 +18,8 @@ func (ch *channel) serveAuto() error {
 			return ch.cancel() // a close alone would lose what is in transit
 		}
 		switch full := c.dispatch.Full(); {
-		case full && ch.queue.AutoDelete:
-			c.log.Warn("handlers are falling behind and memory is growing: Auto mode cannot pause an auto-delete queue; " +
+		case full && ch.queue.Vanishes():
+			c.log.Warn("handlers are falling behind and memory is growing: Auto mode cannot pause a queue that is auto-delete or expires; " +
 				"use an exclusive queue or Manual mode")
 		case full:
 			err = ch.cancel()

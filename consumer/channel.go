@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/ledger"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
@@ -34,20 +35,34 @@ type channel struct {
 	frames  []ledger.Frame
 	burst   int // frames sent since the last lull
 	flushed time.Time
+	sizer   *sizer // nil if the window is fixed
 
 	mu        sync.Mutex
 	ledger    ledger.Ledger
 	linger    *time.Timer // runs while verdicts wait for company
 	lingering bool
-	lastRound int           // the proof that will cover the latest verdict
-	window    int           // the prefetch count
-	copies    int           // verdicts that wait for a copy
-	stuck     int           // those that have waited too long
-	round     int           // proofs begun
-	proven    int           // proofs completed
-	wanted    bool          // a Commit waits for the next proof
-	progress  chan struct{} // made by a waiting Commit; closed when it should look again
+	batch     int // how many verdicts are worth a frame
 	closed    bool
+
+	// The window. Only the owner writes the first two.
+	window       int    // the subscription's prefetch count
+	floor        uint64 // the last tag of the subscriptions before it
+	arrived      int    // since the sizer last looked
+	arrivedBytes int
+	asleep       bool // the sizer waits for a delivery
+	filling      bool // the owner waits for the window to be full
+
+	// Verdicts that are not in the ledger yet.
+	requeues int
+	copies   int
+	stuck    int // the copies that have waited too long
+
+	// Proofs, for Commit.
+	round     int           // how many have begun
+	proven    int           // how many have completed
+	lastRound int           // the one that will cover the latest verdict
+	wanted    bool          // a Commit waits for the next one
+	progress  chan struct{} // made by a waiting Commit; closed when it should look again
 }
 
 func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dispatch.Epoch) (*channel, error) {
@@ -61,17 +76,20 @@ func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dis
 	ch := &channel{
 		c: c, session: s, queue: queue, epoch: epoch, wake: make(chan struct{}, 1),
 		amqp: raw, closes: raw.NotifyClose(make(chan *amqp.Error, 1)),
-		linger: time.NewTimer(ackLinger), window: c.window,
+		linger: time.NewTimer(c.cfg.AckDelay),
+	}
+	if !c.auto {
+		ch.sizer = ch.plan()
 	}
 	return ch, nil
 }
 
 func (ch *channel) begin() error {
 	if ch.c.auto {
-		if ch.c.dispatch.Full() && !ch.queue.AutoDelete {
+		if ch.c.dispatch.Full() && !ch.queue.Vanishes() {
 			return nil
 		}
-	} else if err := ch.amqp.Qos(ch.window, 0, false); err != nil {
+	} else if err := ch.qos(ch.window); err != nil {
 		return err
 	}
 	return ch.consume()
@@ -86,6 +104,9 @@ func (ch *channel) nextTag() string {
 
 func (ch *channel) consume() error {
 	ch.tag = ch.nextTag()
+	ch.mu.Lock()
+	ch.floor = ch.ledger.Last()
+	ch.mu.Unlock()
 	deliveries, err := ch.amqp.Consume(ch.queue.Name, ch.tag, ch.c.auto, false, false, false, nil)
 	if err != nil {
 		return fmt.Errorf("consume: %w", err)
@@ -115,13 +136,27 @@ func (ch *channel) receive(deliveries <-chan amqp.Delivery, ended chan<- struct{
 	for raw := range deliveries {
 		d := &delivery{ch: ch, raw: raw}
 		if !ch.c.auto {
-			ch.mu.Lock()
-			ch.ledger.Add(raw.DeliveryTag)
-			ch.mu.Unlock()
+			ch.admit(&d.raw)
 		}
 		if full := ch.c.dispatch.Push(&d.task, ch.epoch, d); full && ch.c.auto {
 			ch.signal()
 		}
+	}
+}
+
+func (ch *channel) admit(d *amqp.Delivery) {
+	size := len(d.Body) + field.Size(d.Headers)
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	ch.ledger.Add(d.DeliveryTag)
+	ch.arrived++
+	ch.arrivedBytes += size
+	if ch.asleep {
+		ch.asleep = false
+		ch.sizer.timer.Reset(firstLook)
+	}
+	if ch.filling && ch.full() {
+		ch.signal()
 	}
 }
 

@@ -12,7 +12,11 @@ import (
 	"github.com/ackq/ackq/retry"
 )
 
-const defaultDrain = 25 * time.Second
+const (
+	defaultDrain    = 25 * time.Second
+	defaultAckBatch = 256
+	defaultAckDelay = 2 * time.Millisecond
+)
 
 // Config holds a Consumer's options. Only Queue is required.
 type Config struct {
@@ -33,8 +37,16 @@ type Config struct {
 	// Acking is [acking.Manual] by default. [acking.Auto] can lose messages.
 	Acking acking.Mode
 
-	// Prefetch sizes the window of unacked messages. Manual mode only.
+	// Prefetch sizes the window of unacked messages. By default it follows the
+	// load. Manual mode only.
 	Prefetch prefetch.Policy
+
+	// AckBatch and AckDelay say when acks are sent, merged: once that many have
+	// gathered, or that long after the first. A small window sends them sooner,
+	// and so does Commit. A crash repeats the messages whose acks were waiting.
+	// Zero means 256 and 2 ms. Manual mode only.
+	AckBatch int
+	AckDelay time.Duration
 
 	// Retry says how often and when a failed message runs again. The default
 	// is 5 attempts, 1, 2, 4 and 8 seconds apart. Manual mode only.
@@ -64,6 +76,10 @@ func (cfg *Config) check() error {
 		return errors.New("Config.Prefetch has no effect in Auto mode, where the broker ignores it; remove it or use Manual mode")
 	case auto && (cfg.Retry.MaxAttempts != 0 || cfg.Retry.BackOff != nil):
 		return errors.New("Config.Retry has no effect in Auto mode, where a message is gone once delivered; remove it or use Manual mode")
+	case auto && (cfg.AckBatch != 0 || cfg.AckDelay != 0):
+		return errors.New("Config.AckBatch and AckDelay have no effect in Auto mode, which sends no acks; remove them or use Manual mode")
+	case cfg.AckBatch < 0 || cfg.AckDelay < 0:
+		return errors.New("Config.AckBatch or AckDelay is negative; 0 means the default")
 	case cfg.Retry.MaxAttempts < 0:
 		return fmt.Errorf("Config.Retry.MaxAttempts is %d; use 1 or more, or 0 for the default", cfg.Retry.MaxAttempts)
 	case cfg.Retry.BackOff != nil && cfg.Retry.BackOff() == nil:

@@ -39,7 +39,7 @@ type Consumer struct {
 	auto     bool
 	unnamed  bool // the queue's name is ours
 	id       string
-	window   int
+	limits   window.Limits
 	conn     *link.Conn
 	log      *quiet.Logger
 	queue    topology.Queue
@@ -49,6 +49,7 @@ type Consumer struct {
 
 	started sync.Once
 	running atomic.Bool
+	window  atomic.Int32 // of the latest subscription
 	life    lifecycle
 
 	mu      sync.Mutex
@@ -81,14 +82,21 @@ func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
 	cfg.Queue = cmp.Or(cfg.Queue, "ackq."+c.id)
 	cfg.Workers = cmp.Or(cfg.Workers, 1)
 	cfg.Drain = cmp.Or(cfg.Drain, defaultDrain)
+	cfg.AckBatch, cfg.AckDelay = cmp.Or(cfg.AckBatch, defaultAckBatch), cmp.Or(cfg.AckDelay, defaultAckDelay)
 	c.cfg = cfg
 
 	var err error
-	if c.window, err = window.Size(cfg.Prefetch, cfg.Workers); err != nil {
+	if c.limits, err = window.LimitsOf(cfg.Prefetch, cfg.Workers); err != nil {
 		return nil, fmt.Errorf("Config.Prefetch: %w", err)
+	}
+	if !c.limits.Adaptive() {
+		c.window.Store(int32(c.limits.Max))
 	}
 	if c.queue, err = topology.NewQueue(cfg.Queue, topology.Options[broker.QueueType, broker.Binding](cfg.QueueOptions)); err != nil {
 		return nil, fmt.Errorf("Config.Queue and QueueOptions: %w", err)
+	}
+	if why := whyFixed(&topology.Found{Queue: c.queue, Verified: !cfg.NoDeclare}); why != "" && c.limits.Asked && c.limits.Adaptive() {
+		return nil, fmt.Errorf("Config.Prefetch cannot be adaptive on a queue that %s; use prefetch.Fixed or the default", why)
 	}
 	if conn == nil {
 		return nil, errors.New("conn is nil; get one from broker.Dial")
@@ -99,7 +107,7 @@ func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
 		c.declarer = &topology.Declarer{Log: c.conn.Log}
 	}
 	c.dispatch = dispatch.New(dispatch.Config{
-		Auto: c.auto, Retry: cfg.Retry, Timeout: cfg.HandlerTimeout, Log: c.log,
+		Auto: c.auto, Measure: !c.auto && c.limits.Adaptive(), Retry: cfg.Retry, Timeout: cfg.HandlerTimeout, Log: c.log,
 		InPlace: c.queue.Exclusive || c.queue.AutoDelete, // delay queues would outlive it
 	})
 	return c, nil

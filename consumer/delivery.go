@@ -47,6 +47,9 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) {
 		if d.raw.Redelivered {
 			hold = laterRequeue
 		}
+		d.ch.mu.Lock()
+		d.ch.requeues++
+		d.ch.mu.Unlock()
 		time.AfterFunc(hold, func() { d.record(ledger.Requeue) })
 	default:
 		d.ch.count(1, 0)
@@ -58,16 +61,19 @@ func (d *delivery) record(op ledger.Op) {
 	ch := d.ch
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
+	if op == ledger.Requeue {
+		ch.requeues--
+	}
 	if ch.closed || !ch.ledger.Settle(d.raw.DeliveryTag, op) {
 		return
 	}
 	d.round = ch.round + 1
 	ch.lastRound = d.round
-	if ch.ledger.Settled() >= ch.batch() {
+	if ch.ledger.Settled() >= ch.batch {
 		ch.signal()
 	} else if !ch.lingering {
 		ch.lingering = true
-		ch.linger.Reset(ackLinger)
+		ch.linger.Reset(ch.c.cfg.AckDelay)
 	}
 	ch.announce()
 }
@@ -153,5 +159,5 @@ func (ch *channel) pendingCopies() int {
 func (ch *channel) stalled() bool {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	return ch.stuck >= ch.window
+	return ch.stuck >= ch.ledger.Len() && ch.full()
 }

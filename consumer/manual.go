@@ -6,12 +6,6 @@ import (
 	"github.com/ackq/ackq/internal/ledger"
 )
 
-// Verdicts are sent once ackCount have gathered, or after ackLinger.
-const (
-	ackCount  = 256
-	ackLinger = 2 * time.Millisecond
-)
-
 // A quorum queue's client, inside the broker, holds back commands when some 32
 // are pending, and forgets them when the channel closes. A burst of more than
 // safeBurst frames has settled after a lull.
@@ -24,6 +18,10 @@ const (
 func (ch *channel) serveManual() error {
 	finish := ch.c.life.finish
 	var halted <-chan struct{}
+	var review <-chan time.Time
+	if ch.sizer != nil {
+		review = ch.sizer.timer.C
+	}
 	for {
 		var err error
 		select {
@@ -31,6 +29,8 @@ func (ch *channel) serveManual() error {
 			err = ch.send()
 		case <-ch.linger.C:
 			err = ch.flush(0)
+		case <-review:
+			err = ch.review()
 		case <-ch.ended:
 			return ch.failure()
 		case <-finish:
@@ -38,8 +38,10 @@ func (ch *channel) serveManual() error {
 		case <-halted:
 			return ch.leave()
 		}
-		if err != nil {
+		if ch.amqp.IsClosed() {
 			return ch.failure()
+		} else if err != nil {
+			return err
 		}
 		if finish == nil && ch.pendingCopies() == 0 {
 			return ch.leave()
@@ -47,14 +49,10 @@ func (ch *channel) serveManual() error {
 	}
 }
 
-// batch is how many verdicts are worth a frame. It is a small part of the
-// window, so that the broker always has room to send. Call it with mu held.
-func (ch *channel) batch() int { return min(ackCount, max(ch.window/4, 1)) }
-
 // send does what a wake-up asked for.
 func (ch *channel) send() error {
 	ch.mu.Lock()
-	wanted, batch, settled := ch.wanted, ch.batch(), ch.ledger.Settled()
+	wanted, batch, settled := ch.wanted, ch.batch, ch.ledger.Settled()
 	ch.mu.Unlock()
 	if wanted {
 		return ch.prove()
@@ -70,7 +68,7 @@ func (ch *channel) flush(spare int) (err error) {
 	ch.mu.Lock()
 	ch.frames = ch.ledger.Flush(ch.frames[:0], spare)
 	if ch.lingering = ch.ledger.Settled() > 0; ch.lingering {
-		ch.linger.Reset(ackLinger)
+		ch.linger.Reset(ch.c.cfg.AckDelay)
 	} else {
 		ch.linger.Stop()
 	}
@@ -111,7 +109,7 @@ func (ch *channel) prove() error {
 	if err := ch.flush(0); err != nil {
 		return err
 	}
-	if err := ch.amqp.Qos(window, 0, false); err != nil {
+	if err := ch.qos(window); err != nil {
 		return err
 	}
 	ch.mu.Lock()

@@ -33,7 +33,8 @@ type Status struct {
 	// It is nil when all is well.
 	Err error
 
-	// Window is how many unacked messages it may hold; 0 in Auto mode.
+	// Window is how many unacked messages it may hold at present. It is 0 in
+	// Auto mode, and until an adaptive consumer has subscribed.
 	Window int
 
 	// Active counts the Envelopes that are being handled, and Waiting those
@@ -47,9 +48,7 @@ func (c *Consumer) Status() Status {
 	s, ch := Status{State: c.state, Err: c.err}, c.channel
 	c.mu.Unlock()
 	s.Active, s.Waiting = c.dispatch.Load()
-	if !c.auto {
-		s.Window = c.window
-	}
+	s.Window = int(c.window.Load())
 	switch s.State {
 	case Subscribing:
 		if err := c.conn.Consume.Trouble(); err != nil {

@@ -261,6 +261,8 @@ func TestConnNeverGivesUp(t *testing.T) {
 	}
 
 	password.Store("hunter2")
+	tries := p.Refused() // an attempt under way may still have the old one
+	rig.Eventually(t, "it has asked again", func() bool { return p.Refused() > tries+1 })
 	p.Refuse(false)
 	rig.Eventually(t, "the login is refused", func() bool {
 		err := conn.Status().Err

@@ -39,6 +39,9 @@ type Config struct {
 	// InPlace keeps a retried or postponed message here, unacked, while it waits.
 	InPlace bool
 
+	// Measure makes Observe work, for the price of reading the clock.
+	Measure bool
+
 	Retry   retry.Policy
 	Timeout time.Duration // of one handler run; 0 is none
 	Log     *quiet.Logger
@@ -75,12 +78,13 @@ type Dispatcher struct {
 	phase   phase
 	run     context.Context // of Start, in Manual mode
 	drained bool
+	meter   meter
 }
 
 // New returns a running Dispatcher.
 func New(cfg Config) *Dispatcher {
 	d := &Dispatcher{cfg: cfg, idle: make(chan struct{}), room: make(chan struct{}, 1)}
-	d.more.L = &d.mu
+	d.more.L, d.meter.since = &d.mu, time.Now()
 	d.ctx, d.halt = context.WithCancelCause(context.Background())
 	return d
 }
@@ -175,7 +179,7 @@ func (d *Dispatcher) take() *Task {
 		return nil
 	}
 	d.bytes -= t.size
-	d.active++
+	d.shift(1)
 	if d.full && d.ready.len <= lowCount && d.bytes <= lowBytes {
 		d.full = false
 		select {
@@ -202,7 +206,7 @@ func (d *Dispatcher) over() bool {
 
 // finish records that n active Tasks are done.
 func (d *Dispatcher) finish(n int) {
-	d.active -= n
+	d.shift(-n)
 	if d.over() {
 		d.more.Broadcast()
 		if d.active == 0 && !d.drained {
@@ -216,7 +220,7 @@ func (d *Dispatcher) finish(n int) {
 func (d *Dispatcher) Next(ctx context.Context) (*envelope.Envelope, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for watching := false; ctx.Err() == nil; d.more.Wait() {
+	for watching := false; ctx.Err() == nil; d.starve() {
 		if t := d.take(); t != nil {
 			if d.cfg.Auto {
 				d.finish(1)

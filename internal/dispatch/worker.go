@@ -17,11 +17,11 @@ var ErrNoVerdict = errors.New("the handler returned nil without a verdict; end i
 // contexts have the values of ctx, but do not end with it. In Manual mode its
 // end begins the drain.
 func (d *Dispatcher) Start(ctx context.Context, workers int, h envelope.Handler) {
-	if !d.cfg.Auto {
-		d.mu.Lock()
+	d.mu.Lock()
+	if d.meter.workers = workers; !d.cfg.Auto {
 		d.run = ctx
-		d.mu.Unlock()
 	}
+	d.mu.Unlock()
 	values := context.WithoutCancel(ctx)
 	for range workers {
 		go (&worker{d: d, handler: h, values: values}).run()
@@ -69,7 +69,7 @@ func (w *worker) next() bool {
 		if d.over() {
 			return false
 		}
-		d.more.Wait()
+		d.starve()
 	}
 	if w.epoch != w.task.epoch {
 		w.epoch, w.ctx = w.task.epoch, &handlerContext{w.task.epoch.ctx, w.values}

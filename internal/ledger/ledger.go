@@ -47,7 +47,7 @@ func (l *Ledger) Add(tag uint64) {
 
 // Settle records a verdict, and reports false if tag is unknown or has one.
 func (l *Ledger) Settle(tag uint64, op Op) bool {
-	i := sort.Search(len(l.entries), func(i int) bool { return l.entries[i].tag >= tag })
+	i := l.search(tag)
 	if i == len(l.entries) || l.entries[i] != (entry{tag: tag}) {
 		return false
 	}
@@ -59,7 +59,17 @@ func (l *Ledger) Settle(tag uint64, op Op) bool {
 // Len returns how many deliveries the broker has not been told about.
 func (l *Ledger) Len() int { return len(l.entries) }
 
-// Settled returns how many of those have a verdict.
+// Last returns the latest tag.
+func (l *Ledger) Last() uint64 { return l.last }
+
+// Above returns how many of the deliveries in Len came after tag.
+func (l *Ledger) Above(tag uint64) int { return len(l.entries) - l.search(tag+1) }
+
+func (l *Ledger) search(tag uint64) int {
+	return sort.Search(len(l.entries), func(i int) bool { return l.entries[i].tag >= tag })
+}
+
+// Settled returns how many of the deliveries in Len have a verdict.
 func (l *Ledger) Settled() int { return l.settled }
 
 // Flush appends the frames to send, in order, and forgets their deliveries.

@@ -53,6 +53,9 @@ type Found struct {
 // SingleActive reports whether the queue is known to have a single active consumer.
 func (q *Queue) SingleActive() bool { return q.Args[ArgSingleActive] == true }
 
+// Vanishes reports whether the queue is known to be deleted for lack of a consumer.
+func (q *Queue) Vanishes() bool { return q.AutoDelete || q.Args[ArgExpires] != nil }
+
 // Classic reports whether the queue is known to be a classic one.
 func (q *Queue) Classic() bool { return q.Args[ArgType] == Classic }
 

@@ -46,7 +46,7 @@ func (d difference) risk() string {
 		}
 	case FlagDurable, FlagAutoDelete:
 		return "the queue can vanish, with its messages and any retries on their way to it"
-	case ArgTTL, "x-expires":
+	case ArgTTL, ArgExpires:
 		return "the broker removes messages that wait too long"
 	case ArgSingleActive:
 		return "only one consumer at a time gets messages"

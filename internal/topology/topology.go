@@ -20,6 +20,7 @@ const (
 	ArgMaxBytes      = "x-max-length-bytes"
 	ArgOverflow      = "x-overflow"
 	ArgTTL           = "x-message-ttl"
+	ArgExpires       = "x-expires"
 	ArgAckTimeout    = "x-consumer-timeout"
 	ArgDeadExchange  = "x-dead-letter-exchange"
 	ArgDeadKey       = "x-dead-letter-routing-key"

@@ -6,8 +6,12 @@ import (
 	"math"
 )
 
-// Max is the largest prefetch count that AMQP can express.
-const Max = math.MaxUint16
+const (
+	// Max is the largest prefetch count that AMQP can express.
+	Max = math.MaxUint16
+
+	defaultMax = 2000
+)
 
 // A Spec is embedded in prefetch.Policy. It adds nothing to that type's API.
 type Spec struct {
@@ -23,14 +27,33 @@ func (s Spec) windowSpec() Spec { return s }
 // A Holder embeds a Spec.
 type Holder interface{ windowSpec() Spec }
 
-// Size returns the window that p gives to a consumer with that many workers.
-func Size(p Holder, workers int) (int, error) {
-	s := p.windowSpec()
-	if !s.set {
-		return min(max(64, 4*workers), Max), nil
-	}
-	if s.min < 1 || s.max > Max {
-		return 0, fmt.Errorf("prefetch.Fixed(%d) is out of range; use 1 to %d", s.min, Max)
-	}
-	return s.max, nil
+// Limits are the bounds of a window. They are equal if it is fixed.
+type Limits struct {
+	Min, Max int
+
+	// Asked says that the user chose them.
+	Asked bool
 }
+
+// LimitsOf returns the Limits that p sets for a consumer with that many workers.
+func LimitsOf(p Holder, workers int) (Limits, error) {
+	switch s := p.windowSpec(); {
+	case !s.set:
+		return Limits{Min: 1, Max: max(defaultMax, workers)}, nil
+	case s.min == s.max && (s.min < 1 || s.max > Max):
+		return Limits{}, fmt.Errorf("a window of %d is out of range; use 1 to %d", s.min, Max)
+	case s.min < 1 || s.min > s.max || s.max > Max:
+		return Limits{}, fmt.Errorf("prefetch.Adaptive(%d, %d) needs 1 <= min <= max <= %d", s.min, s.max, Max)
+	default:
+		return Limits{Min: s.min, Max: s.max, Asked: true}, nil
+	}
+}
+
+// Adaptive reports whether the window may change.
+func (l Limits) Adaptive() bool { return l.Min < l.Max }
+
+// Clamp returns the allowed window that is nearest to n.
+func (l Limits) Clamp(n int) int { return min(max(n, l.Min), l.Max) }
+
+// Blind returns a window for when there is no measuring, or nothing measured yet.
+func (l Limits) Blind(workers int) int { return l.Clamp(max(64, 4*workers)) }

@@ -1,0 +1,99 @@
+// Bench runs ackq beside other Go clients on one RabbitMQ, and prints medians,
+// spread and ratios. Give it a broker of its own: it fills queues with up to a
+// million messages, and deletes them afterwards.
+//
+//	go -C bench run . -url amqp://guest:guest@localhost:5672/
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"strings"
+)
+
+const (
+	workers  = 8
+	bodySize = 256
+)
+
+var (
+	brokerURL = flag.String("url", "", "the broker's `URL`")
+	only      = flag.String("only", "", "comma-separated `sections` to run; all by default")
+	kinds     = flag.String("queues", "classic,quorum", "comma-separated queue `types`")
+	clients   = flag.String("clients", "", "run only the clients whose names contain one of these comma-separated `words`")
+	rounds    = flag.Int("rounds", 5, "how often each client runs")
+	messages  = flag.Int("messages", 100_000, "messages in each consume and publish run")
+	chartFile = flag.String("chart", "", "write the consume results to this SVG `file`")
+	profile   = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
+	child     = flag.String("child", "", "internal: the consumer whose memory is measured")
+)
+
+var ctx = context.Background()
+
+type section struct {
+	name string
+	run  func(kind string)
+}
+
+var sections = []section{
+	{"consume", benchConsume}, {"publish", benchPublish}, {"latency", benchLatency},
+	{"window", benchWindow}, {"share", benchShare}, {"memory", benchMemory},
+}
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+	if *brokerURL == "" || *rounds < 1 || *messages < 1 {
+		log.Fatal("give -url, the URL of a RabbitMQ that nothing else is using; -rounds and -messages must be positive")
+	}
+	if *child != "" {
+		holdBacklog(*child)
+		return
+	}
+	chosen := sections
+	if *only != "" {
+		chosen = nil
+		for name := range strings.SplitSeq(*only, ",") {
+			i := slices.IndexFunc(sections, func(s section) bool { return s.name == name })
+			if i < 0 {
+				log.Fatalf("there is no section %q; see docs/performance.md", name)
+			}
+			chosen = append(chosen, sections[i])
+		}
+	}
+	if *profile != "" {
+		check(pprof.StartCPUProfile(must(os.Create(*profile))))
+		defer pprof.StopCPUProfile()
+	}
+
+	conn := dial()
+	fmt.Printf("RabbitMQ %v, %s, %d cores; median (least..most)\n", conn.Properties["version"], runtime.Version(), runtime.NumCPU())
+	check(conn.Close())
+	for _, s := range chosen {
+		for kind := range strings.SplitSeq(*kinds, ",") {
+			fmt.Printf("\n%s, %s queue\n", s.name, kind)
+			s.run(kind)
+		}
+	}
+	if *chartFile != "" {
+		check(os.WriteFile(*chartFile, chart(), 0o644))
+	}
+}
+
+// check ends the run: a figure from a run that went wrong is worth nothing.
+func check(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}

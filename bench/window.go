@@ -1,0 +1,153 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ackq/ackq/consumer"
+	"github.com/ackq/ackq/internal/proxy"
+	"github.com/ackq/ackq/prefetch"
+)
+
+// A cell is a handler's time and a round trip.
+type cell struct{ service, trip time.Duration }
+
+// A stage is a time spent in a cell.
+type stage struct {
+	cell
+	length time.Duration
+}
+
+const (
+	// The adaptive window is judged on the second before this deadline.
+	deadline = 3 * time.Second
+	sample   = time.Second
+
+	ceiling = 90_000 // messages a second that a backlog must be able to feed
+)
+
+var fixedWindows = []int{2000, 1000, 300, 100, 32, 16, 8}
+
+func benchWindow(kind string) {
+	q := newQueue(kind)
+	defer q.remove()
+	for _, service := range []time.Duration{0, time.Millisecond, 50 * time.Millisecond} {
+		for _, trip := range []time.Duration{0, 20 * time.Millisecond} {
+			c, before := cell{service, trip}, cell{50 * time.Millisecond, 0}
+			if c == before {
+				before = cell{time.Millisecond, 20 * time.Millisecond}
+			}
+			best := bestFixed(q, c)
+			var fixed, started, changed series
+			var window int
+			for range max(*rounds/2, 1) {
+				fixed = append(fixed, fixedRate(q, c, best))
+				rate, _ := rateAfter(q, prefetch.Policy{}, stage{c, deadline - sample})
+				started = append(started, rate)
+				rate, window = rateAfter(q, prefetch.Policy{}, stage{before, sample / 2}, stage{c, deadline - sample})
+				changed = append(changed, rate)
+			}
+			fmt.Printf("  handler %4v, trip %4v: best fixed %4d, %6.0f msg/s; adaptive %4d; after a start %s, after a change %s, target >= 0.9\n",
+				service, trip, best, fixed.median(), window, started.over(fixed).format("%.2f"), changed.over(fixed).format("%.2f"))
+		}
+	}
+}
+
+// bestFixed tries smaller windows for as long as they keep up. The winner is
+// measured again afterwards, since the best of noisy figures is too high.
+func bestFixed(q *queue, c cell) (best int) {
+	top := 0.0
+	for _, n := range fixedWindows {
+		rate := fixedRate(q, c, n)
+		if rate > top {
+			best, top = n, rate
+		} else if rate < 0.8*top {
+			break
+		}
+	}
+	return best
+}
+
+func fixedRate(q *queue, c cell, n int) float64 {
+	rate, _ := rateAfter(q, prefetch.Fixed(n), stage{c, sample / 3})
+	return rate
+}
+
+// rateAfter takes a consumer through the stages, and then measures it.
+func rateAfter(q *queue, policy prefetch.Policy, stages ...stage) (rate float64, window int) {
+	last := stages[len(stages)-1]
+	q.fill(8000+int(min(ceiling, workers/max(last.service.Seconds(), 1e-9))*(last.length+sample).Seconds()), bodySize)
+	through := must(url.Parse(*brokerURL))
+	p := must(proxy.New(through.Host))
+	defer p.Close()
+	through.Host = p.Addr()
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var service, handled atomic.Int64
+	enter := func(c cell) {
+		service.Store(int64(c.service))
+		p.SetDelay(c.trip / 2)
+	}
+	enter(stages[0].cell)
+	runAckq(ctx, through.String(), q, func(cfg *consumer.Config) { cfg.Prefetch = policy },
+		func(c *consumer.Consumer) {
+			go func() {
+				defer stop()
+				for _, s := range stages {
+					enter(s.cell)
+					time.Sleep(s.length)
+				}
+				from, began := handled.Load(), time.Now()
+				time.Sleep(sample)
+				rate, window = float64(handled.Load()-from)/time.Since(began).Seconds(), c.Status().Window
+			}()
+		},
+		func([]byte) {
+			time.Sleep(time.Duration(service.Load()))
+			handled.Add(1)
+		})
+	if q.len() == 0 {
+		check(fmt.Errorf("the backlog ran out at %.0f msg/s; raise ceiling", rate))
+	}
+	return rate, window
+}
+
+// benchShare has a fast and a slow consumer share a backlog. The ideal time is
+// the one in which neither is ever idle.
+func benchShare(kind string) {
+	const n = 2000
+	q := newQueue(kind)
+	defer q.remove()
+	var ratios series
+	for range *rounds {
+		q.fill(n, bodySize)
+		ctx, stop := context.WithCancel(ctx)
+		var handled atomic.Int64
+		var ready, running sync.WaitGroup
+		var began, ended time.Time
+		start := sync.OnceFunc(func() { began = time.Now() })
+		capacity := 0.0
+		services := []time.Duration{10 * time.Millisecond, 200 * time.Millisecond}
+		ready.Add(len(services))
+		for _, service := range services {
+			capacity += workers / service.Seconds()
+			running.Go(func() {
+				runAckq(ctx, *brokerURL, q, nil, func(*consumer.Consumer) { ready.Done(); ready.Wait(); start() }, func([]byte) {
+					if time.Sleep(service); handled.Add(1) == n {
+						ended = time.Now()
+						stop()
+					}
+				})
+			})
+		}
+		running.Wait()
+		stop()
+		ratios = append(ratios, ended.Sub(began).Seconds()/(n/capacity))
+	}
+	report("time over the ideal", ratios, "<= 1.15")
+}

@@ -1,0 +1,132 @@
+package window
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// slack is the work kept in hand beyond two round trips. It covers the wait
+	// to merge acks, and a broker or a scheduler that pauses.
+	slack = 20 * time.Millisecond
+
+	// hoard and maxBytes bound what waits here and could be elsewhere.
+	hoard    = time.Second
+	maxBytes = 32 << 20
+
+	// A round trip under this share of the service time is not worth a spare
+	// message, which would wait a whole service time for a worker.
+	negligible = 0.02
+
+	// The spare part of the window grows once the need is growth times as large,
+	// and shrinks once it has been under half, or it has hoarded, for patience.
+	growth   = 1.5
+	patience = time.Second
+
+	// evidence is how long to wait for every worker to finish something.
+	evidence = time.Second
+)
+
+// An Observation is what a consumer saw since the one before.
+type Observation struct {
+	Elapsed time.Duration
+
+	// Workers is how many messages can be handled at once.
+	Workers int
+
+	// Finished counts the handler runs that ended, and Busy is the time that all
+	// of them ran within Elapsed, ended or not.
+	Finished int
+	Busy     time.Duration
+
+	// Starved says that a worker found the buffer empty.
+	Starved bool
+
+	// Held counts the messages that fill the window and need no worker, such as
+	// those whose retry copy is not yet confirmed.
+	Held int
+
+	// Size is the mean size of the messages that arrived, or 0 if none did.
+	Size int
+
+	RoundTrip time.Duration
+}
+
+// A Controller sizes a window as the workers plus a spare part: the messages
+// that they get through while an ack travels to the broker and a delivery back.
+// It is a value, and Next a pure function.
+type Controller struct {
+	limits Limits
+	window int
+
+	sum     Observation // since the last estimate
+	flow    float64     // the spare that the last estimate calls for
+	rate    float64     // messages a second, with no worker idle; 0 until known
+	size    float64
+	held    int
+	surplus time.Duration // for how long the window has been too large
+}
+
+// NewController returns a Controller that starts at window.
+func NewController(limits Limits, window int) Controller {
+	return Controller{limits: limits, window: limits.Clamp(window)}
+}
+
+// Window returns the window that the Controller wants.
+func (c Controller) Window() int { return c.window }
+
+// Next returns the Controller as it is after o.
+func (c Controller) Next(o Observation) Controller {
+	c = c.estimate(o)
+	if o.Size > 0 { // larger counts at once, smaller only by degrees
+		c.size = max(float64(o.Size), 0.75*c.size)
+	}
+	held := min(o.Held, c.held) // only what lasts
+	c.held = o.Held
+
+	need := c.flow + 2*float64(held)
+	most := c.limits.Max
+	if c.size > 0 { // but never so few that a worker has nothing
+		most = c.limits.Clamp(max(int(maxBytes/c.size), o.Workers+1))
+	}
+	want := min(c.limits.Clamp(o.Workers+int(min(need, Max))), most)
+	spare := float64(c.window - o.Workers)
+
+	surplus := c.surplus
+	c.surplus = 0
+	switch {
+	case want > c.window:
+		if spare <= 0 || float64(want-o.Workers) >= growth*spare || need >= growth*spare && want == c.limits.Max {
+			c.window = want
+		}
+	case float64(c.window) > growth*float64(most):
+		c.window = want
+	case c.rate > 0 && (need < spare/2 || spare > 1+2*float64(held)+1.25*c.rate*hoard.Seconds()):
+		if c.surplus = surplus + o.Elapsed; c.surplus >= patience {
+			c.window, c.surplus = want, 0
+		}
+	}
+	return c
+}
+
+// estimate updates rate and flow, once there is enough to go on.
+func (c Controller) estimate(o Observation) Controller {
+	if o.Busy == 0 && o.Finished == 0 { // idle time says nothing about the work
+		return c
+	}
+	s := &c.sum
+	s.Elapsed, s.Busy, s.Finished, s.Starved = s.Elapsed+o.Elapsed, s.Busy+o.Busy, s.Finished+o.Finished, s.Starved || o.Starved
+	if s.Finished < o.Workers && s.Elapsed < evidence {
+		return c
+	}
+	finished := float64(max(s.Finished, 1))
+	if c.rate = finished / max(s.Elapsed, 1).Seconds(); s.Starved { // what it could have been
+		c.rate = finished * float64(o.Workers) / max(s.Busy, 1).Seconds()
+	}
+	c.flow = c.rate * min(2*o.RoundTrip+slack, hoard).Seconds()
+	if service := float64(o.Workers) / c.rate; o.RoundTrip.Seconds() > negligible*service {
+		c.flow = math.Max(c.flow, 1)
+	}
+	c.sum = Observation{}
+	return c
+}
