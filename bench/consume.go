@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"runtime/pprof"
 	"sync"
 	"sync/atomic"
 
@@ -59,6 +60,8 @@ func drain(subscribe subscriber) func(*queue, int) (from, to cost) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
 		var seen atomic.Int64
+		pprof.SetGoroutineLabels(pprof.WithLabels(ctx, pprof.Labels("phase", "consume"))) // for pprof -tagfocus
+		defer pprof.SetGoroutineLabels(ctx)
 		subscribe(ctx, q, func([]byte) {
 			switch seen.Add(1) {
 			case 1:

@@ -28,7 +28,7 @@ var (
 	kinds     = flag.String("queues", "classic,quorum", "comma-separated queue `types`")
 	clients   = flag.String("clients", "", "run only the clients whose names contain one of these comma-separated `words`")
 	rounds    = flag.Int("rounds", 5, "how often each client runs")
-	messages  = flag.Int("messages", 100_000, "messages in each consume and publish run")
+	messages  = flag.Int("messages", 60_000, "messages in each consume and publish run")
 	chartFile = flag.String("chart", "", "write the consume results to this SVG `file`")
 	profile   = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	child     = flag.String("child", "", "internal: the consumer whose memory is measured")

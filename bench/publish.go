@@ -4,6 +4,7 @@ import (
 	"errors"
 	"sync/atomic"
 
+	wmill "github.com/ThreeDotsLabs/watermill"
 	wamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/google/uuid"
@@ -107,7 +108,7 @@ func publishAckq(q *queue, n int) (from, to cost) {
 func publishWatermill(q *queue, n int) (from, to cost) {
 	cfg := wamqp.NewDurableQueueConfig(*brokerURL)
 	cfg.Publish.ConfirmDelivery, cfg.Publish.ChannelPoolSize = true, callers
-	pub := must(wamqp.NewPublisher(cfg, nil))
+	pub := must(wamqp.NewPublisher(cfg, wmill.NopLogger{}))
 	defer func() { check(pub.Close()) }()
 	return crowd(n, func() error { return pub.Publish(q.name, message.NewMessage(uuid.NewString(), body)) })
 }

@@ -118,12 +118,13 @@ func rateAfter(q *queue, policy prefetch.Policy, stages ...stage) (rate float64,
 }
 
 // benchShare has a fast and a slow consumer share a backlog. The ideal time is
-// the one in which neither is ever idle.
+// the one in which no worker is ever idle. A sleep takes longer than asked, so
+// that is worked out from what the handlers really took, and also as asked.
 func benchShare(kind string) {
 	const n = 2000
 	q := newQueue(kind)
 	defer q.remove()
-	var ratios series
+	var actual, nominal series
 	for range *rounds {
 		q.fill(n, bodySize)
 		ctx, stop := context.WithCancel(ctx)
@@ -131,14 +132,16 @@ func benchShare(kind string) {
 		var ready, running sync.WaitGroup
 		var began, ended time.Time
 		start := sync.OnceFunc(func() { began = time.Now() })
-		capacity := 0.0
+		var slept, runs [2]atomic.Int64
 		services := []time.Duration{10 * time.Millisecond, 200 * time.Millisecond}
 		ready.Add(len(services))
-		for _, service := range services {
-			capacity += workers / service.Seconds()
+		for i, service := range services {
 			running.Go(func() {
 				runAckq(ctx, *brokerURL, q, nil, func(*consumer.Consumer) { ready.Done(); ready.Wait(); start() }, func([]byte) {
-					if time.Sleep(service); handled.Add(1) == n {
+					from := time.Now()
+					time.Sleep(service)
+					slept[i].Add(int64(time.Since(from)))
+					if runs[i].Add(1); handled.Add(1) == n {
 						ended = time.Now()
 						stop()
 					}
@@ -147,7 +150,14 @@ func benchShare(kind string) {
 		}
 		running.Wait()
 		stop()
-		ratios = append(ratios, ended.Sub(began).Seconds()/(n/capacity))
+		var asTaken, asAsked float64 // messages a second
+		for i, service := range services {
+			asTaken += workers * float64(runs[i].Load()) / time.Duration(slept[i].Load()).Seconds()
+			asAsked += workers / service.Seconds()
+		}
+		took := ended.Sub(began).Seconds()
+		actual, nominal = append(actual, took*asTaken/n), append(nominal, took*asAsked/n)
 	}
-	report("time over the ideal", ratios, "<= 1.15")
+	report("time over the ideal", actual, "<= 1.15")
+	report("the same, were sleeps exact", nominal, "<= 1.15")
 }

@@ -99,7 +99,7 @@ func (ch *channel) begin() error {
 // It is padded because the broker hands messages back in the tags' order.
 func (ch *channel) nextTag() string {
 	ch.tags++
-	return fmt.Sprintf("ackq-%s-%010d", ch.c.id, ch.tags)
+	return fmt.Sprintf("ackq-%08d", ch.tags)
 }
 
 func (ch *channel) consume() error {

@@ -38,7 +38,6 @@ type Consumer struct {
 	cfg      Config // with its defaults filled in
 	auto     bool
 	unnamed  bool // the queue's name is ours
-	id       string
 	limits   window.Limits
 	conn     *link.Conn
 	log      *quiet.Logger
@@ -78,8 +77,8 @@ func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	c := &Consumer{auto: cfg.Acking == acking.Auto, unnamed: cfg.Queue == "", id: uuid.NewString()}
-	cfg.Queue = cmp.Or(cfg.Queue, "ackq."+c.id)
+	c := &Consumer{auto: cfg.Acking == acking.Auto, unnamed: cfg.Queue == ""}
+	cfg.Queue = cmp.Or(cfg.Queue, "ackq."+uuid.NewString())
 	cfg.Workers = cmp.Or(cfg.Workers, 1)
 	cfg.Drain = cmp.Or(cfg.Drain, defaultDrain)
 	cfg.AckBatch, cfg.AckDelay = cmp.Or(cfg.AckBatch, defaultAckBatch), cmp.Or(cfg.AckDelay, defaultAckDelay)

@@ -2,6 +2,7 @@ package pipe
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 
@@ -16,6 +17,10 @@ const (
 	minSweep = 5 * time.Millisecond
 	maxSweep = time.Second
 )
+
+// gatherLimit is enough to share a write. With more, callers that each wait for
+// a confirm fall into step, and the broker and they take turns being idle.
+const gatherLimit = 16
 
 // A sender is the goroutine of a Pipe. It alone touches the channel.
 type sender struct {
@@ -96,7 +101,8 @@ func (s *sender) serve() error {
 	sweep := time.NewTimer(maxSweep)
 	defer sweep.Stop()
 	for patience, swept := minSweep, time.Now(); s.ctx.Err() == nil; {
-		if s.queue = s.take(s.queue); s.write() {
+		s.gather()
+		if s.write() {
 			patience = minSweep
 		}
 
@@ -126,6 +132,18 @@ func (s *sender) serve() error {
 		}
 	}
 	return nil
+}
+
+// gather takes what has been handed over. The first caller wakes the sender at
+// once, so it lets others that are ready to run add theirs to the same write.
+func (s *sender) gather() {
+	for had := -1; len(s.queue) > had && len(s.queue) < gatherLimit; {
+		had = len(s.queue)
+		if s.queue = s.take(s.queue); len(s.queue) > had {
+			runtime.Gosched()
+		}
+	}
+	s.queue = s.take(s.queue)
 }
 
 // write sends as much of the queue as may go, and reports whether it sent any.

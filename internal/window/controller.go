@@ -8,7 +8,7 @@ import (
 const (
 	// slack is the work kept in hand beyond two round trips. It covers the wait
 	// to merge acks, and a broker or a scheduler that pauses.
-	slack = 20 * time.Millisecond
+	slack = 15 * time.Millisecond
 
 	// hoard and maxBytes bound what waits here and could be elsewhere.
 	hoard    = time.Second
@@ -23,8 +23,10 @@ const (
 	growth   = 1.5
 	patience = time.Second
 
-	// evidence is how long to wait for every worker to finish something.
-	evidence = time.Second
+	// An estimate waits for each worker to finish this many, or for this long.
+	// Workers that finish in step would fool a shorter one.
+	evidenceRuns = 4
+	evidenceTime = time.Second
 )
 
 // An Observation is what a consumer saw since the one before.
@@ -116,7 +118,7 @@ func (c Controller) estimate(o Observation) Controller {
 	}
 	s := &c.sum
 	s.Elapsed, s.Busy, s.Finished, s.Starved = s.Elapsed+o.Elapsed, s.Busy+o.Busy, s.Finished+o.Finished, s.Starved || o.Starved
-	if s.Finished < o.Workers && s.Elapsed < evidence {
+	if s.Finished < evidenceRuns*o.Workers && s.Elapsed < evidenceTime {
 		return c
 	}
 	finished := float64(max(s.Finished, 1))
