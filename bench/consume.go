@@ -33,8 +33,8 @@ var consumers = []client{
 	{tuned300, 1, drain(viaAMQP(300))},
 	{tuned2000, 1, drain(viaAMQP(2000))},
 	{noAck, 1, drain(viaAMQP(0))},
-	{watermill, 2, drain(viaWatermill)},
-	{gocloud, 2, drain(viaGocloud)},
+	{watermill, 1, drain(viaWatermill)},
+	{gocloud, 1, drain(viaGocloud)},
 }
 
 func benchConsume(kind string) {
@@ -124,7 +124,7 @@ func (existing) BuildTopology(*amqp.Channel, wamqp.BuildTopologyParams, wamqp.Co
 func viaWatermill(ctx context.Context, q *queue, handle func([]byte)) {
 	cfg := wamqp.NewDurableQueueConfig(*brokerURL)
 	cfg.Consume.Qos.PrefetchCount, cfg.TopologyBuilder = 300, existing{}
-	sub := must(wamqp.NewSubscriber(cfg, nil))
+	sub := must(wamqp.NewSubscriber(cfg, wmill.NopLogger{}))
 	received := must(sub.Subscribe(ctx, q.name))
 	pool(workers, func() {
 		for m := range received {

@@ -27,11 +27,19 @@ func benchLatency(kind string) {
 	check(ch.Confirm(false))
 
 	var ours, theirs [2]series // median and 99th percentile
-	for range *rounds {
-		latency(q, &ours, viaAckq(nil), func(body []byte) { must(pub.Send(ctx, q.name, envelope.Message{Body: body})) })
-		latency(q, &theirs, viaAMQP(300), func(body []byte) {
-			check(ch.Publish("", q.name, true, false, amqp.Publishing{Body: body, DeliveryMode: amqp.Persistent}))
-		})
+	turns := []func(){
+		func() {
+			latency(q, &ours, viaAckq(nil), func(body []byte) { must(pub.Send(ctx, q.name, envelope.Message{Body: body})) })
+		},
+		func() {
+			latency(q, &theirs, viaAMQP(300), func(body []byte) {
+				check(ch.Publish("", q.name, true, false, amqp.Publishing{Body: body, DeliveryMode: amqp.Persistent}))
+			})
+		},
+	}
+	for round := range *rounds {
+		turns[round%2]()
+		turns[1-round%2]()
 	}
 	fmt.Printf("  ackq        p50 %s ms, p99 %s ms\n", ours[0].format("%.2f"), ours[1].format("%.2f"))
 	fmt.Printf("  amqp091-go  p50 %s ms, p99 %s ms\n", theirs[0].format("%.2f"), theirs[1].format("%.2f"))

@@ -25,17 +25,17 @@ func benchMemory(kind string) {
 		cmd.Stderr = os.Stderr
 		return string(must(cmd.Output()))
 	}
-	const slow = 50 * time.Millisecond
+	const slow = 10 * time.Millisecond
 	for _, backlog := range []int{100_000, 1_000_000} {
 		q.fill(backlog, bodySize)
 		fmt.Printf("  backlog %7d, slow handler: Manual %s, Auto %s, target < 64 MiB\n", backlog, peak("manual", slow), peak("auto", slow))
 	}
 	q.purge()
 	q.fill(1500, 1<<20)
-	fmt.Printf("  1 MiB bodies, Manual: slow handler %s, empty handler %s, target < 256 MiB\n", peak("manual", slow), peak("manual", 0))
+	fmt.Printf("  1 MiB bodies, Manual: slow handler %s, empty handler %s, target < 256 MiB\n", peak("manual", 100*time.Millisecond), peak("manual", 0))
 }
 
-// holdBacklog is a process of its own, which consumes for 3 s and prints its
+// holdBacklog is a process of its own, which consumes for some seconds and prints its
 // peak resident memory. That is read from Linux's /proc.
 func holdBacklog(spec string) {
 	parts := strings.Split(spec, ",")
@@ -44,7 +44,11 @@ func holdBacklog(spec string) {
 	cfg.Drain = time.Millisecond
 	conn := must(broker.Dial(ctx, *brokerURL))
 	defer conn.Close()
-	ctx, stop := context.WithTimeout(ctx, 3*time.Second)
+	length := 8 * time.Second
+	if service == 0 {
+		length = 3 * time.Second
+	}
+	ctx, stop := context.WithTimeout(ctx, length)
 	defer stop()
 	err := must(consumer.New(ctx, conn, cfg)).Run(ctx, func(_ context.Context, e *envelope.Envelope) error {
 		time.Sleep(service)

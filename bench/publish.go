@@ -32,7 +32,7 @@ var body = make([]byte, bodySize)
 // Every client sends a message ID, as ackq does, except gocloud, which cannot.
 var publishers = []client{
 	{ackqSend, 1, sendAckq}, {pipelined, 1, sendAMQP},
-	{ackqPublish, 2, publishAckq}, {watermill64, 4, publishWatermill}, {gocloud64, 4, publishGocloud},
+	{ackqPublish, 3, publishAckq}, {watermill64, 3, publishWatermill}, {gocloud64, 3, publishGocloud},
 }
 
 func benchPublish(kind string) {

@@ -30,7 +30,7 @@ const (
 	ceiling = 90_000 // messages a second that a backlog must be able to feed
 )
 
-var fixedWindows = []int{2000, 1000, 300, 100, 32, 16, 8}
+var fixedWindows = []int{2000, 300, 64, 16}
 
 func benchWindow(kind string) {
 	q := newQueue(kind)
@@ -39,7 +39,7 @@ func benchWindow(kind string) {
 		for _, trip := range []time.Duration{0, 20 * time.Millisecond} {
 			c, before := cell{service, trip}, cell{50 * time.Millisecond, 0}
 			if c == before {
-				before = cell{time.Millisecond, 20 * time.Millisecond}
+				before = cell{time.Millisecond, 0} // so that it has to shrink
 			}
 			best := bestFixed(q, c)
 			var fixed, started, changed series
@@ -48,7 +48,7 @@ func benchWindow(kind string) {
 				fixed = append(fixed, fixedRate(q, c, best))
 				rate, _ := rateAfter(q, prefetch.Policy{}, stage{c, deadline - sample})
 				started = append(started, rate)
-				rate, window = rateAfter(q, prefetch.Policy{}, stage{before, sample / 2}, stage{c, deadline - sample})
+				rate, window = rateAfter(q, prefetch.Policy{}, stage{before, sample + sample/4}, stage{c, deadline - sample})
 				changed = append(changed, rate)
 			}
 			fmt.Printf("  handler %4v, trip %4v: best fixed %4d, %6.0f msg/s; adaptive %4d; after a start %s, after a change %s, target >= 0.9\n",
@@ -80,7 +80,7 @@ func fixedRate(q *queue, c cell, n int) float64 {
 // rateAfter takes a consumer through the stages, and then measures it.
 func rateAfter(q *queue, policy prefetch.Policy, stages ...stage) (rate float64, window int) {
 	last := stages[len(stages)-1]
-	q.fill(8000+int(min(ceiling, workers/max(last.service.Seconds(), 1e-9))*(last.length+sample).Seconds()), bodySize)
+	q.fill(16_000+int(min(ceiling, workers/max(last.service.Seconds(), 1e-9))*(last.length+sample).Seconds()), bodySize)
 	through := must(url.Parse(*brokerURL))
 	p := must(proxy.New(through.Host))
 	defer p.Close()
@@ -94,10 +94,13 @@ func rateAfter(q *queue, policy prefetch.Policy, stages ...stage) (rate float64,
 		p.SetDelay(c.trip / 2)
 	}
 	enter(stages[0].cell)
+	flowing := make(chan struct{})
+	first := sync.OnceFunc(func() { close(flowing) })
 	runAckq(ctx, through.String(), q, func(cfg *consumer.Config) { cfg.Prefetch = policy },
 		func(c *consumer.Consumer) {
 			go func() {
 				defer stop()
+				<-flowing // the clock starts with the first message
 				for _, s := range stages {
 					enter(s.cell)
 					time.Sleep(s.length)
@@ -108,6 +111,7 @@ func rateAfter(q *queue, policy prefetch.Policy, stages ...stage) (rate float64,
 			}()
 		},
 		func([]byte) {
+			first()
 			time.Sleep(time.Duration(service.Load()))
 			handled.Add(1)
 		})

@@ -43,7 +43,8 @@ type Config struct {
 
 	// AckBatch and AckDelay say when acks are sent, merged: once that many have
 	// gathered, or that long after the first. A small window sends them sooner,
-	// and so does Commit. A crash repeats the messages whose acks were waiting.
+	// and so does Commit; a resize of the window can hold them for 100 ms. A
+	// crash repeats the messages whose acks were waiting.
 	// Zero means 256 and 2 ms. Manual mode only.
 	AckBatch int
 	AckDelay time.Duration

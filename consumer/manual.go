@@ -136,13 +136,13 @@ func (ch *channel) leave() error {
 	switch q := &ch.queue; {
 	case q.Verified && q.Classic():
 		return nil
-	case q.Verified && !q.SingleActive():
+	case q.Verified && !q.SingleActive() && ch.ended != nil:
 		return ch.cancel() // a round trip through the queue itself, behind the acks
 	case ch.burst <= safeBurst:
 		return nil
 	}
 
-	// A cancel would let a standby overtake what is still held here. A second
+	// A cancel could let a standby overtake what is still held here. A second
 	// subscription makes the same round trip, and gives nothing up.
 	tag := ch.nextTag()
 	if err := ch.amqp.Qos(1, 0, false); err != nil {

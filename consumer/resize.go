@@ -48,6 +48,7 @@ type sizer struct {
 	controller window.Controller
 	timer      *time.Timer
 	period     time.Duration
+	slept      bool
 
 	trips  [2]time.Duration // the latest round trips
 	probed time.Time
@@ -75,7 +76,7 @@ func (ch *channel) plan() *sizer {
 	first = c.limits.Clamp(first)
 	ch.setWindow(first)
 	c.dispatch.Observe(ch.epoch) // what came before belongs to another channel
-	return &sizer{controller: window.NewController(c.limits, first), timer: time.NewTimer(firstLook), period: firstLook}
+	return &sizer{controller: window.NewController(c.limits, c.cfg.Workers, first), timer: time.NewTimer(firstLook), period: firstLook}
 }
 
 func (ch *channel) setWindow(n int) {
@@ -106,10 +107,13 @@ func (s *sizer) roundTrip() time.Duration { return min(s.trips[0], s.trips[1]) }
 
 // review feeds the controller, and resizes if it says so.
 func (ch *channel) review() error {
-	s, limits := ch.sizer, ch.c.limits
+	s := ch.sizer
 	o := ch.c.dispatch.Observe(ch.epoch)
+	if s.slept { // which was no time spent on the work
+		o.Elapsed = min(o.Elapsed, firstLook)
+	}
 	ch.mu.Lock()
-	arrived, held, open := ch.arrived, ch.ledger.Len(), ch.ledger.Len()-ch.ledger.Settled()
+	arrived, held, older := ch.arrived, ch.ledger.Len(), ch.ledger.Len()-ch.ledger.Above(ch.floor)
 	o.Size, o.RoundTrip = ch.arrivedBytes/max(arrived, 1), s.roundTrip()
 	o.Held += ch.copies + min(ch.requeues, maxHeldRequeues)
 	ch.arrived, ch.arrivedBytes = 0, 0
@@ -117,23 +121,23 @@ func (ch *channel) review() error {
 	ch.asleep = asleep // until the next delivery
 	full := ch.full()
 	ch.mu.Unlock()
-	s.controller = s.controller.Next(o)
+	s.controller, s.slept = s.controller.Next(o), asleep
 	if asleep || ch.c.life.open.Err() != nil {
 		return nil
 	}
 
 	// The broker does not count what an old subscription holds against the new
-	// one, so the sum is bounded here.
-	want := s.controller.Window()
-	roomy := min(want, limits.Max-open)
+	// one, so the sum is bounded here, at twice the largest window.
+	want, most := s.controller.Window(), s.controller.Most()
+	roomy := min(want, most-older)
 	var err error
 	switch now, since := time.Now(), time.Since(s.probed); {
 	case now.Before(s.nextTry) && !full:
 	case want < ch.window && held > want:
 		err = ch.resize(want)
-	case roomy*10 > ch.window*11 && (full || arrived >= ch.window):
+	case (roomy-ch.window)*10 > max(ch.window-o.Workers, 0) && (full || arrived >= ch.window):
 		err = ch.resize(roomy)
-	case since > seldomProbe, since > oftenProbe && o.Starved && want < limits.Max && arrived > 0:
+	case since > seldomProbe, since > oftenProbe && o.Starved && want < most && arrived > 0:
 		if err = ch.flush(0); err == nil {
 			err = ch.qos(ch.window)
 		}
@@ -152,7 +156,8 @@ func (ch *channel) full() bool { return ch.ledger.Above(ch.floor) >= ch.window }
 // only with the window full.
 func (ch *channel) resize(n int) error {
 	s := ch.sizer
-	if !ch.fill() {
+	// A classic queue requeues nothing, so it can shed a window that never fills.
+	if (n > ch.window || !ch.queue.Classic()) && !ch.fill() {
 		s.refill = min(max(2*s.refill, lastLook), maxRefill)
 		s.nextTry = time.Now().Add(s.refill)
 		ch.signal() // fill may have taken a wake-up that was not for it
@@ -161,24 +166,25 @@ func (ch *channel) resize(n int) error {
 	if err := ch.cancel(); err != nil {
 		return err
 	}
-	if err := ch.flush(0); err != nil {
-		return err
-	}
 	s.refill, s.period = 0, firstLook
 	ch.setWindow(n)
 	ch.signal()
+	if err := ch.flush(0); err != nil || ch.c.life.open.Err() != nil {
+		return err
+	}
 	return ch.begin()
 }
 
 // fill holds back acks until the window is full, and reports whether it is.
-// With no backlog it never will be, and then its size does not matter.
+// With a backlog smaller than the window it never will be.
 func (ch *channel) fill() bool {
 	trips := 2 * ch.sizer.roundTrip()
 	limit, lull := time.Now().Add(fillLimit+trips), time.NewTimer(fillLull+trips)
 	defer lull.Stop()
 	for seen, due := 0, false; ; {
 		ch.mu.Lock()
-		full, giveUp := ch.full(), ch.wanted // a Commit does not wait
+		open := ch.c.life.open.Err() == nil
+		full, giveUp := open && ch.full(), !open || ch.wanted // a Commit does not wait
 		if due {
 			giveUp, seen = giveUp || ch.arrived == seen || time.Now().After(limit), ch.arrived
 		}
@@ -190,6 +196,7 @@ func (ch *channel) fill() bool {
 		select {
 		case <-ch.wake:
 			due = false
+		case <-ch.c.life.open.Done():
 		case <-lull.C:
 			due = true
 			lull.Reset(fillLull + trips)

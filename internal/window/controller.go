@@ -1,9 +1,6 @@
 package window
 
-import (
-	"math"
-	"time"
-)
+import "time"
 
 const (
 	// slack is the work kept in hand beyond two round trips. It covers the wait
@@ -59,6 +56,7 @@ type Observation struct {
 // It is a value, and Next a pure function.
 type Controller struct {
 	limits Limits
+	floor  int // the least that the limit on bytes may leave
 	window int
 
 	sum     Observation // since the last estimate
@@ -69,13 +67,22 @@ type Controller struct {
 	surplus time.Duration // for how long the window has been too large
 }
 
-// NewController returns a Controller that starts at window.
-func NewController(limits Limits, window int) Controller {
-	return Controller{limits: limits, window: limits.Clamp(window)}
+// NewController returns a Controller that starts at window. However large the
+// messages, it leaves room for workers of them and one more.
+func NewController(limits Limits, workers, window int) Controller {
+	return Controller{limits: limits, floor: workers + 1, window: limits.Clamp(window)}
 }
 
 // Window returns the window that the Controller wants.
 func (c Controller) Window() int { return c.window }
+
+// Most returns the largest window that the limits on count and bytes allow.
+func (c Controller) Most() int {
+	if c.size == 0 {
+		return c.limits.Max
+	}
+	return c.limits.Clamp(max(int(maxBytes/c.size), c.floor))
+}
 
 // Next returns the Controller as it is after o.
 func (c Controller) Next(o Observation) Controller {
@@ -87,10 +94,7 @@ func (c Controller) Next(o Observation) Controller {
 	c.held = o.Held
 
 	need := c.flow + 2*float64(held)
-	most := c.limits.Max
-	if c.size > 0 { // but never so few that a worker has nothing
-		most = c.limits.Clamp(max(int(maxBytes/c.size), o.Workers+1))
-	}
+	most := c.Most()
 	want := min(c.limits.Clamp(o.Workers+int(min(need, Max))), most)
 	spare := float64(c.window - o.Workers)
 
@@ -98,7 +102,7 @@ func (c Controller) Next(o Observation) Controller {
 	c.surplus = 0
 	switch {
 	case want > c.window:
-		if spare <= 0 || float64(want-o.Workers) >= growth*spare || need >= growth*spare && want == c.limits.Max {
+		if spare <= 0 || float64(want-o.Workers) >= growth*spare || need >= growth*spare && want == most {
 			c.window = want
 		}
 	case float64(c.window) > growth*float64(most):
@@ -125,9 +129,12 @@ func (c Controller) estimate(o Observation) Controller {
 	if c.rate = finished / max(s.Elapsed, 1).Seconds(); s.Starved { // what it could have been
 		c.rate = finished * float64(o.Workers) / max(s.Busy, 1).Seconds()
 	}
-	c.flow = c.rate * min(2*o.RoundTrip+slack, hoard).Seconds()
-	if service := float64(o.Workers) / c.rate; o.RoundTrip.Seconds() > negligible*service {
-		c.flow = math.Max(c.flow, 1)
+	flow := c.rate * min(2*o.RoundTrip+slack, hoard).Seconds()
+	if share := o.RoundTrip.Seconds() * c.rate / float64(o.Workers); share > negligible || share > negligible/2 && c.flow >= 1 {
+		flow = max(flow, 1)
+	}
+	if s.Finished > 0 || flow < c.flow { // otherwise rate is only an upper bound
+		c.flow = flow
 	}
 	c.sum = Observation{}
 	return c

@@ -30,7 +30,7 @@ type sim struct {
 }
 
 func newSim(workers int) *sim {
-	return &sim{Controller: NewController(Limits{Min: 1, Max: defaultMax}, workers), rand: rand.New(rand.NewPCG(1, 2))}
+	return &sim{Controller: NewController(Limits{Min: 1, Max: defaultMax}, workers, workers), rand: rand.New(rand.NewPCG(1, 2))}
 }
 
 // run simulates d, and returns the share of it that the workers were busy.
@@ -126,7 +126,7 @@ func TestAFarBrokerHoardsASecondAtMost(t *testing.T) {
 }
 
 func TestMessagesThatNeedNoWorkerGetRoom(t *testing.T) {
-	c := NewController(Limits{Min: 1, Max: 50}, 1)
+	c := NewController(Limits{Min: 1, Max: 50}, 1, 1)
 	stuck := Observation{Elapsed: 250 * ms, Workers: 1, Starved: true, Held: 1}
 	if c = c.Next(stuck); c.Window() != 1 {
 		t.Errorf("one glimpse of a held message made it %d", c.Window())
@@ -145,5 +145,25 @@ func TestIdleTimeChangesNothing(t *testing.T) {
 	s.run(load{8, ms, ms, 256}, 3*time.Second)
 	if c := s.Next(Observation{Elapsed: time.Hour, Workers: 8, Starved: true}); c.Window() != s.Window() {
 		t.Errorf("it went from %d to %d", s.Window(), c.Window())
+	}
+}
+
+func TestAJitteryRoundTripDoesNotMakeItFlap(t *testing.T) {
+	s := newSim(1)
+	for i := range 20 {
+		s.run(load{1, 50 * ms, 900*time.Microsecond + time.Duration(i%2)*ms/2, 256}, 3*time.Second)
+	}
+	if s.resizes > 1 {
+		t.Errorf("it resized %d times", s.resizes)
+	}
+}
+
+func TestHoldingMoreDoesNotLiftTheLimitOnBytes(t *testing.T) {
+	c := NewController(Limits{Min: 1, Max: defaultMax}, 1, 8)
+	for range 20 {
+		c = c.Next(Observation{Elapsed: 250 * ms, Workers: c.Window() + 1, Held: c.Window() / 2, Starved: true, Size: 4 << 20})
+	}
+	if c.Window() != 8 {
+		t.Errorf("the window is %d messages of 4 MiB", c.Window())
 	}
 }
