@@ -178,7 +178,14 @@ func (ch *channel) resize(n int) error {
 // fill holds back acks until the window is full, and reports whether it is.
 // With a backlog smaller than the window it never will be.
 func (ch *channel) fill() bool {
-	trips := 2 * ch.sizer.roundTrip()
+	ch.mu.Lock()
+	full := ch.full()
+	ch.mu.Unlock()
+	// What is on its way takes a round trip to arrive, and that may have changed.
+	if !full && ch.qos(ch.window) != nil {
+		return false
+	}
+	trips := 2 * ch.sizer.trips[0]
 	limit, lull := time.Now().Add(fillLimit+trips), time.NewTimer(fillLull+trips)
 	defer lull.Stop()
 	for seen, due := 0, false; ; {

@@ -210,3 +210,22 @@ func TestAckBatchAndDelay(t *testing.T) {
 		}
 	})
 }
+
+func TestTheWindowGrowsWhenTheBrokerMovesAway(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		b.cfg.Workers = 4
+		b.fill(3000)
+		var fast atomic.Bool
+		var seen rig.Ledger
+		w := b.run(func(ctx context.Context, e *envelope.Envelope) error {
+			if !fast.Load() {
+				time.Sleep(300 * time.Millisecond)
+			}
+			return acker(&seen)(ctx, e)
+		})
+		rig.Eventually(t, "it has settled", func() bool { return seen.Distinct() >= 16 })
+		b.proxy.SetDelay(20 * time.Millisecond)
+		fast.Store(true)
+		b.window(w.Consumer, "has grown", func(n int) bool { return n > 100 })
+	})
+}
