@@ -9,6 +9,7 @@ require (
 	github.com/rabbitmq/amqp091-go v1.17.0
 	go.uber.org/goleak v1.3.0
 	golang.org/x/sync v0.16.0
+	golang.org/x/time v0.12.0
 	pgregory.net/rapid v1.3.0
 )
 

@@ -27,6 +27,7 @@ var (
 	only      = flag.String("only", "", "comma-separated `sections` to run; all by default")
 	kinds     = flag.String("queues", "classic,quorum", "comma-separated queue `types`")
 	clients   = flag.String("clients", "", "run only the clients whose names contain one of these comma-separated `words`")
+	handlers  = flag.String("handlers", "0,1ms,50ms", "comma-separated handler `times` of the window section")
 	rounds    = flag.Int("rounds", 5, "how often each client runs")
 	messages  = flag.Int("messages", 60_000, "messages in each consume and publish run")
 	chartFile = flag.String("chart", "", "write the consume results to this SVG `file`")
@@ -43,7 +44,7 @@ type section struct {
 
 var sections = []section{
 	{"consume", benchConsume}, {"publish", benchPublish}, {"latency", benchLatency},
-	{"window", benchWindow}, {"share", benchShare}, {"memory", benchMemory},
+	{"keys", benchKeys}, {"window", benchWindow}, {"share", benchShare}, {"memory", benchMemory},
 }
 
 func main() {

@@ -65,6 +65,7 @@ func (q *queue) remove() {
 	q.with(func(ch *amqp.Channel) {
 		must(ch.QueueDelete(q.name, false, false, false))
 		must(ch.QueueDelete(q.name+".dlq", false, false, false))
+		must(ch.QueueDelete(q.name+".suspects", false, false, false))
 		check(ch.ExchangeDelete(q.name, false, false))
 		check(ch.ExchangeDelete(q.name+".dlx", false, false))
 	})

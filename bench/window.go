@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,7 +36,8 @@ var fixedWindows = []int{2000, 300, 64, 16}
 func benchWindow(kind string) {
 	q := newQueue(kind)
 	defer q.remove()
-	for _, service := range []time.Duration{0, time.Millisecond, 50 * time.Millisecond} {
+	for text := range strings.SplitSeq(*handlers, ",") {
+		service := must(time.ParseDuration(text))
 		for _, trip := range []time.Duration{0, 20 * time.Millisecond} {
 			c, before := cell{service, trip}, cell{50 * time.Millisecond, 0}
 			if c == before {
@@ -45,8 +47,10 @@ func benchWindow(kind string) {
 			var fixed, started, changed series
 			var window int
 			for range max(*rounds/2, 1) {
-				fixed = append(fixed, fixedRate(q, c, best))
-				rate, _ := rateAfter(q, prefetch.Policy{}, stage{c, deadline - sample})
+				// At the same point of its run: a classic queue slows as it gets to what is on disk.
+				rate, _ := rateAfter(q, prefetch.Fixed(best), stage{c, deadline - sample})
+				fixed = append(fixed, rate)
+				rate, _ = rateAfter(q, prefetch.Policy{}, stage{c, deadline - sample})
 				started = append(started, rate)
 				rate, window = rateAfter(q, prefetch.Policy{}, stage{before, sample + sample/4}, stage{c, deadline - sample})
 				changed = append(changed, rate)
@@ -62,7 +66,7 @@ func benchWindow(kind string) {
 func bestFixed(q *queue, c cell) (best int) {
 	top := 0.0
 	for _, n := range fixedWindows {
-		rate := fixedRate(q, c, n)
+		rate, _ := rateAfter(q, prefetch.Fixed(n), stage{c, sample / 3})
 		if rate > top {
 			best, top = n, rate
 		} else if rate < 0.8*top {
@@ -70,11 +74,6 @@ func bestFixed(q *queue, c cell) (best int) {
 		}
 	}
 	return best
-}
-
-func fixedRate(q *queue, c cell, n int) float64 {
-	rate, _ := rateAfter(q, prefetch.Fixed(n), stage{c, sample / 3})
-	return rate
 }
 
 // rateAfter takes a consumer through the stages, and then measures it.

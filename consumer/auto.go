@@ -10,6 +10,7 @@ func (ch *channel) serveAuto() error {
 		select {
 		case <-ch.wake:
 		case <-c.dispatch.Room():
+		case <-c.toggled:
 		case <-ch.ended:
 			return ch.failure()
 		case reason := <-ch.closes:
@@ -21,7 +22,7 @@ func (ch *channel) serveAuto() error {
 		case full && ch.queue.Vanishes():
 			c.log.Warn("handlers are falling behind and memory is growing: Auto mode cannot pause a queue that is auto-delete or expires; " +
 				"use an exclusive queue or Manual mode")
-		case full:
+		case full, c.isPaused() && !ch.queue.Vanishes():
 			err = ch.cancel()
 		case ch.ended == nil:
 			err = ch.consume()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ackq/ackq/internal/dispatch"
 	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/ledger"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
@@ -24,6 +25,7 @@ type channel struct {
 	session *link.Session
 	queue   topology.Found
 	epoch   *dispatch.Epoch
+	guard   *guard // nil without crash-loop protection
 	wake    chan struct{}
 
 	// These belong to the goroutine that owns the channel.
@@ -86,7 +88,7 @@ func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dis
 
 func (ch *channel) begin() error {
 	if ch.c.auto {
-		if ch.c.dispatch.Full() && !ch.queue.Vanishes() {
+		if (ch.c.dispatch.Full() || ch.c.isPaused()) && !ch.queue.Vanishes() {
 			return nil
 		}
 	} else if err := ch.qos(ch.window); err != nil {
@@ -137,9 +139,13 @@ func (ch *channel) receive(deliveries <-chan amqp.Delivery, ended chan<- struct{
 		d := &delivery{ch: ch, raw: raw}
 		if !ch.c.auto {
 			ch.admit(&d.raw)
+			d.task.Suspect = ch.guard != nil && header.DeliveryCount(&d.raw) >= suspectAfter
 		}
 		if full := ch.c.dispatch.Push(&d.task, ch.epoch, d); full && ch.c.auto {
 			ch.signal()
+		}
+		if ch.guard != nil && raw.DeliveryTag == 1 {
+			close(ch.guard.first)
 		}
 	}
 }
@@ -194,6 +200,9 @@ func (ch *channel) close() {
 	ch.announce()
 	ch.mu.Unlock()
 
+	if ch.guard != nil && ch.guard.done != nil { // its suspect goes back first, for a standby to find
+		<-ch.guard.done
+	}
 	_ = ch.amqp.Close()
 	if ch.ended != nil {
 		<-ch.ended

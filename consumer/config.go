@@ -1,12 +1,18 @@
 package consumer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/google/uuid"
+	"golang.org/x/time/rate"
+
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
 	"github.com/ackq/ackq/prefetch"
 	"github.com/ackq/ackq/retry"
@@ -16,6 +22,9 @@ const (
 	defaultDrain    = 25 * time.Second
 	defaultAckBatch = 256
 	defaultAckDelay = 2 * time.Millisecond
+
+	defaultBatchWait  = 100 * time.Millisecond
+	defaultAckTimeout = 30 * time.Minute // the broker's
 )
 
 // Config holds a Consumer's options. Only Queue is required.
@@ -56,6 +65,46 @@ type Config struct {
 	// Workers is how many handlers Run runs at once. Zero means 1.
 	Workers int
 
+	// Key, when set, orders messages. Those with equal keys run one at a time,
+	// in queue order, while other keys run beside them; an empty key is
+	// unordered. It is called once for each delivery, and must be quick.
+	//
+	// The queue is declared with a single active consumer. A message that is
+	// retried, postponed or requeued waits in this process, unacked, holding its
+	// key but no worker; a wait that would outlast the queue's AckTimeout is
+	// refused. The default window is fixed, at 16 for each worker or at least 64.
+	// In Auto mode order holds only within one process, and only under Run.
+	Key func(*envelope.Envelope) string
+
+	// UnorderedRetries sends a keyed message that is put off through the broker,
+	// like any other, so that later ones of its key overtake it.
+	UnorderedRetries bool
+
+	// NoSingleActiveConsumer lets every consumer of a keyed queue receive at once. Order
+	// then holds only within each of them, and not across a reconnect.
+	NoSingleActiveConsumer bool
+
+	// BatchSize is the most that RunBatch and NextBatch hand out at once, and
+	// BatchWait how long the first of them waits for the rest. A batch has at
+	// most one message of each key. Zero means 1 and 100 ms.
+	BatchSize int
+	BatchWait time.Duration
+
+	// RateLimit, when set, paces handler runs, retries included, at one token for
+	// each message. A batch is no larger than its burst. It can be shared among
+	// consumers, and changed while they run.
+	RateLimit *rate.Limiter
+
+	// Breaker, when set, pauses the Consumer while nearly everything fails.
+	// Manual mode only.
+	Breaker *Breaker
+
+	// NoCrashProtection turns off the search for a message that kills the
+	// process. By default, under Run and RunBatch on a quorum queue, a message
+	// that has been delivered 5 times with no verdict is run with no other, from
+	// Queue + ".suspects", and is dead-lettered after 3 crashes there.
+	NoCrashProtection bool
+
 	// HandlerTimeout ends the context of each handler run after this long. A
 	// handler that ignores its context keeps its worker. Zero means no limit
 	// but the queue's AckTimeout.
@@ -64,6 +113,78 @@ type Config struct {
 	// Drain is how long a shutdown lets running handlers finish before it ends
 	// their contexts. Closing takes up to 3 s more. Zero means 25 s.
 	Drain time.Duration
+}
+
+// A Breaker keeps the outage of a dependency from turning the backlog into dead
+// letters. The zero value has the defaults.
+//
+// It opens when most of the latest handler runs ended in a retry. The Consumer
+// then starts one message at a time, as a probe, until one is acked. While it is
+// open, a failure postpones the message and spends no attempt. Dead letters that
+// a handler asks for, and permanent errors, count neither way.
+type Breaker struct {
+	// Sample is how many of the latest verdicts it looks at. Zero means 10, or
+	// as many as 10 batches hold.
+	Sample int
+
+	// FailureRatio is the share of Sample that must have failed. Zero means 0.9.
+	FailureRatio float64
+
+	// ProbeInterval is the wait before each probe. Zero means 5 s.
+	ProbeInterval time.Duration
+
+	// Patience is how long it can be open before failed probes spend attempts
+	// again, so that bad messages cannot keep it open for good. Zero means 1 h.
+	Patience time.Duration
+}
+
+// withDefaults fills in what the Consumer reads.
+func (cfg Config) withDefaults() Config {
+	cfg.Queue = cmp.Or(cfg.Queue, "ackq."+uuid.NewString())
+	cfg.Workers, cfg.Drain = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.Drain, defaultDrain)
+	cfg.AckBatch, cfg.AckDelay = cmp.Or(cfg.AckBatch, defaultAckBatch), cmp.Or(cfg.AckDelay, defaultAckDelay)
+	cfg.BatchSize, cfg.BatchWait = cmp.Or(cfg.BatchSize, 1), cmp.Or(cfg.BatchWait, defaultBatchWait)
+	if b := cfg.Breaker; b != nil {
+		cfg.Breaker = &Breaker{
+			Sample: cmp.Or(b.Sample, 10*cfg.BatchSize), FailureRatio: cmp.Or(b.FailureRatio, 0.9),
+			ProbeInterval: max(cmp.Or(b.ProbeInterval, 5*time.Second), topology.MinDelay), Patience: cmp.Or(b.Patience, time.Hour),
+		}
+	}
+	return cfg
+}
+
+// slots is how many messages can be handled at once.
+func (cfg *Config) slots() int { return min(cfg.Workers*cfg.BatchSize, window.Max) }
+
+func (cfg *Config) ordered() bool { return cfg.Key != nil && !cfg.UnorderedRetries }
+
+// temporary queues have no delay queues, which would outlive them.
+func (cfg *Config) temporary() bool { return cfg.QueueOptions.Exclusive || cfg.QueueOptions.AutoDelete }
+
+// maxHold is how long a message may be kept waiting here, or 0 if none is. The
+// rest of the ack timeout is for its handler.
+func (cfg *Config) maxHold() time.Duration {
+	if cfg.Acking == acking.Auto || !cfg.ordered() && !cfg.temporary() {
+		return 0
+	}
+	return cmp.Or(cfg.QueueOptions.AckTimeout, defaultAckTimeout) / 10 * 9
+}
+
+// checkHold reports a retry policy whose waits cannot all be made in place.
+func (cfg *Config) checkHold() error {
+	limit := cfg.maxHold()
+	// Each step replays the BackOff from its start, so the search has a bound.
+	for attempt, total := 1, time.Duration(0); limit > 0 && attempt <= 2000; attempt++ {
+		delay, again := cfg.Retry.Delay(attempt)
+		if !again {
+			break
+		}
+		if total += delay; total > limit {
+			return fmt.Errorf("Config.Retry waits %v over its first %d retries, but here a message waits unacked, and the broker's "+
+				"ack timeout leaves it %v; shorten the retries, raise QueueOptions.AckTimeout, or with Key set UnorderedRetries", total, attempt, limit)
+		}
+	}
+	return nil
 }
 
 func (cfg *Config) check() error {
@@ -89,8 +210,21 @@ func (cfg *Config) check() error {
 		return fmt.Errorf("Config.Workers is %d; use 1 to %d, or 0 for 1", cfg.Workers, window.Max)
 	case cfg.HandlerTimeout < 0:
 		return errors.New("Config.HandlerTimeout is negative; 0 means no limit")
+	case cfg.Key == nil && (cfg.UnorderedRetries || cfg.NoSingleActiveConsumer):
+		return errors.New("Config.UnorderedRetries and NoSingleActiveConsumer have no effect without Config.Key; set it or remove them")
+	case cfg.NoSingleActiveConsumer && cfg.QueueOptions.SingleActiveConsumer:
+		return errors.New("Config.NoSingleActiveConsumer and QueueOptions.SingleActiveConsumer contradict each other; set one")
+	case cfg.BatchSize < 0 || cfg.BatchSize > window.Max || cfg.BatchWait < 0:
+		return fmt.Errorf("Config.BatchSize is %d and BatchWait %v; use up to %d, and nothing negative", cfg.BatchSize, cfg.BatchWait, window.Max)
+	case cfg.RateLimit != nil && cfg.RateLimit.Limit() != rate.Inf && cfg.RateLimit.Burst() < 1:
+		return errors.New("Config.RateLimit has a burst of 0, so it would never allow a message; use 1 or more")
+	case cfg.Breaker != nil && auto:
+		return errors.New("Config.Breaker has no effect in Auto mode, where a failed message is gone; remove it or use Manual mode")
+	case cfg.Breaker != nil && (cfg.Breaker.Sample < 0 || cfg.Breaker.Sample > window.Max || cfg.Breaker.ProbeInterval < 0 || cfg.Breaker.Patience < 0 ||
+		cfg.Breaker.ProbeInterval > topology.MaxDelay || !(cfg.Breaker.FailureRatio >= 0 && cfg.Breaker.FailureRatio <= 1)):
+		return fmt.Errorf("Config.Breaker is %+v; use a FailureRatio of up to 1, a Sample of up to %d, and nothing negative", *cfg.Breaker, window.Max)
 	case cfg.Drain < 0:
 		return errors.New("Config.Drain is negative; 0 means 25s")
 	}
-	return nil
+	return cfg.checkHold()
 }

@@ -8,15 +8,12 @@
 package consumer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"sync"
 	"sync/atomic"
-
-	"github.com/google/uuid"
 
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/broker"
@@ -33,6 +30,10 @@ import (
 // also the cause that ends a handler's context when the drain runs out of time.
 var ErrClosed = errors.New("consumer: closed")
 
+// ErrBreakerOpen is in [Status.Err], with the latest failure, while the
+// [Breaker] has paused the Consumer.
+var ErrBreakerOpen = dispatch.ErrBreakerOpen
+
 // A Consumer reads one queue. It is safe for concurrent use.
 type Consumer struct {
 	cfg      Config // with its defaults filled in
@@ -48,11 +49,15 @@ type Consumer struct {
 
 	started sync.Once
 	running atomic.Bool
-	window  atomic.Int32 // of the latest subscription
+	excused atomic.Bool   // a suspect went back to its queue with no crash
+	toggled chan struct{} // signalled by Pause and Resume
+	rooted  bool          // its queue needs it subscribed, even when paused; the owner of the channel uses it
+	window  atomic.Int32  // of the latest subscription
 	life    lifecycle
 
 	mu      sync.Mutex
 	state   State
+	paused  bool
 	err     error
 	channel *channel // nil between subscriptions
 }
@@ -78,21 +83,26 @@ func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
 		return nil, err
 	}
 	c := &Consumer{auto: cfg.Acking == acking.Auto, unnamed: cfg.Queue == ""}
-	cfg.Queue = cmp.Or(cfg.Queue, "ackq."+uuid.NewString())
-	cfg.Workers = cmp.Or(cfg.Workers, 1)
-	cfg.Drain = cmp.Or(cfg.Drain, defaultDrain)
-	cfg.AckBatch, cfg.AckDelay = cmp.Or(cfg.AckBatch, defaultAckBatch), cmp.Or(cfg.AckDelay, defaultAckDelay)
+	cfg = cfg.withDefaults()
+	c.toggled, c.rooted = make(chan struct{}, 1), cfg.temporary()
 	c.cfg = cfg
 
 	var err error
-	if c.limits, err = window.LimitsOf(cfg.Prefetch, cfg.Workers); err != nil {
+	if c.limits, err = window.LimitsOf(cfg.Prefetch, cfg.Workers, cfg.BatchSize); err != nil {
 		return nil, fmt.Errorf("Config.Prefetch: %w", err)
 	}
-	if !c.limits.Adaptive() {
+	if cfg.Key != nil && !c.limits.Asked { // a key's wait says nothing about the broker, and the window is its reach
+		n := c.limits.Blind(max(4*cfg.Workers, cfg.slots()))
+		c.limits = window.Limits{Min: n, Max: n}
+	}
+	if !c.limits.Adaptive() && !c.auto {
 		c.window.Store(int32(c.limits.Max))
 	}
 	if c.queue, err = topology.NewQueue(cfg.Queue, topology.Options[broker.QueueType, broker.Binding](cfg.QueueOptions)); err != nil {
 		return nil, fmt.Errorf("Config.Queue and QueueOptions: %w", err)
+	}
+	if cfg.Key != nil && !cfg.NoSingleActiveConsumer && !c.queue.Exclusive { // not required: an existing queue draws a warning
+		c.queue.Args[topology.ArgSingleActive] = true
 	}
 	if why := whyFixed(&topology.Found{Queue: c.queue, Verified: !cfg.NoDeclare}); why != "" && c.limits.Asked && c.limits.Adaptive() {
 		return nil, fmt.Errorf("Config.Prefetch cannot be adaptive on a queue that %s; use prefetch.Fixed or the default", why)
@@ -105,10 +115,15 @@ func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
 	if !cfg.NoDeclare {
 		c.declarer = &topology.Declarer{Log: c.conn.Log}
 	}
-	c.dispatch = dispatch.New(dispatch.Config{
+	work := dispatch.Config{
 		Auto: c.auto, Measure: !c.auto && c.limits.Adaptive(), Retry: cfg.Retry, Timeout: cfg.HandlerTimeout, Log: c.log,
-		InPlace: c.queue.Exclusive || c.queue.AutoDelete, // delay queues would outlive it
-	})
+		InPlace: cfg.temporary(), Key: cfg.Key, Ordered: cfg.ordered(), MaxHold: cfg.maxHold(),
+		BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Limiter: cfg.RateLimit,
+	}
+	if cfg.Breaker != nil {
+		work.Breaker = dispatch.Breaker(*cfg.Breaker)
+	}
+	c.dispatch = dispatch.New(work)
 	return c, nil
 }
 
@@ -122,16 +137,30 @@ func (c *Consumer) Queue() string { return c.cfg.Queue }
 // Handlers' contexts carry the values of ctx, and outlive it by Config.Drain.
 // A Consumer runs once.
 func (c *Consumer) Run(ctx context.Context, h envelope.Handler) error {
-	switch {
-	case h == nil:
+	if h == nil {
 		return errors.New("consumer: Run needs a handler")
+	}
+	return c.run(ctx, func() { c.dispatch.Start(ctx, c.cfg.Workers, h) })
+}
+
+// RunBatch is [Consumer.Run] for a handler that takes up to Config.BatchSize
+// messages at a time, or as many as have arrived after Config.BatchWait.
+func (c *Consumer) RunBatch(ctx context.Context, h envelope.BatchHandler) error {
+	if h == nil {
+		return errors.New("consumer: RunBatch needs a handler")
+	}
+	return c.run(ctx, func() { c.dispatch.StartBatch(ctx, c.cfg.Workers, h) })
+}
+
+func (c *Consumer) run(ctx context.Context, startWorkers func()) error {
+	switch {
 	case c.life.open.Err() != nil:
 		return c.closedError()
 	case c.running.Swap(true):
 		return errors.New("consumer: Run is already running; set Config.Workers to run handlers side by side")
 	}
 	if ctx.Err() == nil {
-		c.dispatch.Start(ctx, c.cfg.Workers, h)
+		startWorkers()
 		c.start()
 	}
 	select {
@@ -148,17 +177,27 @@ func (c *Consumer) Run(ctx context.Context, h envelope.Handler) error {
 
 // Next waits for a message. ctx bounds only that wait: the Envelope stays good,
 // and can get its verdict later and from any goroutine. Until it does, it takes
-// up a place in the window.
+// up a place in the window, and holds its key even if it has gone stale.
 //
 // Next returns [ErrClosed] after a shutdown. Call Close when done.
 func (c *Consumer) Next(ctx context.Context) (*envelope.Envelope, error) {
+	return pull(ctx, c, c.dispatch.Next)
+}
+
+// NextBatch is [Consumer.Next] for up to Config.BatchSize messages, or as many
+// as have arrived after Config.BatchWait. With no error there is at least one.
+func (c *Consumer) NextBatch(ctx context.Context) ([]*envelope.Envelope, error) {
+	return pull(ctx, c, c.dispatch.NextBatch)
+}
+
+func pull[T any](ctx context.Context, c *Consumer, next func(context.Context) (T, error)) (T, error) {
 	if ctx.Err() == nil {
 		c.start()
 	}
-	e, err := c.dispatch.Next(ctx)
+	e, err := next(ctx)
 	if errors.Is(err, dispatch.ErrStopped) {
 		c.stop(ErrClosed) // Run may not have seen its context end yet
-		return nil, c.closedError()
+		err = c.closedError()
 	}
 	return e, err
 }

@@ -14,14 +14,8 @@ import (
 	"github.com/ackq/ackq/internal/ledger"
 )
 
-const (
-	// A requeued message comes straight back, so it is held first.
-	firstRequeue = 100 * time.Millisecond
-	laterRequeue = time.Second
-
-	// A copy that takes this long counts toward a stall.
-	stuckAfter = 2 * time.Second
-)
+// A copy that takes this long counts toward a stall.
+const stuckAfter = 2 * time.Second
 
 // A delivery is a message as it arrived, and carries out the verdict on it.
 type delivery struct {
@@ -43,9 +37,9 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) {
 	case envelope.Acked:
 		d.record(ledger.Ack)
 	case envelope.Requeued:
-		hold := firstRequeue
+		hold := dispatch.FirstRequeue
 		if d.raw.Redelivered {
-			hold = laterRequeue
+			hold = dispatch.LaterRequeue
 		}
 		d.ch.mu.Lock()
 		d.ch.requeues++
@@ -96,6 +90,7 @@ func (d *delivery) copy(v envelope.Verdict, attempt int) {
 	case errors.Is(err, copier.ErrUnsendable):
 		d.record(ledger.Discard)
 	}
+	d.task.Parked()
 	if !slow.Stop() {
 		<-counted
 		ch.count(0, -1)
@@ -159,5 +154,5 @@ func (ch *channel) pendingCopies() int {
 func (ch *channel) stalled() bool {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	return ch.stuck >= ch.ledger.Len() && ch.full()
+	return ch.stuck > 0 && ch.stuck >= ch.ledger.Len() && ch.full()
 }

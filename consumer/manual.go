@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/ackq/ackq/internal/ledger"
@@ -22,9 +23,23 @@ func (ch *channel) serveManual() error {
 	if ch.sizer != nil {
 		review = ch.sizer.timer.C
 	}
-	for {
+	var guard <-chan struct{}
+	if ch.guard != nil {
+		guard = ch.guard.done
+	}
+	var pause respite
+	defer pause.stop()
+	for pause.follow(ch); ; {
 		var err error
 		select {
+		case <-ch.c.toggled:
+			pause.follow(ch)
+		case <-pause.calm:
+			pause.calm = nil
+		case <-guard:
+			if guard = nil; ch.epoch.Context().Err() == nil { // or it was halted, and the shutdown follows
+				return ch.guard.failure()
+			}
 		case <-ch.wake:
 			err = ch.send()
 		case <-ch.linger.C:
@@ -45,6 +60,8 @@ func (ch *channel) serveManual() error {
 		}
 		if finish == nil && ch.pendingCopies() == 0 {
 			return ch.leave()
+		} else if pause.reached() && ch.pendingCopies() == 0 {
+			return cmp.Or(ch.leave(), errPaused)
 		}
 	}
 }

@@ -65,18 +65,18 @@ func (ch *channel) plan() *sizer {
 		if c.limits.Adaptive() && c.limits.Asked {
 			c.log.Warn("the window is fixed, although Config.Prefetch is adaptive", "reason", "the queue "+why)
 		}
-		ch.setWindow(c.limits.Blind(c.cfg.Workers))
+		ch.setWindow(c.limits.Blind(c.cfg.slots()))
 		return nil
 	}
 	// As small as will do: a slow consumer must not begin by hoarding.
-	first := c.cfg.Workers
+	first := c.cfg.slots()
 	if !c.running.Load() { // there is no telling how many a caller of Next wants
 		first = c.limits.Blind(first)
 	}
 	first = c.limits.Clamp(first)
 	ch.setWindow(first)
 	c.dispatch.Observe(ch.epoch) // what came before belongs to another channel
-	return &sizer{controller: window.NewController(c.limits, c.cfg.Workers, first), timer: time.NewTimer(firstLook), period: firstLook}
+	return &sizer{controller: window.NewController(c.limits, c.cfg.slots(), first), timer: time.NewTimer(firstLook), period: firstLook}
 }
 
 func (ch *channel) setWindow(n int) {
@@ -84,7 +84,7 @@ func (ch *channel) setWindow(n int) {
 	defer ch.mu.Unlock()
 	ch.window = n
 	// A small part of what the workers do not need, so the broker always has room to send.
-	ch.batch = min(ch.c.cfg.AckBatch, max((n-ch.c.cfg.Workers)/4, 1))
+	ch.batch = min(ch.c.cfg.AckBatch, max((n-ch.c.cfg.slots())/4, 1))
 	ch.c.window.Store(int32(n))
 }
 

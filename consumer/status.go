@@ -11,13 +11,14 @@ const (
 	Subscribing              // not subscribed, and trying to be
 	Subscribed               // receiving, or standing by on a single-active-consumer queue
 	Stalled                  // its window is full of messages whose copies the broker will not take
+	Paused                   // by Pause, or by its Breaker
 	Draining                 // shutting down
 	Closed                   // shut down
 )
 
 // String returns the state in lower case.
 func (s State) String() string {
-	names := [...]string{"idle", "subscribing", "subscribed", "stalled", "draining", "closed"}
+	names := [...]string{"idle", "subscribing", "subscribed", "stalled", "paused", "draining", "closed"}
 	if s < 0 || int(s) >= len(names) {
 		return "State(" + strconv.Itoa(int(s)) + ")"
 	}
@@ -29,7 +30,8 @@ type Status struct {
 	// State is what the Consumer is doing.
 	State State
 
-	// Err is why it is Subscribing or Stalled, or why its copies are failing.
+	// Err is why it is Subscribing, Stalled or paused by its Breaker, or why
+	// its copies are failing.
 	// It is nil when all is well.
 	Err error
 
@@ -45,10 +47,13 @@ type Status struct {
 // Status returns the present state of the Consumer.
 func (c *Consumer) Status() Status {
 	c.mu.Lock()
-	s, ch := Status{State: c.state, Err: c.err}, c.channel
+	s, ch, paused := Status{State: c.state, Err: c.err}, c.channel, c.paused
 	c.mu.Unlock()
 	s.Active, s.Waiting = c.dispatch.Load()
 	s.Window = int(c.window.Load())
+	if paused && s.State < Draining {
+		s.State, s.Err = Paused, nil
+	}
 	switch s.State {
 	case Subscribing:
 		if err := c.conn.Consume.Trouble(); err != nil {
@@ -58,6 +63,8 @@ func (c *Consumer) Status() Status {
 		s.Err = c.copier.Trouble()
 		if ch.stalled() {
 			s.State = Stalled
+		} else if err := c.dispatch.Tripped(); err != nil {
+			s.State, s.Err = Paused, err
 		}
 	}
 	return s

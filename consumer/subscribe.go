@@ -34,8 +34,13 @@ func (c *Consumer) maintain() {
 		lasting = c.dispatch.Begin()
 	}
 	for pauses, resumed := link.NewBackOff(), false; ; resumed = true {
+		c.awaitResume()
 		began := time.Now()
 		err := c.subscribe(lasting, resumed)
+		if errors.Is(err, errPaused) {
+			c.report(Subscribing, nil, nil)
+			continue
+		}
 		c.report(Subscribing, nil, err)
 		if c.conn.Context().Err() != nil {
 			c.stop(errConnClosed)
@@ -74,13 +79,22 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	if err != nil || c.life.open.Err() != nil {
 		return err
 	}
+	c.rooted = c.cfg.temporary() || found.Vanishes()
 	ch, err := c.openChannel(s, found, epoch)
 	if err != nil {
 		return err
 	}
 	defer ch.close()
+	if c.guarded(&found) {
+		if err := ch.postGuard(); err != nil {
+			return err
+		}
+	}
 	if err := ch.begin(); err != nil {
 		return err
+	}
+	if ch.guard != nil {
+		ch.guard.start()
 	}
 	c.report(Subscribed, ch, nil)
 	if resumed {
@@ -89,7 +103,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	if c.auto {
 		return ch.serveAuto()
 	}
-	if err = ch.serveManual(); err != nil && c.life.open.Err() != nil && ch.unfinished() {
+	if err = ch.serveManual(); err != nil && !errors.Is(err, errPaused) && c.life.open.Err() != nil && ch.unfinished() {
 		c.life.lost = fmt.Errorf("consumer: the channel was lost during the drain, so some handled messages may be delivered again: %w", err)
 	}
 	return err

@@ -3,7 +3,6 @@
 package envelope
 
 import (
-	"context"
 	"time"
 
 	"github.com/ackq/ackq/internal/hook"
@@ -91,14 +90,3 @@ type Envelope struct {
 }
 
 type slot = hook.Slot[Verdict] //nolint:unused // as above
-
-// A Handler processes one Envelope and gives it a verdict.
-//
-// Without a verdict, an error or a panic counts as [Envelope.Retry] with that
-// cause. Returning nil without one is a bug: it is logged and retried, never
-// acked. An error after a verdict is logged and changes nothing. In Auto mode
-// no verdict is needed.
-//
-// The context ends on the handler timeout, when the drain runs out of time, or
-// with cause [ErrStale] when the channel is lost.
-type Handler func(ctx context.Context, e *Envelope) error

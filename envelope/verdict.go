@@ -18,6 +18,11 @@ var (
 	// channel was lost or its consumer shut down. The broker delivers it again.
 	ErrStale = errors.New("envelope: stale: the message went back to its queue")
 
+	// ErrDelayTooLong is returned by RetryAfter and Postpone for a wait of over
+	// 8 years, or one in place that would outlast the broker's ack timeout. The
+	// Envelope still needs a verdict.
+	ErrDelayTooLong = errors.New("envelope: the delay is too long")
+
 	// ErrAutoAcked is returned in Auto mode by every verdict but Ack.
 	ErrAutoAcked = errors.New("envelope: acknowledged on delivery; use Manual mode to retry, requeue or dead-letter")
 )
@@ -47,7 +52,8 @@ func (o Outcome) String() string {
 // A Verdict is what was decided about an Envelope, and why.
 type Verdict struct {
 	// Outcome is what happens to the message. A Retry on the last attempt, or
-	// with a permanent cause, is DeadLettered.
+	// with a permanent cause, is DeadLettered; one that finds the circuit
+	// breaker open is Postponed.
 	Outcome Outcome
 
 	// Cause is the error given to Retry, RetryAfter or DeadLetter.
@@ -66,6 +72,9 @@ func (e *Envelope) Ack() error {
 // Retry spends an attempt. A copy waits in a delay queue for as long as the
 // retry policy says, and the original is acked once that copy is confirmed.
 // When the attempts are spent, or cause is permanent, it dead-letters instead.
+//
+// A message with a key, or in a temporary queue, waits in place instead: in the
+// consumer, unacked.
 func (e *Envelope) Retry(cause error) error {
 	return e.target().Decide(Verdict{Outcome: Retried, Cause: cause, Delay: hook.ByPolicy})
 }
@@ -75,15 +84,16 @@ func (e *Envelope) RetryAfter(d time.Duration, cause error) error {
 	return e.target().Decide(Verdict{Outcome: Retried, Cause: cause, Delay: max(d, 0)})
 }
 
-// Postpone brings the message back after d, through a delay queue. It spends no
-// attempt, so nothing limits how often a message is postponed.
+// Postpone brings the message back after d, as [Envelope.Retry] does. It spends
+// no attempt, so nothing limits how often a message is postponed.
 func (e *Envelope) Postpone(d time.Duration) error {
 	return e.target().Decide(Verdict{Outcome: Postponed, Delay: max(d, 0)})
 }
 
 // Requeue gives the message back to its queue, for any consumer, and spends no
 // attempt. It is first held for 100 ms, or 1 s if it was redelivered, so that
-// it cannot spin. A delivery limit on the queue counts it.
+// it cannot spin. A delivery limit on the queue counts it. A message with a key
+// waits in place instead.
 func (e *Envelope) Requeue() error {
 	return e.target().Decide(Verdict{Outcome: Requeued})
 }

@@ -249,6 +249,9 @@ func TestProtocolSingleActiveAndPreferredConsumers(t *testing.T) {
 		other := *r // 3.13 does not wake a standby on the same channel
 		other.reopen()
 		standby := other.consume("2", 5)
+		if n := mq.Consumers(t, r.q); n != map[string]int{"classic": 2, "quorum": 1}[r.kind] {
+			t.Errorf("it counts %d consumers", n)
+		}
 		r.send("a b")
 		r.must(r.expect(active, "a")[0].Ack(false))
 		r.expect(active, "b")

@@ -15,7 +15,7 @@ func cleanUp(conn *broker.Conn, queue string) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	err := conn.WithChannel(ctx, func(ch *amqp.Channel) error {
-		for _, name := range []string{queue + ".retry.1s", queue, queue + ".dlq"} {
+		for _, name := range []string{queue + ".retry.1s", queue + ".suspects", queue, queue + ".dlq"} {
 			if _, err := ch.QueueDelete(name, false, false, false); err != nil {
 				return err
 			}

@@ -20,7 +20,10 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-const maxInFlight = 1024
+const (
+	maxInFlight    = 1024
+	isolateTimeout = 5 * time.Second
+)
 
 // ErrUnsendable means that the broker will never take this copy. The original
 // should be rejected: the queue is known to dead-letter it.
@@ -99,6 +102,22 @@ func (c *Copier) Send(ctx context.Context, d *amqp.Delivery, v envelope.Verdict,
 		h.FailedAt, h.Error = time.Now(), fmt.Sprintf("cannot be retried: %v; it failed with: %s", err, h.Error)
 	}
 	return c.park(ctx, d, h, frameMax)
+}
+
+// Isolate copies d, with its history as it is, to the queue of suspects. It tries
+// once, and not for long: the consumer starts nothing meanwhile.
+func (c *Copier) Isolate(ctx context.Context, d *amqp.Delivery, frameMax int) error {
+	if blocked := c.cfg.Conn.Publish.State().Blocked; blocked != "" {
+		return c.cfg.Conn.Publish.Trouble()
+	}
+	name := topology.SuspectQueue(c.cfg.Queue).Name
+	p, whole := header.Copy(d, header.Read(d, c.cfg.Queue.Name), frameMax-header.DelayRoom(name))
+	if !whole {
+		return ErrUnsendable
+	}
+	ctx, cancel := context.WithTimeout(ctx, isolateTimeout)
+	defer cancel()
+	return c.pipe.Publish(ctx, &pipe.Item{Key: name, Mandatory: true, Message: p})
 }
 
 func (c *Copier) delay(ctx context.Context, d *amqp.Delivery, h header.History, delay time.Duration, frameMax int) error {

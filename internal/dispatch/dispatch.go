@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/hook"
 	"github.com/ackq/ackq/internal/quiet"
@@ -23,7 +25,8 @@ type Delivery interface {
 	Open(*envelope.Envelope)
 
 	// Settle starts to carry out the verdict on an attempt. It is called with
-	// the Dispatcher locked, and must neither block nor call back.
+	// the Dispatcher locked, and must neither block nor call back. After a dead
+	// letter, a source with keys must later call Task.Parked.
 	Settle(v envelope.Verdict, attempt int)
 
 	// Commit waits until the broker has processed the verdict.
@@ -38,6 +41,22 @@ type Config struct {
 
 	// InPlace keeps a retried or postponed message here, unacked, while it waits.
 	InPlace bool
+
+	// Key gives the keys whose messages run one at a time. With Ordered, one
+	// that is put off in any way waits in place, and holds up the rest.
+	Key     func(*envelope.Envelope) string
+	Ordered bool
+
+	// MaxHold is how long after its arrival a handler may ask a message to wait
+	// in place until. Zero is no limit.
+	MaxHold time.Duration
+
+	// A batch goes when it has BatchSize, or its oldest has waited BatchWait.
+	BatchSize int
+	BatchWait time.Duration
+
+	Limiter *rate.Limiter
+	Breaker Breaker // off if zero
 
 	// Measure makes Observe work, for the price of reading the clock.
 	Measure bool
@@ -64,45 +83,64 @@ const (
 // A Dispatcher is safe for concurrent use.
 type Dispatcher struct {
 	cfg  Config
+	born time.Time
 	ctx  context.Context // the parent of handlers' contexts
 	halt context.CancelCauseFunc
 	idle chan struct{}
 	room chan struct{}
 
 	mu      sync.Mutex
-	more    sync.Cond // there may be a Task to take, or never again
-	ready   fifo
-	bytes   int // in ready
+	more    sync.Cond       // there may be a Task to take, or never again
+	calm    sync.Cond       // nothing is active
+	ready   fifo            // Tasks whose keys are free
+	alone   fifo            // a Task that must run with no other
+	keys    map[string]fifo // the keys in use, and the Tasks that wait for each
+	waiting int             // in those three
+	bytes   int
 	full    bool
 	active  int // running handlers, and pulled Envelopes with no verdict
-	phase   phase
-	run     context.Context // of Start, in Manual mode
-	drained bool
-	meter   meter
+
+	phase    phase
+	run      context.Context // of Start, in Manual mode
+	drained  bool
+	paused   bool
+	alarm    *time.Timer // wakes the workers when a wait for time is over
+	alarmAt  time.Duration
+	tokens   int // reserved from the Limiter
+	tokensAt time.Duration
+	circuit  circuit
+	meter    meter
 }
 
 // New returns a running Dispatcher.
 func New(cfg Config) *Dispatcher {
-	d := &Dispatcher{cfg: cfg, idle: make(chan struct{}), room: make(chan struct{}, 1)}
-	d.more.L, d.meter.since = &d.mu, time.Now()
+	cfg.BatchSize = max(cfg.BatchSize, 1)
+	d := &Dispatcher{cfg: cfg, born: time.Now(), idle: make(chan struct{}), room: make(chan struct{}, 1), keys: map[string]fifo{}}
+	d.more.L, d.calm.L = &d.mu, &d.mu
 	d.ctx, d.halt = context.WithCancelCause(context.Background())
 	return d
 }
 
+// now is the time since New, which is cheaper to read and to keep than a time.Time.
+func (d *Dispatcher) now() time.Duration { return time.Since(d.born) }
+
 // An Epoch is the life of one channel. Its Tasks go stale together.
 type Epoch struct {
-	ctx    context.Context
-	cancel context.CancelCauseFunc
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	suspects chan struct{}
 
 	// Guarded by Dispatcher.mu.
-	ended  bool
-	pulled int
-	waits  map[*Task]*time.Timer // retries in place
+	begun, ended bool
+	pulled       int
+	waits        map[*Task]*time.Timer // retries in place
+	holds        int                   // while there are any, only a Task that runs alone starts
+	notBefore    time.Duration
 }
 
 // Begin starts an Epoch.
 func (d *Dispatcher) Begin() *Epoch {
-	e := &Epoch{waits: map[*Task]*time.Timer{}}
+	e := &Epoch{waits: map[*Task]*time.Timer{}, suspects: make(chan struct{}, 1)}
 	e.ctx, e.cancel = context.WithCancelCause(d.ctx)
 	return e
 }
@@ -111,7 +149,8 @@ func (d *Dispatcher) Begin() *Epoch {
 func (e *Epoch) Context() context.Context { return e.ctx }
 
 // End makes the Tasks of e, the latest Epoch, stale. Those not yet started are
-// dropped. Once End returns, none of its Deliveries is settled.
+// dropped; those that have been keep their keys until they finish. Once End
+// returns, none of its Deliveries is settled.
 func (d *Dispatcher) End(e *Epoch) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -120,41 +159,84 @@ func (d *Dispatcher) End(e *Epoch) {
 	}
 	e.ended = true
 	e.cancel(envelope.ErrStale)
-	for _, wait := range e.waits {
+	// Each is unlinked, so that a Task that someone keeps does not keep the rest.
+	for key, behind := range d.keys {
+		for behind.pop() != nil {
+		}
+		d.keys[key] = behind
+	}
+	for _, q := range []*fifo{&d.ready, &d.alone} {
+		for t := q.pop(); t != nil; t = q.pop() {
+			d.freeKey(t)
+		}
+	}
+	for t, wait := range e.waits {
 		wait.Stop()
+		t.unpin()
 	}
 	e.waits = nil
-	for d.ready.pop() != nil { // unlinked, so that no Task keeps the rest alive
-		d.bytes = 0
+	if probe := d.circuit.probe; probe != nil && probe.pulled { // its verdict may never come
+		d.circuit.probe = nil
 	}
-	d.full = false
+	d.waiting, d.bytes, d.full = 0, 0, false
 	d.finish(e.pulled)
 }
 
 // Push queues a delivery, using t for its state so that the source can make the
 // two in one allocation. It reports whether the high mark has been reached.
 func (d *Dispatcher) Push(t *Task, e *Epoch, from Delivery) (full bool) {
-	d.prepare(t, e, from)
+	from.Open(&t.envelope)
+	t.key = d.keyOf(&t.envelope)
+	t.attach(d, e, from, t)
+	if d.cfg.MaxHold > 0 {
+		t.arrived = d.now()
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.enqueue(t)
+	if !e.ended {
+		d.noteHandover(t)
+		d.count(t)
+		if d.claimKey(t) {
+			d.offer(t)
+		}
+	}
 	return d.full
 }
 
-func (d *Dispatcher) prepare(t *Task, e *Epoch, from Delivery) {
-	from.Open(&t.envelope)
-	t.d, t.epoch, t.from = d, e, from
-	t.attempt, t.size = t.envelope.Attempt, len(t.envelope.Body)
-	hook.Attach[envelope.Verdict](&t.envelope, t)
+// count notes that t waits.
+func (d *Dispatcher) count(t *Task) {
+	d.waiting++
+	d.bytes += t.size
+	d.full = d.full || d.waiting >= highCount+d.cfg.BatchSize-1 || d.bytes >= highBytes
 }
 
-func (d *Dispatcher) enqueue(t *Task) {
-	if t.epoch.ended {
-		return
+// uncount notes that t waits no longer.
+func (d *Dispatcher) uncount(t *Task) {
+	d.waiting--
+	d.bytes -= t.size
+	if d.full && d.waiting <= lowCount+d.cfg.BatchSize-1 && d.bytes <= lowBytes {
+		d.full = false
+		signal(d.room)
 	}
-	d.ready.push(t)
-	d.bytes += t.size
-	d.full = d.full || d.ready.len >= highCount || d.bytes >= highBytes
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// offer makes t, which has its key, ready to start.
+func (d *Dispatcher) offer(t *Task) {
+	if d.cfg.BatchSize > 1 {
+		t.offered = d.now()
+	}
+	if t.Alone {
+		d.alone.push(t)
+	} else {
+		d.ready.push(t)
+	}
 	d.more.Signal()
 }
 
@@ -168,28 +250,6 @@ func (d *Dispatcher) Full() bool {
 // Room is signalled when Full turns false.
 func (d *Dispatcher) Room() <-chan struct{} { return d.room }
 
-// take returns the next Task to start, if there is one.
-func (d *Dispatcher) take() *Task {
-	d.notice()
-	if d.over() {
-		return nil
-	}
-	t := d.ready.pop()
-	if t == nil {
-		return nil
-	}
-	d.bytes -= t.size
-	d.shift(1)
-	if d.full && d.ready.len <= lowCount && d.bytes <= lowBytes {
-		d.full = false
-		select {
-		case d.room <- struct{}{}:
-		default:
-		}
-	}
-	return t
-}
-
 // notice begins the drain as soon as the context of Start has ended. Waiting to
 // be told would leave a moment in which the shutdown's failures count as real.
 func (d *Dispatcher) notice() {
@@ -201,51 +261,24 @@ func (d *Dispatcher) notice() {
 
 // over reports that nothing more will be started.
 func (d *Dispatcher) over() bool {
-	return d.phase == halted || d.phase == draining && (!d.cfg.Auto || d.ready.len == 0)
+	return d.phase == halted || d.phase == draining && (!d.cfg.Auto || d.waiting == 0)
 }
 
 // finish records that n active Tasks are done.
 func (d *Dispatcher) finish(n int) {
-	d.shift(-n)
+	if d.shift(-n); d.active == 0 {
+		d.calm.Broadcast()
+	}
 	if d.over() {
 		d.more.Broadcast()
+		if d.alarm != nil {
+			d.alarm.Stop()
+		}
 		if d.active == 0 && !d.drained {
 			d.drained = true
 			close(d.idle)
 		}
 	}
-}
-
-// Next waits for an Envelope, which the caller must give a verdict.
-func (d *Dispatcher) Next(ctx context.Context) (*envelope.Envelope, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for watching := false; ctx.Err() == nil; d.starve() {
-		if t := d.take(); t != nil {
-			if d.cfg.Auto {
-				d.finish(1)
-			} else {
-				t.pulled = true
-				t.epoch.pulled++
-			}
-			return &t.envelope, nil
-		}
-		if d.over() {
-			return nil, ErrStopped
-		}
-		if !watching {
-			watching = true
-			defer context.AfterFunc(ctx, d.wakeAll)()
-		}
-	}
-	d.more.Signal() // in case this caller was woken for a Task
-	return nil, ctx.Err()
-}
-
-func (d *Dispatcher) wakeAll() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.more.Broadcast()
 }
 
 // Drain starts nothing new, or in Auto mode nothing but what is waiting. The
@@ -254,6 +287,7 @@ func (d *Dispatcher) Drain() <-chan struct{} {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.phase = max(d.phase, draining)
+	d.more.Broadcast() // a pause, or a batch that is not full, holds nothing back now
 	d.finish(0)
 	return d.idle
 }
@@ -267,12 +301,18 @@ func (d *Dispatcher) Halt(cause error) (unfinished, waiting int) {
 	d.phase = halted
 	d.halt(cause)
 	d.finish(0)
-	return d.active, d.ready.len
+	return d.active, d.waiting
 }
 
 // Load returns how many Envelopes are being handled, and how many wait for that.
 func (d *Dispatcher) Load() (active, waiting int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.active, d.ready.len
+	return d.active, d.waiting
+}
+
+func (t *Task) attach(d *Dispatcher, e *Epoch, from Delivery, first *Task) {
+	t.d, t.epoch, t.from, t.first = d, e, from, first
+	t.attempt, t.size = t.envelope.Attempt, len(t.envelope.Body)
+	hook.Attach[envelope.Verdict](&t.envelope, t)
 }

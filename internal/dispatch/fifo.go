@@ -27,3 +27,10 @@ func (q *fifo) pop() *Task {
 	q.len--
 	return t
 }
+
+func (q *fifo) pushFront(t *Task) {
+	if t.next, q.head = q.head, t; q.tail == nil {
+		q.tail = t
+	}
+	q.len++
+}

@@ -6,10 +6,11 @@ import (
 	"github.com/ackq/ackq/internal/window"
 )
 
-// A meter measures the work for the window's controller. Dispatcher.mu guards it.
+// A meter measures the work for the window's controller, counting in messages: a
+// worker that takes batches of ten is ten workers. Dispatcher.mu guards it.
 type meter struct {
-	since    time.Time     // the last observation
-	at       time.Duration // how long after that busy was brought up to date
+	since    time.Duration // the last observation
+	at       time.Duration // when busy was brought up to date
 	busy     time.Duration
 	finished int
 	starved  bool
@@ -23,7 +24,7 @@ type meter struct {
 func (d *Dispatcher) shift(by int) {
 	m := &d.meter
 	if d.cfg.Measure {
-		now := time.Since(m.since)
+		now := d.now()
 		m.busy, m.at = m.busy+time.Duration(d.active)*(now-m.at), now
 	}
 	d.active += by
@@ -31,14 +32,18 @@ func (d *Dispatcher) shift(by int) {
 	m.peak = max(m.peak, d.active)
 }
 
-// starve waits for a Task, or for the end.
-func (d *Dispatcher) starve() {
+// starve waits for n Tasks, or for the end.
+func (d *Dispatcher) starve(n int) {
 	m := &d.meter
-	m.idle++
-	m.starved, m.peak = true, max(m.peak, d.active+m.idle)
+	m.idle += n
+	m.starved, m.peak = m.starved || d.wanting(), max(m.peak, d.active+m.idle)
 	d.more.Wait()
-	m.idle--
+	m.idle -= n
 }
+
+// wanting reports that a worker is idle for want of messages, and not because of
+// a pause, a rate limit or a key.
+func (d *Dispatcher) wanting() bool { return d.meter.idle > 0 && d.waiting < d.cfg.BatchSize }
 
 // Observe returns what the Dispatcher has seen since it was last asked.
 func (d *Dispatcher) Observe(e *Epoch) window.Observation {
@@ -47,11 +52,11 @@ func (d *Dispatcher) Observe(e *Epoch) window.Observation {
 	d.shift(0)
 	m := &d.meter
 	o := window.Observation{
-		Elapsed: m.at, Busy: m.busy, Finished: m.finished, Starved: m.starved,
+		Elapsed: m.at - m.since, Busy: m.busy, Finished: m.finished, Starved: m.starved,
 		Workers: max(m.workers, m.peak, 1),
 		// A caller of Next may hold Envelopes until it has more, so leave it room to.
 		Held: len(e.waits) + e.pulled/2,
 	}
-	*m = meter{since: m.since.Add(m.at), workers: m.workers, idle: m.idle, starved: m.idle > 0, peak: d.active + m.idle}
+	*m = meter{since: m.at, at: m.at, workers: m.workers, idle: m.idle, starved: d.wanting(), peak: d.active + m.idle}
 	return o
 }

@@ -14,30 +14,53 @@ import (
 	"github.com/ackq/ackq/retry"
 )
 
+// A requeued message comes straight back, so it is held first.
+const (
+	FirstRequeue = 100 * time.Millisecond
+	LaterRequeue = time.Second
+)
+
 // A Task is one Envelope and its verdict.
 type Task struct {
 	envelope envelope.Envelope
 
+	// The source may set these before Push. A Suspect is not started but given
+	// back to it, by TakeSuspect. Alone starts even while the rest are held.
+	Suspect, Alone bool
+
 	d       *Dispatcher
 	epoch   *Epoch
 	from    Delivery
+	first   *Task // of this delivery: a wait in place ends in a new Task
+	key     string
 	attempt int // the Envelope's own is the handler's to change
 	size    int
+	arrived time.Duration
 
 	// Guarded by Dispatcher.mu.
 	next    *Task
+	offered time.Duration
 	verdict envelope.Verdict
 	refusal error // why a verdict was turned down; Commit must not ack in its place
 	pulled  bool
+	inPlace bool // the verdict is a wait here
+
+	// Of the whole delivery, so used on first only. See unpin.
+	parking bool
+	pins    int
+	again   *Task
 }
 
 // Decide implements hook.Target.
-func (t *Task) Decide(v envelope.Verdict) error {
+func (t *Task) Decide(asked envelope.Verdict) error {
 	d := t.d
-	if d.cfg.Auto && v.Outcome != envelope.Acked {
+	if d.cfg.Auto && asked.Outcome != envelope.Acked {
 		return envelope.ErrAutoAcked
 	}
-	v, spent, err := t.resolve(v) // unlocked: it calls the user's BackOff
+	v, spent, err := t.resolve(asked) // unlocked: it calls the user's BackOff
+	if err == nil && asked.Delay > 0 && t.waitsInPlace(v) {
+		err = t.checkHold(v.Delay)
+	}
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -48,9 +71,7 @@ func (t *Task) Decide(v envelope.Verdict) error {
 		return nil
 	case t.verdict.Outcome != envelope.Undecided:
 		return envelope.ErrFinalized
-	case t.epoch.ended || errors.Is(t.refusal, envelope.ErrStale):
-		return envelope.ErrStale
-	case d.phase == halted && v.Outcome != envelope.Acked:
+	case t.epoch.ended, errors.Is(t.refusal, envelope.ErrStale), d.phase == halted && v.Outcome != envelope.Acked:
 		t.refusal = envelope.ErrStale
 		t.release()
 		return t.refusal
@@ -61,21 +82,31 @@ func (t *Task) Decide(v envelope.Verdict) error {
 		// The process may be closing what the handler needs. That is not worth
 		// a dead letter: the next process gets the last attempt again.
 		v = envelope.Verdict{Outcome: envelope.Requeued, Cause: v.Cause}
+	default:
+		v = d.judge(t, asked, v, spent || v.Outcome == envelope.Retried)
 	}
-	t.verdict = v
-	if t.waitsInPlace() {
+
+	if t.verdict, t.inPlace = v, t.waitsInPlace(v); t.inPlace {
 		t.wait()
 	} else {
+		if v.Outcome == envelope.DeadLettered && t.ordered() && !t.Alone {
+			t.first.parking = true
+			t.first.pins++
+		}
 		t.from.Settle(v, t.attempt)
 	}
 	t.release()
 	return nil
 }
 
-// release stops a drain from waiting for a pulled Task.
+// release lets go of a pulled Task, as a worker does when its handler returns.
 func (t *Task) release() {
-	if t.pulled {
-		t.pulled = false
+	if !t.pulled {
+		return
+	}
+	t.pulled = false
+	t.unpin()
+	if !t.epoch.ended { // or End has counted it out
 		t.epoch.pulled--
 		t.d.finish(1)
 	}
@@ -102,7 +133,7 @@ func Resolve(v envelope.Verdict, policy retry.Policy, attempt int) (_ envelope.V
 		return v, false, nil
 	}
 	if v.Delay > topology.MaxDelay {
-		return v, false, fmt.Errorf("envelope: a delay of %v is beyond the broker's limit; use at most 8 years", v.Delay)
+		return v, false, fmt.Errorf("%w: %v is beyond the broker's limit; use at most 8 years", envelope.ErrDelayTooLong, v.Delay)
 	}
 	if v.Outcome == envelope.Retried {
 		dead := envelope.Verdict{Outcome: envelope.DeadLettered, Cause: v.Cause}
@@ -121,24 +152,52 @@ func Resolve(v envelope.Verdict, policy retry.Policy, attempt int) (_ envelope.V
 	return v, false, nil
 }
 
-func (t *Task) waitsInPlace() bool {
-	return t.d.cfg.InPlace && (t.verdict.Outcome == envelope.Retried || t.verdict.Outcome == envelope.Postponed)
+func (t *Task) ordered() bool { return t.d.cfg.Ordered && t.key != "" }
+
+func (t *Task) waitsInPlace(v envelope.Verdict) bool {
+	switch v.Outcome {
+	case envelope.Retried, envelope.Postponed:
+		return t.d.cfg.InPlace || t.ordered()
+	case envelope.Requeued:
+		return t.ordered()
+	}
+	return false
+}
+
+// checkHold refuses a wait that the broker would cut short by closing the channel.
+func (t *Task) checkHold(delay time.Duration) error {
+	if left := t.first.arrived + t.d.cfg.MaxHold - t.d.now(); t.d.cfg.MaxHold > 0 && delay > left {
+		return fmt.Errorf("%w: this message waits unacked, and %v is more than the %v that the broker's ack timeout leaves it; "+
+			"wait less, raise QueueOptions.AckTimeout, or with keys set UnorderedRetries", envelope.ErrDelayTooLong, delay, max(left, 0).Round(time.Millisecond))
+	}
+	return nil
 }
 
 // wait hands out the same delivery again, in a new Envelope, after the delay.
 func (t *Task) wait() {
-	d, attempt := t.d, t.attempt
-	if t.verdict.Outcome == envelope.Retried {
-		attempt++
+	d, delay, again := t.d, t.verdict.Delay, &Task{Alone: t.Alone, key: t.key}
+	t.from.Open(&again.envelope)
+	switch again.envelope.Attempt = t.attempt; t.verdict.Outcome {
+	case envelope.Retried:
+		again.envelope.Attempt++
+	case envelope.Requeued:
+		if again.envelope.Redelivered, delay = true, FirstRequeue; t != t.first {
+			delay = LaterRequeue
+		}
 	}
-	t.epoch.waits[t] = time.AfterFunc(t.verdict.Delay, func() {
-		again := new(Task)
-		d.prepare(again, t.epoch, t.from)
-		again.attempt, again.envelope.Attempt = attempt, attempt
+	if t.Alone {
+		go d.cfg.Log.Warn("a crash suspect waits in place, and no other message starts until it has a final verdict", "id", again.envelope.ID, "delay", delay)
+	}
+	again.attach(d, t.epoch, t.from, t.first)
+	t.first.pins++
+	t.epoch.waits[t] = time.AfterFunc(delay, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		delete(t.epoch.waits, t)
-		d.enqueue(again)
+		if !t.epoch.ended {
+			delete(t.epoch.waits, t)
+			t.first.again = again
+			t.unpin()
+		}
 	})
 }
 
@@ -160,7 +219,7 @@ func (t *Task) Commit(ctx context.Context) error {
 	if err := t.Decide(envelope.Verdict{Outcome: envelope.Acked}); err != nil && !errors.Is(err, envelope.ErrFinalized) {
 		return err
 	}
-	if t.d.cfg.Auto || t.waitsInPlace() { // the broker has nothing to process
+	if t.d.cfg.Auto || t.inPlace { // the broker has nothing to process
 		return nil
 	}
 	return t.from.Commit(ctx)

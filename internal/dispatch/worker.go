@@ -13,41 +13,60 @@ import (
 // ErrNoVerdict is the cause of the retry for a handler that forgot its verdict.
 var ErrNoVerdict = errors.New("the handler returned nil without a verdict; end it with return e.Ack()")
 
+// A job is a handler of either kind.
+type job struct {
+	size int
+	do   func(context.Context, []*Task) error
+}
+
+func single(h envelope.Handler) job {
+	return job{1, func(ctx context.Context, tasks []*Task) error { return h(ctx, &tasks[0].envelope) }}
+}
+
 // Start runs h on that many workers until the Dispatcher has drained. Handlers'
 // contexts have the values of ctx, but do not end with it. In Manual mode its
 // end begins the drain.
 func (d *Dispatcher) Start(ctx context.Context, workers int, h envelope.Handler) {
+	d.start(ctx, workers, single(h))
+}
+
+// StartBatch is Start for batches.
+func (d *Dispatcher) StartBatch(ctx context.Context, workers int, h envelope.BatchHandler) {
+	d.start(ctx, workers, job{d.cfg.BatchSize, func(ctx context.Context, tasks []*Task) error { return h(ctx, envelopes(tasks)) }})
+}
+
+func (d *Dispatcher) start(ctx context.Context, workers int, j job) {
 	d.mu.Lock()
-	if d.meter.workers = workers; !d.cfg.Auto {
+	if d.meter.workers = workers * j.size; !d.cfg.Auto {
 		d.run = ctx
 	}
 	d.mu.Unlock()
 	values := context.WithoutCancel(ctx)
 	for range workers {
-		go (&worker{d: d, handler: h, values: values}).run()
+		go (&worker{d: d, job: j, values: values}).run()
 	}
 }
 
 // Once runs h on the next Task, on the caller's goroutine.
 func (d *Dispatcher) Once(h envelope.Handler) {
-	if w := (&worker{d: d, handler: h, values: context.Background()}); w.next() {
+	if w := (&worker{d: d, job: single(h), values: context.Background()}); w.next() {
 		w.conclude(w.call())
 	}
 }
 
 type worker struct {
-	d       *Dispatcher
-	handler envelope.Handler
-	values  context.Context
+	d      *Dispatcher
+	job    job
+	values context.Context
 
-	task  *Task
+	tasks []*Task
 	epoch *Epoch
 	ctx   context.Context // for the handlers of epoch
 }
 
 func (w *worker) run() {
 	defer func() {
-		if w.task != nil { // the handler called runtime.Goexit
+		if len(w.tasks) > 0 { // the handler called runtime.Goexit
 			w.conclude(errors.New("the handler ended its goroutine"))
 			go w.run()
 		}
@@ -57,33 +76,36 @@ func (w *worker) run() {
 	}
 }
 
-// next finishes the present Task, if any, and waits for another.
+// next finishes the present Tasks, if any, and waits for others.
 func (w *worker) next() bool {
 	d := w.d
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if w.task != nil {
-		d.finish(1)
+	if len(w.tasks) > 0 {
+		for _, t := range w.tasks {
+			t.unpin()
+		}
+		d.finish(len(w.tasks))
+		clear(w.tasks)
 	}
-	for w.task = d.take(); w.task == nil; w.task = d.take() {
+	for w.tasks = d.take(w.tasks[:0], w.job.size); len(w.tasks) == 0; w.tasks = d.take(w.tasks, w.job.size) {
 		if d.over() {
 			return false
 		}
-		d.starve()
+		d.starve(w.job.size)
 	}
-	if w.epoch != w.task.epoch {
-		w.epoch, w.ctx = w.task.epoch, &handlerContext{w.task.epoch.ctx, w.values}
+	if epoch := w.tasks[0].epoch; w.epoch != epoch {
+		w.epoch, w.ctx = epoch, &handlerContext{epoch.ctx, w.values}
 	}
 	return true
 }
 
 func (w *worker) call() (err error) {
-	ctx, e, log := w.ctx, &w.task.envelope, w.d.cfg.Log
+	ctx, id, log := w.ctx, w.tasks[0].envelope.ID, w.d.cfg.Log
 	if timeout := w.d.cfg.Timeout; timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
+		timed, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		timed, id := ctx, e.ID
+		ctx = timed
 		// Said at once, since a handler that ignores its context may never return.
 		warn := func() {
 			if errors.Is(timed.Err(), context.DeadlineExceeded) {
@@ -100,32 +122,36 @@ func (w *worker) call() (err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			err = fmt.Errorf("panic: %v", r)
-			log.Error("a handler panicked", "id", e.ID, "error", err, "stack", string(debug.Stack()))
+			log.Error("a handler panicked", "id", id, "error", err, "stack", string(debug.Stack()))
 		}
 	}()
-	return w.handler(ctx, e)
+	return w.job.do(ctx, w.tasks)
 }
 
-// conclude gives the verdict for a handler that returned err without one.
+// conclude gives the verdicts for a handler that returned err without them.
 func (w *worker) conclude(err error) {
-	t, log := w.task, w.d.cfg.Log
-	switch {
-	case w.d.cfg.Auto:
+	id, log := w.tasks[0].envelope.ID, w.d.cfg.Log
+	if w.d.cfg.Auto {
 		if err != nil {
-			log.Error("a handler failed in Auto mode, so its message is lost", "id", t.envelope.ID, "error", err)
+			log.Error("a handler failed in Auto mode, so its message is lost", "id", id, "error", err)
 		}
-	case t.Verdict().Outcome != envelope.Undecided:
-		if err != nil {
-			log.Warn("a handler returned an error after its verdict, which stands", "id", t.envelope.ID, "error", err)
+		return
+	}
+	cause, unheard := err, err != nil
+	if cause == nil {
+		cause = ErrNoVerdict
+	}
+	for _, t := range w.tasks {
+		if t.Verdict().Outcome != envelope.Undecided {
+			continue
 		}
-	default:
-		cause := err
-		if cause == nil {
-			cause = ErrNoVerdict
-		}
+		unheard = false
 		if t.Decide(envelope.Verdict{Outcome: envelope.Retried, Cause: cause, Delay: hook.ByPolicy}) == nil && err == nil {
 			log.Error("a handler gave no verdict, so its message is retried", "id", t.envelope.ID, "error", cause)
 		}
+	}
+	if unheard {
+		log.Warn("a handler returned an error after its verdict, which stands", "id", id, "error", err)
 	}
 }
 

@@ -81,6 +81,16 @@ func Read(d *amqp.Delivery, queue string) History {
 	return h
 }
 
+// DeliveryCount returns how often a quorum queue has delivered d before. On a
+// first delivery the header, if there is one, is the sender's.
+func DeliveryCount(d *amqp.Delivery) int64 {
+	if !d.Redelivered {
+		return 0
+	}
+	n, _ := field.Int(d.Headers[keyDeliveryCount])
+	return n
+}
+
 // Open fills e from a delivery of queue. Only the body is shared with d.
 func Open(e *envelope.Envelope, d *amqp.Delivery, queue string) {
 	h := Read(d, queue)

@@ -100,11 +100,12 @@ func (m *message) cycles(q *queue) bool {
 	return false
 }
 
-// delaysFor reports whether q is a delay queue of the queue of that name.
+// delaysFor reports whether q holds messages on their way back to the queue of
+// that name, as a delay queue does.
 func (q *queue) delaysFor(name string) bool {
 	exchange, ok := q.args.Get(argDeadExchange).Text()
 	key, _ := q.args.Get(argDeadKey).Text()
-	return ok && exchange == "" && key == name && q.ttl != none
+	return ok && exchange == "" && key == name
 }
 
 // died returns a copy of m with one more death on record.

@@ -54,7 +54,11 @@ func (ch *channel) declareQueue(r *request) *fault {
 	}
 	ch.lastQueue = q.name
 	q.use()
-	return ch.reply(r, wire.Buffer{}.ShortString(q.name).Long(uint32(q.ready.len)).Long(uint32(len(q.consumers))))
+	consumers := len(q.consumers)
+	if q.kind == quorum && q.singleActive() { // it does not count its standbys
+		consumers = min(consumers, 1)
+	}
+	return ch.reply(r, wire.Buffer{}.ShortString(q.name).Long(uint32(q.ready.len)).Long(uint32(consumers)))
 }
 
 // declare returns the queue that q describes, which is q itself if it is new.

@@ -213,7 +213,7 @@ func (s *Server) Messages(name string) (all []Message, ok bool) {
 }
 
 // WaitIdle waits until a queue has no messages: waiting, unacked, or in a queue
-// that expires them into it.
+// that dead-letters them to it.
 func (s *Server) WaitIdle(ctx context.Context, name string) error {
 	defer context.AfterFunc(ctx, func() { s.do(func() {}) })()
 	s.mu.Lock()
@@ -225,8 +225,8 @@ func (s *Server) WaitIdle(ctx context.Context, name string) error {
 		}
 		delayed := len(q.undelivered)
 		for _, other := range s.queues {
-			if other.delaysFor(name) {
-				delayed += other.ready.len + len(other.undelivered)
+			if other != q && other.delaysFor(name) {
+				delayed += other.ready.len + other.unacked + len(other.undelivered)
 			}
 		}
 		if q.ready.len+q.unacked+delayed == 0 {

@@ -49,6 +49,9 @@ func (d difference) risk() string {
 	case ArgTTL, ArgExpires:
 		return "the broker removes messages that wait too long"
 	case ArgSingleActive:
+		if d.want == true {
+			return "key order holds only within each consumer, and not across a reconnect"
+		}
 		return "only one consumer at a time gets messages"
 	}
 	return "the queue's own setting applies"

@@ -56,6 +56,9 @@ const (
 	MaxQueueName = 255 - len(".retry.268435456s")
 )
 
+// NoDeliveryLimit is as near to no limit as every version of RabbitMQ gets.
+const NoDeliveryLimit = int64(math.MaxInt32)
+
 // DeadExchange returns the name of a queue's dead-letter exchange.
 func DeadExchange(queue string) string { return queue + ".dlx" }
 
@@ -88,7 +91,7 @@ func Millis(d time.Duration) int64 {
 // The broker's default delivery limit of 20 would destroy messages that were
 // merely prefetched or browsed, and -1 means zero on RabbitMQ 3.13.
 func QuorumArgs(deadLetters bool) amqp.Table {
-	args := amqp.Table{ArgType: Quorum, ArgDeliveryLimit: int64(math.MaxInt32)}
+	args := amqp.Table{ArgType: Quorum, ArgDeliveryLimit: NoDeliveryLimit}
 	if deadLetters {
 		args[ArgDeadStrategy] = "at-least-once"
 		args[ArgOverflow] = RejectPublish // without it the broker silently falls back to at-most-once
@@ -107,6 +110,18 @@ func DelayQueue(queue string, tier time.Duration) Queue {
 		Name: DelayQueueName(queue, tier), Durable: true, Args: args,
 		Required: []string{ArgTTL, ArgDeadExchange, ArgDeadKey},
 	}
+}
+
+// SuspectQueue returns the queue from which a message that may be crashing the
+// consumers of q is run alone. One that is rejected there goes back to q.
+func SuspectQueue(q *Queue) Queue {
+	queue, args := q.Name, QuorumArgs(true)
+	if timeout, ok := q.Args[ArgAckTimeout]; ok {
+		args[ArgAckTimeout] = timeout
+	}
+	args[ArgDeadExchange] = ""
+	args[ArgDeadKey] = queue
+	return Queue{Name: queue + ".suspects", Durable: true, Args: args, Required: []string{ArgDeadExchange, ArgDeadKey}}
 }
 
 // Parking returns the dead-letter exchange and queue of queue.

@@ -35,17 +35,20 @@ type Limits struct {
 	Asked bool
 }
 
-// LimitsOf returns the Limits that p sets for a consumer with that many workers.
-func LimitsOf(p Holder, workers int) (Limits, error) {
+// LimitsOf returns the Limits that p sets for a consumer with that many workers,
+// each of which takes batch messages at a time.
+func LimitsOf(p Holder, workers, batch int) (Limits, error) {
 	switch s := p.windowSpec(); {
 	case !s.set:
-		return Limits{Min: 1, Max: max(defaultMax, workers)}, nil
+		return Limits{Min: batch, Max: min(max(defaultMax, workers*batch), Max)}, nil
 	case s.min == s.max && (s.min < 1 || s.max > Max):
 		return Limits{}, fmt.Errorf("a window of %d is out of range; use 1 to %d", s.min, Max)
 	case s.min < 1 || s.min > s.max || s.max > Max:
 		return Limits{}, fmt.Errorf("prefetch.Adaptive(%d, %d) needs 1 <= min <= max <= %d", s.min, s.max, Max)
+	case s.max < batch:
+		return Limits{}, fmt.Errorf("a window of %d cannot hold a batch of %d; raise it, or lower Config.BatchSize", s.max, batch)
 	default:
-		return Limits{Min: s.min, Max: s.max, Asked: true}, nil
+		return Limits{Min: max(s.min, batch), Max: s.max, Asked: true}, nil
 	}
 }
 

@@ -16,13 +16,13 @@ const lastTierSeconds = 1 << 28
 var notAlphanumeric = regexp.MustCompile(`[^A-Za-z0-9]+`)
 
 // Queue returns a queue name that no other test has, and declares nothing. When
-// the test ends it deletes that queue, NAME.dlx, NAME.dlq and NAME.retry.<tier>.
+// the test ends it deletes that queue, and the exchange and queues named after it.
 // Call it before starting what uses the name, so that it cleans up last.
 func (r *Rig) Queue(t testing.TB) string {
 	t.Helper()
 	name := uniqueName(t)
 	t.Cleanup(func() {
-		r.remove(t, deleteQueue, append(RetryQueues(name), name, name+".dlq")...)
+		r.remove(t, deleteQueue, append(RetryQueues(name), name, name+".dlq", name+".suspects")...)
 		r.remove(t, deleteExchange, name+".dlx")
 	})
 	return name

@@ -1,0 +1,190 @@
+//go:build go1.25
+
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/retry"
+)
+
+func firstByte(e *envelope.Envelope) string { return string(e.Body[:1]) }
+
+// Handlers take random times and verdicts while epochs end at random, and each
+// new one gets what the broker would send again.
+func TestKeysKeepOrderAndLeaveNothingBehind(t *testing.T) {
+	for seed := range uint64(30) {
+		cfg := Config{Key: firstByte, Ordered: true, BatchSize: 1 + int(seed%3), BatchWait: time.Second, Retry: retry.Policy{MaxAttempts: 1000}}
+		with(t, cfg, func(f *fixture) {
+			var mu sync.Mutex
+			random := rand.New(rand.NewPCG(seed, 0))
+			roll := func(n int) int { mu.Lock(); defer mu.Unlock(); return random.IntN(n) }
+			var running [5]bool
+			var acked [5]byte // how many of each key
+			f.d.StartBatch(f.Context(), 4, func(_ context.Context, batch []*envelope.Envelope) error {
+				mu.Lock()
+				for _, e := range batch {
+					if key, n := e.Body[0], e.Body[1]; running[key] || n > acked[key] {
+						f.Errorf("seed %d: %d of key %d started after %d, with another running: %v", seed, n, key, acked[key], running[key])
+					}
+					running[e.Body[0]] = true
+				}
+				mu.Unlock()
+				for _, e := range batch {
+					time.Sleep(time.Duration(roll(20)) * time.Millisecond)
+					if roll(4) == 0 {
+						_ = []func() error{e.Requeue, func() error { return e.RetryAfter(0, errBoom) }}[roll(2)]()
+					} else if e.Ack() == nil {
+						mu.Lock()
+						acked[e.Body[0]] = max(acked[e.Body[0]], e.Body[1]+1)
+						mu.Unlock()
+					}
+				}
+				time.Sleep(time.Duration(roll(100)) * time.Millisecond) // it may outlast its own retry's wait
+				mu.Lock()
+				defer mu.Unlock()
+				for _, e := range batch {
+					running[e.Body[0]] = false
+				}
+				return nil
+			})
+			for epoch := range 6 {
+				f.d.End(f.epoch)
+				f.epoch = f.d.Begin()
+				mu.Lock()
+				from := acked
+				mu.Unlock()
+				for i := range byte(100) {
+					if key, n := i%5, i/5; n >= from[key] {
+						f.push(&message{body: []byte{key, n}})
+					}
+				}
+				time.Sleep(time.Duration(roll(500)+epoch/5*1e6) * time.Millisecond)
+			}
+			if f.wantLoad(0, 0); acked != [5]byte{20, 20, 20, 20, 20} || len(f.d.keys) > 0 {
+				f.Errorf("seed %d: acked %v, with %d keys still held", seed, acked, len(f.d.keys))
+			}
+		})
+	}
+}
+
+func TestAPanicInKeyLeavesTheMessageUnordered(t *testing.T) {
+	with(t, Config{Key: firstByte, Ordered: true}, func(f *fixture) {
+		f.pull(&message{})
+		f.pull(&message{})
+		f.wantLog("Config.Key panicked")
+	})
+}
+
+func TestTheRateLimitPacesBatchesByItsBurst(t *testing.T) {
+	with(t, Config{BatchSize: 10, Limiter: rate.NewLimiter(2, 4)}, func(f *fixture) {
+		for range 10 {
+			f.push(&message{})
+		}
+		began := time.Now()
+		var got []int
+		for range 3 {
+			batch, err := f.d.NextBatch(f.Context())
+			f.wantErr(err, nil)
+			got = append(got, len(batch), int(time.Since(began).Round(time.Second).Seconds()))
+		}
+		if !slices.Equal(got, []int{4, 0, 4, 2, 2, 3}) {
+			f.Errorf("sizes and seconds were %v", got)
+		}
+	})
+}
+
+func TestTheBreakerCountsOnlyRetriesAndProbesOneAtATime(t *testing.T) {
+	with(t, Config{Breaker: Breaker{Sample: 4, FailureRatio: 0.75, ProbeInterval: time.Minute, Patience: 2 * time.Hour}}, func(f *fixture) {
+		fail := func(cause error) envelope.Outcome {
+			_, e := f.pull(&message{})
+			f.wantErr(e.Retry(cause), nil)
+			return e.Verdict().Outcome
+		}
+		_, late := f.pull(&message{})
+		for _, cause := range []error{errBoom, retry.Permanent(errBoom), retry.Permanent(errBoom), errBoom} {
+			if fail(cause) == envelope.Postponed || f.d.Tripped() != nil {
+				f.Fatal("it opened too soon")
+			}
+		}
+		began := time.Now()
+		if fail(errBoom) != envelope.Postponed || late.Ack() != nil || !errors.Is(f.d.Tripped(), errBoom) {
+			f.Fatal("it did not open, or an earlier run closed it")
+		}
+		if fail(errBoom) != envelope.Postponed || time.Since(began) != time.Minute {
+			f.Fatalf("the first probe came after %v", time.Since(began))
+		}
+
+		_, probe := f.pull(&message{})
+		f.push(&message{})
+		second := make(chan *envelope.Envelope, 1)
+		go func() { second <- f.next() }()
+		if time.Sleep(time.Hour); len(second) > 0 {
+			f.Fatal("two probes were out")
+		}
+		f.wantErr(probe.DeadLetter(errBoom), nil) // which shows nothing
+		f.wantErr((<-second).Ack(), nil)
+		if synctest.Wait(); f.d.Tripped() != nil || fail(errBoom) != envelope.Retried {
+			f.Error("it did not close afresh")
+		}
+	})
+}
+
+func TestABadMessageCannotKeepTheBreakerOpenForGood(t *testing.T) {
+	with(t, Config{Key: firstByte, Ordered: true, Breaker: Breaker{1, 1, time.Minute, time.Hour}}, func(f *fixture) {
+		first, bad := new(Task), &message{body: []byte("kb")}
+		f.d.Push(first, f.epoch, bad)
+		good := f.push(&message{body: []byte("kg")})
+		f.start(1, func(_ context.Context, e *envelope.Envelope) error {
+			if e.Body[1] == 'b' {
+				return errBoom
+			}
+			return e.Ack()
+		})
+		time.Sleep(time.Hour)
+		f.wantSettled(bad)
+		time.Sleep(10 * time.Minute)
+		f.wantSettled(bad, envelope.DeadLettered)
+		f.wantSettled(good) // its key is held until the letter is parked
+		first.Parked()
+		time.Sleep(2 * time.Minute)
+		f.wantSettled(good, envelope.Acked)
+		f.wantErr(f.d.Tripped(), nil)
+	})
+}
+
+func TestSinglesDoNotStarveABatchOfTheirLimiter(t *testing.T) {
+	limiter := rate.NewLimiter(1, 5)
+	with(t, Config{BatchSize: 5, Limiter: limiter}, func(f *fixture) {
+		singles := New(Config{Limiter: limiter, Log: f.d.cfg.Log})
+		defer singles.Halt(errHalt)
+		for epoch := singles.Begin(); singles.waiting < 100; {
+			singles.Push(new(Task), epoch, &message{})
+			f.push(&message{})
+		}
+		ack := func(_ context.Context, e *envelope.Envelope) error { return e.Ack() }
+		singles.Start(f.Context(), 1, ack)
+		synctest.Wait()
+		f.d.StartBatch(f.Context(), 1, func(ctx context.Context, batch []*envelope.Envelope) error {
+			for _, e := range batch {
+				_ = ack(ctx, e)
+			}
+			return nil
+		})
+		time.Sleep(time.Minute)
+		_, batched := f.d.Load()
+		if _, single := singles.Load(); batched > 90 || single > 90 || batched+single < 135 {
+			f.Errorf("after a minute, %d and %d of 100 are left", batched, single)
+		}
+	})
+}

@@ -1,0 +1,171 @@
+package dispatch
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// maxLimiterWait is how long a change to a rate limit can go unnoticed.
+const maxLimiterWait = time.Second
+
+// take appends up to n Tasks that may start now.
+func (d *Dispatcher) take(tasks []*Task, n int) []*Task {
+	d.notice()
+	from := &d.ready
+	if d.alone.len > 0 {
+		from, n = &d.alone, 1
+	}
+	switch head := from.head; {
+	case head == nil || d.over() || d.paused && d.phase == running:
+		return tasks
+	case head.epoch.holds > 0 && !head.Alone:
+		return tasks
+	case head.Suspect:
+		signal(head.epoch.suspects)
+		return tasks
+	case n > 1 || head.epoch.notBefore > 0 || d.circuit.open || d.cfg.Limiter != nil:
+		n = d.allow(from, n)
+	}
+	for ; n > 0 && from.head != nil && !from.head.Suspect; n-- {
+		t := from.pop()
+		d.uncount(t)
+		t.first.pins++
+		if d.circuit.open {
+			d.circuit.probe = t
+		}
+		tasks = append(tasks, t)
+	}
+	if d.shift(len(tasks)); len(tasks) > 0 && from.len > 0 && d.cfg.BatchSize > 1 {
+		d.more.Signal() // the rest may be a batch too, or need its own alarm
+	}
+	return tasks
+}
+
+// allow returns how many of n Tasks in from may start, as far as that depends on
+// the time. If none may, it sets the alarm.
+func (d *Dispatcher) allow(from *fifo, n int) int {
+	now, head := d.now(), from.head
+	at := head.epoch.notBefore
+	if now >= at {
+		head.epoch.notBefore = 0
+	}
+	if limiter := d.cfg.Limiter; limiter != nil && limiter.Limit() != rate.Inf {
+		n = min(n, max(limiter.Burst(), 1))
+	}
+	switch {
+	case d.circuit.open && d.circuit.probe != nil:
+		return 0
+	case d.circuit.open:
+		n, at = 1, max(at, d.circuit.nextProbe)
+	case d.waiting < n && d.phase == running && !d.full:
+		// Those that wait for a key count too: no more would join for waiting.
+		at = max(at, head.offered+d.cfg.BatchWait)
+	}
+	n = min(n, from.len)
+	if now >= at && d.cfg.Limiter != nil {
+		n, at = d.spend(n, now)
+	}
+	if now >= at {
+		return n
+	}
+	if d.alarm == nil {
+		d.alarm, d.alarmAt = time.AfterFunc(at-now, d.wakeAll), at
+	} else if d.alarmAt <= now || at < d.alarmAt {
+		d.alarmAt = at
+		d.alarm.Reset(at - now)
+	}
+	return 0
+}
+
+// spend takes up to n tokens, or says when to ask again. It reserves them, or a
+// batch would never get its share of a limiter that others use too; but not far
+// ahead, since a reservation does not follow a change of the limit.
+func (d *Dispatcher) spend(n int, now time.Duration) (granted int, at time.Duration) {
+	if limiter, t := d.cfg.Limiter, d.born.Add(now); d.tokens == 0 {
+		if limit := limiter.Limit(); limit != rate.Inf && limiter.TokensAt(t)+float64(limit)*maxLimiterWait.Seconds() < 1 {
+			return 0, now + maxLimiterWait/2
+		}
+		r := limiter.ReserveN(t, n)
+		if !r.OK() { // its burst has just been lowered
+			return 0, now + maxLimiterWait/2
+		}
+		d.tokens, d.tokensAt = n, now+min(r.DelayFrom(t), topology.MaxDelay)
+	}
+	if now < d.tokensAt {
+		return 0, d.tokensAt
+	}
+	n = min(n, d.tokens)
+	d.tokens -= n
+	return n, now
+}
+
+func (d *Dispatcher) wakeAll() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.more.Broadcast()
+	d.calm.Broadcast()
+}
+
+// Pause sets whether anything is started. A drain in Auto mode disregards it.
+func (d *Dispatcher) Pause(paused bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.paused = paused
+	d.more.Broadcast()
+}
+
+// Next waits for an Envelope, which the caller must give a verdict.
+func (d *Dispatcher) Next(ctx context.Context) (*envelope.Envelope, error) {
+	var one [1]*Task
+	tasks, err := d.pull(ctx, one[:0], 1)
+	if err != nil {
+		return nil, err
+	}
+	return &tasks[0].envelope, nil
+}
+
+// NextBatch is Next for a batch.
+func (d *Dispatcher) NextBatch(ctx context.Context) ([]*envelope.Envelope, error) {
+	tasks, err := d.pull(ctx, nil, d.cfg.BatchSize)
+	return envelopes(tasks), err
+}
+
+func envelopes(tasks []*Task) (batch []*envelope.Envelope) {
+	if len(tasks) > 0 {
+		batch = make([]*envelope.Envelope, len(tasks))
+	}
+	for i, t := range tasks {
+		batch[i] = &t.envelope
+	}
+	return batch
+}
+
+func (d *Dispatcher) pull(ctx context.Context, tasks []*Task, n int) ([]*Task, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for watching := false; ctx.Err() == nil; d.starve(n) {
+		if tasks = d.take(tasks, n); len(tasks) > 0 {
+			for _, t := range tasks {
+				t.pulled = true
+				if t.epoch.pulled++; d.cfg.Auto { // no verdict will come
+					t.release()
+				}
+			}
+			return tasks, nil
+		}
+		if d.over() {
+			return nil, ErrStopped
+		}
+		if !watching {
+			watching = true
+			defer context.AfterFunc(ctx, d.wakeAll)()
+		}
+	}
+	d.more.Signal() // in case this caller was woken for a Task
+	return nil, ctx.Err()
+}
