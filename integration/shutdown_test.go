@@ -28,7 +28,8 @@ func TestGracefulRestartsRepeatNothing(t *testing.T) {
 				seen.Sent(b.fill(restarts * share * 2)...)
 				b.cfg.NoDeclare = variant == "undeclared"
 				if variant != "defaults" {
-					b.cfg.Workers, b.cfg.Prefetch = 2, prefetch.Fixed(200)
+					// One handler waits for the others, so it must never be run alone.
+					b.cfg.Workers, b.cfg.Prefetch, b.cfg.NoCrashProtection = 2, prefetch.Fixed(200), true
 				}
 				for range restarts {
 					b.conn = b.dial(b.url)
