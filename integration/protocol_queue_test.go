@@ -246,7 +246,7 @@ func TestProtocolSingleActiveAndPreferredConsumers(t *testing.T) {
 	eachRaw(t, func(t *testing.T, r *raw) {
 		r.must(r.declare("x-single-active-consumer", true))
 		active := r.consume("1", 1)
-		other := *r // 3.13 does not wake a standby on the same channel
+		other := *r
 		other.reopen()
 		standby := other.consume("2", 5)
 		if n := mq.Consumers(t, r.q); n != map[string]int{"classic": 2, "quorum": 1}[r.kind] {
@@ -255,8 +255,8 @@ func TestProtocolSingleActiveAndPreferredConsumers(t *testing.T) {
 		r.send("a b")
 		r.must(r.expect(active, "a")[0].Ack(false))
 		r.expect(active, "b")
-		r.send("c")
 		r.must(r.Cancel("1", false))
+		r.send("c") // afterwards: on 3.13 a cancel alone does not wake a classic queue's standby
 		r.expect(standby, "c")
 
 		r.q = r.d
