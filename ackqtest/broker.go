@@ -2,7 +2,7 @@
 //
 // [Run] tests a handler alone. A [Broker] tests the whole worker: it speaks AMQP
 // 0-9-1 as RabbitMQ 4.2 does, so the real client code runs against it, and it
-// can be made to fail.
+// can be made to fail. It has classic queues, quorum queues and streams.
 //
 // The Broker is for tests and demos only. It listens on loopback, has one
 // well-known login, and keeps nothing on disk. What it does not implement closes

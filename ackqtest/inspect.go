@@ -31,6 +31,8 @@ type Message struct {
 // Messages returns what waits in a queue, next first, and changes nothing.
 // Messages that a consumer holds are not among them. It is an error if there is
 // no such queue, so that a mistyped name does not pass for an empty one.
+//
+// Of a stream it returns all that is retained, read or not, oldest first.
 func (b *Broker) Messages(queue string) ([]Message, error) {
 	stored, ok := b.server.Messages(queue)
 	if !ok {
@@ -53,7 +55,8 @@ func (b *Broker) Messages(queue string) ([]Message, error) {
 
 // WaitIdle waits until all the work of a queue is done: no message waits in it,
 // is held by a consumer, or is in one of its delay queues. It is an error if
-// there is no such queue. If ctx ends first, the error says what was left.
+// there is no such queue, or if it is a stream, which never empties. If ctx ends
+// first, the error says what was left.
 //
 // It sees only what the Broker does: not a publish that is still unconfirmed,
 // nor the handlers of an Auto mode consumer. Under testing/synctest give ctx a

@@ -1,5 +1,3 @@
-//go:build go1.25
-
 package ackqtest_test
 
 import (
@@ -156,8 +154,10 @@ func TestWhatIsNotImplementedSaysSo(t *testing.T) {
 			_, err := ch.Consume("amq.rabbitmq.reply-to", "", true, false, false, false, nil)
 			return err
 		},
-		"streams": func(ch *amqp.Channel) error {
-			_, err := ch.QueueDeclare("s", true, false, false, false, amqp.Table{"x-queue-type": "stream"})
+		"stream filtering": func(ch *amqp.Channel) error {
+			must(ch.QueueDeclare("s", true, false, false, false, amqp.Table{"x-queue-type": "stream"}))
+			check(t, ch.Qos(1, 0, false))
+			_, err := ch.Consume("s", "", false, false, false, false, amqp.Table{"x-stream-filter": "a"})
 			return err
 		},
 	} {

@@ -138,7 +138,6 @@ func TestExistingQueueMustMatchWhatWasAskedFor(t *testing.T) {
 			t.Run(fmt.Sprint(name, "/", size), func(t *testing.T) {
 				t.Parallel()
 				if name == "stream" {
-					mq.Real(t, "it has no streams")
 					size = min(size, 150) // its directory's name is longer still
 				}
 				queue := c.declare(t, size)

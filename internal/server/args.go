@@ -45,7 +45,7 @@ var typeArgs = map[string][]string{
 		"x-max-in-memory-length", "x-max-in-memory-bytes", argOverflow, argSingleActive, argType,
 		"x-quorum-initial-group-size", argDeliveryLimit, argTTL, "x-queue-leader-locator",
 	},
-	stream: {"x-max-age", "x-stream-max-segment-size-bytes", "x-initial-cluster-size"},
+	stream: {argMaxBytes, argType, argMaxAge, argSegmentSize, argClusterSize, "x-queue-leader-locator"},
 }
 
 // checkValues reports an argument that no type of queue would take.
@@ -57,8 +57,21 @@ func checkValues(what string, args wire.Table) *fault {
 			problem = checkInt(f.Value, 1, maxTTL, "value_too_large")
 		case argTTL:
 			problem = checkInt(f.Value, 0, maxTTL, "value_too_large")
-		case argMaxLength, argMaxBytes:
+		case argMaxLength, argMaxBytes, argSegmentSize, argFilterSize:
 			problem = checkInt(f.Value, 0, 1<<63-1, "")
+		case argClusterSize:
+			problem = checkInt(f.Value, 1, 1<<63-1, "")
+		case argMaxAge:
+			if problem = checkType(f.Value, 'S'); problem != "" {
+				break
+			}
+			if age, crash := interval(string(f.Data)); crash != nil {
+				return crash
+			} else if age == 0 {
+				problem = "invalid_max_age"
+			}
+		case "x-queue-leader-locator":
+			problem = checkChoice(f.Value, "invalid_queue_locator_arg", "client-local", "balanced", "random", "least-leaders")
 		case argMaxPriority:
 			problem = checkInt(f.Value, 0, 255, "max_value_exceeded")
 		case argOverflow:
@@ -79,10 +92,18 @@ func checkValues(what string, args wire.Table) *fault {
 			}
 		}
 		if problem != "" {
-			return faultf(preconditionFailed, "invalid arg '%s' for %s: %s", f.Name, what, problem)
+			return invalidArg(what, f.Name, problem)
 		}
 	}
 	return nil
+}
+
+func invalidArg(what, name, problem string) *fault {
+	return faultf(preconditionFailed, "invalid arg '%s' for %s: %s", name, what, problem)
+}
+
+func foreignArg(what, kind, name string) *fault {
+	return faultf(preconditionFailed, "invalid arg '%s' for %s of queue type rabbit_%s_queue", name, what, kind)
 }
 
 func checkType(v wire.Value, want byte) string {
@@ -118,7 +139,7 @@ func checkKind(what, kind string, args wire.Table) *fault {
 	for _, f := range args {
 		for _, names := range typeArgs {
 			if slices.Contains(names, f.Name) && !slices.Contains(typeArgs[kind], f.Name) {
-				return faultf(preconditionFailed, "invalid arg '%s' for %s of queue type rabbit_%s_queue", f.Name, what, kind)
+				return foreignArg(what, kind, f.Name)
 			}
 		}
 	}

@@ -19,6 +19,7 @@ type consumer struct {
 	priority         int64
 	prefetch         int // 0 is no limit
 	unacked          int
+	cursor           cursor // in a stream
 }
 
 func (ch *channel) qos(r *request) *fault {
@@ -43,13 +44,20 @@ func (ch *channel) consume(r *request) *fault {
 	name := r.name()
 	sub := &consumer{channel: ch, tag: r.ShortString(), prefetch: ch.prefetch}
 	r.Flags(new(bool), &sub.noAck, &sub.exclusive, &r.noWait)
-	sub.priority, _ = r.Table().Get("x-priority").Int()
+	args := r.Table()
+	sub.priority, _ = args.Get("x-priority").Int()
 	q, missing := ch.queue(name)
 	if f := cmp.Or(r.end(), missing); f != nil {
 		return f
 	}
-	if q.kind == quorum {
+	if f := q.checkConsumer(sub, args); f != nil {
+		return f
+	}
+	switch q.kind {
+	case quorum:
 		sub.exclusive, sub.prefetch = false, cmp.Or(sub.prefetch, quorumPrefetch)
+	case stream:
+		sub.exclusive, sub.cursor = false, q.log.seek(args.Get(argOffset))
 	}
 	switch {
 	case ch.consumers[sub.tag] != nil:
@@ -133,6 +141,9 @@ func (ch *channel) get(r *request) *fault {
 	q, missing := ch.queue(name)
 	if f := cmp.Or(r.end(), missing); f != nil {
 		return f
+	}
+	if q.kind == stream {
+		return faultf(notImplemented, "basic.get not supported by stream queues %v", q)
 	}
 	if q.kind == quorum && q.singleActive() {
 		return faultf(resourceLocked, `cannot obtain access to locked %v. basic.get operations are not supported by <<"quorum">> queues with single active consumer`, q)

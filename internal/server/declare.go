@@ -54,11 +54,13 @@ func (ch *channel) declareQueue(r *request) *fault {
 	}
 	ch.lastQueue = q.name
 	q.use()
-	consumers := len(q.consumers)
+	messages, consumers := q.ready.len, len(q.consumers)
 	if q.kind == quorum && q.singleActive() { // it does not count its standbys
 		consumers = min(consumers, 1)
+	} else if q.kind == stream { // nor a stream its readers
+		messages, consumers = q.log.len(), 0
 	}
-	return ch.reply(r, wire.Buffer{}.ShortString(q.name).Long(uint32(q.ready.len)).Long(uint32(consumers)))
+	return ch.reply(r, wire.Buffer{}.ShortString(q.name).Long(uint32(messages)).Long(uint32(consumers)))
 }
 
 // declare returns the queue that q describes, which is q itself if it is new.
@@ -85,8 +87,6 @@ func (s *Server) declare(q *queue) (*queue, *fault) {
 		return nil, faultf(preconditionFailed, "invalid property '%s' for %v", property, q)
 	}
 	switch {
-	case q.kind == stream:
-		return nil, unsupported("streams")
 	case q.kind == classic:
 	case unnamed:
 		return nil, faultf(preconditionFailed, "Cannot declare a server-named queue for type rabbit_%s_queue", q.kind)
@@ -99,6 +99,11 @@ func (s *Server) declare(q *queue) (*queue, *fault) {
 	}
 	if f := checkKind(q.String(), q.kind, q.args); f != nil {
 		return nil, f
+	}
+	if q.kind == stream {
+		if f := checkStream(q.args); f != nil {
+			return nil, f
+		}
 	}
 	q.configure()
 	s.queues[q.name] = q
@@ -128,6 +133,9 @@ func (ch *channel) purgeQueue(r *request) *fault {
 	if f := cmp.Or(r.end(), missing); f != nil {
 		return f
 	}
+	if q.kind == stream {
+		return faultf(notImplemented, "queue.purge not supported by stream queues %v", q)
+	}
 	n := q.ready.len
 	q.ready.clear()
 	q.undelivered = nil
@@ -149,6 +157,7 @@ func (ch *channel) deleteQueue(r *request) *fault {
 		return ch.reply(r, wire.Buffer{}.Long(0))
 	case problem != nil:
 		return problem
+	case q.kind == stream: // it ignores both conditions
 	case ifUnused && q.kind == quorum:
 		return faultf(notImplemented, conditional, q, "if-unused")
 	case ifEmpty && q.kind == quorum:

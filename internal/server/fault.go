@@ -15,6 +15,7 @@ const (
 	unexpectedFrame    = 505
 	notAllowed         = 530
 	notImplemented     = 540
+	internalError      = 541
 )
 
 var codeNames = map[uint16]string{
@@ -38,6 +39,9 @@ func faultf(code uint16, format string, args ...any) *fault {
 func unsupported(what string) *fault {
 	return faultf(notImplemented, "the embedded broker does not implement %s; test this on RabbitMQ", what)
 }
+
+// crashed is the fault for input that RabbitMQ's channel process dies of.
+func crashed() *fault { return &fault{internalError, "INTERNAL_ERROR"} }
 
 func malformed(err error) *fault {
 	if err == nil {

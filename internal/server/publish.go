@@ -86,6 +86,11 @@ func (ch *channel) route(m *message, mandatory bool) *fault {
 		back := wire.BasicReturn.Begin().Short(noRoute).ShortString("NO_ROUTE").ShortString(m.exchange).ShortString(m.keys[0])
 		ch.conn.sendContent(ch.id, back, &m.props, m.body)
 	}
+	if slices.ContainsFunc(targets, func(q *queue) bool { return q.kind == stream }) {
+		if _, ok := m.streamed(); !ok {
+			return crashed()
+		}
+	}
 	answer := wire.BasicAck
 	for _, q := range targets {
 		if s.nacking || !q.offer(m) {

@@ -46,6 +46,7 @@ type queue struct {
 	ackTimeout                              time.Duration
 
 	ready       backlog
+	log         *log // of a stream, whose backlog stays empty
 	seq         uint64
 	unacked     int
 	consumers   []*consumer // by turn; with a single active one, by age
@@ -68,6 +69,9 @@ func (q *queue) configure() {
 	q.ackTimeout = millis(number(argAckTimeout, ackTimeout.Milliseconds()))
 	q.overflow, _ = q.args.Get(argOverflow).Text()
 	q.ready.lanes = make([]lane, number(argMaxPriority, 0)+1)
+	if q.kind == stream {
+		q.log = newLog(q.args)
+	}
 	if q.kind == quorum {
 		q.deliveryLimit = number(argDeliveryLimit, defaultDeliveryLimit)
 		q.ready = backlog{lanes: make([]lane, returnedLane+1), fair: true}
@@ -109,6 +113,10 @@ func (q *queue) offer(m *message) bool {
 }
 
 func (q *queue) enqueue(m *message) {
+	if q.kind == stream {
+		q.write(m)
+		return
+	}
 	q.seq++
 	e := &entry{message: m, seq: q.seq, lane: q.laneOf(m)}
 	ttl := q.ttl
@@ -171,6 +179,10 @@ func (q *queue) touch() {
 
 // advance expires, delivers and drops what it can from the head of the queue.
 func (q *queue) advance() {
+	if q.kind == stream {
+		q.feed()
+		return
+	}
 	for q.head() != nil {
 		if sub := q.nextConsumer(); sub != nil {
 			q.deliver(sub, q.ready.pop())

@@ -197,7 +197,8 @@ type Message struct {
 	Body                 []byte // shared: read-only
 }
 
-// Messages returns what waits in a queue, next first, and whether it exists.
+// Messages returns what waits in a queue or a stream retains, next first, and
+// whether it exists.
 func (s *Server) Messages(name string) (all []Message, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -205,9 +206,18 @@ func (s *Server) Messages(name string) (all []Message, ok bool) {
 	if q == nil {
 		return nil, false
 	}
-	for ready := q.ready.clone(); ready.len > 0; {
-		e := ready.pop()
+	add := func(e *entry) {
 		all = append(all, Message{e.exchange, e.keys[0], e.redelivered, q.properties(e), e.body})
+	}
+	for ready := q.ready.clone(); ready.len > 0; {
+		add(ready.pop())
+	}
+	if q.kind == stream {
+		for _, segment := range q.log.segments {
+			for _, r := range segment.records {
+				add(r.entry())
+			}
+		}
 	}
 	return all, true
 }
@@ -222,6 +232,9 @@ func (s *Server) WaitIdle(ctx context.Context, name string) error {
 		q := s.queues[name]
 		if q == nil {
 			return fmt.Errorf("there is no queue %q", name)
+		}
+		if q.kind == stream {
+			return fmt.Errorf("%q is a stream, and a stream never empties", name)
 		}
 		delayed := len(q.undelivered)
 		for _, other := range s.queues {

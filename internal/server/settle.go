@@ -81,8 +81,8 @@ func (ch *channel) settle(r *request) *fault {
 		run = append(run, el.Value.(*delivery))
 	}
 	for _, d := range run {
-		switch alive := ch.forget(d); {
-		case !alive || r.method == wire.BasicAck:
+		switch returnable := ch.forget(d); {
+		case !returnable || r.method == wire.BasicAck:
 		case requeue:
 			d.queue.giveBack(d.entry)
 		default:
@@ -92,7 +92,8 @@ func (ch *channel) settle(r *request) *fault {
 	return nil
 }
 
-// forget reports whether the queue of d still exists.
+// forget reports whether the queue of d can take it back: a deleted one cannot,
+// and to a stream every outcome is only credit.
 func (ch *channel) forget(d *delivery) bool {
 	ch.unacked.Remove(ch.byTag[d.tag])
 	delete(ch.byTag, d.tag)
@@ -100,7 +101,7 @@ func (ch *channel) forget(d *delivery) bool {
 		d.consumer.unacked--
 	}
 	d.queue.touch()
-	return !d.queue.removed
+	return !d.queue.removed && d.queue.kind != stream
 }
 
 // requeueAll goes by consumer tag and then by age, as a quorum queue does.
