@@ -46,7 +46,7 @@ func brokerFiles(certs *certificates) (io.Reader, error) {
 	for name, content := range map[string][]byte{
 		"conf.d/20-ackq.conf": []byte(tlsConf),
 		"advanced.config":     fmt.Appendf(nil, advancedConf, channelTick.Milliseconds(), deadLetterRetry.Milliseconds()),
-		"enabled_plugins":     []byte("[rabbitmq_auth_mechanism_ssl].\n"),
+		"enabled_plugins":     []byte("[rabbitmq_auth_mechanism_ssl, rabbitmq_stream].\n"),
 		"ca.pem":              certs.caPEM,
 		"server.pem":          certs.serverPEM,
 		"server.key":          certs.serverKeyPEM,

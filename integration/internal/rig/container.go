@@ -33,6 +33,7 @@ type container struct {
 	pool              *dockertest.Pool
 	image, name       string
 	amqpPort, tlsPort string
+	streamPort        string
 	certs             *certificates
 	addCertUser       func() error
 }
@@ -44,6 +45,7 @@ var _ interface {
 	crasher
 	alarmer
 	tlsServer
+	streamServer
 	promptTimeouts
 	promptDeadLetters
 } = (*container)(nil)
@@ -90,6 +92,10 @@ func (c *container) url() string { return "amqp://guest:guest@127.0.0.1:" + c.am
 
 func (c *container) secureURL() string { return "amqps://guest:guest@127.0.0.1:" + c.tlsPort + "/" }
 
+func (c *container) streamURL() string {
+	return "rabbitmq-stream://guest:guest@127.0.0.1:" + c.streamPort + "/"
+}
+
 func (c *container) tls() (TLS, error) {
 	return TLS{
 		URL:         c.secureURL(),
@@ -111,11 +117,11 @@ func (c *container) create() error {
 			return err
 		}
 	}
-	ports, err := freePorts(2)
+	ports, err := freePorts(3)
 	if err != nil {
 		return err
 	}
-	c.amqpPort, c.tlsPort = ports[0], ports[1]
+	c.amqpPort, c.tlsPort, c.streamPort = ports[0], ports[1], ports[2]
 	_, err = c.pool.Client.CreateContainer(docker.CreateContainerOptions{
 		Name: c.name,
 		Config: &docker.Config{
@@ -123,12 +129,13 @@ func (c *container) create() error {
 			Hostname:     "rabbit",
 			Env:          brokerEnv,
 			Labels:       map[string]string{"ackq-test": ""},
-			ExposedPorts: map[docker.Port]struct{}{"5672/tcp": {}, "5671/tcp": {}},
+			ExposedPorts: map[docker.Port]struct{}{"5672/tcp": {}, "5671/tcp": {}, "5552/tcp": {}},
 			StopSignal:   "SIGWINCH", // Expire needs a signal that the broker ignores
 		},
 		HostConfig: &docker.HostConfig{PortBindings: map[docker.Port][]docker.PortBinding{
 			"5672/tcp": {{HostIP: "127.0.0.1", HostPort: c.amqpPort}},
 			"5671/tcp": {{HostIP: "127.0.0.1", HostPort: c.tlsPort}},
+			"5552/tcp": {{HostIP: "127.0.0.1", HostPort: c.streamPort}},
 		}},
 	})
 	return err

@@ -1,0 +1,132 @@
+package brokerstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	client "github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
+)
+
+// The client keeps a little memory for each query that is answered with anything
+// but a position, so a connection is replaced after this many.
+const maxRefusals = 10_000
+
+var errLost = errors.New("the connection was lost")
+
+// A conn is one connection of the stream client, which never reconnects.
+type conn struct {
+	env      *client.Environment
+	timeout  time.Duration
+	lost     bool
+	refusals int
+}
+
+type answer struct {
+	position int64
+	found    bool
+}
+
+func openConn(n node, timeout time.Duration) (*conn, error) {
+	options := client.NewEnvironmentOptions().SetUri(n.uri).SetTLSConfig(n.tls).SetRPCTimeout(timeout)
+	c := &conn{timeout: timeout}
+	err := guard(func() (err error) {
+		if c.env, err = client.NewEnvironment(options); err == nil {
+			// NewEnvironment hangs up again. Any call makes the lasting connection.
+			_, err = c.env.StreamExists("ackq")
+		}
+		return err
+	})
+	if err != nil {
+		c.close()
+		return nil, explainOpen(err)
+	}
+	// A call that finds the link down would redial for ever, even after Close, and
+	// no setting prevents that. With no address to dial it panics instead, with
+	// its lock released, and guard reports the loss.
+	options.ConnectionParameters = nil
+	return c, nil
+}
+
+func explainOpen(err error) error {
+	switch {
+	case errors.Is(err, client.AuthenticationFailure), errors.Is(err, client.AuthenticationFailureLoopbackError):
+		return fmt.Errorf("%w: check the user and the password", err)
+	case errors.Is(err, client.VirtualHostAccessFailure):
+		return fmt.Errorf("%w: check that the vhost exists and that the user has permissions in it", err)
+	}
+	return fmt.Errorf("%w; check that the node is up, with the rabbitmq_stream plugin on this port", err)
+}
+
+// guard runs a call of the client. See openConn for why it may panic.
+func guard(call func() error) (err error) {
+	defer func() {
+		if recover() != nil {
+			err = errLost
+		}
+	}()
+	return call()
+}
+
+func (c *conn) close() {
+	if c.env != nil {
+		_ = c.env.Close() // it never fails
+	}
+}
+
+func (c *conn) query(group, stream string) (answer, error) {
+	var position int64
+	err := guard(func() (err error) {
+		// The client also returns 0 for an answer that was cut short.
+		if position, err = c.env.QueryOffset(group, stream); err == nil && position == 0 {
+			position, err = c.env.QueryOffset(group, stream)
+		}
+		return err
+	})
+	if err == nil {
+		return answer{position, true}, nil
+	}
+	c.refusals++
+	switch {
+	case errors.Is(err, client.OffsetNotFoundError):
+		return answer{}, nil
+	case errors.Is(err, client.StreamDoesNotExist):
+		return answer{}, fmt.Errorf("stream %q does not exist: declare it first, and check the URL's vhost", stream)
+	case errors.Is(err, client.CodeAccessRefused):
+		return answer{}, fmt.Errorf("access to stream %q was refused: give the user read and write permission on it", stream)
+	case !errors.Is(err, client.StreamNotAvailable):
+		c.lost = true
+	}
+	return answer{}, fmt.Errorf("stream %q: %w", stream, err)
+}
+
+func (c *conn) store(ctx context.Context, group, stream string, position int64) error {
+	// Asking first keeps the position out of a link that is already stalled, from
+	// which it could emerge after a later one.
+	if _, err := c.query(group, stream); err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := guard(func() error { return c.env.StoreOffset(group, stream, position) }); err != nil {
+		c.lost = true
+		return fmt.Errorf("stream %q: %w", stream, err)
+	}
+	deadline := time.Now().Add(c.timeout)
+	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+		if got, err := c.query(group, stream); err != nil || got == (answer{position, true}) {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("position %d did not show in stream %q within %v: check that the user may write to the stream, and that nothing else saves for this group",
+				position, stream, c.timeout)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
