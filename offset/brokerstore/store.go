@@ -8,7 +8,8 @@
 // deletes its positions.
 //
 // The package uses RabbitMQ's Go stream client, which reports failures through
-// the standard log package unless its logs.SetLogger is called.
+// the standard log package unless its logs.SetLogger is called. It may also
+// log a harmless failed write when a connection is opened or closed.
 package brokerstore
 
 import (

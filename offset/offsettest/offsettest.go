@@ -35,8 +35,8 @@ func TestStore(t *testing.T, open func(t *testing.T) offset.Store, streams ...st
 	if len(streams) < 2 || streams[0] == streams[1] {
 		t.Fatalf("offsettest: got the streams %q: pass two or more different ones, or none", streams)
 	}
-	run := func(name, group string, f func(check)) bool {
-		return t.Run(name, func(t *testing.T) {
+	run := func(name, group string, f func(check)) {
+		t.Run(name, func(t *testing.T) {
 			store := open(t)
 			ctx, cancel := context.WithTimeout(t.Context(), checkTimeout)
 			defer cancel()
@@ -128,7 +128,7 @@ func (c check) endedContext() {
 	cancel()
 	// A store with the answer at hand may succeed, but then it must be right.
 	c.save(c.group, c.numbered(10))
-	c.returns("Load", func() error {
+	_ = c.returns("Load", func() error {
 		got, found, err := c.store.Load(ended, c.group, c.streams[0])
 		if err == nil && (!found || got != 10) {
 			return errors.New("a wrong position and no error")
