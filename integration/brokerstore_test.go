@@ -249,6 +249,7 @@ func lossyTLSRelay(t *testing.T, drop *atomic.Bool) (string, *tls.Config) {
 	target := u.Host
 	relay := func(client net.Conn) {
 		defer func() { _ = client.Close() }()
+		defer context.AfterFunc(t.Context(), func() { _ = client.Close() })()
 		server, err := net.Dial("tcp", target)
 		if err != nil {
 			return
@@ -257,16 +258,18 @@ func lossyTLSRelay(t *testing.T, drop *atomic.Bool) (string, *tls.Config) {
 		wg.Go(func() { _, _ = io.Copy(client, server) })
 		const storeOffset = 10
 		for {
-			head := make([]byte, 6) // the length, and the command that it includes
-			if _, err := io.ReadFull(client, head); err != nil {
+			var size uint32
+			if binary.Read(client, binary.BigEndian, &size) != nil {
 				return
 			}
-			var to io.Writer = server
-			if binary.BigEndian.Uint16(head[4:]) == storeOffset && drop.Load() {
-				to = io.Discard
+			frame := append(binary.BigEndian.AppendUint32(nil, size), make([]byte, size)...)
+			if _, err := io.ReadFull(client, frame[4:]); err != nil {
+				return
 			}
-			_, _ = to.Write(head)
-			_, _ = io.CopyN(to, client, int64(binary.BigEndian.Uint32(head))-2)
+			// In one piece: RabbitMQ 3.13 may not answer a handshake frame that arrives in two.
+			if binary.BigEndian.Uint16(frame[4:]) != storeOffset || !drop.Load() {
+				_, _ = server.Write(frame)
+			}
 		}
 	}
 	wg.Go(func() {
