@@ -1,5 +1,3 @@
-//go:build go1.25
-
 package consumer_test
 
 import (
@@ -16,10 +14,11 @@ import (
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/publisher"
+	"github.com/ackq/ackq/retry"
 )
 
 // outage runs n messages through ten minutes in which every handler fails.
-func outage(t *testing.T, n int, breaker *consumer.Breaker) (handled, failed, dead int) {
+func outage(t *testing.T, n int, breaker *retry.Breaker) (handled, failed, dead int) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
@@ -59,7 +58,7 @@ func outage(t *testing.T, n int, breaker *consumer.Breaker) (handled, failed, de
 }
 
 func TestTheBreakerCarriesABacklogThroughAnOutage(t *testing.T) {
-	handled, failed, dead := outage(t, 10_000, &consumer.Breaker{})
+	handled, failed, dead := outage(t, 10_000, &retry.Breaker{})
 	if t.Log(failed, "runs failed"); handled != 10_000 || dead != 0 || failed < 100 || failed > 150 {
 		t.Errorf("%d were handled and %d dead-lettered, after %d failures", handled, dead, failed)
 	}

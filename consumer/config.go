@@ -12,18 +12,16 @@ import (
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
-	"github.com/ackq/ackq/internal/topology"
+	"github.com/ackq/ackq/internal/dispatch"
 	"github.com/ackq/ackq/internal/window"
 	"github.com/ackq/ackq/prefetch"
 	"github.com/ackq/ackq/retry"
 )
 
 const (
-	defaultDrain    = 25 * time.Second
 	defaultAckBatch = 256
 	defaultAckDelay = 2 * time.Millisecond
 
-	defaultBatchWait  = 100 * time.Millisecond
 	defaultAckTimeout = 30 * time.Minute // the broker's
 )
 
@@ -97,7 +95,7 @@ type Config struct {
 
 	// Breaker, when set, pauses the Consumer while nearly everything fails.
 	// Manual mode only.
-	Breaker *Breaker
+	Breaker *retry.Breaker
 
 	// NoCrashProtection turns off the search for a message that kills the
 	// process. By default, under Run and RunBatch on a quorum queue, a message
@@ -115,41 +113,12 @@ type Config struct {
 	Drain time.Duration
 }
 
-// A Breaker keeps the outage of a dependency from turning the backlog into dead
-// letters. The zero value has the defaults.
-//
-// It opens when most of the latest handler runs ended in a retry. The Consumer
-// then starts one message at a time, as a probe, until one is acked. While it is
-// open, a failure postpones the message and spends no attempt. Dead letters that
-// a handler asks for, and permanent errors, count neither way.
-type Breaker struct {
-	// Sample is how many of the latest verdicts it looks at. Zero means 10, or
-	// as many as 10 batches hold.
-	Sample int
-
-	// FailureRatio is the share of Sample that must have failed. Zero means 0.9.
-	FailureRatio float64
-
-	// ProbeInterval is the wait before each probe. Zero means 5 s.
-	ProbeInterval time.Duration
-
-	// Patience is how long it can be open before failed probes spend attempts
-	// again, so that bad messages cannot keep it open for good. Zero means 1 h.
-	Patience time.Duration
-}
-
 // withDefaults fills in what the Consumer reads.
 func (cfg Config) withDefaults() Config {
 	cfg.Queue = cmp.Or(cfg.Queue, "ackq."+uuid.NewString())
-	cfg.Workers, cfg.Drain = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.Drain, defaultDrain)
+	cfg.Workers, cfg.Drain = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.Drain, dispatch.DefaultDrain)
 	cfg.AckBatch, cfg.AckDelay = cmp.Or(cfg.AckBatch, defaultAckBatch), cmp.Or(cfg.AckDelay, defaultAckDelay)
-	cfg.BatchSize, cfg.BatchWait = cmp.Or(cfg.BatchSize, 1), cmp.Or(cfg.BatchWait, defaultBatchWait)
-	if b := cfg.Breaker; b != nil {
-		cfg.Breaker = &Breaker{
-			Sample: cmp.Or(b.Sample, 10*cfg.BatchSize), FailureRatio: cmp.Or(b.FailureRatio, 0.9),
-			ProbeInterval: max(cmp.Or(b.ProbeInterval, 5*time.Second), topology.MinDelay), Patience: cmp.Or(b.Patience, time.Hour),
-		}
-	}
+	cfg.BatchSize, cfg.BatchWait = cmp.Or(cfg.BatchSize, 1), cmp.Or(cfg.BatchWait, dispatch.DefaultBatchWait)
 	return cfg
 }
 
@@ -192,39 +161,23 @@ func (cfg *Config) check() error {
 	switch {
 	case cfg.Queue == "" && (!cfg.QueueOptions.Exclusive || cfg.NoDeclare):
 		return errors.New("Config.Queue is empty; name the queue to consume")
-	case cfg.Acking != acking.Manual && !auto:
-		return fmt.Errorf("Config.Acking is %v; use acking.Manual or acking.Auto", cfg.Acking)
 	case auto && cfg.Prefetch != (prefetch.Policy{}):
 		return errors.New("Config.Prefetch has no effect in Auto mode, where the broker ignores it; remove it or use Manual mode")
-	case auto && (cfg.Retry.MaxAttempts != 0 || cfg.Retry.BackOff != nil):
-		return errors.New("Config.Retry has no effect in Auto mode, where a message is gone once delivered; remove it or use Manual mode")
 	case auto && (cfg.AckBatch != 0 || cfg.AckDelay != 0):
 		return errors.New("Config.AckBatch and AckDelay have no effect in Auto mode, which sends no acks; remove them or use Manual mode")
 	case cfg.AckBatch < 0 || cfg.AckDelay < 0:
 		return errors.New("Config.AckBatch or AckDelay is negative; 0 means the default")
-	case cfg.Retry.MaxAttempts < 0:
-		return fmt.Errorf("Config.Retry.MaxAttempts is %d; use 1 or more, or 0 for the default", cfg.Retry.MaxAttempts)
-	case cfg.Retry.BackOff != nil && cfg.Retry.BackOff() == nil:
-		return errors.New("Config.Retry.BackOff returned nil; leave it unset for the default")
-	case cfg.Workers < 0 || cfg.Workers > window.Max:
-		return fmt.Errorf("Config.Workers is %d; use 1 to %d, or 0 for 1", cfg.Workers, window.Max)
-	case cfg.HandlerTimeout < 0:
-		return errors.New("Config.HandlerTimeout is negative; 0 means no limit")
 	case cfg.Key == nil && (cfg.UnorderedRetries || cfg.NoSingleActiveConsumer):
 		return errors.New("Config.UnorderedRetries and NoSingleActiveConsumer have no effect without Config.Key; set it or remove them")
 	case cfg.NoSingleActiveConsumer && cfg.QueueOptions.SingleActiveConsumer:
 		return errors.New("Config.NoSingleActiveConsumer and QueueOptions.SingleActiveConsumer contradict each other; set one")
-	case cfg.BatchSize < 0 || cfg.BatchSize > window.Max || cfg.BatchWait < 0:
-		return fmt.Errorf("Config.BatchSize is %d and BatchWait %v; use up to %d, and nothing negative", cfg.BatchSize, cfg.BatchWait, window.Max)
-	case cfg.RateLimit != nil && cfg.RateLimit.Limit() != rate.Inf && cfg.RateLimit.Burst() < 1:
-		return errors.New("Config.RateLimit has a burst of 0, so it would never allow a message; use 1 or more")
-	case cfg.Breaker != nil && auto:
-		return errors.New("Config.Breaker has no effect in Auto mode, where a failed message is gone; remove it or use Manual mode")
-	case cfg.Breaker != nil && (cfg.Breaker.Sample < 0 || cfg.Breaker.Sample > window.Max || cfg.Breaker.ProbeInterval < 0 || cfg.Breaker.Patience < 0 ||
-		cfg.Breaker.ProbeInterval > topology.MaxDelay || !(cfg.Breaker.FailureRatio >= 0 && cfg.Breaker.FailureRatio <= 1)):
-		return fmt.Errorf("Config.Breaker is %+v; use a FailureRatio of up to 1, a Sample of up to %d, and nothing negative", *cfg.Breaker, window.Max)
-	case cfg.Drain < 0:
-		return errors.New("Config.Drain is negative; 0 means 25s")
+	}
+	err := dispatch.Options{
+		Acking: cfg.Acking, Retry: cfg.Retry, Workers: cfg.Workers, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait,
+		RateLimit: cfg.RateLimit, Breaker: cfg.Breaker, HandlerTimeout: cfg.HandlerTimeout, Drain: cfg.Drain,
+	}.Check()
+	if err != nil {
+		return err
 	}
 	return cfg.checkHold()
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/copier"
 	"github.com/ackq/ackq/internal/dispatch"
 	"github.com/ackq/ackq/internal/link"
@@ -29,10 +30,6 @@ import (
 // ErrClosed is returned by Run and Next once the Consumer has shut down. It is
 // also the cause that ends a handler's context when the drain runs out of time.
 var ErrClosed = errors.New("consumer: closed")
-
-// ErrBreakerOpen is in [Status.Err], with the latest failure, while the
-// [Breaker] has paused the Consumer.
-var ErrBreakerOpen = dispatch.ErrBreakerOpen
 
 // A Consumer reads one queue. It is safe for concurrent use.
 type Consumer struct {
@@ -56,7 +53,7 @@ type Consumer struct {
 	life    lifecycle
 
 	mu      sync.Mutex
-	state   State
+	state   health.State
 	paused  bool
 	err     error
 	channel *channel // nil between subscriptions
@@ -118,10 +115,7 @@ func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
 	work := dispatch.Config{
 		Auto: c.auto, Measure: !c.auto && c.limits.Adaptive(), Retry: cfg.Retry, Timeout: cfg.HandlerTimeout, Log: c.log,
 		InPlace: cfg.temporary(), Key: cfg.Key, Ordered: cfg.ordered(), MaxHold: cfg.maxHold(),
-		BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Limiter: cfg.RateLimit,
-	}
-	if cfg.Breaker != nil {
-		work.Breaker = dispatch.Breaker(*cfg.Breaker)
+		BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Limiter: cfg.RateLimit, Breaker: dispatch.BreakerOf(cfg.Breaker, cfg.BatchSize),
 	}
 	c.dispatch = dispatch.New(work)
 	return c, nil

@@ -118,7 +118,7 @@ func ExampleBreaker() {
 	c, err := consumer.New(ctx, conn, consumer.Config{
 		Queue:   "payments",
 		Retry:   retry.Policy{MaxAttempts: 3, BackOff: quickly},
-		Breaker: &consumer.Breaker{Sample: 2, ProbeInterval: 50 * time.Millisecond},
+		Breaker: &retry.Breaker{Sample: 2, ProbeInterval: 50 * time.Millisecond},
 	})
 	check(err)
 

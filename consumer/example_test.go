@@ -18,6 +18,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/retry"
 )
@@ -228,7 +229,7 @@ func ExampleConsumer_Status() {
 	payments := newPayments(ctx, conn)
 
 	ready := func(w http.ResponseWriter, _ *http.Request) {
-		if s := payments.Status(); s.State != consumer.Subscribed {
+		if s := payments.Status(); s.State != health.Subscribed {
 			http.Error(w, fmt.Sprintf("%v: %v", s.State, s.Err), http.StatusServiceUnavailable)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/link"
 )
 
@@ -90,7 +91,7 @@ func (c *Consumer) Close(ctx context.Context) error {
 func (c *Consumer) stop(cause error) {
 	c.life.once.Do(func() {
 		c.life.shut(cause)
-		c.report(Draining, nil, nil)
+		c.report(health.Draining, nil, nil)
 		if !c.auto {
 			c.dispatch.Drain()
 		}
@@ -101,7 +102,7 @@ func (c *Consumer) stop(cause error) {
 			limit.Stop()
 			c.life.giveUp()
 			c.copier.Close()
-			c.report(Closed, nil, nil)
+			c.report(health.Closed, nil, nil)
 			close(c.life.done)
 		}()
 	})

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/dispatch"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
@@ -18,7 +19,7 @@ var errConnClosed = fmt.Errorf("%w: %w", ErrClosed, broker.ErrClosed)
 
 func (c *Consumer) start() {
 	c.started.Do(func() {
-		c.report(Subscribing, nil, nil)
+		c.report(health.Subscribing, nil, nil)
 		go c.maintain()
 	})
 }
@@ -38,10 +39,10 @@ func (c *Consumer) maintain() {
 		began := time.Now()
 		err := c.subscribe(lasting, resumed)
 		if errors.Is(err, errPaused) {
-			c.report(Subscribing, nil, nil)
+			c.report(health.Subscribing, nil, nil)
 			continue
 		}
-		c.report(Subscribing, nil, err)
+		c.report(health.Subscribing, nil, err)
 		if c.conn.Context().Err() != nil {
 			c.stop(errConnClosed)
 		}
@@ -96,7 +97,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	if ch.guard != nil {
 		ch.guard.start()
 	}
-	c.report(Subscribed, ch, nil)
+	c.report(health.Subscribed, ch, nil)
 	if resumed {
 		c.log.Info("subscribed again")
 	}
@@ -132,8 +133,8 @@ func (c *Consumer) declare(s *link.Session) (topology.Found, error) {
 	switch {
 	case link.Code(err) == amqp.AccessRefused:
 		err = fmt.Errorf("%w; grant the permission, or set Config.NoDeclare", err)
-	case found.Args[topology.ArgType] == "stream":
-		err = fmt.Errorf("%q is a stream, which keeps its messages after an ack; a Consumer needs a queue", c.queue.Name)
+	case found.Stream():
+		err = fmt.Errorf("%q is a stream, which keeps its messages after an ack; read it with package stream", c.queue.Name)
 	}
 	return found, err
 }

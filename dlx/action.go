@@ -90,7 +90,7 @@ func (r *replayer) take(ctx context.Context, _ *Letter, d *amqp.Delivery, h head
 	}
 	it := &pipe.Item{Key: h.Queue, Mandatory: true}
 	// If the sender's headers leave no room for the origin, the letter has none to lose.
-	origin := header.History{Queue: h.Queue, Exchange: h.Exchange, RoutingKey: h.RoutingKey}
+	origin := header.History{Queue: h.Queue, Exchange: h.Exchange, RoutingKey: h.RoutingKey, Stream: h.Stream, Offset: h.Offset}
 	it.Message, _ = header.Copy(d, origin, r.frameMax-header.QueueRoom)
 	if err := r.pipe.Send(ctx, it); err != nil {
 		return err

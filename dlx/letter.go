@@ -49,6 +49,12 @@ type Letter struct {
 	// no record of that it is Q for a letter in Q.dlq, and otherwise empty.
 	Queue string
 
+	// Stream and Offset say where a stream reader got it; for a super stream,
+	// Stream is the partition's own name. Queue is then that of the reader's
+	// dead letters, such as "orders@billing": a replay never appends to a stream.
+	Stream string
+	Offset int64
+
 	// Exchange and RoutingKey are as first published.
 	Exchange, RoutingKey string
 
@@ -96,7 +102,7 @@ func newLetter(d *amqp.Delivery, h header.History, reason Reason) *Letter {
 	header.Open(&e, d, h.Queue)
 	return &Letter{
 		Message: e.Message, OriginalUserID: e.OriginalUserID,
-		Queue: h.Queue, Exchange: h.Exchange, RoutingKey: h.RoutingKey,
+		Queue: h.Queue, Stream: h.Stream, Offset: h.Offset, Exchange: h.Exchange, RoutingKey: h.RoutingKey,
 		Reason: reason, Attempts: h.Attempts, Error: h.Error, FailedAt: h.FailedAt,
 	}
 }

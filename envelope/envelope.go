@@ -66,7 +66,8 @@ type Message struct {
 type Envelope struct {
 	Message
 
-	// Queue is the queue that it was consumed from.
+	// Queue is the queue or stream that it was consumed from: for a super
+	// stream, the partition's own name, such as "orders-2".
 	Queue string
 
 	// Exchange and RoutingKey are as first published, on every attempt.
@@ -83,8 +84,11 @@ type Envelope struct {
 	// before, as after a lost connection or a Requeue.
 	Redelivered bool
 
-	// Offset is the position in a stream. It is 0 for a queue.
-	Offset int64
+	// Stream is the stream or super stream that it was read from, and Partition
+	// and Offset are its place there. They are zero for a queue.
+	Stream    string
+	Partition int
+	Offset    int64
 
 	slot //nolint:unused // package hook reaches it through the method that it promotes
 }

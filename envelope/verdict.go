@@ -16,6 +16,7 @@ var (
 
 	// ErrStale means that the Envelope has gone back to its queue, because its
 	// channel was lost or its consumer shut down. The broker delivers it again.
+	// On a stream it also follows a Seek, a Rewind or an Unassign.
 	ErrStale = errors.New("envelope: stale: the message went back to its queue")
 
 	// ErrDelayTooLong is returned by RetryAfter and Postpone for a wait of over
@@ -73,7 +74,7 @@ func (e *Envelope) Ack() error {
 // retry policy says, and the original is acked once that copy is confirmed.
 // When the attempts are spent, or cause is permanent, it dead-letters instead.
 //
-// A message with a key, or in a temporary queue, waits in place instead: in the
+// A message with a key, in a temporary queue or in a stream waits in place instead: in the
 // consumer, unacked.
 func (e *Envelope) Retry(cause error) error {
 	return e.target().Decide(Verdict{Outcome: Retried, Cause: cause, Delay: hook.ByPolicy})
@@ -93,7 +94,7 @@ func (e *Envelope) Postpone(d time.Duration) error {
 // Requeue gives the message back to its queue, for any consumer, and spends no
 // attempt. It is first held for 100 ms, or 1 s if it was redelivered, so that
 // it cannot spin. A delivery limit on the queue counts it. A message with a key
-// waits in place instead.
+// or in a stream waits in place instead.
 func (e *Envelope) Requeue() error {
 	return e.target().Decide(Verdict{Outcome: Requeued})
 }
@@ -113,6 +114,8 @@ func (e *Envelope) Verdict() Verdict {
 
 // Commit acks if there is no verdict yet, then waits until the broker has
 // processed the verdict. It returns [ErrStale] if the channel was lost first.
+// On a stream it waits until the position is stored, which stays below any
+// earlier message that has no verdict.
 //
 // RabbitMQ never confirms that an ack is on disk, so a broker crash can still
 // undo it. So can, on a quorum queue that is behind with a burst of acks, a

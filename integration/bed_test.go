@@ -13,6 +13,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/retry"
@@ -126,7 +127,7 @@ func (w *worker) stop(t *testing.T) error {
 	return rig.Receive(t, "Run to return", w.result)
 }
 
-func (b *bed) await(c *consumer.Consumer, state consumer.State) {
+func (b *bed) await(c *consumer.Consumer, state health.State) {
 	b.t.Helper()
 	rig.Eventually(b.t, "the consumer is "+state.String(), func() bool { return c.Status().State == state })
 }

@@ -3,6 +3,7 @@ package integration_test
 import (
 	"context"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -34,10 +35,7 @@ in the dead-letter queue: order-09 (card declined)
 func TestWorkerExample(t *testing.T) {
 	t.Parallel()
 	url := mq.URL(t)
-	program := filepath.Join(t.TempDir(), "worker.exe") // Windows needs the suffix
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, "../examples/worker").CombinedOutput(); err != nil {
-		t.Fatalf("build: %v\n%s", err, out)
-	}
+	program := build(t, "examples/worker")
 	ctx, cancel := context.WithTimeout(context.Background(), 2*rig.Timeout)
 	defer cancel()
 
@@ -61,6 +59,28 @@ func TestWorkerExample(t *testing.T) {
 		}
 		if mq.Channel(t).ExchangeDeclarePassive(queue+".dlx", amqp.ExchangeFanout, true, false, false, false, nil) == nil {
 			t.Errorf("it left the exchange %s.dlx behind", queue)
+		}
+	}
+}
+
+// build compiles one of the module's programs.
+func build(t *testing.T, pkg string) string {
+	t.Helper()
+	program := filepath.Join(t.TempDir(), path.Base(pkg)+".exe") // Windows needs the suffix
+	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, "../"+pkg).CombinedOutput(); err != nil {
+		t.Fatalf("build: %v\n%s", err, out)
+	}
+	return program
+}
+
+func TestReplayExample(t *testing.T) {
+	t.Parallel()
+	const since = "  2 boiler deploy\n  3 boiler 68.7\n  4 boiler 68.9\n"
+	const want = "from the first message:\n  0 boiler 20.1\n  1 boiler 20.3\n" + since + "again, from the time of the deploy:\n" + since
+	program := build(t, "examples/replay")
+	for _, args := range [][]string{{"-url", mq.URL(t)}, nil} {
+		if out, err := exec.Command(program, args...).CombinedOutput(); err != nil || string(out) != want {
+			t.Errorf("it ended with %v and printed\n%s", err, out)
 		}
 	}
 }

@@ -12,8 +12,10 @@ import (
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/prefetch"
+	"github.com/ackq/ackq/retry"
 )
 
 func TestPauseHandsBackAndOutlastsACut(t *testing.T) {
@@ -32,7 +34,7 @@ func TestPauseHandsBackAndOutlastsACut(t *testing.T) {
 		w.Pause()
 		w.Resume()
 		w.Pause()
-		b.await(w.Consumer, consumer.Paused)
+		b.await(w.Consumer, health.Paused)
 		close(release)
 		b.holds(b.queue, 19)
 		b.proxy.Cut()
@@ -62,7 +64,7 @@ func TestPauseKeepsWhatCannotGoBack(t *testing.T) {
 			adjust(&b.cfg)
 			var seen rig.Ledger
 			w := b.run(acker(&seen))
-			b.await(w.Consumer, consumer.Subscribed)
+			b.await(w.Consumer, health.Subscribed)
 			w.Pause()
 			auto := b.cfg.Acking == acking.Auto
 			rig.Eventually(t, "Auto mode has stopped the flow", func() bool { return !auto || mq.Consumers(t, b.queue) == 0 })
@@ -100,7 +102,7 @@ func TestTheBreakerOutlastsAnOutageAndACut(t *testing.T) {
 	for _, keyed := range []bool{false, true} {
 		t.Run(map[bool]string{false: "plain", true: "keyed"}[keyed], func(t *testing.T) {
 			eachBed(t, func(t *testing.T, b *bed) {
-				b.cfg.Workers, b.cfg.Retry, b.cfg.Breaker = 4, every(time.Second, 2), &consumer.Breaker{ProbeInterval: 50 * time.Millisecond}
+				b.cfg.Workers, b.cfg.Retry, b.cfg.Breaker = 4, every(time.Second, 2), &retry.Breaker{ProbeInterval: 50 * time.Millisecond}
 				if keyed {
 					b.cfg.Key = func(e *envelope.Envelope) string { return e.ID }
 				}
@@ -116,14 +118,14 @@ func TestTheBreakerOutlastsAnOutageAndACut(t *testing.T) {
 					return errBoom
 				})
 				rig.Eventually(t, "it has probed for a while", func() bool { return failures.Load() > 40 })
-				if s := w.Status(); s.State != consumer.Paused || !errors.Is(s.Err, consumer.ErrBreakerOpen) || !errors.Is(s.Err, errBoom) {
+				if s := w.Status(); s.State != health.Paused || !errors.Is(s.Err, retry.ErrBreakerOpen) || !errors.Is(s.Err, errBoom) {
 					t.Errorf("during the outage it is %+v", s)
 				}
 				b.proxy.Cut()
 				b.logged("subscribed again")
 				up.Store(true)
 				seen.Wait(t)
-				b.await(w.Consumer, consumer.Subscribed)
+				b.await(w.Consumer, health.Subscribed)
 				b.holds(b.dlq, 0)
 			})
 		})

@@ -14,6 +14,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/prefetch"
@@ -119,7 +120,7 @@ func TestDeletedQueueIsReportedAndResumed(t *testing.T) {
 	eachBed(t, func(t *testing.T, b *bed) {
 		var seen rig.Ledger
 		w := b.run(acker(&seen))
-		b.await(w.Consumer, consumer.Subscribed)
+		b.await(w.Consumer, health.Subscribed)
 		mq.Delete(t, b.queue)
 		b.logged("cancelled the subscription")
 		b.logged("subscribed again")
@@ -129,11 +130,11 @@ func TestDeletedQueueIsReportedAndResumed(t *testing.T) {
 
 		b.cfg.NoDeclare = true
 		w = b.run(acker(&seen))
-		b.await(w.Consumer, consumer.Subscribed)
+		b.await(w.Consumer, health.Subscribed)
 		mq.Delete(t, b.queue)
 		rig.Eventually(t, "the gap is reported", func() bool {
 			s := w.Status()
-			return s.State == consumer.Subscribing && strings.Contains(fmt.Sprint(s.Err), "is missing")
+			return s.State == health.Subscribing && strings.Contains(fmt.Sprint(s.Err), "is missing")
 		})
 		mq.Declare(t, b.queue, b.kind, nil)
 		seen.Sent(mq.Fill(t, b.queue, 3)...)
@@ -193,7 +194,7 @@ func TestCutAtEachStepOfRecovery(t *testing.T) {
 		seen.Sent(mq.Fill(t, b.queue, 10)...)
 		seen.Wait(t)
 		for _, w := range workers {
-			b.await(w.Consumer, consumer.Subscribed)
+			b.await(w.Consumer, health.Subscribed)
 		}
 		rig.Eventually(t, "each is subscribed once", func() bool { return mq.Consumers(t, b.queue) == len(workers) })
 	})
@@ -237,11 +238,11 @@ func TestOutageIsReportedAndOutlasted(t *testing.T) {
 	eachBed(t, func(t *testing.T, b *bed) {
 		var seen rig.Ledger
 		w := b.run(acker(&seen))
-		b.await(w.Consumer, consumer.Subscribed)
+		b.await(w.Consumer, health.Subscribed)
 		b.proxy.Refuse(true)
 		b.proxy.Cut()
 		rig.Eventually(t, "it has tried a few times", func() bool { return b.proxy.Refused() >= 5 })
-		if s := w.Status(); s.State != consumer.Subscribing || s.Err == nil {
+		if s := w.Status(); s.State != health.Subscribing || s.Err == nil {
 			t.Errorf("during the outage it is %+v", s)
 		}
 		seen.Sent(mq.Fill(t, b.queue, 3)...)

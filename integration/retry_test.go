@@ -14,6 +14,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/prefetch"
@@ -138,7 +139,7 @@ func TestCopyDropsWhatWouldMisrouteOrExpireIt(t *testing.T) {
 		c := b.consumer()
 		first := make(chan *envelope.Envelope)
 		go func() { e, _ := c.Next(b.ctx); first <- e }()
-		b.await(c, consumer.Subscribed)
+		b.await(c, health.Subscribed)
 		mq.Publish(t, "", b.queue, amqp.Publishing{Expiration: "1000", Headers: amqp.Table{"CC": []any{cc}, "x-delivery-count": int64(7)}})
 
 		e := rig.Receive(t, "the message", first)
@@ -242,7 +243,7 @@ func TestRefusedCopiesStallAndLoseNothing(t *testing.T) {
 		park := func(_ context.Context, e *envelope.Envelope) error { return e.DeadLetter(errBoom) }
 
 		w := b.run(park)
-		b.await(w.Consumer, consumer.Stalled)
+		b.await(w.Consumer, health.Stalled)
 		b.logged("stalled")
 		if err := w.Status().Err; !errors.Is(err, publisher.ErrRefused) {
 			t.Errorf("stalled with %v", err)
@@ -328,7 +329,7 @@ func TestTemporaryQueueRetriesInPlace(t *testing.T) {
 		attempts.add(e.Attempt)
 		return errBoom
 	})
-	b.await(w.Consumer, consumer.Subscribed)
+	b.await(w.Consumer, health.Subscribed)
 	b.proxy.Cut()
 	b.logged("subscribed again")
 

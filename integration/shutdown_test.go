@@ -13,6 +13,7 @@ import (
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/prefetch"
@@ -85,10 +86,10 @@ func TestDrainFinishesWhatHasStarted(t *testing.T) {
 		})
 		started.wait(t, 5)
 		w.cancel()
-		b.await(w.Consumer, consumer.Draining)
+		b.await(w.Consumer, health.Draining)
 		close(release)
 		b.must(w.stop(t))
-		if n := len(started.all()); n != 5 || w.Status().State != consumer.Closed {
+		if n := len(started.all()); n != 5 || w.Status().State != health.Closed {
 			t.Errorf("%d were started, and it is %v", n, w.Status().State)
 		}
 		b.left(95, 1)
@@ -119,7 +120,7 @@ func TestShutdownSpendsNoAttempt(t *testing.T) {
 		})
 		started.wait(t, 3)
 		w.cancel()
-		b.await(w.Consumer, consumer.Draining)
+		b.await(w.Consumer, health.Draining)
 		stop()
 		var cut *consumer.DrainError
 		if err := w.stop(t); !errors.As(err, &cut) || *cut != (consumer.DrainError{Unfinished: 2}) {
@@ -157,7 +158,7 @@ func TestCloseReturnsThoughTheBrokerIsSilent(t *testing.T) {
 		if err := c.Close(ctx); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("Close returned %v", err)
 		}
-		b.await(c, consumer.Closed)
+		b.await(c, health.Closed)
 		b.must(b.conn.Close())
 		b.proxy.Cut()
 		b.left(2, 0)
@@ -193,7 +194,7 @@ func TestStandbyTakesOverInOrder(t *testing.T) {
 			order.add(e.ID)
 			return e.Ack()
 		})
-		b.await(standby.Consumer, consumer.Subscribed)
+		b.await(standby.Consumer, health.Subscribed)
 		for _, e := range slices.Backward(held) {
 			b.must(e.Ack())
 		}
@@ -254,7 +255,7 @@ func TestAutoModeWorksOffItsBufferOrReportsIt(t *testing.T) {
 				rig.Eventually(t, "all have arrived", func() bool { return w.Status().Waiting == 99 })
 				w.cancel()
 				if inTime {
-					b.await(w.Consumer, consumer.Draining)
+					b.await(w.Consumer, health.Draining)
 					close(release)
 				}
 				var cut *consumer.DrainError
@@ -280,7 +281,7 @@ func TestAutoModeNeverPausesAnAutoDeleteQueue(t *testing.T) {
 		seen.Handled(e.ID)
 		return nil
 	})
-	b.await(w.Consumer, consumer.Subscribed)
+	b.await(w.Consumer, health.Subscribed)
 	seen.Sent(mq.Fill(t, b.queue, 3000)...)
 	b.logged("memory is growing")
 	close(release)
@@ -349,7 +350,7 @@ func TestACutDuringTheDrainIsReported(t *testing.T) {
 		})
 		rig.Receive(t, "the handler", started)
 		w.cancel()
-		b.await(w.Consumer, consumer.Draining)
+		b.await(w.Consumer, health.Draining)
 		b.proxy.Cut()
 		if err := w.stop(t); !strings.Contains(fmt.Sprint(err), "lost during the drain") {
 			t.Errorf("Run returned %v", err)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
 )
 
@@ -143,7 +144,7 @@ func TestAStandbyLeavesTheActiveConsumersSuspectAlone(t *testing.T) {
 	order.wait(t, 1)
 	mq.Fill(t, b.queue+".suspects", 1)
 	standby := b.run(note("standby"))
-	b.await(standby.Consumer, consumer.Subscribed)
+	b.await(standby.Consumer, health.Subscribed)
 	began := time.Now()
 
 	// The active one does not look for another 10 s, so in the end it is neglected.

@@ -87,13 +87,7 @@ func (c *Copier) Trouble() error {
 // Send carries out a Retried, Postponed or DeadLettered verdict on an attempt
 // at d. When it returns nil, the original may be acked.
 func (c *Copier) Send(ctx context.Context, d *amqp.Delivery, v envelope.Verdict, attempt, frameMax int) error {
-	h := header.Read(d, c.cfg.Queue.Name)
-	if v.Outcome != envelope.Postponed {
-		h.Attempts, h.FailedAt, h.Error = attempt, time.Now(), "no cause given"
-		if v.Cause != nil {
-			h.Error = fmt.Sprint(v.Cause) // which survives an Error method that panics
-		}
-	}
+	h := c.history(d, v, attempt)
 	if v.Outcome != envelope.DeadLettered {
 		err := c.delay(ctx, d, h, v.Delay, frameMax)
 		if !errors.Is(err, ErrUnsendable) {
@@ -102,6 +96,25 @@ func (c *Copier) Send(ctx context.Context, d *amqp.Delivery, v envelope.Verdict,
 		h.FailedAt, h.Error = time.Now(), fmt.Sprintf("cannot be retried: %v; it failed with: %s", err, h.Error)
 	}
 	return c.park(ctx, d, h, frameMax)
+}
+
+// Park dead-letters d, which is at that offset of a stream. There the broker
+// cannot do it instead, so Park keeps trying.
+func (c *Copier) Park(ctx context.Context, d *amqp.Delivery, stream string, offset int64, v envelope.Verdict, attempt, frameMax int) error {
+	h := c.history(d, v, attempt)
+	h.Stream, h.Offset = stream, offset
+	return c.park(ctx, d, h, frameMax)
+}
+
+func (c *Copier) history(d *amqp.Delivery, v envelope.Verdict, attempt int) header.History {
+	h := header.Read(d, c.cfg.Queue.Name)
+	if v.Outcome != envelope.Postponed {
+		h.Attempts, h.FailedAt, h.Error = attempt, time.Now(), "no cause given"
+		if v.Cause != nil {
+			h.Error = fmt.Sprint(v.Cause) // which survives an Error method that panics
+		}
+	}
+	return h
 }
 
 // Isolate copies d, with its history as it is, to the queue of suspects. It tries
@@ -180,7 +193,7 @@ func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, f
 // brokerParks reports whether a rejected message is sure to reach Q.dlq.
 func (c *Copier) brokerParks(ctx context.Context) bool {
 	q := c.cfg.Queue
-	if !q.Parks || c.cfg.Declarer == nil {
+	if !q.Parks || c.cfg.Declarer == nil || q.Stream() {
 		return false
 	}
 	found, err := link.Do(ctx, c.cfg.Conn.Consume, func(s *link.Session) (topology.Found, error) {

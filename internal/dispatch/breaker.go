@@ -1,20 +1,12 @@
 package dispatch
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/retry"
 )
-
-// Breaker is consumer.Breaker with its defaults filled in.
-type Breaker struct {
-	Sample        int
-	FailureRatio  float64
-	ProbeInterval time.Duration
-	Patience      time.Duration
-}
 
 // A circuit is the state of the Breaker. Dispatcher.mu guards it.
 type circuit struct {
@@ -78,10 +70,7 @@ func (d *Dispatcher) Tripped() error {
 	case !open:
 		return nil
 	case cause == nil:
-		return ErrBreakerOpen
+		return retry.ErrBreakerOpen
 	}
-	return fmt.Errorf("%w: %w", ErrBreakerOpen, cause)
+	return fmt.Errorf("%w: %w", retry.ErrBreakerOpen, cause)
 }
-
-// ErrBreakerOpen is consumer.ErrBreakerOpen.
-var ErrBreakerOpen = errors.New("consumer: the circuit breaker is open")

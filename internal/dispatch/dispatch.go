@@ -39,6 +39,11 @@ type Config struct {
 	// drain works off those that are waiting, since nothing can hand them back.
 	Auto bool
 
+	// Stream says that the source keeps its messages. In Auto mode each is then
+	// settled as it is handed out, and a drain leaves those that are waiting.
+	// Requeue waits in place, as there is nowhere to hand a message back to.
+	Stream bool
+
 	// InPlace keeps a retried or postponed message here, unacked, while it waits.
 	InPlace bool
 
@@ -56,7 +61,7 @@ type Config struct {
 	BatchWait time.Duration
 
 	Limiter *rate.Limiter
-	Breaker Breaker // off if zero
+	Breaker retry.Breaker // off if zero
 
 	// Measure makes Observe work, for the price of reading the clock.
 	Measure bool
@@ -124,7 +129,8 @@ func New(cfg Config) *Dispatcher {
 // now is the time since New, which is cheaper to read and to keep than a time.Time.
 func (d *Dispatcher) now() time.Duration { return time.Since(d.born) }
 
-// An Epoch is the life of one channel. Its Tasks go stale together.
+// An Epoch is the life of one channel, or of one pass over a stream. Its Tasks
+// go stale together.
 type Epoch struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
@@ -148,7 +154,7 @@ func (d *Dispatcher) Begin() *Epoch {
 // Context ends with the Epoch, or when the Dispatcher is halted.
 func (e *Epoch) Context() context.Context { return e.ctx }
 
-// End makes the Tasks of e, the latest Epoch, stale. Those not yet started are
+// End makes the Tasks of e stale. Those not yet started are
 // dropped; those that have been keep their keys until they finish. Once End
 // returns, none of its Deliveries is settled.
 func (d *Dispatcher) End(e *Epoch) {
@@ -159,26 +165,25 @@ func (d *Dispatcher) End(e *Epoch) {
 	}
 	e.ended = true
 	e.cancel(envelope.ErrStale)
-	// Each is unlinked, so that a Task that someone keeps does not keep the rest.
 	for key, behind := range d.keys {
-		for behind.pop() != nil {
-		}
-		d.keys[key] = behind
+		d.keys[key] = behind.without(e, d.uncount)
 	}
-	for _, q := range []*fifo{&d.ready, &d.alone} {
-		for t := q.pop(); t != nil; t = q.pop() {
-			d.freeKey(t)
-		}
+	// Freeing a key offers the next Task, so that waits until the queues are whole.
+	var dropped fifo
+	d.ready, d.alone = d.ready.without(e, dropped.push), d.alone.without(e, dropped.push)
+	for t := dropped.pop(); t != nil; t = dropped.pop() {
+		d.uncount(t)
+		d.freeKey(t)
 	}
 	for t, wait := range e.waits {
 		wait.Stop()
 		t.unpin()
 	}
 	e.waits = nil
-	if probe := d.circuit.probe; probe != nil && probe.pulled { // its verdict may never come
+	if probe := d.circuit.probe; probe != nil && probe.pulled && probe.epoch == e { // its verdict may never come
 		d.circuit.probe = nil
 	}
-	d.waiting, d.bytes, d.full = 0, 0, false
+	d.more.Signal() // another Epoch's Task may be next now
 	d.finish(e.pulled)
 }
 
@@ -261,8 +266,11 @@ func (d *Dispatcher) notice() {
 
 // over reports that nothing more will be started.
 func (d *Dispatcher) over() bool {
-	return d.phase == halted || d.phase == draining && (!d.cfg.Auto || d.waiting == 0)
+	return d.phase == halted || d.phase == draining && (!d.worksOff() || d.waiting == 0)
 }
+
+// worksOff reports that what waits here exists nowhere else.
+func (d *Dispatcher) worksOff() bool { return d.cfg.Auto && !d.cfg.Stream }
 
 // finish records that n active Tasks are done.
 func (d *Dispatcher) finish(n int) {

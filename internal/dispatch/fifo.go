@@ -34,3 +34,16 @@ func (q *fifo) pushFront(t *Task) {
 	}
 	q.len++
 }
+
+// without empties q, and returns it less the Tasks of e, which go to drop. Those are
+// unlinked, so that a Task that someone keeps does not keep the rest.
+func (q *fifo) without(e *Epoch, drop func(*Task)) (rest fifo) {
+	for t := q.pop(); t != nil; t = q.pop() {
+		if t.epoch == e {
+			drop(t)
+		} else {
+			rest.push(t)
+		}
+	}
+	return rest
+}

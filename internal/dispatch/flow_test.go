@@ -1,5 +1,3 @@
-//go:build go1.25
-
 package dispatch
 
 import (
@@ -105,7 +103,7 @@ func TestTheRateLimitPacesBatchesByItsBurst(t *testing.T) {
 }
 
 func TestTheBreakerCountsOnlyRetriesAndProbesOneAtATime(t *testing.T) {
-	with(t, Config{Breaker: Breaker{Sample: 4, FailureRatio: 0.75, ProbeInterval: time.Minute, Patience: 2 * time.Hour}}, func(f *fixture) {
+	with(t, Config{Breaker: retry.Breaker{Sample: 4, FailureRatio: 0.75, ProbeInterval: time.Minute, Patience: 2 * time.Hour}}, func(f *fixture) {
 		fail := func(cause error) envelope.Outcome {
 			_, e := f.pull(&message{})
 			f.wantErr(e.Retry(cause), nil)
@@ -141,7 +139,7 @@ func TestTheBreakerCountsOnlyRetriesAndProbesOneAtATime(t *testing.T) {
 }
 
 func TestABadMessageCannotKeepTheBreakerOpenForGood(t *testing.T) {
-	with(t, Config{Key: firstByte, Ordered: true, Breaker: Breaker{1, 1, time.Minute, time.Hour}}, func(f *fixture) {
+	with(t, Config{Key: firstByte, Ordered: true, Breaker: retry.Breaker{Sample: 1, FailureRatio: 1, ProbeInterval: time.Minute, Patience: time.Hour}}, func(f *fixture) {
 		first, bad := new(Task), &message{body: []byte("kb")}
 		f.d.Push(first, f.epoch, bad)
 		good := f.push(&message{body: []byte("kg")})

@@ -38,6 +38,9 @@ func (d *Dispatcher) take(tasks []*Task, n int) []*Task {
 		if d.circuit.open {
 			d.circuit.probe = t
 		}
+		if d.cfg.Auto && d.cfg.Stream {
+			t.from.Settle(envelope.Verdict{Outcome: envelope.Acked}, t.attempt)
+		}
 		tasks = append(tasks, t)
 	}
 	if d.shift(len(tasks)); len(tasks) > 0 && from.len > 0 && d.cfg.BatchSize > 1 {

@@ -159,7 +159,7 @@ func (t *Task) waitsInPlace(v envelope.Verdict) bool {
 	case envelope.Retried, envelope.Postponed:
 		return t.d.cfg.InPlace || t.ordered()
 	case envelope.Requeued:
-		return t.ordered()
+		return t.d.cfg.Stream || t.ordered()
 	}
 	return false
 }
@@ -219,7 +219,7 @@ func (t *Task) Commit(ctx context.Context) error {
 	if err := t.Decide(envelope.Verdict{Outcome: envelope.Acked}); err != nil && !errors.Is(err, envelope.ErrFinalized) {
 		return err
 	}
-	if t.d.cfg.Auto || t.inPlace { // the broker has nothing to process
+	if t.d.worksOff() || t.inPlace { // the broker has nothing to process
 		return nil
 	}
 	return t.from.Commit(ctx)

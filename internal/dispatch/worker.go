@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
+	"sync/atomic"
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/hook"
@@ -37,7 +39,7 @@ func (d *Dispatcher) StartBatch(ctx context.Context, workers int, h envelope.Bat
 
 func (d *Dispatcher) start(ctx context.Context, workers int, j job) {
 	d.mu.Lock()
-	if d.meter.workers = workers * j.size; !d.cfg.Auto {
+	if d.meter.workers = workers * j.size; !d.worksOff() {
 		d.run = ctx
 	}
 	d.mu.Unlock()
@@ -102,6 +104,11 @@ func (w *worker) next() bool {
 
 func (w *worker) call() (err error) {
 	ctx, id, log := w.ctx, w.tasks[0].envelope.ID, w.d.cfg.Log
+	if slices.ContainsFunc(w.tasks[1:], func(t *Task) bool { return t.epoch != w.epoch }) {
+		shared, release := untilAllEnd(w.tasks)
+		defer release()
+		ctx = &handlerContext{shared, w.values}
+	}
 	if timeout := w.d.cfg.Timeout; timeout > 0 {
 		timed, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
@@ -152,6 +159,31 @@ func (w *worker) conclude(err error) {
 	}
 	if unheard {
 		log.Warn("a handler returned an error after its verdict, which stands", "id", id, "error", err)
+	}
+}
+
+// untilAllEnd returns a context for a batch from several Epochs. It outlives all
+// but the last, or the end of one would fail the messages of the others.
+func untilAllEnd(tasks []*Task) (_ context.Context, release func()) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	var left atomic.Int32
+	stops := map[*Epoch]func() bool{}
+	for _, t := range tasks {
+		stops[t.epoch] = nil
+	}
+	left.Store(int32(len(stops)))
+	for e := range stops {
+		stops[e] = context.AfterFunc(e.ctx, func() {
+			if left.Add(-1) == 0 {
+				cancel(context.Cause(e.ctx))
+			}
+		})
+	}
+	return ctx, func() {
+		for _, stop := range stops {
+			stop()
+		}
+		cancel(nil)
 	}
 }
 

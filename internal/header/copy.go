@@ -58,6 +58,9 @@ func Copy(d *amqp.Delivery, h History, limit int) (p amqp.Publishing, whole bool
 	if !h.FailedAt.IsZero() {
 		add(keyFailedAt, h.FailedAt.UTC().Format(timeLayout))
 	}
+	if h.Stream != "" && add(keyStream, h.Stream) {
+		add(keyOffset, h.Offset)
+	}
 	if text := trim(h.Error, min(maxError, room-1-len(keyError)-field.Size(""))); text != "" {
 		add(keyError, text)
 	}

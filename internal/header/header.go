@@ -23,6 +23,8 @@ const (
 	keyRoutingKey = "ackq-routing-key"
 	keyError      = "ackq-error"
 	keyFailedAt   = "ackq-failed-at"
+	keyStream     = "ackq-stream"
+	keyOffset     = "ackq-offset"
 
 	// What a copy drops is kept under this prefix, in lower case.
 	originalPrefix = "ackq-original-"
@@ -38,7 +40,7 @@ const (
 // brokers reports whether the broker sets or acts on a header.
 func brokers(key string) bool {
 	switch key {
-	case "CC", "BCC", keyDeath, keyDeliveryCount, "x-acquired-count", "x-stream-offset":
+	case "CC", "BCC", keyDeath, keyDeliveryCount, "x-acquired-count", KeyStreamOffset:
 		return true
 	}
 	return strings.HasPrefix(key, "x-first-death-") || strings.HasPrefix(key, "x-last-death-")
@@ -54,6 +56,8 @@ type History struct {
 	Attempts             int    // handler runs spent
 	Error                string
 	FailedAt             time.Time
+	Stream               string // that it was read from, if any
+	Offset               int64
 }
 
 // Owner returns the queue whose history d carries, or "".
@@ -77,6 +81,8 @@ func Read(d *amqp.Delivery, queue string) History {
 	n, _ := field.Int(d.Headers[keyAttempt])
 	h.Attempts = int(min(max(n, 0), math.MaxInt32-1))
 	h.Error = field.Text(d.Headers[keyError])
+	h.Stream = field.Text(d.Headers[keyStream])
+	h.Offset, _ = field.Int(d.Headers[keyOffset])
 	h.FailedAt, _ = time.Parse(time.RFC3339, field.Text(d.Headers[keyFailedAt]))
 	return h
 }

@@ -58,6 +58,9 @@ func Publishing(p *amqp.Publishing, m *envelope.Message, frameMax int) error {
 		return err
 	}
 	for k, v := range p.Headers {
+		if _, ours := m.Headers[k].(partitionKey); ours {
+			continue
+		}
 		if err := checkHeader(k, v); err != nil {
 			return fmt.Errorf("Headers[%q] %w", k, err) //nolint:staticcheck // the name of a field
 		}

@@ -59,6 +59,9 @@ func (q *Queue) Vanishes() bool { return q.AutoDelete || q.Args[ArgExpires] != n
 // Classic reports whether the queue is known to be a classic one.
 func (q *Queue) Classic() bool { return q.Args[ArgType] == Classic }
 
+// Stream reports whether the queue is known to be a stream.
+func (q *Queue) Stream() bool { return q.Args[ArgType] == Stream }
+
 // A Declarer declares topology, and warns once about each queue that exists
 // with other arguments. Its methods block for as long as the Session lasts.
 type Declarer struct {

@@ -26,6 +26,8 @@ const (
 	ArgDeadKey       = "x-dead-letter-routing-key"
 	ArgDeadStrategy  = "x-dead-letter-strategy"
 	ArgDeliveryLimit = "x-delivery-limit"
+	ArgMaxAge        = "x-max-age"
+	ArgSegmentBytes  = "x-stream-max-segment-size-bytes"
 )
 
 // The flags of a queue, by the names that the broker's errors give them.
@@ -38,6 +40,7 @@ const (
 const (
 	Quorum        = "quorum"
 	Classic       = "classic"
+	Stream        = "stream"
 	RejectPublish = "reject-publish"
 	DropHead      = "drop-head"
 )

@@ -1,0 +1,60 @@
+package header
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/field"
+)
+
+const (
+	// KeyStreamOffset is where a subscription starts, and a delivery's offset.
+	KeyStreamOffset = "x-stream-offset"
+
+	// keyPartitionKey keeps the key that the routing key, a partition's number, has replaced.
+	keyPartitionKey = "ackq-key"
+)
+
+// A partitionKey is the one value that a new message may have under ackq's prefix.
+type partitionKey string
+
+// ForStream returns a copy of a sender's headers with the key added, or says
+// which of them a stream would not keep.
+func ForStream(headers map[string]any, key string) (map[string]any, error) {
+	if err := field.CheckName("the key", key); err != nil {
+		return nil, err
+	}
+	encoded, err := field.Encode("Headers", headers, 1<<30) // the publisher checks the size
+	if err != nil {
+		return nil, err
+	}
+	for name, v := range encoded {
+		switch v.(type) {
+		case amqp.Decimal:
+			return nil, fmt.Errorf("Headers[%q] is a decimal, which a stream cannot hold; send it as a string", name) //nolint:staticcheck // the name of a field
+		case amqp.Table, []any:
+			if !strings.HasPrefix(name, "x-") {
+				return nil, fmt.Errorf(`Headers[%q] is a slice or a map, which a stream would drop; start its name with "x-", or encode it as a string`, name) //nolint:staticcheck // as above
+			}
+		}
+	}
+	if key == "" {
+		return headers, nil
+	}
+	with := map[string]any{keyPartitionKey: partitionKey(key)}
+	maps.Copy(with, headers)
+	return with, nil
+}
+
+// FromStream returns the offset of d, and puts back the key that it was published
+// with. It reports false if d does not come from a stream.
+func FromStream(d *amqp.Delivery) (offset int64, ok bool) {
+	if key, ok := d.Headers[keyPartitionKey].(string); ok && len(key) <= field.MaxName {
+		d.RoutingKey = key
+	}
+	offset, ok = d.Headers[KeyStreamOffset].(int64)
+	return offset, ok
+}

@@ -1,0 +1,154 @@
+package stream
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ackq/ackq/acking"
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/topology"
+	"github.com/ackq/ackq/offset"
+	"github.com/ackq/ackq/prefetch"
+	"github.com/ackq/ackq/retry"
+)
+
+const (
+	defaultFlushInterval = time.Second
+	defaultFlushCount    = 1000
+	defaultMaxAhead      = 10_000
+	defaultCommitTries   = 4
+)
+
+// Config holds a Reader's options. Only Stream is required.
+type Config struct {
+	// Stream is the stream or super stream to read, and Options describes it.
+	Stream  string
+	Options Options
+
+	// NoDeclare declares neither the stream nor the dead-letter queue. A member
+	// of a Group must still be allowed to declare its locks.
+	NoDeclare bool
+
+	// Group names the readers that share positions, and needs a Store that they
+	// all reach. One of them at a time reads each partition; the others stand
+	// by. With no Group, every Reader gets every message.
+	Group string
+
+	// Store keeps the positions. The Reader does not close it. With none, each
+	// new Reader starts at From.
+	Store offset.Store
+
+	// From is where to start in a partition that has no stored position. The
+	// default is the first message. It is pinned to an offset by New or Assign.
+	From Point
+
+	// Partitions are those to read at first. Empty means all.
+	Partitions []int
+
+	// Acking is [acking.Manual] by default: a position stays below the lowest
+	// message with no verdict. With [acking.Auto] it advances as messages are
+	// handed out, so a crash can skip those that were being handled.
+	Acking acking.Mode
+
+	// Positions are stored every FlushInterval, whenever a partition's has
+	// advanced by FlushCount messages, and at Close. Zero means 1 s and 1000.
+	FlushInterval time.Duration
+	FlushCount    int
+
+	// MaxAhead is how many messages of a partition may be read beyond its stored
+	// position. It bounds what a crash repeats, and how far reading goes past a
+	// message with no verdict, or while the Store is down. Zero means 10,000,
+	// or twice FlushCount if that is more.
+	MaxAhead int
+
+	// CommitAttempts is how often Commit, a move and Close try the Store before
+	// they fail, 50 ms to 2 s apart. Zero means 4.
+	CommitAttempts int
+
+	// Prefetch bounds the messages of a partition that have no verdict yet. As
+	// many more can wait behind them. The default is 2000, or fewer if they are
+	// large.
+	Prefetch prefetch.Policy
+
+	// Retry says how often and when a failed message runs again. It waits in
+	// this process, holding its key but no worker, and is then dead-lettered.
+	// The default is 5 attempts, 1, 2, 4 and 8 seconds apart. Manual mode only.
+	Retry retry.Policy
+
+	// OnGap is told when messages can no longer be read. The gap is logged in any
+	// case. If it returns nil or is not set, reading goes on with the oldest
+	// message there is. An error closes the Reader, with the position unchanged.
+	OnGap func(*GapError) error
+
+	// Workers is how many handlers Run runs at once. Zero means 1.
+	Workers int
+
+	// Key, when set, orders messages: those with equal keys run one at a time,
+	// in stream order, also through retries. An empty key is unordered. Without
+	// Key, later messages pass one that waits for a retry, even with one worker.
+	Key func(*envelope.Envelope) string
+
+	// BatchSize is the most that RunBatch and NextBatch hand out at once, and
+	// BatchWait how long the first of them waits for the rest. A batch can mix
+	// partitions. Zero means 1 and 100 ms.
+	BatchSize int
+	BatchWait time.Duration
+
+	// RateLimit, when set, paces handler runs at one token for each message.
+	RateLimit *rate.Limiter
+
+	// Breaker, when set, pauses the Reader while nearly everything fails.
+	// Manual mode only.
+	Breaker *retry.Breaker
+
+	// HandlerTimeout ends the context of each handler run after this long. Zero
+	// means no limit.
+	HandlerTimeout time.Duration
+
+	// Drain is how long a shutdown lets running handlers finish before it ends
+	// their contexts. Closing takes up to 5 s more. Zero means 25 s.
+	Drain time.Duration
+}
+
+func (cfg Config) withDefaults() Config {
+	cfg.Workers, cfg.Drain = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.Drain, dispatch.DefaultDrain)
+	cfg.BatchSize, cfg.BatchWait = cmp.Or(cfg.BatchSize, 1), cmp.Or(cfg.BatchWait, dispatch.DefaultBatchWait)
+	cfg.FlushInterval, cfg.FlushCount = cmp.Or(cfg.FlushInterval, defaultFlushInterval), cmp.Or(cfg.FlushCount, defaultFlushCount)
+	cfg.MaxAhead = cmp.Or(cfg.MaxAhead, max(defaultMaxAhead, 2*cfg.FlushCount, cfg.BatchSize))
+	cfg.CommitAttempts = cmp.Or(cfg.CommitAttempts, defaultCommitTries)
+	return cfg
+}
+
+// grouped returns the name of what the group keeps on the broker for a stream.
+// A group has no @ in it, so no two pairs give the same name.
+func (cfg *Config) grouped(stream string) string {
+	return stream + "@" + cmp.Or(cfg.Group, "ungrouped")
+}
+
+func (cfg *Config) check() error {
+	switch {
+	case cfg.Stream == "":
+		return errors.New("Config.Stream is empty; name the stream to read")
+	case strings.Contains(cfg.Group, "@"):
+		return errors.New("Config.Group has an @, which separates it from the stream in the names of queues; remove it")
+	case cfg.Group != "" && cfg.Store == nil:
+		return errors.New("Config.Group needs a Config.Store, from which the next member takes over; see package brokerstore")
+	case cfg.FlushInterval < 0 || cfg.FlushCount < 0 || cfg.MaxAhead < 0 || cfg.CommitAttempts < 0:
+		return errors.New("Config.FlushInterval, FlushCount, MaxAhead and CommitAttempts cannot be negative; 0 means the default")
+	case cfg.MaxAhead > 0 && cfg.MaxAhead < cfg.BatchSize:
+		return fmt.Errorf("Config.MaxAhead is %d, which cannot hold a batch of %d; raise it", cfg.MaxAhead, cfg.BatchSize)
+	}
+	if err := topology.CheckQueueName(cfg.grouped(cfg.Stream)); err != nil {
+		return fmt.Errorf("Config.Stream and Group name a queue together: %w", err)
+	}
+	return dispatch.Options{
+		Acking: cfg.Acking, Retry: cfg.Retry, Workers: cfg.Workers, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait,
+		RateLimit: cfg.RateLimit, Breaker: cfg.Breaker, HandlerTimeout: cfg.HandlerTimeout, Drain: cfg.Drain,
+	}.Check()
+}

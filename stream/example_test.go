@@ -1,0 +1,123 @@
+package stream_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/ackq/ackq/ackqtest"
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/offset"
+	"github.com/ackq/ackq/stream"
+)
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// start connects to a new embedded broker, and appends a message for each key to "orders".
+func start(opts stream.Options, keys ...string) (ctx context.Context, conn *broker.Conn, stop func()) {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	b := ackqtest.NewBroker()
+	conn, err := broker.Dial(ctx, b.URL)
+	check(err)
+	pub, err := stream.NewPublisher(ctx, conn, stream.PublisherConfig{Stream: "orders", Options: opts})
+	check(err)
+	for _, key := range keys {
+		check(pub.Publish(ctx, key, envelope.Message{}))
+	}
+	check(pub.Close(ctx))
+	return ctx, conn, func() { _ = conn.Close(); b.Close(); cancel() }
+}
+
+// show reads, prints and acks n messages.
+func show(ctx context.Context, r *stream.Reader, n int) {
+	for range n {
+		e, err := r.Next(ctx)
+		check(err)
+		fmt.Println(e.Queue, e.Offset, e.RoutingKey)
+		check(e.Ack())
+	}
+}
+
+func ExampleReader_Run() {
+	ctx, conn, stop := start(stream.Options{MaxAge: 7 * 24 * time.Hour}, "ann", "bob")
+	defer stop()
+
+	orders, err := stream.New(ctx, conn, stream.Config{
+		Stream: "orders",
+		Key:    func(e *envelope.Envelope) string { return e.RoutingKey },
+	})
+	check(err)
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	check(orders.Run(ctx, func(_ context.Context, e *envelope.Envelope) error {
+		if fmt.Println(e.Offset, e.RoutingKey); e.RoutingKey == "bob" {
+			done()
+		}
+		return e.Ack()
+	}))
+	// Output:
+	// 0 ann
+	// 1 bob
+}
+
+// The next member of a group goes on where the last one stopped.
+func ExampleConfig_group() {
+	ctx, conn, stop := start(stream.Options{}, "ann", "bob", "cy")
+	defer stop()
+	dir, err := os.MkdirTemp("", "ackq")
+	check(err)
+	defer func() { check(os.RemoveAll(dir)) }()
+
+	store, err := offset.OpenFile(filepath.Join(dir, "offsets.json")) // across machines, use brokerstore.Dial
+	check(err)
+	defer func() { check(store.Close()) }()
+	for _, n := range []int{2, 1} {
+		member, err := stream.New(ctx, conn, stream.Config{Stream: "orders", Group: "billing", Store: store})
+		check(err)
+		show(ctx, member, n)
+		check(member.Close(ctx))
+	}
+	// Output:
+	// orders 0 ann
+	// orders 1 bob
+	// orders 2 cy
+}
+
+func ExampleReader_Rewind() {
+	ctx, conn, stop := start(stream.Options{}, "ann", "bob", "cy")
+	defer stop()
+	orders, err := stream.New(ctx, conn, stream.Config{Stream: "orders", From: stream.End()})
+	check(err)
+	defer func() { check(orders.Close(ctx)) }()
+
+	check(orders.Rewind(ctx, stream.AtOffset(2)))
+	show(ctx, orders, 1)
+	check(orders.Seek(ctx, time.Now().Add(-time.Hour)))
+	show(ctx, orders, 1)
+	// Output:
+	// orders 2 cy
+	// orders 0 ann
+}
+
+func ExampleReader_Assign() {
+	ctx, conn, stop := start(stream.Options{Partitions: 3}, "ann", "dee")
+	defer stop()
+	anns, dees := stream.Partition("ann", 3), stream.Partition("dee", 3)
+	orders, err := stream.New(ctx, conn, stream.Config{Stream: "orders", Partitions: []int{anns}})
+	check(err)
+	defer func() { check(orders.Close(ctx)) }()
+
+	show(ctx, orders, 1)
+	check(orders.Assign(ctx, dees))
+	check(orders.Unassign(ctx, anns))
+	show(ctx, orders, 1)
+	fmt.Println(orders.Unassign(ctx, dees))
+	// Output:
+}

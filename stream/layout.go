@@ -1,0 +1,194 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/quiet"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// ErrNotFound means that the stream does not exist, and NoDeclare is set.
+var ErrNotFound = errors.New("no such stream")
+
+// A layout is a stream or a super stream as RabbitMQ's own tools lay it out.
+type layout struct {
+	name       string
+	partitions int   // 0 for a plain stream
+	made       []int // the partitions that were missing at first
+	template   topology.Queue
+	declarer   *topology.Declarer // nil with NoDeclare
+
+	// unbound holds the partitions that may lack their binding. No other is bound
+	// again: a binding that differs only in the width of its integer would be a
+	// second one, and official clients would count the partition twice.
+	unbound sync.Map
+}
+
+// openLayout checks the options against what exists, and declares what does not.
+func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Options, noDeclare bool) (*layout, error) {
+	if name == "" {
+		return nil, errors.New("the stream needs a name")
+	}
+	template, err := opts.template()
+	if err = errors.Join(err, topology.CheckQueueName(name)); err != nil {
+		return nil, err
+	}
+	if conn == nil {
+		return nil, errNoConn
+	}
+	l := &layout{name: name, template: template}
+	if !noDeclare { // it would warn only of retention that nobody asked about
+		l.declarer = &topology.Declarer{Log: quiet.New(slog.New(slog.DiscardHandler))}
+	}
+	consume := link.Of(conn).Consume
+	l.partitions, err = link.Do(ctx, consume, func(s *link.Session) (int, error) { return discover(s, name, opts.Partitions) })
+	if err != nil {
+		return nil, err
+	}
+	if l.partitions > 0 && len(template.Bindings) > 0 {
+		return nil, fmt.Errorf("%q is a super stream, which takes no Options.Bindings", name)
+	}
+	l.made, err = link.Do(ctx, consume, l.ensureAll)
+	return l, err
+}
+
+// keep declares the layout again after every reconnect.
+func (l *layout) keep(ctx context.Context, conn *link.Conn) error {
+	return conn.Declare(ctx, link.Declaration{Key: fmt.Sprintf("stream %q %v", l.name, l.template.Bindings), Apply: func(s *link.Session) error {
+		_, err := l.ensureAll(s)
+		return err
+	}})
+}
+
+// count returns the number of streams.
+func (l *layout) count() int { return max(l.partitions, 1) }
+
+func (l *layout) stream(partition int) string {
+	if l.partitions == 0 {
+		return l.name
+	}
+	return partitionName(l.name, partition)
+}
+
+func partitionName(name string, partition int) string { return name + "-" + strconv.Itoa(partition) }
+
+// discover returns the number of partitions. Two processes that disagree on it
+// would leave some unread, or split a key's messages.
+func discover(s *link.Session, name string, want int) (int, error) {
+	plain, err := queueExists(s, name)
+	switch {
+	case link.Code(err) == amqp.AccessRefused: // some brokers want configure permission even to look
+		return want, nil
+	case err != nil:
+		return 0, err
+	case plain && want > 0:
+		return 0, fmt.Errorf("%q exists and is no super stream; remove Options.Partitions, or use another name", name)
+	case plain:
+		return 0, nil
+	}
+	super, err := exchangeExists(s, name)
+	have := 0
+	for super && err == nil {
+		if super, err = queueExists(s, partitionName(name, have)); super {
+			have++
+		}
+	}
+	switch {
+	case err != nil:
+		return 0, err
+	case have == 0:
+		return want, nil
+	case want > 0 && want != have:
+		return 0, fmt.Errorf("super stream %q has %d partitions, not %d, and another number would send keys elsewhere; "+
+			"set Options.Partitions to match", name, have, want)
+	}
+	return have, nil
+}
+
+// ensureAll makes partition 0 last, so that whoever sees it can count the rest.
+func (l *layout) ensureAll(s *link.Session) (made []int, err error) {
+	for i := l.count() - 1; i >= 0; i-- {
+		if missing, err := l.ensure(s, i); err != nil {
+			return nil, err
+		} else if missing {
+			made = append(made, i)
+		}
+	}
+	return made, nil
+}
+
+// ensure declares one partition, and reports whether it was missing.
+func (l *layout) ensure(s *link.Session, partition int) (missing bool, err error) {
+	q := l.template
+	q.Name = l.stream(partition)
+	exists, err := queueExists(s, q.Name)
+	switch {
+	case l.declarer == nil && link.Code(err) == amqp.AccessRefused:
+		return false, nil
+	case err != nil:
+		return false, err
+	case l.declarer == nil && !exists:
+		return true, fmt.Errorf("%w: %q; check the name and the vhost, or have it declared first", ErrNotFound, q.Name)
+	case l.declarer == nil:
+		return false, nil
+	case !exists:
+		l.unbound.Store(partition, true)
+	}
+	if l.partitions > 0 {
+		if err := l.ensureExchange(s); err != nil {
+			return !exists, err
+		}
+		if _, unbound := l.unbound.Load(partition); unbound {
+			order := amqp.Table{"x-stream-partition-order": int64(partition)}
+			q.Bindings = []topology.Binding{{Exchange: l.name, Key: strconv.Itoa(partition), Args: order}}
+		}
+	}
+	if _, err = l.declarer.Queue(s, &q); err == nil && len(q.Bindings) > 0 {
+		l.unbound.Delete(partition)
+	}
+	if link.Code(err) == amqp.AccessRefused {
+		err = fmt.Errorf("%w; grant the permission, or set NoDeclare", err)
+	}
+	return !exists, err
+}
+
+func (l *layout) ensureExchange(s *link.Session) error {
+	if exists, err := exchangeExists(s, l.name); exists || err != nil {
+		return err
+	}
+	for i := range l.partitions {
+		l.unbound.Store(i, true)
+	}
+	return l.declarer.Exchange(s, &topology.Exchange{Name: l.name, Kind: amqp.ExchangeDirect, Args: amqp.Table{"x-super-stream": true}})
+}
+
+func queueExists(s *link.Session, name string) (bool, error) {
+	return found(s.With(func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
+		return err
+	}))
+}
+
+func exchangeExists(s *link.Session, name string) (bool, error) {
+	return found(s.With(func(ch *amqp.Channel) error {
+		return ch.ExchangeDeclarePassive(name, amqp.ExchangeDirect, true, false, false, false, nil)
+	}))
+}
+
+// found takes a queue whose node is down for what it is, though the code is the same.
+func found(err error) (bool, error) {
+	if reply, ok := link.Reply(err); ok && reply.Code == amqp.NotFound && strings.HasPrefix(reply.Reason, "NOT_FOUND - no ") {
+		return false, nil
+	}
+	return err == nil, err
+}

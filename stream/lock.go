@@ -1,0 +1,70 @@
+package stream
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+var (
+	errTaken    = errors.New("another member has the lock")
+	errLockLost = errors.New("the group's lock was lost")
+)
+
+// lockPause is the wait between a standby's tries. The broker logs each refusal.
+func lockPause() time.Duration { return time.Second + rand.N(2*time.Second) }
+
+// A lock is an exclusive queue, which the broker deletes with its connection.
+// Its exclusive consumer also keeps out the Readers that share that connection.
+type lock struct {
+	ch   *amqp.Channel
+	gone chan struct{}
+}
+
+func takeLock(s *link.Session, name string) (*lock, error) {
+	ch, err := s.Channel()
+	if err != nil {
+		return nil, err
+	}
+	var deliveries <-chan amqp.Delivery
+	if _, err = ch.QueueDeclare(name, false, true, true, false, amqp.Table{topology.ArgType: topology.Classic}); err == nil {
+		deliveries, err = ch.Consume(name, "lock", true, true, false, false, nil)
+	}
+	if err != nil {
+		_ = ch.Close()
+		// Not found is a lock that was being deleted.
+		if code := link.Code(err); code == amqp.ResourceLocked || code == amqp.NotFound || strings.Contains(err.Error(), "in exclusive use") {
+			return nil, errTaken
+		}
+		return nil, fmt.Errorf("take the lock %q: %w", name, err)
+	}
+	l := &lock{ch: ch, gone: make(chan struct{})}
+	go func() {
+		defer close(l.gone)
+		for range deliveries { //nolint:revive // only their end matters
+		}
+	}()
+	return l, nil
+}
+
+// lost is closed when the lock is. It is nil for a nil lock.
+func (l *lock) lost() <-chan struct{} {
+	if l == nil {
+		return nil
+	}
+	return l.gone
+}
+
+// release ends the only consumer, upon which the broker deletes the queue.
+func (l *lock) release() {
+	_ = l.ch.Cancel("lock", false)
+	_ = l.ch.Close()
+	<-l.gone
+}

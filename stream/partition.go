@@ -1,0 +1,218 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/offset"
+)
+
+// A partition is one stream that a Reader has been assigned.
+type partition struct {
+	r      *Reader
+	number int
+	name   string
+	origin int64 // Config.From, for when nothing is stored
+
+	ctx    context.Context // ends when it should let go of its lock
+	cancel context.CancelFunc
+	done   chan struct{} // nil until started
+
+	void int64 // a position at which the stream was seen to be missing, or -1; its goroutine's own
+
+	mu      sync.Mutex
+	pass    *pass // nil unless it is being read
+	window  int
+	state   health.State
+	err     error
+	changed chan struct{} // closed and replaced when state or pass changes
+	retired bool
+
+	// What a member knew when it lost its lock. See resume.
+	saved, reached *int64
+}
+
+func (p *partition) start() {
+	p.ctx, p.cancel = context.WithCancel(p.r.conn.Context())
+	p.done = make(chan struct{})
+	p.report(health.Subscribing, nil)
+	go p.maintain()
+}
+
+// maintain keeps the partition read, or stands by to. It is the goroutine that
+// owns each of its channels in turn.
+func (p *partition) maintain() {
+	defer close(p.done)
+	for pauses := link.NewBackOff(); ; {
+		s, err := p.r.conn.Consume.Session(p.ctx)
+		if err != nil {
+			return
+		}
+		began := time.Now()
+		switch err := p.hold(s); {
+		case p.ctx.Err() != nil:
+			return
+		case errors.Is(err, errRetired):
+			<-p.ctx.Done()
+		case errors.Is(err, errTaken):
+			p.report(health.Standby, nil)
+			link.Sleep(p.ctx, lockPause())
+		default:
+			if p.fail(err); time.Since(began) > link.Steady {
+				pauses.Reset()
+			}
+			if !s.Lost() { // a lost connection has its own backoff
+				link.Pause(p.ctx, pauses)
+			}
+		}
+	}
+}
+
+var errRetired = errors.New("retired")
+
+// hold reads the partition for as long as the Session and the lock last.
+func (p *partition) hold(s *link.Session) error {
+	var lk *lock
+	if p.r.cfg.Group != "" {
+		var err error
+		if lk, err = takeLock(s, p.r.cfg.grouped(p.name)+".lock"); err != nil {
+			return err
+		}
+		defer lk.release()
+		p.report(health.Subscribing, nil)
+	}
+	if err := p.resume(); err != nil {
+		return err
+	}
+	defer p.letGo()
+	for pauses := link.NewBackOff(); ; {
+		ps := p.current()
+		if ps == nil || ps.epoch.Context().Err() != nil && p.current() == ps {
+			// The lock stays until the last position is stored.
+			select {
+			case <-p.ctx.Done():
+				return errRetired
+			case <-lk.lost():
+				return errRetired
+			}
+		}
+		began := time.Now()
+		err := p.read(s, ps, lk)
+		switch {
+		case s.Lost(), errors.Is(err, errLockLost), p.ctx.Err() != nil:
+			return err
+		case err == nil:
+			continue
+		case time.Since(began) > link.Steady:
+			pauses.Reset()
+		}
+		p.fail(err)
+		link.Pause(ps.epoch.Context(), pauses)
+	}
+}
+
+// resume begins a pass where the partition was left. In a group that is the
+// stored position, unless that shows that nobody else has had it since.
+func (p *partition) resume() error {
+	r := p.r
+	if _, known := r.table.Snapshot()[p.name]; !known || r.cfg.Group != "" {
+		if err := r.table.Load(p.ctx, p.name); err != nil {
+			return err
+		}
+	}
+	position, found, err := r.table.Read(p.ctx, p.name, offset.MemoryOnly)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case err != nil:
+		return err
+	case p.retired:
+		return errRetired
+	case p.reached != nil && (!found || p.saved != nil && *p.saved == position):
+		position = *p.reached
+	case !found:
+		position = p.origin
+	default:
+		p.saved = ptr(position)
+	}
+	p.begin(position)
+	return nil
+}
+
+func ptr(n int64) *int64 { return &n }
+
+// begin replaces the pass, if any, with one from position. Call it with mu held.
+func (p *partition) begin(position int64) {
+	r := p.r
+	if p.pass != nil {
+		r.dispatch.End(p.pass.epoch)
+	}
+	p.pass = &pass{p: p, epoch: r.dispatch.Begin(), room: make(chan struct{}, 1), track: track{last: position}}
+	r.table.Set(p.name, position)
+	signal(r.due) // or a restart would take Config.From afresh, and might skip
+	p.announce()
+}
+
+// end ends the pass, if any, and leaves its position in the table. Call it with mu held.
+func (p *partition) end() {
+	if p.pass != nil {
+		p.r.dispatch.End(p.pass.epoch)
+		position, _ := p.pass.progress()
+		p.r.table.Set(p.name, position)
+		p.pass, p.reached = nil, &position
+		p.announce()
+	}
+}
+
+// letGo follows the loss of the connection or the lock. A member stores nothing
+// more, since the position may be another's by now.
+func (p *partition) letGo() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.end(); p.r.cfg.Group != "" && !p.retired {
+		p.r.table.Remove(p.name)
+	}
+}
+
+// retire ends reading for good, but keeps the lock.
+func (p *partition) retire() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.retired = true
+	p.end()
+	p.announce()
+}
+
+// unsaved reports that a member lost its lock with progress that is not stored.
+func (p *partition) unsaved() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.r.cfg.Group != "" && p.pass == nil && p.state != health.Standby && p.reached != nil && (p.saved == nil || *p.saved != *p.reached)
+}
+
+func (p *partition) current() *pass {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.pass
+}
+
+func (p *partition) fail(err error) {
+	p.report(health.Subscribing, err)
+	p.r.log.Warn("not subscribed; trying again", "partition", p.name, "error", err)
+}
+
+func (p *partition) report(state health.State, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.state, p.err = state, err
+	p.announce()
+}
+
+func (p *partition) announce() {
+	close(p.changed)
+	p.changed = make(chan struct{})
+}

@@ -1,0 +1,166 @@
+package stream
+
+import (
+	"context"
+	"sync"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/header"
+)
+
+// A pass reads a partition from one position on, until the connection is lost
+// or the position is moved. Its Envelopes go stale together. It outlives a
+// channel, since a verdict is never sent on one.
+type pass struct {
+	p     *partition
+	epoch *dispatch.Epoch
+	room  chan struct{} // signalled when a blocked pass should look again
+
+	mu      sync.Mutex
+	track   track
+	stored  int64 // how many messages are at or below the stored position
+	asked   int64 // track.passed when a flush was last asked for
+	blocked bool
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// hasRoom reports whether another message may be taken from the subscription.
+func (ps *pass) hasRoom(window int) bool {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.blocked = ps.track.open >= window || ps.tooFarAhead()
+	ps.askForFlush()
+	return !ps.blocked
+}
+
+func (ps *pass) tooFarAhead() bool { return ps.track.arrived()-ps.stored >= int64(ps.p.r.cfg.MaxAhead) }
+
+func (ps *pass) askForFlush() {
+	r := ps.p.r
+	if n := ps.track.passed - ps.asked; n >= int64(r.cfg.FlushCount) || n > 0 && ps.tooFarAhead() {
+		ps.asked = ps.track.passed
+		signal(r.due)
+	}
+}
+
+// push hands a delivery to the dispatcher.
+func (ps *pass) push(d *delivery) {
+	ps.mu.Lock()
+	d.number = ps.track.add(d.offset)
+	ps.mu.Unlock()
+	ps.p.r.dispatch.Push(&d.task, ps.epoch, d)
+}
+
+func (ps *pass) settle(number int64) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.track.settle(number)
+	ps.askForFlush()
+	ps.wake()
+}
+
+func (ps *pass) wake() {
+	if ps.blocked {
+		ps.blocked = false
+		signal(ps.room)
+	}
+}
+
+// progress returns the position, and how many messages are at or below it.
+func (ps *pass) progress() (position, passed int64) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	return ps.track.position(), ps.track.passed
+}
+
+// latest returns the offset after which a subscription resumes.
+func (ps *pass) latest() int64 {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	return ps.track.last
+}
+
+func (ps *pass) noteStored(passed int64) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.stored = max(ps.stored, passed)
+	ps.wake()
+}
+
+// A delivery is a message as it arrived, and carries out the verdict on it.
+type delivery struct {
+	task     dispatch.Task
+	pass     *pass
+	raw      amqp.Delivery
+	offset   int64
+	number   int64
+	frameMax int
+
+	// Set by a dead letter. parked is closed when it is confirmed or given up.
+	parked  chan struct{}
+	parkErr error
+}
+
+// Open implements dispatch.Delivery.
+func (d *delivery) Open(e *envelope.Envelope) {
+	p := d.pass.p
+	header.Open(e, &d.raw, p.r.owner)
+	e.Queue, e.Stream, e.Partition, e.Offset = p.name, p.r.cfg.Stream, p.number, d.offset
+}
+
+// Settle implements dispatch.Delivery. Every other verdict waits in place.
+func (d *delivery) Settle(v envelope.Verdict, attempt int) {
+	if v.Outcome == envelope.Acked {
+		d.pass.settle(d.number)
+		return
+	}
+	p := d.pass.p
+	d.parked = make(chan struct{})
+	p.r.copies.add(1)
+	go func() { // the window bounds these
+		defer p.r.copies.add(-1)
+		if d.parkErr = p.r.copier.Park(d.pass.epoch.Context(), &d.raw, p.name, d.offset, v, attempt, d.frameMax); d.parkErr == nil {
+			d.pass.settle(d.number)
+		}
+		d.task.Parked()
+		close(d.parked)
+	}()
+}
+
+// Commit implements dispatch.Delivery.
+func (d *delivery) Commit(ctx context.Context) error {
+	if d.parked != nil {
+		select {
+		case <-d.parked:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if d.parkErr != nil {
+			return envelope.ErrStale
+		}
+	}
+	ps := d.pass
+	var err error
+	if ps.p.current() == ps {
+		err = ps.p.r.commit(ctx)
+	}
+	ps.mu.Lock()
+	stored := d.number < ps.stored
+	ps.mu.Unlock()
+	switch {
+	case stored:
+		return nil
+	case ps.p.current() != ps:
+		return envelope.ErrStale
+	}
+	return err
+}

@@ -1,0 +1,90 @@
+package stream
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/publisher"
+)
+
+// PublisherConfig holds a Publisher's options. Only Stream is required.
+type PublisherConfig struct {
+	// Stream is the stream or super stream to append to, and Options describes it.
+	Stream  string
+	Options Options
+
+	// NoDeclare declares nothing, for a user without configure permission.
+	NoDeclare bool
+
+	// MaxInFlight is as in [publisher.Config].
+	MaxInFlight int
+}
+
+// A Publisher appends to a stream, or by key to the partitions of a super
+// stream. It is a [publisher.Publisher] in all else, errors included.
+type Publisher struct {
+	layout *layout
+	out    *publisher.Publisher
+}
+
+// NewPublisher declares the stream, now and after every reconnect, and returns
+// its Publisher. After it returns, ctx has no effect on the Publisher.
+func NewPublisher(ctx context.Context, conn *broker.Conn, cfg PublisherConfig) (*Publisher, error) {
+	l, err := openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare)
+	if err == nil && !cfg.NoDeclare {
+		err = l.keep(ctx, link.Of(conn))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("stream: %w", err)
+	}
+	out := publisher.Config{MaxInFlight: cfg.MaxInFlight}
+	if l.partitions > 0 {
+		out.Exchange = l.name
+	}
+	p := &Publisher{layout: l}
+	if p.out, err = publisher.New(ctx, conn, out); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// Publish appends m to the [Partition] of key, and returns nil once the broker
+// has confirmed it. A Reader sees a key that is not empty as the Envelope's
+// RoutingKey. It can be 255 bytes long.
+//
+// A stream drops a header that holds a slice or a map, unless its name starts
+// with "x-", so that is [publisher.ErrInvalid]. It turns []byte into a string.
+func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message) error {
+	route, err := p.prepare(key, &m)
+	if err != nil {
+		return err
+	}
+	return p.out.Publish(ctx, route, m)
+}
+
+// Send is Publish without the wait for the confirm. See [publisher.Publisher.Send].
+func (p *Publisher) Send(ctx context.Context, key string, m envelope.Message) (*publisher.Receipt, error) {
+	route, err := p.prepare(key, &m)
+	if err != nil {
+		return nil, err
+	}
+	return p.out.Send(ctx, route, m)
+}
+
+func (p *Publisher) prepare(key string, m *envelope.Message) (route string, err error) {
+	if m.Headers, err = header.ForStream(m.Headers, key); err != nil {
+		return "", fmt.Errorf("%w: %w", publisher.ErrInvalid, err)
+	}
+	if p.layout.partitions == 0 {
+		return p.layout.name, nil
+	}
+	return strconv.Itoa(Partition(key, p.layout.partitions)), nil
+}
+
+// Close waits for what is in flight. See [publisher.Publisher.Close].
+func (p *Publisher) Close(ctx context.Context) error { return p.out.Close(ctx) }
