@@ -6,6 +6,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -24,6 +25,7 @@ const (
 
 var (
 	brokerURL = flag.String("url", "", "the broker's `URL`")
+	storeURL  = flag.String("stream-url", "", "the `URL` of its stream plugin, for the broker's store of positions")
 	only      = flag.String("only", "", "comma-separated `sections` to run; all by default")
 	kinds     = flag.String("queues", "classic,quorum", "comma-separated queue `types`")
 	clients   = flag.String("clients", "", "run only the clients whose names contain one of these comma-separated `words`")
@@ -40,11 +42,13 @@ var ctx = context.Background()
 type section struct {
 	name string
 	run  func(kind string)
+	kind string // that it always uses, if any
 }
 
 var sections = []section{
-	{"consume", benchConsume}, {"publish", benchPublish}, {"latency", benchLatency},
-	{"keys", benchKeys}, {"window", benchWindow}, {"share", benchShare}, {"memory", benchMemory},
+	{name: "consume", run: benchConsume}, {name: "publish", run: benchPublish}, {name: "latency", run: benchLatency},
+	{name: "keys", run: benchKeys}, {name: "window", run: benchWindow}, {name: "share", run: benchShare},
+	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"},
 }
 
 func main() {
@@ -77,7 +81,7 @@ func main() {
 	fmt.Printf("RabbitMQ %v, %s, %d cores; median (least..most)\n", conn.Properties["version"], runtime.Version(), runtime.NumCPU())
 	check(conn.Close())
 	for _, s := range chosen {
-		for kind := range strings.SplitSeq(*kinds, ",") {
+		for kind := range strings.SplitSeq(cmp.Or(s.kind, *kinds), ",") {
 			fmt.Printf("\n%s, %s queue\n", s.name, kind)
 			s.run(kind)
 		}

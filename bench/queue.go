@@ -59,7 +59,11 @@ func (q *queue) fill(n, size int) {
 	check(pub.Close(ctx))
 }
 
-func (q *queue) purge() { q.with(func(ch *amqp.Channel) { must(ch.QueuePurge(q.name, false)) }) }
+func (q *queue) purge() {
+	if q.kind != "stream" {
+		q.with(func(ch *amqp.Channel) { must(ch.QueuePurge(q.name, false)) })
+	}
+}
 
 func (q *queue) remove() {
 	q.with(func(ch *amqp.Channel) {

@@ -2,6 +2,7 @@ package integration_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -72,10 +73,11 @@ func newCreekOn(b *bed, opts stream.Options) *creek {
 		ch := mq.Channel(b.t)
 		for i := range opts.Partitions {
 			mq.Delete(b.t, c.partition(i))
+			b.must(ch.ExchangeDelete(c.partition(i)+"@g.started", false, false))
 		}
 		for _, owner := range []string{b.queue + "@ungrouped", b.queue + "@g"} {
 			mq.Delete(b.t, owner+".dlq")
-			b.must(ch.ExchangeDelete(owner+".dlx", false, false))
+			b.must(errors.Join(ch.ExchangeDelete(owner+".dlx", false, false), ch.ExchangeDelete(owner+".started", false, false)))
 		}
 		b.must(ch.ExchangeDelete(b.queue, false, false))
 	})

@@ -21,7 +21,9 @@ func (c *creek) watchGaps(err error) *journal[stream.GapError] {
 // overflow appends until retention has removed an offset.
 func (c *creek) overflow(offset int64) {
 	rig.Eventually(c.t, "retention has caught up", func() bool {
-		c.append(c.queue, 5, 1000)
+		for range 3 {
+			c.append(c.queue, 5, 1000)
+		}
 		probe, err := stream.New(c.ctx, c.conn, stream.Config{Stream: c.queue})
 		c.must(err)
 		e := c.take(probe, 1)[0]
@@ -126,8 +128,8 @@ func TestStreamReportsAPositionThatTheBrokerStoreLostToRetention(t *testing.T) {
 	r := c.reader()
 	c.expect(r, 0, 1)
 	c.must(r.Close(c.ctx))
-	c.overflow(100)
-	t.Log(store.Load(c.ctx, "g", c.queue))
+	c.overflow(40)
+	c.cfg.From = stream.End() // which is for a new group only
 
 	gaps := c.watchGaps(nil)
 	e := c.take(c.reader(), 1)[0]

@@ -382,3 +382,27 @@ func TestStreamReaderEndsWithItsConn(t *testing.T) {
 	}
 	c.storedIs(1)
 }
+
+func TestStreamReadsNothingUntilItsStartIsStored(t *testing.T) {
+	c := newCreek(t, stream.Options{})
+	c.fill(1)
+	c.store.failWith(func() error { return errBoom })
+	r := c.reader()
+	c.start(r, health.Stalled)
+	c.store.failWith(nil)
+	c.expect(r, 0)
+}
+
+func TestStreamAutoModeHandlerOutlivesAReconnect(t *testing.T) {
+	c := newCreek(t, stream.Options{})
+	c.fill(1)
+	c.cfg.Acking = acking.Auto
+	r, contexts := c.reader(), make(chan context.Context, 1)
+	go func() {
+		_ = r.Run(c.ctx, func(ctx context.Context, _ *envelope.Envelope) error { contexts <- ctx; return nil })
+	}()
+	ctx := rig.Receive(t, "the handler", contexts)
+	c.proxy.Cut()
+	rig.Eventually(t, "it has reconnected", func() bool { return c.conn.Status().Reconnects > 0 && r.Status().State == health.Subscribed })
+	c.must(ctx.Err())
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/ackq/ackq/offset"
@@ -26,7 +27,7 @@ func (r *Reader) Assign(ctx context.Context, partitions ...int) error {
 		assigned := r.assigned()
 		added, err := r.prepare(ctx, slices.DeleteFunc(slices.Clone(partitions), func(n int) bool {
 			return slices.ContainsFunc(assigned, func(p *partition) bool { return p.number == n })
-		}), nil)
+		}))
 		if err != nil {
 			return err
 		}
@@ -72,17 +73,21 @@ func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 
 // leave ends the reading of partitions: positions first, and only then the locks.
 func (r *Reader) leave(ctx context.Context, partitions []*partition) error {
-	var lost error
 	for _, p := range partitions {
-		if p.unsaved() {
-			lost = fmt.Errorf("the lock of %q was lost before its last position was stored, so some messages will be read again", p.name)
-		}
 		p.retire()
 	}
-	err := errors.Join(r.commit(ctx), lost)
+	err := r.commit(ctx)
 	var running []*partition
 	r.mu.Lock()
 	for _, p := range partitions {
+		p.mu.Lock()
+		if p.unsaved {
+			err = errors.Join(err, fmt.Errorf("%w before the last position in %q was stored, so some messages will be read again", errLockLost, p.name))
+		}
+		p.mu.Unlock()
+		if r.cfg.Group != "" {
+			r.table.Remove(p.name)
+		}
 		if p.done != nil {
 			p.cancel()
 			running = append(running, p)
@@ -94,16 +99,12 @@ func (r *Reader) leave(ctx context.Context, partitions []*partition) error {
 		case <-p.done:
 		case <-ctx.Done():
 		}
-		if r.cfg.Group != "" {
-			r.table.Remove(p.name)
-		}
 	}
 	return err
 }
 
-// prepare returns new partitions, each with a place to start. Those in made have
-// just been declared, so a stored position belongs to a former stream.
-func (r *Reader) prepare(ctx context.Context, numbers, made []int) ([]*partition, error) {
+// prepare returns new partitions, each with a place to start.
+func (r *Reader) prepare(ctx context.Context, numbers []int) ([]*partition, error) {
 	if err := r.checkNumbers(numbers); err != nil {
 		return nil, err
 	}
@@ -116,7 +117,7 @@ func (r *Reader) prepare(ctx context.Context, numbers, made []int) ([]*partition
 		}
 		if all = append(all, p); !found {
 			fresh = append(fresh, p)
-		} else if slices.Contains(made, n) {
+		} else if void, ok := r.voids[n]; ok && void == position {
 			p.void = position
 		}
 	}
@@ -124,7 +125,23 @@ func (r *Reader) prepare(ctx context.Context, numbers, made []int) ([]*partition
 	for i, p := range fresh {
 		p.origin = origins[i]
 	}
+	if err == nil {
+		maps.DeleteFunc(r.voids, func(n int, _ int64) bool { return slices.Contains(numbers, n) })
+	}
 	return all, err
+}
+
+// noteVoids looks for positions in the streams that New has just made.
+func (r *Reader) noteVoids(ctx context.Context) error {
+	r.voids = map[int]int64{}
+	for _, n := range r.layout.made {
+		if position, found, err := r.table.Read(ctx, r.layout.stream(n), offset.StoreOnly); err != nil {
+			return err
+		} else if found {
+			r.voids[n] = position
+		}
+	}
+	return nil
 }
 
 func (r *Reader) checkNumbers(numbers []int) error {

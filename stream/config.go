@@ -53,7 +53,7 @@ type Config struct {
 
 	// Acking is [acking.Manual] by default: a position stays below the lowest
 	// message with no verdict. With [acking.Auto] it advances as messages are
-	// handed out, so a crash can skip those that were being handled.
+	// handed out, so a crash or a failure skips those being handled.
 	Acking acking.Mode
 
 	// Positions are stored every FlushInterval, whenever a partition's has
@@ -84,6 +84,7 @@ type Config struct {
 	// OnGap is told when messages can no longer be read. The gap is logged in any
 	// case. If it returns nil or is not set, reading goes on with the oldest
 	// message there is. An error closes the Reader, with the position unchanged.
+	// The partition waits for it, so it must not move, unassign or close the Reader.
 	OnGap func(*GapError) error
 
 	// Workers is how many handlers Run runs at once. Zero means 1.

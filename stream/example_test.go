@@ -107,17 +107,20 @@ func ExampleReader_Rewind() {
 }
 
 func ExampleReader_Assign() {
-	ctx, conn, stop := start(stream.Options{Partitions: 3}, "ann", "dee")
+	ctx, conn, stop := start(stream.Options{Partitions: 3}, "ann", "cy")
 	defer stop()
-	anns, dees := stream.Partition("ann", 3), stream.Partition("dee", 3)
+	anns, cys := stream.Partition("ann", 3), stream.Partition("cy", 3)
 	orders, err := stream.New(ctx, conn, stream.Config{Stream: "orders", Partitions: []int{anns}})
 	check(err)
 	defer func() { check(orders.Close(ctx)) }()
 
 	show(ctx, orders, 1)
-	check(orders.Assign(ctx, dees))
+	check(orders.Assign(ctx, cys))
 	check(orders.Unassign(ctx, anns))
 	show(ctx, orders, 1)
-	fmt.Println(orders.Unassign(ctx, dees))
+	fmt.Println(orders.Unassign(ctx, cys))
 	// Output:
+	// orders-2 0 ann
+	// orders-1 0 cy
+	// stream: a Reader needs at least one partition; close it instead
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/ackq/ackq/internal/link"
 )
 
-// flushTimeout keeps a Store that hangs from going unreported.
-const flushTimeout = 10 * time.Second
+// storeTimeout keeps a Store that hangs from going unreported.
+const storeTimeout = 10 * time.Second
 
 // keepFlushing stores positions by interval and on request, until the shutdown takes over.
 func (r *Reader) keepFlushing() {
@@ -52,7 +52,7 @@ func (r *Reader) flush(ctx context.Context) error {
 		}
 		p.mu.Unlock()
 	}
-	limited, cancel := context.WithTimeout(ctx, flushTimeout)
+	limited, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	err := r.table.Persist(limited)
 	if ctx.Err() == nil || err == nil {

@@ -20,7 +20,8 @@ type GapError struct {
 	// Stream is the stream: for a super stream, the partition's own name.
 	Stream string
 
-	// Position is the offset up to which it had been read.
+	// Position is the offset up to which it had been read, or -1 if the Store
+	// has lost that to retention too.
 	Position int64
 
 	// Next is the offset at which reading goes on. Retention has removed what lay
@@ -55,6 +56,9 @@ func (sub *subscription) checkGap(next int64) (bool, error) {
 		return true, nil
 	}
 	seen, err := survey(sub.session, sub.p.name, "first")
+	if err == nil && seen.first < 0 {
+		err = fmt.Errorf("the broker did not say in time where %q begins", sub.p.name)
+	}
 	if err != nil {
 		return false, err
 	}

@@ -32,7 +32,7 @@ func (r *Reader) Seek(ctx context.Context, t time.Time, partitions ...int) error
 // a context other than its own, which the move ends.
 //
 // If the error comes from the Store, the move has happened, and the Reader
-// keeps trying to store it.
+// keeps trying to store it for as long as it has the partition.
 func (r *Reader) Rewind(ctx context.Context, to Point, partitions ...int) error {
 	return r.steering(ctx, func(ctx context.Context) error {
 		moving, err := r.pick(partitions)
@@ -45,16 +45,23 @@ func (r *Reader) Rewind(ctx context.Context, to Point, partitions ...int) error 
 				return err
 			}
 		}
+		var passes []*pass
 		positions, err := r.locate(ctx, to, moving)
 		if err != nil {
 			return err
 		}
 		for i, p := range moving {
-			if err := p.whenHeld(ctx, func() { p.begin(positions[i]) }); err != nil {
+			if err := p.whenHeld(ctx, func() { p.begin(positions[i]); passes = append(passes, p.pass) }); err != nil {
 				return err
 			}
 		}
-		return r.commit(ctx)
+		if err := r.commit(ctx); err != nil {
+			return err
+		}
+		if r.cfg.Group != "" && slices.ContainsFunc(passes, func(ps *pass) bool { return !ps.isRooted() }) {
+			return fmt.Errorf("%w before the move was stored; call it again", errLockLost)
+		}
+		return nil
 	})
 }
 

@@ -6,8 +6,12 @@ import (
 	"sync"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/hook"
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/offset"
 )
 
@@ -34,6 +38,7 @@ type partition struct {
 
 	// What a member knew when it lost its lock. See resume.
 	saved, reached *int64
+	unsaved        bool
 }
 
 func (p *partition) start() {
@@ -59,7 +64,7 @@ func (p *partition) maintain() {
 		case errors.Is(err, errRetired):
 			<-p.ctx.Done()
 		case errors.Is(err, errTaken):
-			p.report(health.Standby, nil)
+			p.standBy()
 			link.Sleep(p.ctx, lockPause())
 		default:
 			if p.fail(err); time.Since(began) > link.Steady {
@@ -85,10 +90,10 @@ func (p *partition) hold(s *link.Session) error {
 		defer lk.release()
 		p.report(health.Subscribing, nil)
 	}
-	if err := p.resume(); err != nil {
+	defer p.letGo()
+	if err := p.resumeMarked(s); err != nil {
 		return err
 	}
-	defer p.letGo()
 	for pauses := link.NewBackOff(); ; {
 		ps := p.current()
 		if ps == nil || ps.epoch.Context().Err() != nil && p.current() == ps {
@@ -115,12 +120,37 @@ func (p *partition) hold(s *link.Session) error {
 	}
 }
 
+// resumeMarked is resume for a Store that may have lost the position to retention.
+// An exchange marks a group that has had one: that group is not new, so it goes
+// on from the oldest message, by way of a gap, and not from Config.From.
+func (p *partition) resumeMarked(s *link.Session) error {
+	if !hook.Forgets(p.r.cfg.Store) {
+		return p.resume(p.origin)
+	}
+	mark := topology.Exchange{Name: p.r.cfg.grouped(p.name) + ".started", Kind: amqp.ExchangeFanout, Internal: true}
+	switch marked, err := exchangeExists(s, mark.Name); {
+	case err != nil:
+		return err
+	case marked:
+		return p.resume(-1)
+	}
+	if err := p.resume(p.origin); err != nil {
+		return err
+	}
+	if err := p.r.commit(p.ctx); err != nil {
+		return err
+	}
+	return new(topology.Declarer).Exchange(s, &mark)
+}
+
 // resume begins a pass where the partition was left. In a group that is the
 // stored position, unless that shows that nobody else has had it since.
-func (p *partition) resume() error {
+func (p *partition) resume(origin int64) error {
 	r := p.r
 	if _, known := r.table.Snapshot()[p.name]; !known || r.cfg.Group != "" {
-		if err := r.table.Load(p.ctx, p.name); err != nil {
+		ctx, cancel := context.WithTimeout(p.ctx, storeTimeout)
+		defer cancel()
+		if err := r.table.Load(ctx, p.name); err != nil {
 			return err
 		}
 	}
@@ -135,7 +165,7 @@ func (p *partition) resume() error {
 	case p.reached != nil && (!found || p.saved != nil && *p.saved == position):
 		position = *p.reached
 	case !found:
-		position = p.origin
+		position = origin
 	default:
 		p.saved = ptr(position)
 	}
@@ -150,10 +180,12 @@ func (p *partition) begin(position int64) {
 	r := p.r
 	if p.pass != nil {
 		r.dispatch.End(p.pass.epoch)
+		r.table.Remove(p.name) // so that it is saved, whatever the Store is thought to have
 	}
 	p.pass = &pass{p: p, epoch: r.dispatch.Begin(), room: make(chan struct{}, 1), track: track{last: position}}
+	p.unsaved = false
 	r.table.Set(p.name, position)
-	signal(r.due) // or a restart would take Config.From afresh, and might skip
+	signal(r.due) // it reads nothing until then, or a restart would take Config.From afresh, and might skip
 	p.announce()
 }
 
@@ -173,9 +205,18 @@ func (p *partition) end() {
 func (p *partition) letGo() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.end(); p.r.cfg.Group != "" && !p.retired {
+	if p.end(); p.r.cfg.Group != "" {
 		p.r.table.Remove(p.name)
+		p.unsaved = p.reached != nil && (p.saved == nil || *p.saved != *p.reached)
 	}
+}
+
+// standBy forgets what this member had reached, since another has gone on.
+func (p *partition) standBy() {
+	p.mu.Lock()
+	p.reached, p.unsaved = nil, false
+	p.mu.Unlock()
+	p.report(health.Standby, nil)
 }
 
 // retire ends reading for good, but keeps the lock.
@@ -185,13 +226,6 @@ func (p *partition) retire() {
 	p.retired = true
 	p.end()
 	p.announce()
-}
-
-// unsaved reports that a member lost its lock with progress that is not stored.
-func (p *partition) unsaved() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.r.cfg.Group != "" && p.pass == nil && p.state != health.Standby && p.reached != nil && (p.saved == nil || *p.saved != *p.reached)
 }
 
 func (p *partition) current() *pass {

@@ -21,6 +21,7 @@ type pass struct {
 
 	mu      sync.Mutex
 	track   track
+	rooted  bool  // the position that it began at is stored
 	stored  int64 // how many messages are at or below the stored position
 	asked   int64 // track.passed when a flush was last asked for
 	blocked bool
@@ -37,7 +38,7 @@ func signal(c chan<- struct{}) {
 func (ps *pass) hasRoom(window int) bool {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	ps.blocked = ps.track.open >= window || ps.tooFarAhead()
+	ps.blocked = !ps.rooted || ps.track.open >= window || ps.tooFarAhead()
 	ps.askForFlush()
 	return !ps.blocked
 }
@@ -89,10 +90,16 @@ func (ps *pass) latest() int64 {
 	return ps.track.last
 }
 
+func (ps *pass) isRooted() bool {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	return ps.rooted
+}
+
 func (ps *pass) noteStored(passed int64) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	ps.stored = max(ps.stored, passed)
+	ps.rooted, ps.stored = true, max(ps.stored, passed)
 	ps.wake()
 }
 

@@ -48,6 +48,7 @@ type Reader struct {
 	copies  tally         // dead letters on their way
 	due     chan struct{} // asks for a flush
 	steer   chan struct{} // held by a move, or a change of partitions
+	voids   map[int]int64 // by partition, positions in a former stream; under steer
 	life    lifecycle
 
 	mu         sync.Mutex
@@ -103,7 +104,10 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (*Reader, err
 			numbers[i] = i
 		}
 	}
-	if r.partitions, err = r.prepare(ctx, numbers, r.layout.made); err != nil {
+	if err := r.noteVoids(ctx); err != nil {
+		return nil, err
+	}
+	if r.partitions, err = r.prepare(ctx, numbers); err != nil {
 		return nil, err
 	}
 
@@ -182,7 +186,7 @@ func (r *Reader) run(ctx context.Context, startWorkers func()) error {
 
 // Next waits for a message. ctx bounds only that wait: the Envelope stays good,
 // and can get its verdict later and from any goroutine. Until it does, the
-// position stays below it.
+// position stays below it, and it holds its key even if it has gone stale.
 //
 // Next returns [ErrClosed] after a shutdown. Call Close when done.
 func (r *Reader) Next(ctx context.Context) (*envelope.Envelope, error) {

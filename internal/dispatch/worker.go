@@ -98,13 +98,16 @@ func (w *worker) next() bool {
 	}
 	if epoch := w.tasks[0].epoch; w.epoch != epoch {
 		w.epoch, w.ctx = epoch, &handlerContext{epoch.ctx, w.values}
+		if d.cfg.Auto { // its message will not come again, so only a halt stops it
+			w.ctx = &handlerContext{d.ctx, w.values}
+		}
 	}
 	return true
 }
 
 func (w *worker) call() (err error) {
 	ctx, id, log := w.ctx, w.tasks[0].envelope.ID, w.d.cfg.Log
-	if slices.ContainsFunc(w.tasks[1:], func(t *Task) bool { return t.epoch != w.epoch }) {
+	if !w.d.cfg.Auto && slices.ContainsFunc(w.tasks[1:], func(t *Task) bool { return t.epoch != w.epoch }) {
 		shared, release := untilAllEnd(w.tasks)
 		defer release()
 		ctx = &handlerContext{shared, w.values}

@@ -23,6 +23,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/ackq/ackq/internal/hook"
 	"github.com/ackq/ackq/offset"
 )
 
@@ -33,7 +34,12 @@ var errClosed = errors.New("the store is closed")
 
 // Store is an [offset.Store] in RabbitMQ. Its calls take turns on one
 // connection. When that is lost the next call makes another, trying each URL once.
+//
+// RabbitMQ forgets a position once retention has removed that part of the stream.
+// A stream.Reader reports that as a gap.
 type Store struct {
+	forgetful
+
 	nodes   []node
 	timeout time.Duration
 
@@ -210,3 +216,5 @@ func checkNames(group string, streams ...string) error {
 	}
 	return nil
 }
+
+type forgetful = hook.Forgetful
