@@ -84,3 +84,12 @@ func TestReplayExample(t *testing.T) {
 		}
 	}
 }
+
+func TestPaymentsExample(t *testing.T) {
+	t.Parallel()
+	const want = "published 3 transfers, each twice\ntransfer-1: ann paid bob 3000\ntransfer-2: bob paid cy 500\ntransfer-3: cy paid ann 1250\n" +
+		"ann has 8250\nbob has 12500\ncy has 9250\n"
+	if out, err := exec.Command(build(t, "examples/payments")).CombinedOutput(); err != nil || string(out) != want {
+		t.Errorf("it ended with %v and printed\n%s", err, out)
+	}
+}

@@ -1,6 +1,7 @@
 package integration_test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -47,7 +48,7 @@ func runSuite(m *testing.M) (err error) {
 	}
 	failed := m.Run() != 0
 	// A failed test leaves goroutines behind, which would only bury its message.
-	if err := mq.Stop(); err != nil || failed {
+	if err := errors.Join(mq.Stop(), rig.StopPostgres()); err != nil || failed {
 		return err
 	}
 	return goleak.Find()

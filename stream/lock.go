@@ -48,7 +48,7 @@ func takeLock(s *link.Session, name string) (*lock, error) {
 	l := &lock{ch: ch, gone: make(chan struct{})}
 	go func() {
 		defer close(l.gone)
-		for range deliveries { //nolint:revive // only their end matters
+		for range deliveries { // only their end matters
 		}
 	}()
 	return l, nil

@@ -9,6 +9,7 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/dispatch"
 	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/hook"
 )
 
 // A pass reads a partition from one position on, until the connection is lost
@@ -141,6 +142,18 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) {
 		d.task.Parked()
 		close(d.parked)
 	}()
+}
+
+// Origin serves hook.OriginOf.
+func (d *delivery) Origin() hook.Origin {
+	ps, r := d.pass, d.pass.p.r
+	o := hook.Origin{Name: r.owner, Store: r.cfg.Store, Group: r.cfg.Group}
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if o.Advances = d.number == ps.track.passed; o.Advances {
+		o.Position = ps.track.nextPosition()
+	}
+	return o
 }
 
 // Commit implements dispatch.Delivery.

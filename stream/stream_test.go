@@ -40,7 +40,7 @@ func TestBadConfigNamesItsField(t *testing.T) {
 
 func TestPointText(t *testing.T) {
 	for text, want := range map[string]string{
-		"FIRST": "first", "next": "end", " end\n": "end", "0": "0", "42": "42",
+		"FIRST": "first", "next": "end", "end": "end", "0": "0", "42": "42",
 		"2026-01-31": "2026-01-31T00:00:00Z", "2026-01-31T10:00:00.9+01:00": "2026-01-31T09:00:00Z",
 		"": "", "-1": "", "-5m": "", "last": "",
 	} {

@@ -40,3 +40,13 @@ func (t *track) position() int64 {
 	}
 	return t.marks[0].offset - 1
 }
+
+// nextPosition is what position will be once the lowest unsettled one is settled.
+func (t *track) nextPosition() int64 {
+	for _, m := range t.marks[1:] {
+		if !m.settled {
+			return m.offset - 1
+		}
+	}
+	return t.last
+}

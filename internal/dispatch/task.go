@@ -208,6 +208,17 @@ func (t *Task) Verdict() envelope.Verdict {
 	return t.verdict
 }
 
+// Origin serves hook.OriginOf.
+func (t *Task) Origin() (o hook.Origin) {
+	if from, ok := t.from.(interface{ Origin() hook.Origin }); ok {
+		o = from.Origin()
+	}
+	t.d.mu.Lock()
+	defer t.d.mu.Unlock()
+	o.Auto, o.Stale = t.d.cfg.Auto, t.epoch.ended
+	return o
+}
+
 // Commit implements hook.Target.
 func (t *Task) Commit(ctx context.Context) error {
 	t.d.mu.Lock()

@@ -38,7 +38,7 @@ var errClosed = errors.New("the store is closed")
 // RabbitMQ forgets a position once retention has removed that part of the stream.
 // A stream.Reader reports that as a gap.
 type Store struct {
-	forgetful
+	forgetful //nolint:unused // package hook looks for the method that it promotes
 
 	nodes   []node
 	timeout time.Duration
@@ -217,4 +217,4 @@ func checkNames(group string, streams ...string) error {
 	return nil
 }
 
-type forgetful = hook.Forgetful
+type forgetful = hook.Forgetful //nolint:unused // see Store

@@ -1,0 +1,25 @@
+package hook
+
+// An Origin is what package transact needs to know of where an Envelope came from.
+type Origin struct {
+	Auto  bool // it needs no verdict
+	Stale bool
+
+	// Name is that of its dead letters, if that is not the Envelope's Queue.
+	Name string
+
+	// For a stream: the reader's store and group, and if this is the lowest
+	// unsettled message, the position once it is acked.
+	Store    any
+	Group    string
+	Position int64
+	Advances bool
+}
+
+// OriginOf returns what h's Target knows, which may be nothing.
+func OriginOf[V any](h Holder[V]) Origin {
+	if t, ok := h.hookSlot().target.(interface{ Origin() Origin }); ok {
+		return t.Origin()
+	}
+	return Origin{}
+}

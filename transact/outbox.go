@@ -1,0 +1,176 @@
+package transact
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/google/uuid"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/record"
+	"github.com/ackq/ackq/internal/topology"
+	"github.com/ackq/ackq/publisher"
+)
+
+// usualFrame is RabbitMQ's default frame size. The relay checks against the real one.
+const usualFrame = 131072
+
+// An Outgoing is a message for the outbox, and where it goes.
+type Outgoing struct {
+	envelope.Message
+
+	// Exchange and RoutingKey say where it goes. On the default exchange, which
+	// is "", the routing key is a queue's name.
+	Exchange, RoutingKey string
+
+	// Key orders messages: one is sent only when the broker has confirmed those
+	// of the same Key that were in the outbox before it. Empty is unordered.
+	Key string
+}
+
+// Publish puts a message in the outbox, as part of tx: that of a [Handler], or
+// any of your own on the Store's database. It is sent, by a [Store.Relay], if
+// and only if tx commits, and under the same ID however often that takes.
+//
+// A message that could never be sent is [publisher.ErrInvalid], and leaves tx as
+// it was.
+func (s *Store) Publish(ctx context.Context, tx *sql.Tx, out Outgoing) error {
+	if tx == nil {
+		return errors.New("transact: Publish needs a transaction; with none, use package publisher")
+	}
+	if out.ID == "" {
+		out.ID = uuid.Must(uuid.NewV7()).String() // the system's random source does not fail
+	}
+	var checked amqp.Publishing
+	if err := out.prepare(&checked, usualFrame); err != nil {
+		return err
+	}
+	body := append([]byte{}, out.Body...) // nil would be NULL
+	out.Headers, out.Body = checked.Headers, nil
+	message, err := json.Marshal(record.New(out.Exchange, out.RoutingKey, &out.Message))
+	if err != nil {
+		return fmt.Errorf("%w: %w", publisher.ErrInvalid, err)
+	}
+	key := sql.Null[[]byte]{V: []byte(out.Key), Valid: out.Key != ""}
+	if _, err := tx.ExecContext(ctx, s.sql.enqueue, key, string(message), body); err != nil {
+		return fmt.Errorf("transact: write to the outbox: %w", err)
+	}
+	if own, ok := ctx.Value(sessionKey{}).(*session); ok && own.tx == tx {
+		own.published.Store(true)
+	} else {
+		s.Wake() // the commit cannot be seen from here, so the relay looks out for it
+	}
+	return nil
+}
+
+func (out *Outgoing) prepare(p *amqp.Publishing, frameMax int) error {
+	err := cmp.Or(topology.CheckExchangeName("Exchange", out.Exchange), field.CheckName("RoutingKey", out.RoutingKey), header.Publishing(p, &out.Message, frameMax))
+	if err != nil {
+		return fmt.Errorf("%w: %w", publisher.ErrInvalid, err)
+	}
+	return nil
+}
+
+// Wake makes this Store's relay look at the outbox now, and often for a moment.
+// Publish and a [Handler]'s commit do that. Call it after the commit of a
+// transaction of your own that went on for long after Publish.
+func (s *Store) Wake() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// A Stuck is a message that the broker would not take, and that is set aside in
+// the outbox. It is tried again after 1 s, doubling to a minute, and until then
+// holds up the later messages of its Key, and no others.
+type Stuck struct {
+	Outgoing
+
+	// Seq is its number in the outbox, for [Store.Discard].
+	Seq int64
+
+	// Attempts counts the times that it was refused, and Error says why last.
+	Attempts int
+	Error    string
+}
+
+// Stuck yields the messages that are set aside, oldest first. An error comes
+// last, with a nil message.
+func (s *Store) Stuck(ctx context.Context) iter.Seq2[*Stuck, error] {
+	return func(yield func(*Stuck, error) bool) {
+		// A page at a time, so that the loop's body can use the database.
+		for after := int64(0); ; {
+			rows, err := s.db.QueryContext(ctx, s.sql.listAside, after)
+			page, err := scan(rows, err, true)
+			if err != nil {
+				yield(nil, fmt.Errorf("transact: read the outbox: %w", err))
+			}
+			if len(page) == 0 {
+				return
+			}
+			for _, r := range page {
+				if after = r.Seq; !yield(&r.Stuck, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Discard deletes a message that is set aside, for good, which lets the rest of
+// its Key go. It reports whether there was one with that number.
+func (s *Store) Discard(ctx context.Context, seq int64) (bool, error) {
+	n, err := affected(s.db.ExecContext(ctx, s.sql.discard, seq))
+	if err != nil {
+		return false, fmt.Errorf("transact: discard: %w", err)
+	}
+	s.Wake()
+	return n > 0, nil
+}
+
+// A row is a message read from the outbox.
+type row struct {
+	Stuck
+	err  error // why it cannot be read, or was refused
+	sent bool
+}
+
+func scan(rows *sql.Rows, err error, withError bool) ([]*row, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = rows.Close() }()
+	var all []*row
+	for rows.Next() {
+		var key, message, body []byte
+		var why sql.NullString
+		r := new(row)
+		into := []any{&r.Seq, &key, &message, &body, &r.Attempts}
+		if withError {
+			into = append(into, &why)
+		}
+		if err := rows.Scan(into...); err != nil {
+			return nil, err
+		}
+		var stored record.Record
+		if err := json.Unmarshal(message, &stored); err != nil {
+			r.err = fmt.Errorf("%w: its row is damaged: %w", publisher.ErrInvalid, err)
+		}
+		r.Outgoing = Outgoing{Message: stored.Message(), Exchange: string(stored.Exchange), RoutingKey: string(stored.RoutingKey), Key: string(key)}
+		r.Body, r.Error = body, why.String
+		all = append(all, r)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return all, nil
+}

@@ -1,0 +1,160 @@
+package transact
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/hook"
+)
+
+type sessionKey struct{}
+
+// A session is one run of a Handler. The handler gets a copy of the Envelope
+// whose verdict comes here, and reaches the real one after the transaction.
+type session struct {
+	store     *Store
+	tx        *sql.Tx
+	real      *envelope.Envelope
+	copy      envelope.Envelope
+	origin    hook.Origin
+	published atomic.Bool
+
+	mu      sync.Mutex
+	verdict envelope.Verdict
+	ended   bool
+	err     error // of the end
+}
+
+func newSession(store *Store, tx *sql.Tx, e *envelope.Envelope, origin hook.Origin) *session {
+	s := &session{store: store, tx: tx, real: e, copy: *e, origin: origin}
+	hook.Attach[envelope.Verdict](&s.copy, s)
+	return s
+}
+
+func (s *session) run(ctx context.Context, h Handler) (err error) {
+	returned := false
+	defer func() {
+		if !returned { // a panic or a Goexit, which goes on
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.ended, s.err = true, errors.New("transact: the handler did not return")
+			_ = s.tx.Rollback()
+		}
+	}()
+	err = h(context.WithValue(ctx, sessionKey{}, s), s.tx, &s.copy)
+	returned = true
+	if ended := s.end(ctx, err == nil); err == nil {
+		return ended
+	}
+	return err
+}
+
+// end commits or rolls back, once, and then passes the verdict on.
+func (s *session) end(ctx context.Context, succeeded bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended {
+		return s.err
+	}
+	s.ended = true
+	v := s.verdict
+	if v.Outcome == envelope.Acked || v.Outcome == envelope.Undecided && s.origin.Auto {
+		if succeeded {
+			if s.err = s.commit(ctx); s.err == nil {
+				s.err = s.real.Ack()
+				return s.err
+			}
+		}
+		v = envelope.Verdict{}
+	}
+	_ = s.tx.Rollback()
+	switch {
+	case v.Outcome == envelope.Retried && v.Delay == hook.ByPolicy:
+		s.err = s.real.Retry(v.Cause)
+	case v.Outcome == envelope.Retried:
+		s.err = s.real.RetryAfter(v.Delay, v.Cause)
+	case v.Outcome == envelope.Postponed:
+		s.err = s.real.Postpone(v.Delay)
+	case v.Outcome == envelope.Requeued:
+		s.err = s.real.Requeue()
+	case v.Outcome == envelope.DeadLettered:
+		s.err = s.real.DeadLetter(v.Cause)
+	}
+	return s.err
+}
+
+func (s *session) commit(ctx context.Context) error {
+	if err := s.raisePosition(ctx); err != nil {
+		return err
+	}
+	if err := s.tx.Commit(); err != nil {
+		return fmt.Errorf("transact: commit: %w", err)
+	}
+	if s.published.Load() {
+		s.store.Wake()
+	}
+	return nil
+}
+
+// raisePosition writes a stream's position. Only the lowest unsettled message
+// moves it, so workers do not queue for its row; the inbox remembers the rest.
+func (s *session) raisePosition(ctx context.Context) error {
+	if kept, ok := s.origin.Store.(offsets); !ok || kept.db != s.store.db {
+		return nil
+	}
+	now := hook.OriginOf(s.real)
+	if !now.Advances {
+		return nil
+	}
+	if _, err := s.tx.ExecContext(ctx, s.store.sql.raise, now.Position, now.Group, s.real.Queue); err != nil {
+		return fmt.Errorf("transact: store the position: %w", err)
+	}
+	// A move from now on has to wait for the row, and so lands on top of this.
+	if hook.OriginOf(s.real).Stale {
+		return envelope.ErrStale
+	}
+	return nil
+}
+
+// Decide implements hook.Target.
+func (s *session) Decide(v envelope.Verdict) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.origin.Auto && v.Outcome != envelope.Acked:
+		return envelope.ErrAutoAcked
+	case s.ended, s.verdict.Outcome != envelope.Undecided:
+		return envelope.ErrFinalized
+	}
+	s.verdict = v
+	return nil
+}
+
+// Verdict implements hook.Target.
+func (s *session) Verdict() envelope.Verdict {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended {
+		return s.real.Verdict()
+	}
+	v := s.verdict
+	v.Delay = max(v.Delay, 0)
+	return v
+}
+
+// Commit implements hook.Target.
+func (s *session) Commit(ctx context.Context) error {
+	_ = s.Decide(envelope.Verdict{Outcome: envelope.Acked})
+	if err := s.end(ctx, true); err != nil {
+		return err
+	}
+	if s.real.Verdict().Outcome == envelope.Undecided { // it was rolled back, and Commit would ack
+		return envelope.ErrFinalized
+	}
+	return s.real.Commit(ctx)
+}

@@ -1,0 +1,89 @@
+// Package transact makes the effects of a message happen once, by committing
+// them in one transaction on your own database with the record that the message
+// was handled (an inbox) and the messages that it gives rise to (an outbox).
+//
+// What is once: writes in that transaction, and outgoing messages as another
+// transact handler sees them. What is not: anything else that a handler does,
+// such as calling a payment gateway, since a handler can run again after a
+// rollback.
+//
+// It works with PostgreSQL and SQLite through database/sql, and imports no driver.
+package transact
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/ackq/ackq/internal/quiet"
+)
+
+// Config holds a Store's options. The zero value is ready to use.
+type Config struct {
+	// Logger gets what the Store has to say. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// A Store is ackq's tables in one database. It is safe for concurrent use, and
+// holds nothing that needs closing.
+type Store struct {
+	db   *sql.DB
+	sql  *statements
+	log  *quiet.Logger
+	wake chan struct{}
+}
+
+// New returns the Store in db, whose tables must exist: see [Migrate]. After New
+// returns, ctx has no effect on the Store.
+func New(ctx context.Context, db *sql.DB, cfg Config) (*Store, error) {
+	d, err := detect(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	var version int
+	if err := db.QueryRowContext(ctx, selectVersion).Scan(&version); err != nil {
+		return nil, fmt.Errorf("transact: read the schema's version; if the tables are missing, call Migrate or run the SQL of Schema: %w", err)
+	}
+	if err := checkVersion(version); err != nil {
+		return nil, err
+	} else if version < len(migrations) {
+		return nil, fmt.Errorf("transact: the schema is at version %d, and %d is needed; call Migrate, or run the SQL of Schema", version, len(migrations))
+	}
+	return &Store{db: db, sql: newStatements(d), log: quiet.New(cmp.Or(cfg.Logger, slog.Default())), wake: make(chan struct{}, 1)}, nil
+}
+
+func detect(ctx context.Context, db *sql.DB) (Dialect, error) {
+	if db == nil {
+		return 0, errors.New("transact: db is nil; get one from sql.Open")
+	}
+	var version string
+	err := db.QueryRowContext(ctx, "SELECT current_setting('server_version')").Scan(&version)
+	if err == nil {
+		return PostgreSQL, nil
+	}
+	if db.QueryRowContext(ctx, "SELECT sqlite_version()").Scan(&version) == nil {
+		return SQLite, nil
+	}
+	return 0, fmt.Errorf("transact: the database is out of reach, or is neither PostgreSQL nor SQLite: %w", err)
+}
+
+// inTx commits if f returns nil. Its statements see what others have committed,
+// whatever the database's default.
+func inTx(ctx context.Context, db *sql.DB, d Dialect, f func(*sql.Tx) error) error {
+	var opts sql.TxOptions
+	if d == PostgreSQL {
+		opts.Isolation = sql.LevelReadCommitted
+	}
+	tx, err := db.BeginTx(ctx, &opts)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := f(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
