@@ -24,17 +24,18 @@ const (
 )
 
 var (
-	brokerURL = flag.String("url", "", "the broker's `URL`")
-	storeURL  = flag.String("stream-url", "", "the `URL` of its stream plugin, for the broker's store of positions")
-	only      = flag.String("only", "", "comma-separated `sections` to run; all by default")
-	kinds     = flag.String("queues", "classic,quorum", "comma-separated queue `types`")
-	clients   = flag.String("clients", "", "run only the clients whose names contain one of these comma-separated `words`")
-	handlers  = flag.String("handlers", "0,1ms,50ms", "comma-separated handler `times` of the window section")
-	rounds    = flag.Int("rounds", 5, "how often each client runs")
-	messages  = flag.Int("messages", 60_000, "messages in each consume and publish run")
-	chartFile = flag.String("chart", "", "write the consume results to this SVG `file`")
-	profile   = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
-	child     = flag.String("child", "", "internal: the consumer whose memory is measured")
+	brokerURL   = flag.String("url", "", "the broker's `URL`")
+	storeURL    = flag.String("stream-url", "", "the `URL` of its stream plugin, for the broker's store of positions")
+	postgresURL = flag.String("postgres", "", "the `URL` of a PostgreSQL database, for the transact section")
+	only        = flag.String("only", "", "comma-separated `sections` to run; all by default")
+	kinds       = flag.String("queues", "classic,quorum", "comma-separated queue `types`")
+	clients     = flag.String("clients", "", "run only the clients whose names contain one of these comma-separated `words`")
+	handlers    = flag.String("handlers", "0,1ms,50ms", "comma-separated handler `times` of the window section")
+	rounds      = flag.Int("rounds", 5, "how often each client runs")
+	messages    = flag.Int("messages", 60_000, "messages in each consume and publish run")
+	chartFile   = flag.String("chart", "", "write the consume results to this SVG `file`")
+	profile     = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
+	child       = flag.String("child", "", "internal: the consumer whose memory is measured")
 )
 
 var ctx = context.Background()
@@ -48,7 +49,7 @@ type section struct {
 var sections = []section{
 	{name: "consume", run: benchConsume}, {name: "publish", run: benchPublish}, {name: "latency", run: benchLatency},
 	{name: "keys", run: benchKeys}, {name: "window", run: benchWindow}, {name: "share", run: benchShare},
-	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"},
+	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"}, {name: "transact", run: benchTransact, kind: "quorum"},
 }
 
 func main() {

@@ -230,9 +230,14 @@ func TestTransactInAutoModeNeedsNoVerdict(t *testing.T) {
 	eachVault(t, func(t *testing.T, v *vault) {
 		v.cfg.Acking = acking.Auto
 		v.fill(0)
-		mq.Publish(t, "", v.queue, amqp.Publishing{MessageId: "a"}, amqp.Publishing{MessageId: "a"}, amqp.Publishing{MessageId: "b"})
-		w := v.run(v.store.Wrap(transact.Inbox{}, v.effect(func(context.Context, *sql.Tx, *envelope.Envelope) error { return nil })))
-		rig.Eventually(t, "both are recorded", func() bool { return v.rows("ackq_inbox") == 2 })
+		mq.Publish(t, "", v.queue, amqp.Publishing{MessageId: "a"}, amqp.Publishing{MessageId: "a"}, amqp.Publishing{MessageId: "bad"}, amqp.Publishing{MessageId: "b"})
+		w := v.run(v.store.Wrap(transact.Inbox{}, v.effect(func(_ context.Context, _ *sql.Tx, e *envelope.Envelope) error {
+			if e.ID == "bad" {
+				_ = e.DeadLetter(errBoom)
+			}
+			return nil
+		})))
+		rig.Eventually(t, "both are recorded", func() bool { return v.rows("ackq_inbox WHERE length(id) = 1") == 2 })
 		if v.must(w.stop(t)); v.rows("effects") != 2 {
 			t.Errorf("there are %d effects", v.rows("effects"))
 		}
@@ -363,5 +368,28 @@ func TestTransactCommitsAStreamsPosition(t *testing.T) {
 			v.must(good(v.ctx, e))
 		}
 		state("2 3")
+	})
+}
+
+func TestTransactOnAStreamSpendsNoAttemptOnItsOwnConflicts(t *testing.T) {
+	eachVault(t, func(t *testing.T, v *vault) {
+		c := newCreekOn(v.bed, stream.Options{})
+		c.fill(200)
+		c.cfg.Store, c.cfg.Workers, c.cfg.Retry = v.store.Offsets(), 4, retry.Policy{MaxAttempts: 1}
+		r := c.reader()
+		e := c.take(r, 1)[0]
+		if v.must(v.store.Wrap(transact.Inbox{}, ackInTx)(v.ctx, e)); e.Verdict().Outcome != envelope.Postponed {
+			t.Errorf("with neither a group nor a name it was %v", e.Verdict().Outcome)
+		}
+		v.must(r.Close(v.ctx))
+
+		r = c.reader()
+		go func() {
+			_ = r.Run(v.ctx, v.store.Wrap(transact.Inbox{Name: "n", Isolation: sql.LevelRepeatableRead}, v.effect(ackInTx)))
+		}()
+		rig.Eventually(t, "all are settled", func() bool { return v.number("SELECT settled FROM ackq_offsets") == 199 })
+		if v.must(r.Close(v.ctx)); v.rows("effects") != 200 {
+			t.Errorf("there are %d effects", v.rows("effects"))
+		}
 	})
 }

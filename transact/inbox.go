@@ -8,8 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/cenkalti/backoff/v4"
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/hook"
@@ -55,7 +58,8 @@ func Decode[T any](decode func([]byte, any) error, h func(ctx context.Context, t
 // Inbox says which messages are the same. The zero value is ready to use.
 type Inbox struct {
 	// Name is the consumer's name: a message is handled once under each. Empty
-	// means the queue's name, or for a stream "stream@group".
+	// means the queue's name, or for a stream "stream@group". A stream reader with
+	// no group needs one, and so does an unnamed queue if its rows are to be pruned.
 	Name string
 
 	// Key returns a message's identity, or "" if it has none. Nil means its ID,
@@ -79,7 +83,9 @@ type Inbox struct {
 // While no transaction can be begun, messages are postponed and spend no attempts.
 //
 // With a stream.Reader whose Store is [Store.Offsets], the position is part of
-// the transaction too.
+// the transaction too. After a rewind, what is still remembered is a duplicate.
+//
+// In Auto mode, which can lose a message, a handler that returns nil commits.
 func (s *Store) Wrap(in Inbox, h Handler) envelope.Handler {
 	in.Retention = cmp.Or(in.Retention, defaultRetention)
 	return (&inbox{Inbox: in, store: s, handler: h}).handle
@@ -90,12 +96,17 @@ type inbox struct {
 	store   *Store
 	handler Handler
 
-	pruneAfter atomic.Int64 // in milliseconds since 1970
+	pruneAfter sync.Map // by name, an *atomic.Int64 of milliseconds since 1970
 }
 
 func (in *inbox) handle(ctx context.Context, e *envelope.Envelope) error {
 	origin := hook.OriginOf(e)
 	name, id := cmp.Or(in.Name, origin.Name, e.Queue), in.identity(e)
+	if in.Name == "" && e.Stream != "" && origin.Group == "" && origin.Name != "" {
+		// Each such reader gets every message, and would take another's record for its own.
+		in.store.log.Error("a stream reader with no Group handles nothing until Inbox.Name is set", "stream", e.Stream)
+		return putOff(e, errors.New("set Inbox.Name"))
+	}
 	if len(id) == 0 {
 		if err := e.DeadLetter(ErrNoIdentity); err != nil {
 			return fmt.Errorf("%w (%w)", ErrNoIdentity, err)
@@ -105,10 +116,7 @@ func (in *inbox) handle(ctx context.Context, e *envelope.Envelope) error {
 	tx, err := in.await(ctx, name, id)
 	switch {
 	case err != nil:
-		if refused := e.Postpone(patience); refused != nil {
-			return fmt.Errorf("transact: begin: %w (%w)", err, refused)
-		}
-		return nil
+		return putOff(e, err)
 	case tx == nil:
 		return e.Ack()
 	}
@@ -116,6 +124,18 @@ func (in *inbox) handle(ctx context.Context, e *envelope.Envelope) error {
 		return err
 	}
 	in.prune(ctx, name)
+	return nil
+}
+
+// putOff brings e back later, with no attempt spent.
+func putOff(e *envelope.Envelope, cause error) error {
+	err := e.Postpone(patience)
+	if errors.Is(err, envelope.ErrDelayTooLong) {
+		err = e.Requeue()
+	}
+	if err != nil {
+		return fmt.Errorf("transact: begin: %w (%w)", cause, err)
+	}
 	return nil
 }
 
@@ -135,16 +155,21 @@ func (in *inbox) identity(e *envelope.Envelope) []byte {
 
 // await is begin with patience: that it fails is no fault of the message's.
 func (in *inbox) await(ctx context.Context, name string, id []byte) (*sql.Tx, error) {
-	tx, err := in.begin(ctx, name, id)
-	if err == nil {
-		return tx, nil
-	}
-	for pauses, began := link.NewBackOff(), time.Now(); err != nil && time.Since(began) < patience && link.Pause(ctx, pauses); {
-		if tx, err = in.begin(ctx, name, id); err != nil && ctx.Err() == nil {
+	var pauses backoff.BackOff
+	for began := time.Now(); ; {
+		tx, err := in.begin(ctx, name, id)
+		if err == nil || ctx.Err() != nil {
+			return tx, err
+		}
+		if pauses == nil { // once is usual, at a strict isolation
+			pauses = link.NewBackOff()
+		} else {
 			in.store.log.Warn("cannot begin a transaction; trying again", "consumer", name, "error", err)
 		}
+		if time.Since(began) > patience+time.Second || !link.Pause(ctx, pauses) {
+			return nil, err
+		}
 	}
-	return tx, err
 }
 
 // begin returns a transaction that has recorded the message, or nil for a
@@ -154,7 +179,9 @@ func (in *inbox) begin(ctx context.Context, name string, id []byte) (*sql.Tx, er
 	if err != nil {
 		return nil, err
 	}
-	n, err := affected(tx.ExecContext(ctx, in.store.sql.record, name, id))
+	limited, cancel := context.WithTimeout(ctx, patience) // a process that has vanished may hold the row
+	defer cancel()
+	n, err := affected(tx.ExecContext(limited, in.store.sql.record, name, id))
 	if err != nil || n == 0 {
 		_ = tx.Rollback()
 		return nil, err
@@ -165,15 +192,20 @@ func (in *inbox) begin(ctx context.Context, name string, id []byte) (*sql.Tx, er
 // prune deletes some old rows, if it is time. One worker does it, after its
 // verdict, so that there is no goroutine to start or stop.
 func (in *inbox) prune(ctx context.Context, name string) {
-	now, due := time.Now(), in.pruneAfter.Load()
-	if in.Retention < 0 || now.UnixMilli() < due || !in.pruneAfter.CompareAndSwap(due, now.Add(min(pruneEvery, in.Retention)).UnixMilli()) {
+	found, ok := in.pruneAfter.Load(name)
+	if !ok {
+		found, _ = in.pruneAfter.LoadOrStore(name, new(atomic.Int64))
+	}
+	after := found.(*atomic.Int64)
+	now, due := time.Now(), after.Load()
+	if in.Retention < 0 || now.UnixMilli() < due || !after.CompareAndSwap(due, now.Add(min(pruneEvery, in.Retention)).UnixMilli()) {
 		return
 	}
 	switch n, err := affected(in.store.db.ExecContext(ctx, in.store.sql.prune, name, in.Retention.Milliseconds(), pruneRows)); {
 	case err != nil && ctx.Err() == nil:
 		in.store.log.Warn("cannot prune the inbox", "consumer", name, "error", err)
 	case n == pruneRows:
-		in.pruneAfter.Store(0)
+		after.Store(0)
 	}
 }
 

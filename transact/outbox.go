@@ -33,6 +33,8 @@ type Outgoing struct {
 
 	// Key orders messages: one is sent only when the broker has confirmed those
 	// of the same Key that were in the outbox before it. Empty is unordered.
+	// Transactions that overlap have an order only if both lock some row of
+	// yours, as an UPDATE does, before they call Publish.
 	Key string
 }
 

@@ -25,8 +25,9 @@ const (
 
 	// A relay holds its rows for a lease, and stops sending well before that ends.
 	// Order does not rest on it: a relay that overruns only sends duplicates.
-	lease      = 10 * time.Second
-	sendWithin = 7 * time.Second
+	lease       = 10 * time.Second
+	sendWithin  = 7 * time.Second
+	claimWithin = time.Minute
 
 	firstPoll    = 2 * time.Millisecond
 	defaultPoll  = time.Second
@@ -64,7 +65,7 @@ func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) e
 	cfg.PollInterval = cmp.Or(cfg.PollInterval, defaultPoll)
 	r := &relay{Store: s, cfg: cfg, conn: link.Of(conn)}
 	r.pipe = pipe.New(r.conn, batchRows)
-	defer r.pipe.Abort()
+	defer func() { r.pipe.Abort() }()
 
 	for wait, pauses := firstPoll, link.NewBackOff(); ; {
 		n, err := r.round(ctx)
@@ -124,14 +125,19 @@ func (r *relay) round(ctx context.Context) (int, error) {
 	if err := r.conn.Publish.Trouble(); err != nil {
 		return 0, err
 	}
-	sending, cancel := outlive(ctx, sendWithin)
+	claiming, cancel := outlive(ctx, claimWithin)
 	defer cancel()
 	began := time.Now()
-	rows, err := r.claim(sending)
+	rows, err := r.claim(claiming)
 	if err != nil || len(rows) == 0 {
 		return 0, err
 	}
-	err = r.send(sending, rows, session.FrameMax())
+	sending, cancel := outlive(ctx, sendWithin)
+	defer cancel()
+	if err = r.send(sending, rows, session); sending.Err() != nil { // what was never confirmed would keep its room
+		r.pipe.Abort()
+		r.pipe = pipe.New(r.conn, batchRows)
+	}
 	recording, cancel := outlive(ctx, lease)
 	defer cancel()
 	err = errors.Join(err, r.record(recording, rows))
@@ -175,7 +181,7 @@ func (r *relay) claim(ctx context.Context) (claimed []*row, err error) {
 
 // send publishes each key's rows one after the other, and the keys side by side.
 // It returns why any outcome is unknown.
-func (r *relay) send(ctx context.Context, rows []*row, frameMax int) error {
+func (r *relay) send(ctx context.Context, rows []*row, session *link.Session) error {
 	var lanes [][]*row
 	byKey := map[string]int{}
 	for _, m := range rows {
@@ -191,7 +197,7 @@ func (r *relay) send(ctx context.Context, rows []*row, frameMax int) error {
 	for i, lane := range lanes {
 		senders.Go(func() {
 			for _, m := range lane {
-				if unknown[i] = r.publish(ctx, m, frameMax); !m.sent {
+				if unknown[i] = r.publish(ctx, m, session); !m.sent {
 					return
 				}
 			}
@@ -202,12 +208,17 @@ func (r *relay) send(ctx context.Context, rows []*row, frameMax int) error {
 }
 
 // publish marks m as sent or refused, or says why it is neither.
-func (r *relay) publish(ctx context.Context, m *row, frameMax int) error {
+func (r *relay) publish(ctx context.Context, m *row, session *link.Session) error {
 	item := &pipe.Item{Exchange: m.Exchange, Key: m.RoutingKey, Mandatory: true}
-	if m.err = cmp.Or(m.err, m.prepare(&item.Message, frameMax)); m.err != nil {
+	if m.err = cmp.Or(m.err, m.prepare(&item.Message, session.FrameMax())); m.err != nil {
 		return nil
 	}
+	began := time.Now()
 	err := r.pipe.Publish(ctx, item)
+	if err != nil && time.Since(began) > sendWithin/2 && !session.Lost() && r.conn.Publish.Trouble() == nil {
+		m.err = fmt.Errorf("its queue does not answer: %w", err)
+		return nil
+	}
 	// With a reply from the broker, unconfirmed is a message that closes the connection.
 	if errors.Is(err, publisher.ErrClosed) || errors.Is(err, publisher.ErrUnconfirmed) && (ctx.Err() != nil || link.Code(err) == 0) {
 		return err

@@ -12,6 +12,9 @@ import (
 	"github.com/ackq/ackq/internal/hook"
 )
 
+// errOvertaken is no fault of the message, which runs again with no attempt spent.
+var errOvertaken = errors.New("transact: the position changed during a transaction of strict isolation")
+
 type sessionKey struct{}
 
 // A session is one run of a Handler. The handler gets a copy of the Envelope
@@ -24,10 +27,11 @@ type session struct {
 	origin    hook.Origin
 	published atomic.Bool
 
-	mu      sync.Mutex
-	verdict envelope.Verdict
-	ended   bool
-	err     error // of the end
+	mu       sync.Mutex
+	verdict  envelope.Verdict
+	unwanted bool // in Auto mode, it was given a verdict that cannot be carried out
+	ended    bool
+	err      error // of the end
 }
 
 func newSession(store *Store, tx *sql.Tx, e *envelope.Envelope, origin hook.Origin) *session {
@@ -63,14 +67,16 @@ func (s *session) end(ctx context.Context, succeeded bool) error {
 	}
 	s.ended = true
 	v := s.verdict
-	if v.Outcome == envelope.Acked || v.Outcome == envelope.Undecided && s.origin.Auto {
+	if v.Outcome == envelope.Acked || v.Outcome == envelope.Undecided && s.origin.Auto && !s.unwanted {
 		if succeeded {
 			if s.err = s.commit(ctx); s.err == nil {
 				s.err = s.real.Ack()
 				return s.err
 			}
 		}
-		v = envelope.Verdict{}
+		if v = (envelope.Verdict{}); errors.Is(s.err, errOvertaken) {
+			v.Outcome = envelope.Postponed
+		}
 	}
 	_ = s.tx.Rollback()
 	switch {
@@ -112,6 +118,10 @@ func (s *session) raisePosition(ctx context.Context) error {
 		return nil
 	}
 	if _, err := s.tx.ExecContext(ctx, s.store.sql.raise, now.Position, now.Group, s.real.Queue); err != nil {
+		var coded interface{ SQLState() string }
+		if errors.As(err, &coded) && coded.SQLState() == "40001" {
+			return errOvertaken
+		}
 		return fmt.Errorf("transact: store the position: %w", err)
 	}
 	// A move from now on has to wait for the row, and so lands on top of this.
@@ -127,6 +137,7 @@ func (s *session) Decide(v envelope.Verdict) error {
 	defer s.mu.Unlock()
 	switch {
 	case s.origin.Auto && v.Outcome != envelope.Acked:
+		s.unwanted = true
 		return envelope.ErrAutoAcked
 	case s.ended, s.verdict.Outcome != envelope.Undecided:
 		return envelope.ErrFinalized
