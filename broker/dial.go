@@ -19,6 +19,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/observe"
 )
 
 // A Dialer holds the options for connecting. The zero value is ready to use.
@@ -55,6 +56,10 @@ type Dialer struct {
 	// doubling to 2 s, with jitter. Reconnection never ends: [backoff.Stop]
 	// counts as 2 s.
 	BackOff func() backoff.BackOff
+
+	// Hooks are told what the Conn, and everything on it, is doing. Package
+	// telemetry has a set for OpenTelemetry.
+	Hooks observe.Hooks
 }
 
 // Dial connects with the default options. See [Dialer.Dial].

@@ -108,6 +108,11 @@ type Config struct {
 	// but the queue's AckTimeout.
 	HandlerTimeout time.Duration
 
+	// StuckAfter is how long work can be in hand with none finishing before Status
+	// says Stuck, which fails a liveness probe. Zero means 5 minutes, or twice
+	// HandlerTimeout if that is more.
+	StuckAfter time.Duration
+
 	// Drain is how long a shutdown lets running handlers finish before it ends
 	// their contexts. Closing takes up to 3 s more. Zero means 25 s.
 	Drain time.Duration
@@ -174,7 +179,7 @@ func (cfg *Config) check() error {
 	}
 	err := dispatch.Options{
 		Acking: cfg.Acking, Retry: cfg.Retry, Workers: cfg.Workers, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait,
-		RateLimit: cfg.RateLimit, Breaker: cfg.Breaker, HandlerTimeout: cfg.HandlerTimeout, Drain: cfg.Drain,
+		RateLimit: cfg.RateLimit, Breaker: cfg.Breaker, HandlerTimeout: cfg.HandlerTimeout, StuckAfter: cfg.StuckAfter, Drain: cfg.Drain,
 	}.Check()
 	if err != nil {
 		return err

@@ -25,6 +25,7 @@ import (
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
+	"github.com/ackq/ackq/observe"
 )
 
 // ErrClosed is returned by Run and Next once the Consumer has shut down. It is
@@ -45,6 +46,7 @@ type Consumer struct {
 	copier   *copier.Copier
 
 	started sync.Once
+	stopped func() // for the hooks; set by started
 	running atomic.Bool
 	excused atomic.Bool   // a suspect went back to its queue with no crash
 	toggled chan struct{} // signalled by Pause and Resume
@@ -114,6 +116,7 @@ func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
 	}
 	work := dispatch.Config{
 		Auto: c.auto, Measure: !c.auto && c.limits.Adaptive(), Retry: cfg.Retry, Timeout: cfg.HandlerTimeout, Log: c.log,
+		StuckAfter: cfg.StuckAfter, Source: observe.Source{Name: cfg.Queue, Temporary: cfg.temporary()}, Hooks: c.conn.Hooks(),
 		InPlace: cfg.temporary(), Key: cfg.Key, Ordered: cfg.ordered(), MaxHold: cfg.maxHold(),
 		BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Limiter: cfg.RateLimit, Breaker: dispatch.BreakerOf(cfg.Breaker, cfg.BatchSize),
 	}

@@ -95,7 +95,7 @@ func (c *Consumer) stop(cause error) {
 		if !c.auto {
 			c.dispatch.Drain()
 		}
-		c.started.Do(func() { close(c.life.unsubscribed) })
+		c.started.Do(func() { c.stopped = func() {}; close(c.life.unsubscribed) })
 		go func() {
 			limit := time.AfterFunc(c.cfg.Drain, c.life.giveUp)
 			c.life.err = c.shutdown()
@@ -103,6 +103,7 @@ func (c *Consumer) stop(cause error) {
 			c.life.giveUp()
 			c.copier.Close()
 			c.report(health.Closed, nil, nil)
+			c.stopped()
 			close(c.life.done)
 		}()
 	})

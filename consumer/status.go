@@ -2,12 +2,11 @@ package consumer
 
 import "github.com/ackq/ackq/health"
 
-// Status returns the present state of the Consumer.
+// Status returns the present state of the Consumer, and its counters.
 func (c *Consumer) Status() health.Status {
 	c.mu.Lock()
 	s, ch, paused := health.Status{State: c.state, Err: c.err}, c.channel, c.paused
 	c.mu.Unlock()
-	s.Active, s.Waiting = c.dispatch.Load()
 	s.Window = int(c.window.Load())
 	if paused && s.State < health.Draining {
 		s.State, s.Err = health.Paused, nil
@@ -15,7 +14,7 @@ func (c *Consumer) Status() health.Status {
 	switch s.State {
 	case health.Subscribing:
 		if err := c.conn.Consume.Trouble(); err != nil {
-			s.Err = err
+			s.State, s.Err = health.Reconnecting, err
 		}
 	case health.Subscribed:
 		s.Err = c.copier.Trouble()
@@ -25,7 +24,7 @@ func (c *Consumer) Status() health.Status {
 			s.State, s.Err = health.Paused, err
 		}
 	}
-	return s
+	return c.dispatch.Complete(s)
 }
 
 // report records a change of subscription. A shutdown's states outrank it.

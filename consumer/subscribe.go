@@ -20,6 +20,7 @@ var errConnClosed = fmt.Errorf("%w: %w", ErrClosed, broker.ErrClosed)
 func (c *Consumer) start() {
 	c.started.Do(func() {
 		c.report(health.Subscribing, nil, nil)
+		c.stopped = c.dispatch.Announce(c.Status)
 		go c.maintain()
 	})
 }
@@ -49,6 +50,7 @@ func (c *Consumer) maintain() {
 		if c.life.open.Err() != nil {
 			return
 		}
+		c.dispatch.Note(err)
 		c.log.Warn("not subscribed; trying again", "error", err)
 		if time.Since(began) > link.Steady {
 			pauses.Reset()

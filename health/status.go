@@ -1,26 +1,32 @@
-// Package health describes what a consumer or a stream reader is doing.
+// Package health describes what consumers and stream readers are doing, and
+// serves that as liveness and readiness probes.
 package health
 
-import "strconv"
+import (
+	"strconv"
+	"time"
+)
 
 // A State is what a consumer or a stream reader is doing.
 type State int
 
 // The states.
 const (
-	Idle        State = iota // not asked for a message yet
-	Subscribing              // not subscribed, as during a reconnect, and trying to be
-	Subscribed               // receiving, or standing by on a single-active-consumer queue
-	Standby                  // other members of its group read all its partitions
-	Stalled                  // it can take nothing more until the broker takes a copy, or the store a position
-	Paused                   // by Pause, or by its circuit breaker
-	Draining                 // shutting down
-	Closed                   // shut down
+	Idle         State = iota // not asked for a message yet
+	Reconnecting              // its connection is down
+	Subscribing               // connected but not subscribed, and trying to be
+	Subscribed                // receiving, or standing by on a single-active-consumer queue
+	Standby                   // other members of its group read all its partitions
+	Stalled                   // it can take nothing more until the broker takes a copy, or the store a position
+	Stuck                     // it has work in hand, and none has finished for its StuckAfter
+	Paused                    // by Pause, or by its circuit breaker
+	Draining                  // shutting down
+	Closed                    // shut down
 )
 
 // String returns the state in lower case.
 func (s State) String() string {
-	names := [...]string{"idle", "subscribing", "subscribed", "standby", "stalled", "paused", "draining", "closed"}
+	names := [...]string{"idle", "reconnecting", "subscribing", "subscribed", "standby", "stalled", "stuck", "paused", "draining", "closed"}
 	if s < 0 || int(s) >= len(names) {
 		return "State(" + strconv.Itoa(int(s)) + ")"
 	}
@@ -29,12 +35,20 @@ func (s State) String() string {
 
 // Status is a snapshot of a consumer or a stream reader.
 type Status struct {
+	// Name is that of its queue or stream.
+	Name string
+
 	// State is what it is doing.
 	State State
 
-	// Err is why it is Subscribing, Stalled or paused by its breaker, or why
-	// its copies or its store are failing. It is nil when all is well.
+	// Err is why it is not simply Subscribed, or why its copies or its store are
+	// failing. It is nil when all is well.
 	Err error
+
+	// LastErr is the latest failure, over or not, and LastErrAt its time: that of
+	// a subscription or a store, a gap in a stream, or the cause of a verdict.
+	LastErr   error
+	LastErrAt time.Time
 
 	// Window is how many messages with no verdict it may hold at present. It is
 	// 0 for a queue in Auto mode, and until an adaptive window has been sized.
@@ -43,4 +57,23 @@ type Status struct {
 	// Active counts the Envelopes that are being handled, and Waiting those
 	// that have arrived and not been handed out.
 	Active, Waiting int
+
+	Counters
 }
+
+// Counters count from the start of a consumer or a stream reader.
+type Counters struct {
+	// HandedOut counts Envelopes: one for each attempt.
+	HandedOut int64
+
+	// These count the verdicts that were accepted, in Manual mode.
+	Acked, Retried, Postponed, Requeued, DeadLettered int64
+}
+
+// Live reports false when only a restart will help: it is Stuck or Closed. An
+// outage of the broker is no reason for one.
+func (s Status) Live() bool { return s.State != Stuck && s.State != Closed }
+
+// Ready reports that it is Subscribed, or is a Standby, which a rolling deploy
+// would otherwise wait on for ever.
+func (s Status) Ready() bool { return s.State == Subscribed || s.State == Standby }

@@ -242,7 +242,7 @@ func TestOutageIsReportedAndOutlasted(t *testing.T) {
 		b.proxy.Refuse(true)
 		b.proxy.Cut()
 		rig.Eventually(t, "it has tried a few times", func() bool { return b.proxy.Refused() >= 5 })
-		if s := w.Status(); s.State != health.Subscribing || s.Err == nil {
+		if s := w.Status(); s.State != health.Reconnecting || s.Err == nil {
 			t.Errorf("during the outage it is %+v", s)
 		}
 		seen.Sent(mq.Fill(t, b.queue, 3)...)

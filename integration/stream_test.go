@@ -60,7 +60,7 @@ func TestStreamStartingAtTheEndSurvivesAnOutageBeforeItsFirstMessage(t *testing.
 			c.storedBecomes(int64(history) - 1)
 			c.proxy.Refuse(true)
 			c.proxy.Cut()
-			c.becomes(r, health.Subscribing)
+			c.becomes(r, health.Reconnecting)
 			c.fill(2)
 			c.proxy.Refuse(false)
 			c.expect(r, history, history+1)

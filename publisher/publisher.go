@@ -79,6 +79,7 @@ type Publisher struct {
 	cfg      Config
 	pipe     *pipe.Pipe
 	frameMax int
+	hook     header.SendHook
 }
 
 // New returns a Publisher once conn's publishing socket is connected. It
@@ -98,7 +99,7 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 	if err != nil {
 		return nil, fmt.Errorf("publisher: connect: %w", err)
 	}
-	return &Publisher{cfg: cfg, pipe: pipe.New(c, cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)), frameMax: s.FrameMax()}, nil
+	return &Publisher{cfg: cfg, pipe: pipe.New(c, cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)), frameMax: s.FrameMax(), hook: c.Hooks().Send}, nil
 }
 
 // Publish sends m with a routing key, and returns nil once the broker has
@@ -107,10 +108,14 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 // Concurrent calls share round trips. Publish keeps no reference to m.
 func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message) error {
 	it := new(pipe.Item)
-	if err := p.prepare(it, key, &m); err != nil {
-		return err
+	done, err := p.prepare(ctx, it, key, &m)
+	if err == nil {
+		err = p.pipe.Publish(ctx, it)
 	}
-	return p.pipe.Publish(ctx, it)
+	if done != nil {
+		done(err)
+	}
+	return err
 }
 
 // Send is Publish without the wait for the confirm: only the Receipt tells
@@ -120,26 +125,31 @@ func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message)
 // reconnects until it has an outcome or the Publisher is closed.
 func (p *Publisher) Send(ctx context.Context, key string, m envelope.Message) (*Receipt, error) {
 	r := &Receipt{pipe: p.pipe}
-	if err := p.prepare(&r.item, key, &m); err != nil {
-		return nil, err
+	done, err := p.prepare(ctx, &r.item, key, &m)
+	if r.id, r.item.Tell = m.ID, done; err == nil {
+		err = p.pipe.Send(ctx, &r.item)
 	}
-	r.id = m.ID
-	if err := p.pipe.Send(ctx, &r.item); err != nil {
-		return nil, err
+	if err == nil {
+		return r, nil
 	}
-	return r, nil
+	if done != nil {
+		done(err)
+	}
+	return nil, err
 }
 
-func (p *Publisher) prepare(it *pipe.Item, key string, m *envelope.Message) error {
+// prepare also returns what the hook wants called with the outcome, if anything.
+func (p *Publisher) prepare(ctx context.Context, it *pipe.Item, key string, m *envelope.Message) (done func(error), _ error) {
 	if m.ID == "" {
 		m.ID = uuid.Must(uuid.NewV7()).String() // the system's random source does not fail
 	}
+	done = header.Observe(ctx, p.hook, m, p.cfg.Exchange, key, false)
 	if err := cmp.Or(field.CheckName("the routing key", key), header.Publishing(&it.Message, m, p.frameMax)); err != nil {
-		return fmt.Errorf("%w: %w", ErrInvalid, err)
+		return done, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	it.Message.Body = bytes.Clone(m.Body) // it may be resent after the call has returned
 	it.Exchange, it.Key, it.Mandatory = p.cfg.Exchange, key, !p.cfg.AllowUnroutable
-	return nil
+	return done, nil
 }
 
 // Close refuses new messages and waits until those in flight have an outcome,

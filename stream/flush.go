@@ -16,6 +16,7 @@ const storeTimeout = 10 * time.Second
 
 // keepFlushing stores positions by interval and on request, until the shutdown takes over.
 func (r *Reader) keepFlushing() {
+	defer r.dispatch.Announce(r.Status)()
 	defer context.AfterFunc(r.conn.Context(), func() { r.stop(errConnClosed) })()
 	ctx, ticks := r.life.flushing, time.NewTicker(r.cfg.FlushInterval)
 	defer ticks.Stop()
@@ -59,6 +60,7 @@ func (r *Reader) flush(ctx context.Context) error {
 		r.mu.Lock()
 		r.storeErr = err
 		r.mu.Unlock()
+		r.dispatch.Note(err)
 	}
 	if err != nil {
 		return err

@@ -110,6 +110,7 @@ func (sub *subscription) startOver() error {
 // waits for the end of the pass, and reports false.
 func (sub *subscription) report(next int64) bool {
 	r, gap := sub.p.r, &GapError{Stream: sub.p.name, Position: sub.last, Next: next}
+	r.dispatch.Note(gap)
 	r.log.Error("messages are gone from the stream", "error", gap)
 	if r.cfg.OnGap == nil {
 		return true

@@ -236,6 +236,7 @@ func (p *partition) current() *pass {
 
 func (p *partition) fail(err error) {
 	p.report(health.Subscribing, err)
+	p.r.dispatch.Note(err)
 	p.r.log.Warn("not subscribed; trying again", "partition", p.name, "error", err)
 }
 

@@ -25,6 +25,7 @@ import (
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
+	"github.com/ackq/ackq/observe"
 	"github.com/ackq/ackq/offset"
 )
 
@@ -114,6 +115,7 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (*Reader, err
 	r.life.init()
 	r.dispatch = dispatch.New(dispatch.Config{
 		Stream: true, InPlace: true, Auto: auto, Retry: cfg.Retry, Timeout: cfg.HandlerTimeout, Log: r.log,
+		StuckAfter: cfg.StuckAfter, Source: observe.Source{Name: cfg.Stream, Group: cfg.Group}, Hooks: r.conn.Hooks(),
 		Key: cfg.Key, Ordered: true, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait,
 		Limiter: cfg.RateLimit, Breaker: dispatch.BreakerOf(cfg.Breaker, cfg.BatchSize),
 	})

@@ -13,7 +13,7 @@ func (r *Reader) Status() health.Status {
 	partitions, started, paused, storeErr := r.partitions, r.started, r.paused, r.storeErr
 	r.mu.Unlock()
 	s := health.Status{State: health.Standby}
-	s.Active, s.Waiting = r.dispatch.Load()
+	active, _ := r.dispatch.Load()
 	full := false
 	for _, p := range partitions {
 		p.mu.Lock()
@@ -31,7 +31,7 @@ func (r *Reader) Status() health.Status {
 	select {
 	case <-r.life.done:
 		s.State, s.Err = health.Closed, nil
-		return s
+		return r.dispatch.Complete(s)
 	default:
 	}
 	switch tripped := r.dispatch.Tripped(); {
@@ -43,16 +43,16 @@ func (r *Reader) Status() health.Status {
 		s.State = health.Idle
 	case s.State != health.Subscribed:
 		if trouble := r.conn.Consume.Trouble(); trouble != nil {
-			s.State, s.Err = health.Subscribing, trouble
+			s.State, s.Err = health.Reconnecting, trouble
 		}
 	case tripped != nil:
 		s.State, s.Err = health.Paused, tripped
 	default:
-		if s.Err = cmp.Or(storeErr, r.copier.Trouble()); s.Err != nil && full && s.Active == 0 {
+		if s.Err = cmp.Or(storeErr, r.copier.Trouble()); s.Err != nil && full && active == 0 {
 			s.State = health.Stalled
 		}
 	}
-	return s
+	return r.dispatch.Complete(s)
 }
 
 // A Position is how far a Reader has got in one partition.

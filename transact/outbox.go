@@ -44,12 +44,15 @@ type Outgoing struct {
 //
 // A message that could never be sent is [publisher.ErrInvalid], and leaves tx as
 // it was.
-func (s *Store) Publish(ctx context.Context, tx *sql.Tx, out Outgoing) error {
+func (s *Store) Publish(ctx context.Context, tx *sql.Tx, out Outgoing) (err error) {
 	if tx == nil {
 		return errors.New("transact: Publish needs a transaction; with none, use package publisher")
 	}
 	if out.ID == "" {
 		out.ID = uuid.Must(uuid.NewV7()).String() // the system's random source does not fail
+	}
+	if done := header.Observe(ctx, s.hook, &out.Message, out.Exchange, out.RoutingKey, false); done != nil {
+		defer func() { done(err) }()
 	}
 	var checked amqp.Publishing
 	if err := out.prepare(&checked, usualFrame); err != nil {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/publisher"
@@ -208,7 +209,10 @@ func (r *relay) send(ctx context.Context, rows []*row, session *link.Session) er
 }
 
 // publish marks m as sent or refused, or says why it is neither.
-func (r *relay) publish(ctx context.Context, m *row, session *link.Session) error {
+func (r *relay) publish(ctx context.Context, m *row, session *link.Session) (unknown error) {
+	if done := header.Observe(ctx, r.conn.Hooks().Send, &m.Message, m.Exchange, m.RoutingKey, true); done != nil {
+		defer func() { done(cmp.Or(unknown, m.err)) }()
+	}
 	item := &pipe.Item{Exchange: m.Exchange, Key: m.RoutingKey, Mandatory: true}
 	if m.err = cmp.Or(m.err, m.prepare(&item.Message, session.FrameMax())); m.err != nil {
 		return nil

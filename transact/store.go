@@ -18,13 +18,19 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/quiet"
+	"github.com/ackq/ackq/observe"
 )
 
 // Config holds a Store's options. The zero value is ready to use.
 type Config struct {
 	// Logger gets what the Store has to say. Nil means [slog.Default].
 	Logger *slog.Logger
+
+	// Hooks should be those of the broker.Dialer. Its Enqueue is what carries a
+	// trace through the outbox.
+	Hooks observe.Hooks
 }
 
 // A Store is ackq's tables in one database. It is safe for concurrent use, and
@@ -34,6 +40,7 @@ type Store struct {
 	sql  *statements
 	log  *quiet.Logger
 	wake chan struct{}
+	hook header.SendHook
 }
 
 // New returns the Store in db, whose tables must exist: see [Migrate]. After New
@@ -52,7 +59,7 @@ func New(ctx context.Context, db *sql.DB, cfg Config) (*Store, error) {
 	} else if version < len(migrations) {
 		return nil, fmt.Errorf("transact: the schema is at version %d, and %d is needed; call Migrate, or run the SQL of Schema", version, len(migrations))
 	}
-	return &Store{db: db, sql: newStatements(d), log: quiet.New(cmp.Or(cfg.Logger, slog.Default())), wake: make(chan struct{}, 1)}, nil
+	return &Store{db: db, sql: newStatements(d), log: quiet.New(cmp.Or(cfg.Logger, slog.Default())), wake: make(chan struct{}, 1), hook: cfg.Hooks.Enqueue}, nil
 }
 
 func detect(ctx context.Context, db *sql.DB) (Dialect, error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/hook"
 	"github.com/ackq/ackq/internal/quiet"
+	"github.com/ackq/ackq/observe"
 	"github.com/ackq/ackq/retry"
 )
 
@@ -69,6 +70,10 @@ type Config struct {
 	Retry   retry.Policy
 	Timeout time.Duration // of one handler run; 0 is none
 	Log     *quiet.Logger
+
+	StuckAfter time.Duration // 0 is the default
+	Source     observe.Source
+	Hooks      observe.Hooks
 }
 
 // The marks between which a source with no window must keep what is waiting.
@@ -115,6 +120,7 @@ type Dispatcher struct {
 	tokensAt time.Duration
 	circuit  circuit
 	meter    meter
+	journal  journal
 }
 
 // New returns a running Dispatcher.

@@ -23,9 +23,11 @@ type meter struct {
 // shift changes how many Tasks are active.
 func (d *Dispatcher) shift(by int) {
 	m := &d.meter
-	if d.cfg.Measure {
+	if moved := by < 0 || by > 0 && d.active == 0; moved || d.cfg.Measure {
 		now := d.now()
-		m.busy, m.at = m.busy+time.Duration(d.active)*(now-m.at), now
+		if m.busy, m.at = m.busy+time.Duration(d.active)*(now-m.at), now; moved {
+			d.journal.moved = now
+		}
 	}
 	d.active += by
 	m.finished -= min(by, 0)

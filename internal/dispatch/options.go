@@ -22,12 +22,12 @@ const (
 
 // Options are the fields that consumer.Config and stream.Config have in common.
 type Options struct {
-	Acking                           acking.Mode
-	Retry                            retry.Policy
-	Workers, BatchSize               int
-	RateLimit                        *rate.Limiter
-	Breaker                          *retry.Breaker
-	BatchWait, HandlerTimeout, Drain time.Duration
+	Acking                                       acking.Mode
+	Retry                                        retry.Policy
+	Workers, BatchSize                           int
+	RateLimit                                    *rate.Limiter
+	Breaker                                      *retry.Breaker
+	BatchWait, HandlerTimeout, StuckAfter, Drain time.Duration
 }
 
 // Check reports the first field that is wrong, by its name in either Config.
@@ -54,6 +54,8 @@ func (cfg Options) Check() error {
 	case cfg.Breaker != nil && (cfg.Breaker.Sample < 0 || cfg.Breaker.Sample > window.Max || cfg.Breaker.ProbeInterval < 0 || cfg.Breaker.Patience < 0 ||
 		cfg.Breaker.ProbeInterval > topology.MaxDelay || !(cfg.Breaker.FailureRatio >= 0 && cfg.Breaker.FailureRatio <= 1)):
 		return fmt.Errorf("Config.Breaker is %+v; use a FailureRatio of up to 1, a Sample of up to %d, and nothing negative", *cfg.Breaker, window.Max)
+	case cfg.StuckAfter < 0:
+		return errors.New("Config.StuckAfter is negative; 0 means the default")
 	case cfg.Drain < 0:
 		return errors.New("Config.Drain is negative; 0 means 25s")
 	}

@@ -35,6 +35,7 @@ func (d *Dispatcher) take(tasks []*Task, n int) []*Task {
 		t := from.pop()
 		d.uncount(t)
 		t.first.pins++
+		d.journal.counters.HandedOut++
 		if d.circuit.open {
 			d.circuit.probe = t
 		}
@@ -125,7 +126,7 @@ func (d *Dispatcher) Pause(paused bool) {
 // Next waits for an Envelope, which the caller must give a verdict.
 func (d *Dispatcher) Next(ctx context.Context) (*envelope.Envelope, error) {
 	var one [1]*Task
-	tasks, err := d.pull(ctx, one[:0], 1)
+	tasks, err := d.receive(ctx, one[:0], 1)
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +135,7 @@ func (d *Dispatcher) Next(ctx context.Context) (*envelope.Envelope, error) {
 
 // NextBatch is Next for a batch.
 func (d *Dispatcher) NextBatch(ctx context.Context) ([]*envelope.Envelope, error) {
-	tasks, err := d.pull(ctx, nil, d.cfg.BatchSize)
+	tasks, err := d.receive(ctx, nil, d.cfg.BatchSize)
 	return envelopes(tasks), err
 }
 
@@ -146,6 +147,18 @@ func envelopes(tasks []*Task) (batch []*envelope.Envelope) {
 		batch[i] = &t.envelope
 	}
 	return batch
+}
+
+func (d *Dispatcher) receive(ctx context.Context, tasks []*Task, n int) ([]*Task, error) {
+	if d.cfg.Hooks.Receive == nil {
+		return d.pull(ctx, tasks, n)
+	}
+	since := time.Now()
+	tasks, err := d.pull(ctx, tasks, n)
+	if err == nil {
+		d.cfg.Hooks.Receive(ctx, d.cfg.Source, envelopes(tasks), since)
+	}
+	return tasks, err
 }
 
 func (d *Dispatcher) pull(ctx context.Context, tasks []*Task, n int) ([]*Task, error) {

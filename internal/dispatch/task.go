@@ -53,6 +53,14 @@ type Task struct {
 
 // Decide implements hook.Target.
 func (t *Task) Decide(asked envelope.Verdict) error {
+	err := t.decide(asked)
+	if cfg := &t.d.cfg; cfg.Hooks.Verdict != nil && err == nil && !cfg.Auto {
+		cfg.Hooks.Verdict(cfg.Source, t.Verdict())
+	}
+	return err
+}
+
+func (t *Task) decide(asked envelope.Verdict) error {
 	d := t.d
 	if d.cfg.Auto && asked.Outcome != envelope.Acked {
 		return envelope.ErrAutoAcked
@@ -86,6 +94,7 @@ func (t *Task) Decide(asked envelope.Verdict) error {
 		v = d.judge(t, asked, v, spent || v.Outcome == envelope.Retried)
 	}
 
+	d.journal.verdict(v)
 	if t.verdict, t.inPlace = v, t.waitsInPlace(v); t.inPlace {
 		t.wait()
 	} else {

@@ -64,6 +64,7 @@ type worker struct {
 	tasks []*Task
 	epoch *Epoch
 	ctx   context.Context // for the handlers of epoch
+	done  func(error)     // from the hook, for the present run
 }
 
 func (w *worker) run() {
@@ -112,6 +113,12 @@ func (w *worker) call() (err error) {
 		defer release()
 		ctx = &handlerContext{shared, w.values}
 	}
+	if handle := w.d.cfg.Hooks.Handle; handle != nil {
+		var observed context.Context
+		if observed, w.done = handle(ctx, w.d.cfg.Source, envelopes(w.tasks)); observed != nil {
+			ctx = observed
+		}
+	}
 	if timeout := w.d.cfg.Timeout; timeout > 0 {
 		timed, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
@@ -140,9 +147,14 @@ func (w *worker) call() (err error) {
 
 // conclude gives the verdicts for a handler that returned err without them.
 func (w *worker) conclude(err error) {
+	if done := w.done; done != nil {
+		w.done = nil
+		defer done(err)
+	}
 	id, log := w.tasks[0].envelope.ID, w.d.cfg.Log
 	if w.d.cfg.Auto {
 		if err != nil {
+			w.d.Note(err)
 			log.Error("a handler failed in Auto mode, so its message is lost", "id", id, "error", err)
 		}
 		return

@@ -17,6 +17,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/ackq/ackq/internal/quiet"
+	"github.com/ackq/ackq/observe"
 )
 
 // ErrClosed is broker.ErrClosed.
@@ -31,6 +32,7 @@ type Config struct {
 	Heartbeat, Timeout time.Duration
 	Credentials        func(context.Context) (user, password string, err error)
 	BackOff            func() backoff.BackOff
+	Hooks              observe.Hooks
 }
 
 // A Conn has one Link for consuming and declaring, and one for publishing. The
@@ -87,6 +89,9 @@ func Dial(ctx context.Context, cfg Config, urls []string) (*Conn, error) {
 
 // Context ends, with cause ErrClosed, when the Conn is closed.
 func (c *Conn) Context() context.Context { return c.ctx }
+
+// Hooks returns the Dialer's.
+func (c *Conn) Hooks() observe.Hooks { return c.cfg.Hooks }
 
 // Close closes both sockets and waits for them.
 func (c *Conn) Close() {

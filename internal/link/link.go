@@ -192,7 +192,7 @@ func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
 	// A declaration that fails, such as an exclusive queue that the broker
 	// still holds for the old connection, must not keep everything else down.
 	var again <-chan time.Time
-	pauses := NewBackOff()
+	pauses, hooks := NewBackOff(), &l.conn.cfg.Hooks
 	restore := func() {
 		again = nil
 		if err := l.conn.restore(s, l); err != nil && !s.Lost() {
@@ -204,8 +204,19 @@ func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
 		l.update(func() { l.session, l.state = s, State{Used: true, Addr: s.addr, Reconnects: earlier} })
 		if earlier > 0 {
 			l.log.Info("reconnected", "addr", s.addr)
+			if hooks.Reconnect != nil {
+				hooks.Reconnect()
+			}
 		}
 	}
+	var unblocked func()
+	unblock := func() {
+		if unblocked != nil {
+			unblocked()
+			unblocked = nil
+		}
+	}
+	defer unblock()
 	for blocks := s.blocks; ; {
 		select {
 		case <-again:
@@ -216,6 +227,9 @@ func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
 				continue
 			}
 			l.update(func() { l.state.Blocked = b.Reason })
+			if unblock(); b.Active && hooks.Block != nil {
+				unblocked = hooks.Block(b.Reason)
+			}
 			if b.Active {
 				l.log.Warn("the broker has blocked publishing", "reason", b.Reason)
 			} else {

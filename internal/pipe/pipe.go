@@ -38,6 +38,9 @@ type Item struct {
 	Mandatory     bool
 	Message       amqp.Publishing
 
+	// Tell, if set, gets the result of an Item that Send has accepted.
+	Tell func(error)
+
 	done      chan struct{}
 	err       error
 	weight    int64
@@ -225,10 +228,18 @@ func (p *Pipe) take(queue []*Item) []*Item {
 
 // resolve gives it its result. The lock makes that one step for Close.
 func (p *Pipe) resolve(it *Item, err error) {
+	it.tell(err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.release(it, err)
 	p.forget(it)
+}
+
+func (it *Item) tell(err error) {
+	if it.Tell != nil {
+		it.Tell(err)
+		it.Tell = nil
+	}
 }
 
 // forget stops Close from waiting for it. The caller holds mu.

@@ -1,0 +1,76 @@
+package health
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"path"
+	"time"
+)
+
+// A Reporter is a consumer.Consumer or a stream.Reader.
+type Reporter interface {
+	Status() Status
+}
+
+// Handler serves paths that end in /livez and /readyz. The code is 200 if every
+// reporter is [Status.Live] or [Status.Ready], and otherwise 503. The body is
+// their statuses as JSON, errors included, so keep it off the public network.
+func Handler(reporters ...Reporter) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var passes func(Status) bool
+		switch path.Base(r.URL.Path) {
+		case "livez":
+			passes = Status.Live
+		case "readyz":
+			passes = Status.Ready
+		default:
+			http.Error(w, "ask for livez or readyz", http.StatusNotFound)
+			return
+		}
+		code, all := http.StatusOK, make([]report, len(reporters))
+		for i, reporter := range reporters {
+			s := reporter.Status()
+			if all[i] = newReport(s); !passes(s) {
+				code = http.StatusServiceUnavailable
+			}
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Cache-Control", "no-store")
+		w.WriteHeader(code)
+		_ = json.NewEncoder(w).Encode(all)
+	})
+}
+
+type report struct {
+	Name         string    `json:"name"`
+	State        string    `json:"state"`
+	Err          string    `json:"error,omitempty"`
+	LastErr      string    `json:"last_error,omitempty"`
+	LastErrAt    time.Time `json:"last_error_at,omitzero"`
+	Window       int       `json:"window"`
+	Active       int       `json:"active"`
+	Waiting      int       `json:"waiting"`
+	HandedOut    int64     `json:"handed_out"`
+	Acked        int64     `json:"acked"`
+	Retried      int64     `json:"retried"`
+	Postponed    int64     `json:"postponed"`
+	Requeued     int64     `json:"requeued"`
+	DeadLettered int64     `json:"dead_lettered"`
+}
+
+func newReport(s Status) report {
+	return report{
+		Name: s.Name, State: s.State.String(), Err: text(s.Err), LastErr: text(s.LastErr), LastErrAt: s.LastErrAt.UTC(),
+		Window: s.Window, Active: s.Active, Waiting: s.Waiting, HandedOut: s.HandedOut,
+		Acked: s.Acked, Retried: s.Retried, Postponed: s.Postponed, Requeued: s.Requeued, DeadLettered: s.DeadLettered,
+	}
+}
+
+// text survives an Error method that panics, and keeps a probe small.
+func text(err error) string {
+	if err == nil {
+		return ""
+	}
+	return fmt.Sprintf("%.1000s", fmt.Sprint(err))
+}

@@ -1,0 +1,75 @@
+package dispatch
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
+)
+
+const defaultStuckAfter = 5 * time.Minute
+
+// A journal is what Complete reports. Dispatcher.mu guards it.
+type journal struct {
+	counters  health.Counters
+	moved     time.Duration // when something last finished, or started with nothing else active
+	lastErr   error
+	lastErrAt time.Time
+}
+
+func (j *journal) note(err error) {
+	if err != nil {
+		j.lastErr, j.lastErrAt = err, time.Now()
+	}
+}
+
+func (j *journal) verdict(v envelope.Verdict) {
+	switch j.note(v.Cause); v.Outcome {
+	case envelope.Acked:
+		j.counters.Acked++
+	case envelope.Retried:
+		j.counters.Retried++
+	case envelope.Postponed:
+		j.counters.Postponed++
+	case envelope.Requeued:
+		j.counters.Requeued++
+	case envelope.DeadLettered:
+		j.counters.DeadLettered++
+	}
+}
+
+// Note records the source's latest error.
+func (d *Dispatcher) Note(err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.journal.note(err)
+}
+
+// Complete adds what the Dispatcher knows to a source's account of itself.
+func (d *Dispatcher) Complete(s health.Status) health.Status {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	j := &d.journal
+	s.Name, s.Active, s.Waiting = d.cfg.Source.Name, d.active, d.waiting
+	s.Counters, s.LastErr, s.LastErrAt = j.counters, j.lastErr, j.lastErrAt
+	limit := cmp.Or(d.cfg.StuckAfter, max(defaultStuckAfter, 2*min(d.cfg.Timeout, 1<<61)))
+	if still := d.now() - j.moved; d.active > 0 && still >= limit && s.State != health.Draining && s.State != health.Closed {
+		s.State = health.Stuck
+		s.Err = fmt.Errorf("%d in hand, and none has finished for %v; a handler hangs, or an Envelope from Next was given no verdict", d.active, still.Round(time.Second))
+	}
+	return s
+}
+
+// Announce tells the hooks that the source has started, and returns what tells
+// them that it has stopped.
+func (d *Dispatcher) Announce(status func() health.Status) (stopped func()) {
+	if start := d.cfg.Hooks.Start; start != nil {
+		stopped = start(d.cfg.Source, status)
+	}
+	if stopped == nil {
+		return func() {}
+	}
+	return stopped
+}

@@ -1,0 +1,113 @@
+package telemetry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
+	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/ackq/ackq/observe"
+	"github.com/ackq/ackq/publisher"
+)
+
+const defaultExchange = "amq.default"
+
+func (o *observer) send(ctx context.Context, m observe.Outgoing) (map[string]string, func(error)) {
+	began, options := time.Now(), []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer)}
+	if m.Relayed { // the message keeps the context that it was created with
+		ctx, options = o.follow(ctx, m.Headers, trace.SpanKindClient)
+	}
+	ctx, span := o.startSending(ctx, "send", &m, options...)
+	var headers map[string]string
+	if !m.Relayed {
+		headers = o.inject(ctx, &m)
+	}
+	// Never the routing key, which may be a customer or a reply queue.
+	labels := append(operation("send"), semconv.MessagingDestinationName(o.metrics.exchanges.bound(cmp.Or(m.Exchange, defaultExchange))))
+	return headers, func(err error) {
+		if err != nil {
+			labels = append(labels, fail(span, sendErrorType(err), err))
+		}
+		span.End()
+		with := metric.WithAttributes(labels...)
+		o.metrics.sent.Add(ctx, 1, with)
+		o.metrics.operation.Record(ctx, time.Since(began).Seconds(), with)
+	}
+}
+
+func (o *observer) enqueue(ctx context.Context, m observe.Outgoing) (map[string]string, func(error)) {
+	ctx, span := o.startSending(ctx, "create", &m, trace.WithSpanKind(trace.SpanKindProducer))
+	return o.inject(ctx, &m), func(err error) {
+		if err != nil {
+			fail(span, sendErrorType(err), err)
+		}
+		span.End()
+	}
+}
+
+func (o *observer) startSending(ctx context.Context, op string, m *observe.Outgoing, options ...trace.SpanStartOption) (context.Context, trace.Span) {
+	exchange := cmp.Or(m.Exchange, defaultExchange)
+	attrs := append(operation(op), semconv.MessagingDestinationName(valid(exchange)))
+	attrs = append(attrs, messageAttributes(&m.Message, m.RoutingKey)...)
+	return o.tracer.Start(ctx, op+" "+o.metrics.exchanges.bound(exchange), append(options, trace.WithAttributes(attrs...))...)
+}
+
+// inject returns the headers for ctx. A message that is passed on still has its
+// sender's, and those that ctx has no value for are emptied so as not to mix the two.
+func (o *observer) inject(ctx context.Context, m *observe.Outgoing) map[string]string {
+	headers, propagator := propagation.MapCarrier{}, o.propagator()
+	if propagator.Inject(ctx, headers); len(headers) == 0 {
+		return nil
+	}
+	for _, name := range propagator.Fields() {
+		if _, set := headers[name]; !set && m.Headers[name] != nil {
+			headers[name] = ""
+		}
+	}
+	return headers
+}
+
+func operation(name string) []attribute.KeyValue {
+	return append(make([]attribute.KeyValue, 0, 12),
+		semconv.MessagingSystemRabbitMQ, semconv.MessagingOperationName(name), semconv.MessagingOperationTypeKey.String(name))
+}
+
+func sendErrorType(err error) string {
+	switch {
+	case errors.Is(err, publisher.ErrInvalid):
+		return "invalid"
+	case errors.Is(err, publisher.ErrUnroutable):
+		return "unroutable"
+	case errors.Is(err, publisher.ErrRefused):
+		return "refused"
+	case errors.Is(err, publisher.ErrUnconfirmed):
+		return "unconfirmed"
+	case errors.Is(err, publisher.ErrClosed):
+		return "closed"
+	}
+	return "_OTHER"
+}
+
+// fail marks span, and returns the label for the metrics.
+func fail(span trace.Span, kind string, cause error) attribute.KeyValue {
+	label, text := semconv.ErrorTypeKey.String(kind), kind
+	if cause != nil {
+		text = fmt.Sprintf("%.1000s", fmt.Sprint(cause))
+	}
+	span.SetAttributes(label)
+	span.SetStatus(codes.Error, valid(text))
+	return label
+}
+
+// valid makes text from a message safe to export: OTLP drops a whole batch over
+// one string that is not UTF-8.
+func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
