@@ -35,6 +35,28 @@ func NewBroker() *Broker {
 			panic(fmt.Sprintf("ackqtest: cannot listen on loopback: %v", err))
 		}
 	}
+	return serve(l)
+}
+
+// Listen starts a Broker on a loopback address, such as "127.0.0.1:5672",
+// "[::1]:0" or "localhost:5672". It refuses any other, since everyone knows the
+// Broker's login. The caller should Close it.
+func Listen(addr string) (*Broker, error) {
+	host, port, err := net.SplitHostPort(addr)
+	if host == "localhost" { // not looked up: a resolver could say anything
+		host = "127.0.0.1"
+	}
+	if err != nil || !net.ParseIP(host).IsLoopback() {
+		return nil, fmt.Errorf("ackqtest: %q is not a loopback address with a port; use one such as 127.0.0.1:5672", addr)
+	}
+	l, err := net.Listen("tcp", net.JoinHostPort(host, port))
+	if err != nil {
+		return nil, fmt.Errorf("ackqtest: %w", err)
+	}
+	return serve(l), nil
+}
+
+func serve(l net.Listener) *Broker {
 	b := &Broker{URL: url(l.Addr().String()), server: server.New(), listener: l}
 	b.server.Serve(l)
 	return b

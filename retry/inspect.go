@@ -1,0 +1,61 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// A DelayQueue is one tier of a queue's retries.
+type DelayQueue struct {
+	Name    string        // such as "payments.retry.4s"
+	Tier    time.Duration // the longest delay that it holds
+	Waiting int           // messages whose delay is not over
+}
+
+// Inspect returns the delay queues that exist for queue, shortest tier first. It
+// declares nothing, and does not check that queue itself exists.
+//
+// AMQP cannot list queues, so it asks for each of the 32 tiers, and RabbitMQ logs
+// every one that is missing. It is for an operator, not for frequent polling.
+func Inspect(ctx context.Context, conn *broker.Conn, queue string) ([]DelayQueue, error) {
+	if conn == nil {
+		return nil, errors.New("retry: conn is nil; get one from broker.Dial")
+	}
+	if len(queue) > topology.MaxQueueName { // no consumer takes such a name
+		return nil, nil
+	}
+	var tiers []DelayQueue
+	for tier := topology.Tier(0); tier <= topology.MaxDelay; tier *= 2 {
+		tiers = append(tiers, DelayQueue{Name: topology.DelayQueueName(queue, tier), Tier: tier})
+	}
+	exists := make([]bool, len(tiers))
+	asking, ctx := errgroup.WithContext(ctx)
+	asking.SetLimit(8) // each takes several round trips
+	for i := range tiers {
+		asking.Go(func() error {
+			info, err := conn.Inspect(ctx, tiers[i].Name)
+			if errors.Is(err, broker.ErrNotFound) {
+				return nil
+			}
+			tiers[i].Waiting, exists[i] = info.Ready, true
+			return err
+		})
+	}
+	if err := asking.Wait(); err != nil {
+		return nil, fmt.Errorf("retry: %w", err)
+	}
+	var found []DelayQueue
+	for i, q := range tiers {
+		if exists[i] {
+			found = append(found, q)
+		}
+	}
+	return found, nil
+}
