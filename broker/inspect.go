@@ -32,7 +32,7 @@ func (c *Conn) Inspect(ctx context.Context, queue string) (QueueInfo, error) {
 	if queue == "" {
 		return QueueInfo{}, errors.New("broker: Inspect needs the name of a queue")
 	}
-	if err := field.CheckName("the queue's name", queue); err != nil {
+	if err := field.CheckText("the queue's name", queue); err != nil {
 		return QueueInfo{}, fmt.Errorf("broker: %w", err)
 	}
 	info, err := link.Do(ctx, link.Of(c).Consume, func(s *link.Session) (info QueueInfo, err error) {

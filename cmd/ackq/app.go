@@ -1,0 +1,152 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+)
+
+// An app is one run of the program.
+type app struct {
+	process
+	out   *output
+	notes *notes
+
+	url     string
+	tls     tlsFiles
+	timeout time.Duration
+	json    bool
+
+	started bool // the command line was accepted
+}
+
+func newApp(ctx context.Context, p process) *app {
+	a := &app{process: p, out: newOutput(ctx, p.stdout)}
+	a.notes = newNotes(p.stderr, append([]string{a.getenv("ACKQ_URL"), a.getenv("ACKQ_STREAM_URL")}, p.args...))
+	return a
+}
+
+func (a *app) run(ctx context.Context) exitCode {
+	root := a.rootCommand()
+	root.SetArgs(append([]string{}, a.args...)) // nil would mean os.Args
+	root.SetOut(a.out)
+	root.SetErr(a.notes)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err != nil && !a.started {
+		text, _, _ := strings.Cut(err.Error(), " in -") // the rest of "-pSECRET"
+		err = usagef("%s", text)
+	}
+	if err = cmp.Or(err, a.out.Flush()); err == nil || isClosedPipe(err) && !errors.As(err, new(codedError)) {
+		return exitOK
+	}
+	code := codeOf(err)
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		code = exitInterrupted
+	}
+	a.notes.printf("ackq: %s", inOperatorTerms.Replace(err.Error()))
+	if code == exitUsage {
+		a.notes.printf("See '%s --help'.", cmd.CommandPath())
+	}
+	return code
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := parent("ackq", "Operate RabbitMQ queue workers",
+		a.statusCommand(), a.dlqCommand(), a.publishCommand(), a.tailCommand(), a.offsetsCommand(), a.workCommand(), a.devCommand())
+	root.Long = root.Short + ".\n\n" + exitCodeHelp
+	root.SilenceErrors, root.SilenceUsage = true, true
+	if info, ok := debug.ReadBuildInfo(); ok {
+		root.Version = info.Main.Version
+	}
+	// The environment is read later, so that --help cannot show it as a default.
+	f := root.PersistentFlags()
+	f.StringVar(&a.url, "url", "", "the broker's `URL` (default $ACKQ_URL, or "+defaultURL+")")
+	f.DurationVar(&a.timeout, "timeout", 10*time.Second, "how long to wait for a broker that is down, silent or blocked")
+	f.BoolVar(&a.json, "json", false, "print one JSON object on each line")
+	f.StringVar(&a.tls.ca, "tls-ca", "", "trust the certificates in this PEM `file` (default $ACKQ_TLS_CA)")
+	f.StringVar(&a.tls.cert, "tls-cert", "", "the client certificate's PEM `file` (default $ACKQ_TLS_CERT)")
+	f.StringVar(&a.tls.key, "tls-key", "", "the client key's PEM `file` (default $ACKQ_TLS_KEY)")
+	f.StringVar(&a.tls.serverName, "tls-server-name", "", "the `name` in the broker's certificate (default $ACKQ_TLS_SERVER_NAME)")
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if a.timeout <= 0 {
+			return errors.New("--timeout must be positive, such as 30s")
+		}
+		a.started = true
+		// An unset shell variable must not turn into another broker, or into no filter.
+		for _, name := range []string{"url", "stream-url", "dead-letter-queue", "error", "reason", "file", "output"} {
+			if f := cmd.Flags().Lookup(name); f != nil && f.Changed && f.Value.String() == "" {
+				return usagef("--%s is empty; give it a value or leave it out", name)
+			}
+		}
+		a.url = cmp.Or(a.url, a.getenv("ACKQ_URL"), defaultURL)
+		return nil
+	}
+	return root
+}
+
+// parent returns a command that only holds others. Left to cobra, a mistyped one
+// of those would succeed.
+func parent(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name, Short: short, SuggestionsMinimumDistance: 2,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return nil
+			} else if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
+			}
+			return fmt.Errorf("unknown command %q", args[0])
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// takes accepts exactly these arguments.
+func takes(names ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) != len(names):
+			return fmt.Errorf("%s takes %s, and got %d", cmd.Name(), cmp.Or(strings.Join(names, " "), "no arguments"), len(args))
+		case slices.Contains(args, ""):
+			return fmt.Errorf("%s is empty", names[slices.Index(args, "")])
+		}
+		return checkNames(args...)
+	}
+}
+
+// checkNames keeps a password from being sent to some broker as a queue's name,
+// and text from being sent that it would close the connection over.
+func checkNames(args ...string) error {
+	for _, arg := range args {
+		if strings.HasPrefix(arg, "amqp://") || strings.HasPrefix(arg, "amqps://") {
+			return errors.New("an argument is a URL; pass that with --url or ACKQ_URL")
+		} else if !utf8.ValidString(arg) {
+			return fmt.Errorf("%q is not UTF-8, as a name must be", arg)
+		}
+	}
+	return nil
+}
+
+func (a *app) getenv(name string) string {
+	for _, entry := range a.env {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+func (a *app) logger(level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(a.notes, &slog.HandlerOptions{Level: level}))
+}

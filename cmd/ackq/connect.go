@@ -1,0 +1,126 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/ackq/ackq/broker"
+)
+
+const defaultURL = "amqp://localhost:5672/"
+
+type tlsFiles struct{ ca, cert, key, serverName string }
+
+// tlsConfig returns nil if no TLS option is set.
+func (a *app) tlsConfig() (*tls.Config, error) {
+	t := tlsFiles{
+		ca: cmp.Or(a.tls.ca, a.getenv("ACKQ_TLS_CA")), cert: cmp.Or(a.tls.cert, a.getenv("ACKQ_TLS_CERT")),
+		key: cmp.Or(a.tls.key, a.getenv("ACKQ_TLS_KEY")), serverName: cmp.Or(a.tls.serverName, a.getenv("ACKQ_TLS_SERVER_NAME")),
+	}
+	if t == (tlsFiles{}) {
+		return nil, nil
+	}
+	cfg := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.serverName}
+	if t.ca != "" {
+		pem, err := os.ReadFile(t.ca)
+		if err != nil {
+			return nil, usagef("--tls-ca: %w", err)
+		}
+		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, usagef("--tls-ca: %s holds no PEM certificate", t.ca)
+		}
+	}
+	if (t.cert == "") != (t.key == "") {
+		return nil, usagef("--tls-cert and --tls-key go together; give both")
+	} else if t.cert != "" {
+		// Read for each connection, so that a worker picks up a renewed certificate.
+		cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			cert, err := tls.LoadX509KeyPair(t.cert, t.key)
+			return &cert, err
+		}
+		if _, err := cfg.GetClientCertificate(nil); err != nil {
+			return nil, usagef("--tls-cert and --tls-key: %w", err)
+		}
+	}
+	return cfg, nil
+}
+
+func (a *app) dial(ctx context.Context, d broker.Dialer) (_ *broker.Conn, err error) {
+	if d.TLS, err = a.tlsConfig(); err != nil {
+		return nil, err
+	}
+	d.Name, d.Timeout = "ackq", a.timeout
+	conn, err := within(ctx, a.timeout, func(ctx context.Context) (*broker.Conn, error) { return d.Dial(ctx, a.url) })
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, failf(exitUnavailable, "%w; check that the broker is up, and --url or ACKQ_URL", err)
+	} else if err != nil {
+		return nil, codedError{err, exitUnavailable}
+	}
+	return conn, nil
+}
+
+// connected runs f with a connection. A Conn would wait out any outage, so f's
+// context ends once one has lasted for --timeout.
+func (a *app) connected(ctx context.Context, f func(context.Context, *broker.Conn) error) error {
+	conn, err := a.dial(ctx, broker.Dialer{Logger: a.logger(slog.LevelWarn), Heartbeat: min(a.timeout/2, 10*time.Second)})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	watched, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	outage := make(chan error, 1)
+	go func() {
+		outage <- awaitOutage(watched, conn, a.timeout)
+		giveUp()
+	}()
+	err = f(watched, conn)
+	giveUp()
+	if cause := <-outage; cause != nil && err != nil {
+		return failf(exitUnavailable, "gave up after --timeout of %v, since %w: %w", a.timeout, cause, err)
+	}
+	return err
+}
+
+// awaitOutage returns the trouble that has lasted for limit, or nil when ctx ends.
+func awaitOutage(ctx context.Context, conn *broker.Conn, limit time.Duration) error {
+	tick := time.NewTicker(100 * time.Millisecond)
+	defer tick.Stop()
+	for well := time.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick.C:
+		}
+		switch s := conn.Status(); {
+		case s.Connected && s.Blocked == "":
+			well = time.Now()
+		case time.Since(well) < limit:
+		case s.Connected:
+			return fmt.Errorf("the broker blocks publishing (%s)", s.Blocked)
+		default:
+			return fmt.Errorf("the broker is away (%w)", s.Err)
+		}
+	}
+}
+
+// within bounds a call that should be quick.
+func within[T any](ctx context.Context, limit time.Duration, f func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return f(ctx)
+}
+
+// outlive returns a context that ends a while after ctx does.
+func outlive(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
+	return late, func() { stop(); cancel() }
+}

@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/dlx"
+)
+
+const deadQueueUsage = "the `queue` that holds the dead letters (default QUEUE.dlq)"
+
+var reasons = []string{
+	string(dlx.Failed), string(dlx.Rejected), string(dlx.Expired), string(dlx.MaxLength), string(dlx.DeliveryLimit), string(dlx.Unknown),
+}
+
+func (a *app) dlqCommand() *cobra.Command {
+	return parent("dlq", "List, show, replay, purge or export a queue's dead letters",
+		a.listCommand(), a.showCommand(), a.replayCommand(), a.purgeCommand(), a.exportCommand())
+}
+
+// A selection holds the filter flags that all dlq commands share.
+type selection struct {
+	deadQueue, errorText, reason string
+	ids, keys                    []string
+	olderThan, newerThan         age
+	limit                        count
+	allQueues                    bool
+}
+
+// filter fixes the ages at this moment, so that a second pass selects the same letters.
+func (s *selection) filter() (dlx.Filter, error) {
+	switch {
+	case s.reason != "" && !slices.Contains(reasons, s.reason):
+		return dlx.Filter{}, usagef("--reason is %q; use one of %s", s.reason, strings.Join(reasons, ", "))
+	case slices.Contains(s.ids, ""):
+		return dlx.Filter{}, usagef("--id is empty; give it a value or leave it out")
+	case s.newerThan > 0 && s.olderThan >= s.newerThan:
+		return dlx.Filter{}, usagef("no letter is both older than %v and newer than %v; swap them", &s.olderThan, &s.newerThan)
+	}
+	now := time.Now()
+	return dlx.Filter{Limit: int(s.limit), AllQueues: s.allQueues, Match: func(l *dlx.Letter) bool {
+		old, dated := age(now.Sub(l.FailedAt)), !l.FailedAt.IsZero()
+		return strings.Contains(l.Error, s.errorText) &&
+			(s.reason == "" || s.reason == string(l.Reason)) &&
+			(s.ids == nil || slices.Contains(s.ids, l.ID)) &&
+			(s.keys == nil || slices.Contains(s.keys, l.RoutingKey)) &&
+			(s.olderThan == 0 || dated && old > s.olderThan) &&
+			(s.newerThan == 0 || dated && old < s.newerThan)
+	}}, nil
+}
+
+// letters are the dead letters that a command line selects.
+type letters struct {
+	*dlx.Queue
+	source string // the queue that they failed in
+	filter dlx.Filter
+	total  int // selected or not
+	notes  *notes
+}
+
+// letterCommand completes cmd with the filter flags, and makes it call f.
+func (a *app) letterCommand(cmd *cobra.Command, limit count, f func(context.Context, *letters) error) *cobra.Command {
+	s := &selection{limit: limit}
+	flags := cmd.Flags()
+	flags.StringVar(&s.errorText, "error", "", "only letters whose error contains this `text`")
+	flags.StringVar(&s.reason, "reason", "", "only letters with this `reason`: "+strings.Join(reasons, ", "))
+	flags.StringArrayVar(&s.ids, "id", nil, "only letters with this message `ID` (repeatable)")
+	flags.StringArrayVar(&s.keys, "routing-key", nil, "only letters first published with this `key` (repeatable)")
+	flags.Var(&s.olderThan, "older-than", "only letters that failed longer ago, such as 2h or 7d")
+	flags.Var(&s.newerThan, "newer-than", "only letters that failed more recently")
+	flags.Var(&s.limit, "limit", "stop after N selected letters; 0 is no limit")
+	flags.StringVar(&s.deadQueue, "dead-letter-queue", "", deadQueueUsage)
+	flags.BoolVar(&s.allQueues, "all-queues", false, "also letters of other queues that share the dead-letter queue")
+	_ = cmd.RegisterFlagCompletionFunc("reason", cobra.FixedCompletions(reasons, cobra.ShellCompDirectiveNoFileComp))
+
+	cmd.Args, cmd.ValidArgsFunction = takes("QUEUE"), cobra.NoFileCompletions
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		l := &letters{source: args[0], notes: a.notes}
+		if l.filter, err = s.filter(); err != nil {
+			return err
+		}
+		return a.connected(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error {
+			l.total, err = within(ctx, a.timeout, func(ctx context.Context) (_ int, err error) {
+				if l.Queue, err = dlx.New(ctx, conn, dlx.Config{Queue: l.source, DeadLetterQueue: s.deadQueue}); err != nil {
+					return 0, err
+				}
+				return l.Len(ctx)
+			})
+			if codeOf(err) == exitNotFound && strings.HasSuffix(l.source, ".dlq") {
+				return failf(exitNotFound, "QUEUE is the queue that the messages failed in; use %q", strings.TrimSuffix(l.source, ".dlq"))
+			} else if err != nil {
+				return err
+			}
+			return f(ctx, l)
+		})
+	}
+	return cmd
+}
+
+// apply runs one pass over the letters, and shows its progress.
+func (l *letters) apply(ctx context.Context, op func(context.Context, dlx.Filter) (int, error)) (int, error) {
+	var read, selected atomic.Int64
+	f := l.filter
+	f.Match = func(letter *dlx.Letter) bool {
+		match := l.filter.Match(letter)
+		if read.Add(1); match {
+			selected.Add(1)
+		}
+		return match
+	}
+	defer l.notes.progress(func() string {
+		return fmt.Sprintf("read %d of %d letters, selected %d", read.Load(), l.total, selected.Load())
+	})()
+	return op(ctx, f)
+}
+
+// each shows the letters to see, and returns how many it took.
+func (l *letters) each(ctx context.Context, see func(*dlx.Letter) error) (int, error) {
+	return l.apply(ctx, func(ctx context.Context, f dlx.Filter) (n int, _ error) {
+		for letter, err := range l.Browse(ctx, f) {
+			if err == nil {
+				err = see(letter)
+			}
+			if err != nil {
+				return n, err
+			}
+			n++
+		}
+		return n, nil
+	})
+}
+
+// none explains an empty selection.
+func (l *letters) none() string {
+	if l.total == 0 {
+		return fmt.Sprintf("no dead letters of %q wait", l.source)
+	}
+	return fmt.Sprintf("none of the %s was selected; check the filters", plural(l.total, "dead letter"))
+}

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ackq/ackq/dlx"
+)
+
+func (a *app) exportCommand() *cobra.Command {
+	var path string
+	cmd := &cobra.Command{
+		Use: "export QUEUE", Short: "Write dead letters as JSON lines, and leave them in place",
+		Example: "  ackq dlq export payments --output dead.jsonl\n  ackq publish payments --from-export --file dead.jsonl",
+	}
+	cmd.Flags().StringVarP(&path, "output", "o", "", "write to this new `file` instead of stdout")
+	return a.letterCommand(cmd, 0, func(ctx context.Context, l *letters) error {
+		if path == "" || path == "-" {
+			n, err := export(ctx, l, a.out)
+			if err == nil {
+				a.notes.printf("exported %s of %s", plural(n, "dead letter"), l.source)
+			}
+			return err
+		}
+		n, err := exportFile(ctx, l, path)
+		if err != nil {
+			return err
+		}
+		return a.report(outcome{Action: "export", Queue: l.source, Count: n}, nil)
+	})
+}
+
+func export(ctx context.Context, l *letters, out *output) (int, error) {
+	n, err := l.each(ctx, func(letter *dlx.Letter) error { return out.json(letter) })
+	return n, cmp.Or(err, out.Flush())
+}
+
+// exportFile returns nil only once the lines are on disk, since a purge may follow.
+func exportFile(ctx context.Context, l *letters, path string) (int, error) {
+	info, err := os.Stat(path)
+	regular, flags := err != nil || info.Mode().IsRegular(), os.O_WRONLY
+	if regular { // an earlier export may be the only copy of its letters
+		flags |= os.O_CREATE | os.O_EXCL
+	}
+	f, err := os.OpenFile(path, flags, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return 0, fmt.Errorf("%s exists; choose another name, or remove it first", path)
+	} else if err != nil {
+		return 0, err
+	}
+	n, err := export(ctx, l, newOutput(ctx, f))
+	if err == nil && regular {
+		err = f.Sync()
+	}
+	if err = cmp.Or(err, f.Close()); err != nil {
+		return n, failf(codeOf(err), "the export in %s is incomplete, and the letters are still parked: %w", path, err)
+	}
+	return n, nil
+}

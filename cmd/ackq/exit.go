@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/offset"
+	"github.com/ackq/ackq/publisher"
+	"github.com/ackq/ackq/stream"
+)
+
+// An exitCode keeps its meaning for good: scripts depend on it.
+type exitCode int
+
+const (
+	exitOK          exitCode = 0
+	exitFailed      exitCode = 1
+	exitUsage       exitCode = 2
+	exitNotFound    exitCode = 3
+	exitUnavailable exitCode = 4
+	exitInUse       exitCode = 5
+	exitInterrupted exitCode = 130
+)
+
+const exitCodeHelp = `Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found, 4 broker unavailable,
+5 in use by a running reader, 130 interrupted.`
+
+// A codedError is one whose exit code is known where it arises.
+type codedError struct {
+	error
+	code exitCode
+}
+
+func (e codedError) Unwrap() error { return e.error }
+
+func failf(code exitCode, format string, args ...any) error {
+	return codedError{fmt.Errorf(format, args...), code}
+}
+
+func usagef(format string, args ...any) error { return failf(exitUsage, format, args...) }
+
+func codeOf(err error) exitCode {
+	is := func(targets ...error) bool {
+		for _, target := range targets {
+			if errors.Is(err, target) {
+				return true
+			}
+		}
+		return false
+	}
+	var coded codedError
+	switch {
+	case errors.As(err, &coded):
+		return coded.code
+	case is(broker.ErrNotFound, dlx.ErrNotFound, stream.ErrNotFound, stream.ErrUnknownPartition, stream.ErrOutOfRange,
+		publisher.ErrUnroutable, fs.ErrNotExist):
+		return exitNotFound
+	case is(stream.ErrStandby, offset.ErrLocked):
+		return exitInUse
+	case is(context.DeadlineExceeded):
+		return exitUnavailable
+	}
+	return exitFailed
+}
+
+// inOperatorTerms turns the library's advice to programmers into flags.
+var inOperatorTerms = strings.NewReplacer(
+	"context canceled", "interrupted",
+	"context deadline exceeded", "no answer within --timeout",
+	", or use Dialer.Credentials", "",
+	"Dialer.TLS.RootCAs", "--tls-ca",
+	"Config.Drain", "--drain",
+	"Config.DeadLetterQueue", "--dead-letter-queue",
+	"Config.Queue and QueueOptions", "QUEUE",
+	"Config.Queue", "QUEUE",
+	"Config.Exchange", "--exchange",
+	"Config.Group", "--group",
+	"Config.Workers", "--workers",
+	"a Filter.Limit", "--limit",
+	"or stream.End", "or end",
+	"move it there, or stop that member first", "stop the group's readers first",
+)
+
+func isFileError(err error) bool { return errors.As(err, new(*fs.PathError)) }

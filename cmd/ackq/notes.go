@@ -1,0 +1,71 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+const progressEvery = 2 * time.Second
+
+// notes is standard error, with nothing raw and no password. It is safe for
+// concurrent use, and never fails: there would be nowhere to say so.
+type notes struct {
+	mu     sync.Mutex
+	w      io.Writer
+	redact *strings.Replacer
+}
+
+// newNotes hides the password of each text that looks like a URL. It does not
+// parse them, since those that get quoted in errors are the malformed ones.
+func newNotes(w io.Writer, texts []string) *notes {
+	var pairs []string
+	for _, text := range texts {
+		if _, rest, ok := strings.Cut(text, "://"); ok {
+			text = rest
+		}
+		if from, to := strings.Index(text, ":"), strings.LastIndex(text, "@"); from >= 0 && to > from {
+			secret := text[from : to+1]
+			quoted := strconv.Quote(secret)
+			pairs = append(pairs, secret, ":xxxxx@", quoted[1:len(quoted)-1], ":xxxxx@")
+		}
+	}
+	return &notes{w: w, redact: strings.NewReplacer(pairs...)}
+}
+
+func (n *notes) Write(p []byte) (int, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	_, _ = io.WriteString(n.w, escapeText(n.redact.Replace(string(p))))
+	return len(p), nil
+}
+
+// printf writes one line, whatever its arguments hold.
+func (n *notes) printf(format string, args ...any) {
+	_, _ = io.WriteString(n, escape(n.redact.Replace(fmt.Sprintf(format, args...)))+"\n")
+}
+
+// progress prints what describe returns, now and then, until stop is called.
+func (n *notes) progress(describe func() string) (stop func()) {
+	quit := make(chan struct{})
+	var printing sync.WaitGroup
+	printing.Go(func() {
+		tick := time.NewTicker(progressEvery)
+		defer tick.Stop()
+		for last := ""; ; {
+			select {
+			case <-quit:
+				return
+			case <-tick.C:
+			}
+			if text := describe(); text != last { // a pager or a prompt is not drawn over for nothing
+				n.printf("%s", text)
+				last = text
+			}
+		}
+	})
+	return func() { close(quit); printing.Wait() }
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode/utf8"
+)
+
+// An output takes results. Its first failure sticks, so Flush reports any.
+type output struct{ *bufio.Writer }
+
+func newOutput(ctx context.Context, w io.Writer) *output {
+	return &output{bufio.NewWriterSize(interruptible{ctx, w}, 64<<10)}
+}
+
+func (o *output) json(v any) error {
+	data, err := json.Marshal(v)
+	if err == nil {
+		_, err = o.Write(append(escapeJSON(data), '\n'))
+	}
+	return err
+}
+
+func (o *output) linef(format string, args ...any) error {
+	_, err := o.WriteString(escape(fmt.Sprintf(format, args...)) + "\n")
+	return err
+}
+
+// row writes one line of a table that is too long to measure first. Cells beyond
+// the widths are not padded.
+func (o *output) row(widths []int, cells ...string) error {
+	for i := range cells {
+		if cells[i] = escape(cells[i]); i < len(widths) {
+			cells[i] += strings.Repeat(" ", max(0, widths[i]-utf8.RuneCountInString(cells[i])))
+		}
+	}
+	_, err := o.WriteString(strings.TrimRight(strings.Join(cells, "  "), " ") + "\n")
+	return err
+}
+
+func (o *output) table(rows [][]string) error {
+	w := tabwriter.NewWriter(o, 0, 0, 2, ' ', 0)
+	for _, cells := range rows {
+		for i := range cells {
+			cells[i] = escape(cells[i])
+		}
+		if _, err := fmt.Fprintln(w, strings.Join(cells, "\t")); err != nil {
+			return err
+		}
+	}
+	return w.Flush()
+}
+
+// An interruptible stops waiting for a reader that has stalled, such as a pager,
+// a second after its context has ended.
+type interruptible struct {
+	ctx context.Context
+	w   io.Writer
+}
+
+func (w interruptible) Write(p []byte) (int, error) {
+	late, cancel := outlive(w.ctx, time.Second)
+	defer cancel()
+	done, data := make(chan error, 1), bytes.Clone(p)
+	go func() {
+		_, err := w.w.Write(data)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		if err != nil {
+			return 0, err
+		}
+		return len(p), nil
+	case <-late.Done():
+		return 0, late.Err()
+	}
+}
+
+// clock formats a time for people, with "-" for none.
+func clock(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
+// jsonTime drops a time that RFC 3339 cannot hold, as a forged header may have.
+func jsonTime(t time.Time) *time.Time {
+	if t = t.UTC(); t.IsZero() || t.Year() < 0 || t.Year() > 9999 {
+		return nil
+	}
+	return &t
+}
+
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

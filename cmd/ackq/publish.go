@@ -1,0 +1,225 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/publisher"
+	"github.com/ackq/ackq/stream"
+)
+
+const (
+	publishWindow = 512
+	confirmGrace  = 2 * time.Second // for what is in flight when publishing stops early
+)
+
+// A publishing is one run of the publish command.
+type publishing struct {
+	*app
+	key, exchange, file, contentType, partitionKey string
+
+	headers    map[string]any
+	fromExport bool
+	perSecond  pace
+
+	to interface {
+		Send(context.Context, string, envelope.Message) (*publisher.Receipt, error)
+	}
+	byKey     bool // to is a stream's publisher
+	confirmed atomic.Int64
+}
+
+type publishResult struct {
+	Published  int  `json:"published"`
+	Complete   bool `json:"complete"`
+	FailedLine int  `json:"failed_line,omitempty"`
+}
+
+func (a *app) publishCommand() *cobra.Command {
+	p := &publishing{app: a, headers: map[string]any{}}
+	var headers []string
+	cmd := &cobra.Command{
+		Use: "publish KEY", Short: "Publish each line of stdin or a file as a confirmed message",
+		Long: "Publish each line of stdin or a file as a confirmed message.\n" +
+			"Without --exchange, KEY is the name of a queue, a stream or a super stream, which must exist.",
+		Example: "  echo '{\"order\":42}' | ackq publish payments\n  ackq publish payments --from-export --file dead.jsonl",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if p.exchange != "" && len(args) == 1 && args[0] == "" { // as for a fanout
+				return nil
+			}
+			return takes("KEY")(cmd, args)
+		},
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if p.key = args[0]; p.exchange != "" && p.partitionKey != "" {
+				return usagef("--partition-key is for a stream named as KEY; leave out --exchange")
+			}
+			for _, h := range headers {
+				name, value, ok := strings.Cut(h, "=")
+				if !ok || name == "" {
+					return usagef("--header takes NAME=VALUE")
+				}
+				p.headers[name] = value
+			}
+			if p.file != "" && p.file != "-" {
+				f, err := os.Open(p.file)
+				if err != nil {
+					return err
+				}
+				defer f.Close() //nolint:errcheck // it was only read
+				a.stdin = f
+			} else if a.stdinIsTerminal {
+				a.notes.printf("type one message on each line, and end with Ctrl-D")
+			}
+			return a.connected(cmd.Context(), p.run)
+		},
+	}
+	f := cmd.Flags()
+	f.StringVar(&p.exchange, "exchange", "", "publish to this `exchange`, with KEY as the routing key")
+	f.StringVarP(&p.file, "file", "f", "", "read this `file` instead of stdin")
+	f.BoolVar(&p.fromExport, "from-export", false, "the lines are from 'dlq export' or 'tail --json'")
+	f.StringVar(&p.contentType, "content-type", "", "the messages' content `type`")
+	f.StringArrayVar(&headers, "header", nil, "add a string header, as `NAME=VALUE` (repeatable)")
+	f.StringVar(&p.partitionKey, "partition-key", "", "the `key` that picks a super stream's partition")
+	f.Var(&p.perSecond, "rate", "publish at most N messages a second")
+	return cmd
+}
+
+// open finds out what KEY names. Closing the connection closes the publisher.
+func (p *publishing) open(ctx context.Context, conn *broker.Conn) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, p.timeout)
+	defer cancel()
+	var missing error
+	if p.exchange == "" {
+		// Any other error is left to the publish: a user may be allowed to write and not to look.
+		if _, err := conn.Inspect(ctx, p.key); errors.Is(err, broker.ErrNotFound) {
+			missing = err
+		}
+	}
+	if p.byKey = missing != nil || p.partitionKey != ""; !p.byKey {
+		p.to, err = publisher.New(ctx, conn, publisher.Config{Exchange: p.exchange, MaxInFlight: publishWindow})
+		return err
+	}
+	p.to, err = stream.NewPublisher(ctx, conn, stream.PublisherConfig{Stream: p.key, NoDeclare: true, MaxInFlight: publishWindow})
+	switch {
+	case errors.Is(err, stream.ErrNotFound) && missing != nil:
+		return fmt.Errorf("%w, or pass --exchange if it is a routing key", missing)
+	case err == nil && p.partitionKey == "" && !p.fromExport:
+		return usagef("%q is a super stream; pass --partition-key", p.key)
+	}
+	return err
+}
+
+// A flight is a line on its way, or the reason that it was not sent.
+type flight struct {
+	line    int
+	receipt *publisher.Receipt
+	err     error
+}
+
+func (p *publishing) run(ctx context.Context, conn *broker.Conn) error {
+	if err := p.open(ctx, conn); err != nil {
+		return err
+	}
+	sending, stop := context.WithCancel(ctx)
+	defer stop()
+	waiting, giveUp := outlive(sending, confirmGrace)
+	defer giveUp()
+	flights := make(chan flight, publishWindow)
+	go p.sendAll(sending, flights)
+
+	describe := func() string { return "published " + plural(int(p.confirmed.Load()), "message") }
+	stopProgress := func() {}
+	if !p.stdinIsTerminal || p.file != "" {
+		stopProgress = p.notes.progress(describe)
+	}
+	var failed flight
+	var later, unknown, lastLine int // after the first failure
+	for f := range flights {
+		if f.err == nil {
+			_, f.err = within(waiting, p.timeout, func(ctx context.Context) (any, error) { return nil, f.receipt.Wait(ctx) })
+		}
+		switch {
+		case f.err == nil:
+			if p.confirmed.Add(1); failed.err != nil {
+				later, lastLine = later+1, f.line
+			}
+		case failed.err == nil:
+			failed = f
+			stop()
+		case f.receipt != nil && errors.Is(f.err, publisher.ErrUnconfirmed):
+			unknown++
+		}
+	}
+	stopProgress()
+
+	if p.json {
+		_ = p.out.json(publishResult{int(p.confirmed.Load()), failed.err == nil, failed.line})
+	} else {
+		_ = p.out.linef("%s", describe())
+	}
+	if err := p.out.Flush(); failed.err == nil {
+		return err
+	}
+	sent := plural(int(p.confirmed.Load())-later, "message") + " before it published"
+	if later > 0 {
+		sent += fmt.Sprintf(", and %d after it, up to line %d", later, lastLine)
+	}
+	if unknown > 0 {
+		sent += fmt.Sprintf("; %d after it may or may not have arrived", unknown)
+	}
+	return fmt.Errorf("line %d: %w (%s)", failed.line, failed.err, sent)
+}
+
+// sendAll sends the lines in order, up to the first that it cannot.
+func (p *publishing) sendAll(ctx context.Context, flights chan<- flight) {
+	defer close(flights)
+	lines, wait := readLines(ctx, p.stdin), p.perSecond.pacer()
+	for f := (flight{}); f.err == nil; flights <- f {
+		select {
+		case <-ctx.Done():
+			f = flight{line: f.line + 1, err: ctx.Err()}
+		case line, ok := <-lines:
+			if !ok {
+				return
+			}
+			if f = (flight{line: line.number, err: cmp.Or(line.err, wait(ctx))}); f.err == nil {
+				f.receipt, f.err = p.send(ctx, line.text)
+			}
+		}
+	}
+}
+
+func (p *publishing) send(ctx context.Context, line []byte) (*publisher.Receipt, error) {
+	l := dlx.Letter{Message: envelope.Message{Body: line}}
+	if p.fromExport {
+		if err := json.Unmarshal(line, &l); err != nil {
+			return nil, fmt.Errorf("%w; --from-export takes only what 'dlq export' wrote", err)
+		}
+		// The broker would refuse another user's ID, and an old TTL would expire it again.
+		l.UserID, l.TTL = "", 0
+	}
+	l.ContentType = cmp.Or(p.contentType, l.ContentType)
+	if l.Headers == nil {
+		l.Headers = p.headers
+	} else {
+		maps.Copy(l.Headers, p.headers)
+	}
+	if p.byKey {
+		return p.to.Send(ctx, cmp.Or(p.partitionKey, l.RoutingKey), l.Message)
+	}
+	return p.to.Send(ctx, p.key, l.Message)
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ackq/ackq/acking"
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/stream"
+)
+
+const pointUsage = "first, end, an offset, a time such as 2026-01-31T09:00:00Z, or an age such as 90m"
+
+func (a *app) tailCommand() *cobra.Command {
+	from := point{stream.End()}
+	var limit count
+	var partitions []int
+	cmd := &cobra.Command{
+		Use: "tail STREAM", Short: "Print the messages of a stream or super stream, and follow it",
+		Example: "  ackq tail orders --from 15m\n  ackq tail orders --from first --limit 10 --json",
+		Args:    takes("STREAM"), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			cfg := stream.Config{Stream: args[0], From: from.Point, Partitions: partitions, BatchSize: 256, BatchWait: 10 * time.Millisecond}
+			err := a.connected(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error { return a.tail(ctx, conn, cfg, int(limit)) })
+			if cmd.Context().Err() != nil { // that is how a tail ends
+				return nil
+			}
+			return err
+		},
+	}
+	cmd.Flags().Var(&from, "from", "where to start: "+pointUsage)
+	cmd.Flags().Var(&limit, "limit", "stop after N messages; 0 is no limit")
+	cmd.Flags().IntSliceVar(&partitions, "partition", nil, "read only partition `N` of a super stream (repeatable)")
+	return cmd
+}
+
+func (a *app) tail(ctx context.Context, conn *broker.Conn, cfg stream.Config, limit int) error {
+	r, err := a.openReader(ctx, conn, cfg)
+	if err != nil {
+		return err
+	}
+	defer a.closeReader(r) //nolint:errcheck // it has no positions to store
+	a.notes.printf("following %s from %v", cfg.Stream, cfg.From)
+	var widths []int
+	for n := 0; ; {
+		batch, err := r.NextBatch(ctx)
+		if err != nil {
+			return err
+		}
+		for _, e := range batch {
+			if widths == nil && !a.json {
+				widths = []int{max(len(e.Queue), 6), 8, max(len(e.RoutingKey)+2, 8)}
+				_ = a.out.row(widths, "STREAM", "OFFSET", "KEY", "BODY")
+			}
+			if err := a.printEntry(widths, e); err != nil {
+				return err
+			}
+			if n++; n == limit {
+				return nil
+			}
+		}
+		if err := a.out.Flush(); err != nil {
+			return err
+		}
+	}
+}
+
+func (a *app) printEntry(widths []int, e *envelope.Envelope) error {
+	if a.json { // an export line, so that publish can take it back
+		return a.out.json(dlx.Letter{Message: e.Message, Stream: e.Queue, Offset: e.Offset, Exchange: e.Exchange, RoutingKey: e.RoutingKey})
+	}
+	return a.out.row(widths, e.Queue, strconv.FormatInt(e.Offset, 10), cmp.Or(e.RoutingKey, "-"), string(e.Body))
+}
+
+// openReader returns a Reader that declares no stream and parks nothing.
+func (a *app) openReader(ctx context.Context, conn *broker.Conn, cfg stream.Config) (*stream.Reader, error) {
+	cfg.NoDeclare, cfg.Acking = true, acking.Auto
+	r, err := within(ctx, a.timeout, func(ctx context.Context) (*stream.Reader, error) { return stream.New(ctx, conn, cfg) })
+	if err != nil && strings.Contains(err.Error(), "x-stream-offset") {
+		return nil, fmt.Errorf("%q is a queue, not a stream; see 'ackq status' and 'ackq dlq' for queues", cfg.Stream)
+	}
+	return r, err
+}
+
+func (a *app) closeReader(r *stream.Reader) error {
+	ctx, cancel := context.WithTimeout(a.hurry, a.timeout)
+	defer cancel()
+	return r.Close(ctx)
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"maps"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ackq/ackq/envelope"
+)
+
+// These keep the environment far below what any system's exec refuses.
+const (
+	maxHeaderValue = 4 << 10
+	maxHeaderTotal = 16 << 10
+)
+
+// baseEnv returns what every command inherits. Nothing in it can pass for a
+// message's metadata, and it has no broker's password.
+func baseEnv(env []string, brokerURL string) []string {
+	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+		name := strings.ToUpper(entry) // as Windows compares them
+		return strings.HasPrefix(name, "ACKQ_URL=") || strings.HasPrefix(name, "ACKQ_STREAM_URL=") || strings.HasPrefix(name, "ACKQ_HEADER_")
+	})
+	// Without a URL, an ackq in the command would turn to localhost instead.
+	return append(env, "ACKQ_URL="+withoutPassword(brokerURL))
+}
+
+func withoutPassword(rawURL string) string {
+	u, err := url.Parse(strings.TrimSpace(rawURL))
+	if err != nil {
+		return ""
+	}
+	if u.User != nil {
+		u.User = url.User(u.User.Username())
+	}
+	return u.String()
+}
+
+func messageEnv(e *envelope.Envelope) (env []string) {
+	set := func(name, value string) {
+		env = append(env, "ACKQ_"+name+"="+strings.ReplaceAll(value, "\x00", "\uFFFD"))
+	}
+	set("QUEUE", e.Queue)
+	set("MESSAGE_ID", e.ID)
+	set("ATTEMPT", strconv.Itoa(e.Attempt))
+	set("REDELIVERED", strconv.FormatBool(e.Redelivered))
+	set("EXCHANGE", e.Exchange)
+	set("ROUTING_KEY", e.RoutingKey)
+	set("CONTENT_TYPE", e.ContentType)
+	set("CONTENT_ENCODING", e.ContentEncoding)
+	set("CORRELATION_ID", e.CorrelationID)
+	set("REPLY_TO", e.ReplyTo)
+	set("TYPE", e.Type)
+	set("APP_ID", e.AppID)
+	set("USER_ID", e.OriginalUserID)
+	set("PRIORITY", strconv.Itoa(int(e.Priority)))
+	set("TIMESTAMP", strings.TrimPrefix(clock(e.Timestamp), "-"))
+
+	taken, room, omitted := map[string]bool{}, maxHeaderTotal, 0
+	for _, header := range slices.Sorted(maps.Keys(e.Headers)) {
+		name, value := "HEADER_"+strings.Map(envRune, header), headerText(e.Headers[header])
+		size := len("ACKQ_=\x00") + len(name) + len(value)
+		if taken[name] || len(value) > maxHeaderValue || size > room || strings.Contains(value, "\x00") {
+			omitted++
+			continue
+		}
+		taken[name], room = true, room-size
+		set(name, value)
+	}
+	set("OMITTED_HEADERS", strconv.Itoa(omitted))
+	return env
+}
+
+func envRune(r rune) rune {
+	switch {
+	case 'a' <= r && r <= 'z':
+		return r - 'a' + 'A'
+	case 'A' <= r && r <= 'Z', '0' <= r && r <= '9':
+		return r
+	}
+	return '_'
+}
