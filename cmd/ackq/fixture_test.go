@@ -150,10 +150,9 @@ func (c *call) prints(want ...string) *call {
 	return c
 }
 
-func (c *call) says(want ...string) *call {
+func (c *call) says(want ...string) {
 	c.s.Helper()
 	c.s.contains(c.stderr.String(), want...)
-	return c
 }
 
 func (c *call) awaitNote(text string) {

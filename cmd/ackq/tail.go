@@ -57,7 +57,7 @@ func (a *app) tail(ctx context.Context, conn *broker.Conn, cfg stream.Config, li
 		}
 		for _, e := range batch {
 			if widths == nil && !a.json {
-				widths = []int{max(len(e.Queue), 6), 8, max(len(e.RoutingKey)+2, 8)}
+				widths = []int{max(len(e.Stream), 6), 8, max(len(e.RoutingKey)+2, 8)}
 				_ = a.out.row(widths, "STREAM", "OFFSET", "KEY", "BODY")
 			}
 			if err := a.printEntry(widths, e); err != nil {
@@ -75,9 +75,9 @@ func (a *app) tail(ctx context.Context, conn *broker.Conn, cfg stream.Config, li
 
 func (a *app) printEntry(widths []int, e *envelope.Envelope) error {
 	if a.json { // an export line, so that publish can take it back
-		return a.out.json(dlx.Letter{Message: e.Message, Stream: e.Queue, Offset: e.Offset, Exchange: e.Exchange, RoutingKey: e.RoutingKey})
+		return a.out.json(dlx.Letter{Message: e.Message, Stream: e.Stream, Offset: e.Offset, Exchange: e.Exchange, RoutingKey: e.RoutingKey})
 	}
-	return a.out.row(widths, e.Queue, strconv.FormatInt(e.Offset, 10), cmp.Or(e.RoutingKey, "-"), string(e.Body))
+	return a.out.row(widths, e.Stream, strconv.FormatInt(e.Offset, 10), cmp.Or(e.RoutingKey, "-"), string(e.Body))
 }
 
 // openReader returns a Reader that declares no stream and parks nothing.
