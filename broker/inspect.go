@@ -13,7 +13,7 @@ import (
 	"github.com/ackq/ackq/internal/link"
 )
 
-// ErrNotFound means that a queue does not exist.
+// ErrNotFound means that a queue, a dead-letter queue or a stream does not exist.
 var ErrNotFound = errors.New("broker: no such queue")
 
 // QueueInfo is the broker's count of what a queue has.

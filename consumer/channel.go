@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -27,6 +28,8 @@ type channel struct {
 	epoch   *dispatch.Epoch
 	guard   *guard // nil without crash-loop protection
 	wake    chan struct{}
+
+	suspectCopy atomic.Pointer[time.Time] // when one began, which holds up all else
 
 	// These belong to the goroutine that owns the channel.
 	amqp    *amqp.Channel

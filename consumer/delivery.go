@@ -152,6 +152,9 @@ func (ch *channel) pendingCopies() int {
 }
 
 func (ch *channel) stalled() bool {
+	if since := ch.suspectCopy.Load(); since != nil && time.Since(*since) > stuckAfter {
+		return true
+	}
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	return ch.stuck > 0 && ch.stuck >= ch.ledger.Len() && ch.full()

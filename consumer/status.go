@@ -24,7 +24,7 @@ func (c *Consumer) Status() health.Status {
 			s.State, s.Err = health.Paused, err
 		}
 	}
-	return c.dispatch.Complete(s)
+	return c.dispatch.Complete(s, c.conn.Publish.Trouble())
 }
 
 // report records a change of subscription. A shutdown's states outrank it.

@@ -121,7 +121,7 @@ func (c *Consumer) declare(s *link.Session) (topology.Found, error) {
 		})
 		switch link.Code(err) {
 		case amqp.NotFound:
-			err = fmt.Errorf("queue %q is missing and Config.NoDeclare is set; have it declared first: %w", c.queue.Name, err)
+			err = fmt.Errorf("%w: %q is missing and Config.NoDeclare is set; have it declared first: %w", broker.ErrNotFound, c.queue.Name, err)
 		case amqp.AccessRefused: // some brokers want configure permission even to look
 			err = nil
 		}

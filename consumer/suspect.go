@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -79,7 +80,9 @@ func (s *suspect) convict(cause error) error {
 	ch.count(1, 0)
 	defer ch.count(-1, 0)
 	attempts := header.Read(&s.raw, ch.queue.Name).Attempts
-	return s.carryOut(ruling{envelope.Verdict{Outcome: envelope.DeadLettered, Cause: cause}, attempts})
+	v := envelope.Verdict{Outcome: envelope.DeadLettered, Cause: cause}
+	ch.c.dispatch.Record(v)
+	return s.carryOut(ruling{v, attempts})
 }
 
 func (s *suspect) carryOut(r ruling) (err error) {
@@ -89,7 +92,10 @@ func (s *suspect) carryOut(r ruling) (err error) {
 		return g.ctx.Err()
 	}
 	if !back && r.verdict.Outcome != envelope.Acked {
+		since := time.Now()
+		g.ch.suspectCopy.Store(&since)
 		err = g.ch.c.copier.Send(g.ctx, &s.raw, r.verdict, r.attempt, g.ch.session.FrameMax())
+		g.ch.suspectCopy.Store(nil)
 	}
 	if back || errors.Is(err, copier.ErrUnsendable) {
 		err = s.raw.Reject(false) // the side queue dead-letters to the work queue

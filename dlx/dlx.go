@@ -26,9 +26,6 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// ErrNotFound means that the dead-letter queue does not exist.
-var ErrNotFound = errors.New("dlx: no such dead-letter queue")
-
 // Config says whose dead letters to work on.
 type Config struct {
 	// Queue is the queue that the messages failed in. It is required.
@@ -67,7 +64,7 @@ type Queue struct {
 	source string // Config.Queue
 }
 
-// New returns the dead-letter queue that cfg describes, or [ErrNotFound]. It
+// New returns the dead-letter queue that cfg describes, or [broker.ErrNotFound]. It
 // declares nothing. After New returns, ctx has no effect on the Queue.
 func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Queue, error) {
 	name := cmp.Or(cfg.DeadLetterQueue, topology.DeadQueue(cfg.Queue))
@@ -79,7 +76,7 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Queue, error) {
 	case cfg.Queue == name:
 		return nil, errors.New("dlx: Config.DeadLetterQueue equals Config.Queue; name the queue that its dead letters go to")
 	}
-	if err := cmp.Or(field.CheckName("Config.Queue", cfg.Queue), field.CheckName("Config.DeadLetterQueue", name)); err != nil {
+	if err := cmp.Or(field.CheckText("Config.Queue", cfg.Queue), field.CheckText("Config.DeadLetterQueue", name)); err != nil {
 		return nil, fmt.Errorf("dlx: %w", err)
 	}
 	q := &Queue{conn: link.Of(conn), name: name, source: cfg.Queue}
@@ -165,7 +162,7 @@ func (q *Queue) explain(verb string, err error) error {
 		return nil
 	case link.Code(err) == amqp.NotFound:
 		return fmt.Errorf("%w: %q; check the name and the vhost, or start the consumer of %q, which declares it: %w",
-			ErrNotFound, q.name, q.source, err)
+			broker.ErrNotFound, q.name, q.source, err)
 	}
 	return fmt.Errorf("dlx: %s %q: %w", verb, q.name, err)
 }

@@ -66,8 +66,7 @@ type Message struct {
 type Envelope struct {
 	Message
 
-	// Queue is the queue or stream that it was consumed from: for a super
-	// stream, the partition's own name, such as "orders-2".
+	// Queue is the queue, stream or super stream that it was consumed from.
 	Queue string
 
 	// Exchange and RoutingKey are as first published, on every attempt.
@@ -84,8 +83,8 @@ type Envelope struct {
 	// before, as after a lost connection or a Requeue.
 	Redelivered bool
 
-	// Stream is the stream or super stream that it was read from, and Partition
-	// and Offset are its place there. They are zero for a queue.
+	// Stream is the stream that holds it: in a super stream, the partition's own
+	// name, such as "orders-2". It, Partition and Offset are zero for a queue.
 	Stream    string
 	Partition int
 	Offset    int64

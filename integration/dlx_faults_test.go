@@ -58,7 +58,7 @@ func TestDLXSomeoneElseEmptiesTheQueue(t *testing.T) {
 				}
 			}))
 			if how == "delete" {
-				if !errors.Is(err, dlx.ErrNotFound) {
+				if !errors.Is(err, broker.ErrNotFound) {
 					t.Fatalf("got %v, want ErrNotFound", err)
 				}
 				return

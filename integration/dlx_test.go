@@ -10,6 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/proxy"
@@ -40,7 +41,7 @@ func TestDLXNew(t *testing.T) {
 	_, newErr := dlx.New(s.ctx, s.conn, dlx.Config{Queue: s.queue})
 	_, countErr := s.dead.Count(s.ctx, dlx.Filter{})
 	for _, err := range []error{newErr, countErr} {
-		if !errors.Is(err, dlx.ErrNotFound) || !strings.Contains(err.Error(), s.dlq) {
+		if !errors.Is(err, broker.ErrNotFound) || !strings.Contains(err.Error(), s.dlq) {
 			t.Errorf("got %v, want ErrNotFound with the name", err)
 		}
 	}

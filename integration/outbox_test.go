@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -129,7 +130,7 @@ func TestOutboxSetsAsideWhatCannotBeRouted(t *testing.T) {
 		}
 		v.post(append(behind, outgoing(v.queue, "b", "b2"), outgoing(v.queue, "free", "f1"))...)
 		var told journal[string]
-		v.relay(v.store, transact.RelayConfig{PollInterval: 20 * time.Millisecond, OnStuck: func(m *transact.Stuck) { told.add(m.Key) }})
+		v.relay(v.store, transact.RelayConfig{PollInterval: 20 * time.Millisecond, OnUndeliverable: func(m *transact.Undeliverable) { told.add(m.Key) }})
 		next := func(want string) {
 			t.Helper()
 			if d := mq.Take(t, v.queue, 1)[0]; d.MessageId != want {
@@ -141,7 +142,7 @@ func TestOutboxSetsAsideWhatCannotBeRouted(t *testing.T) {
 		v.logged("set aside")
 
 		var stuck []string
-		for m, err := range v.store.Stuck(v.ctx) {
+		for m, err := range v.store.Undeliverable(v.ctx) {
 			v.must(err)
 			if stuck = append(stuck, m.Key+": "+m.Error); m.Key != "a" {
 				discarded, err := v.store.Discard(v.ctx, m.Seq)
@@ -176,7 +177,7 @@ func TestOutboxTakesOverFromARelayThatDied(t *testing.T) {
 		}()
 		first := mq.Take(t, v.queue, 1)
 		v.exec(fmt.Sprintf(lease, 1))
-		if all := append(first, mq.Take(t, v.queue, 2)...); all[0].MessageId+all[1].MessageId+all[2].MessageId != "freea1a2" {
+		if all := slices.Concat(first, mq.Take(t, v.queue, 2)); all[0].MessageId+all[1].MessageId+all[2].MessageId != "freea1a2" {
 			t.Errorf("got %s, %s, %s", all[0].MessageId, all[1].MessageId, all[2].MessageId)
 		}
 		_ = v.conn.Close()

@@ -169,6 +169,9 @@ func TestAckTimeoutIsReportedAndSurvived(t *testing.T) {
 				if err := rig.Receive(t, "the timeout", late); !errors.Is(err, envelope.ErrStale) {
 					t.Errorf("the late ack returned %v", err)
 				}
+				if single && !errors.Is(rig.Receive(t, "the standby's timeout", late), envelope.ErrStale) {
+					t.Error("the standby's late ack was taken")
+				}
 				seen.Wait(t)
 				b.logged("timed out")
 			})
@@ -306,5 +309,25 @@ func TestAcksGetThroughAMemoryAlarm(t *testing.T) {
 		seen.Wait(t)
 		b.must(w.stop(t))
 		b.left(0, 0)
+	})
+}
+
+func TestConsumersResizeWhileOthersDeclareAndSubscribe(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		var seen rig.Ledger
+		seen.Sent(b.fill(3000)...)
+		var crew []*worker
+		for range 6 {
+			crew = append(crew, b.run(acker(&seen)))
+			b.must(b.conn.DeclareQueue(b.ctx, b.queue, b.cfg.QueueOptions))
+		}
+		seen.Wait(t)
+		for i, w := range crew {
+			rig.Eventually(t, "the broker counts as many as run", func() bool { return mq.Consumers(t, b.queue) == len(crew)-i })
+			b.must(w.stop(t))
+		}
+		if resizes := b.proxy.Sent(proxy.Basic, proxy.BasicConsume) - len(crew); resizes < 1 || b.logs.Count("level=WARN") > 0 {
+			t.Errorf("%d resizes, and the log is\n%s", resizes, b.logs)
+		}
 	})
 }

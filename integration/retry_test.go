@@ -364,3 +364,29 @@ func TestUnsendableCopyIsLeftToTheBroker(t *testing.T) {
 		b.left(0, 0)
 	})
 }
+
+func TestADelayOutlastsTheAckTimeout(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		tick := mq.ChannelTick(t)
+		b.cfg.QueueOptions.AckTimeout = 2 * time.Second
+		b.fill(1)
+		c := b.consumer()
+		b.must(b.next(c).RetryAfter(2*time.Second+2*tick+100*time.Millisecond, errBoom))
+		if e := b.next(c); e.Attempt != 2 || b.logs.Count("not subscribed") > 0 {
+			t.Errorf("got attempt %d, and the log is\n%s", e.Attempt, b.logs)
+		}
+	})
+}
+
+func TestARefusedRetryIsNotAcked(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		delay := b.queue + ".retry.1s"
+		mq.Declare(t, delay, "classic", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
+		b.fill(1)
+		b.cfg.NoDeclare = true
+		w := b.run(func(context.Context, *envelope.Envelope) error { return errBoom })
+		rig.Eventually(t, "the refusal is reported", func() bool { return errors.Is(w.Status().Err, publisher.ErrRefused) })
+		b.must(w.stop(t))
+		b.left(1, 0)
+	})
+}

@@ -39,7 +39,7 @@ func TestStreamKeysGoWhereTheOfficialClientSendsThem(t *testing.T) {
 	for _, e := range c.take(c.reader(), 60) {
 		theirs := official.NewHashRoutingStrategy(func(message.StreamMessage) string { return e.RoutingKey })
 		want, err := theirs.Route(streamamqp.NewMessage(nil), partitions)
-		if c.must(err); e.Queue != want[0] || e.Queue != partitions[e.Partition] || e.Stream != c.queue || len(e.Headers) != 1 {
+		if c.must(err); e.Stream != want[0] || e.Stream != partitions[e.Partition] || e.Queue != c.queue || len(e.Headers) != 1 {
 			t.Errorf("got %+v, want it from %s", e, want)
 		}
 	}
@@ -77,7 +77,7 @@ func TestStreamThatDiffersIsAnError(t *testing.T) {
 		"is no super stream":      {Stream: c.partition(0), Options: stream.Options{Partitions: 2}},
 		"x-queue-type":            {Stream: queue},
 		"a queue, not a stream":   {Stream: queue, NoDeclare: true},
-		"no such stream":          {Stream: c.partition(7), NoDeclare: true},
+		"no such queue or stream": {Stream: c.partition(7), NoDeclare: true},
 	} {
 		if _, err := stream.New(c.ctx, c.conn, cfg); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -90,7 +90,7 @@ func TestStreamAssignAndUnassign(t *testing.T) {
 	c := newCreek(t, stream.Options{Partitions: 3})
 	c.append(c.partition(0), 3, 0)
 	c.append(c.partition(1), 3, 0)
-	c.cfg.Partitions, c.cfg.Store = []int{0}, nil
+	c.cfg.Assign, c.cfg.Store = []int{0}, nil
 	r := c.reader()
 	c.expect(r, 0)
 	held := c.take(r, 2)

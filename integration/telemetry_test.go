@@ -102,6 +102,11 @@ func (s *scope) value(name, label string) (sum float64) {
 	return sum
 }
 
+func (s *scope) sendOne() error {
+	_, err := s.pub.Send(s.ctx, s.queue, envelope.Message{})
+	return err
+}
+
 func (s *scope) reaches(name, label string, want float64) {
 	s.t.Helper()
 	rig.Eventually(s.t, fmt.Sprint(name, " with ", label, " is ", want), func() bool { return s.value(name, label) == want })
@@ -156,8 +161,7 @@ func TestTraceSurvivesADeadLetterAReplayAndTheOutbox(t *testing.T) {
 			return e.Ack()
 		}))
 		v.relay(store, transact.RelayConfig{})
-		_, err = s.pub.Send(v.ctx, v.queue, envelope.Message{})
-		v.must(err)
+		v.must(s.sendOne())
 		v.holds(v.dlq, 1)
 		dead, err := dlx.New(v.ctx, v.conn, dlx.Config{Queue: v.queue})
 		v.must(err)
@@ -196,11 +200,15 @@ func TestTelemetryOfTrouble(t *testing.T) {
 
 	s.reaches("ackq.blocked.time", "", 0)
 	lift := mq.Alarm(t)
-	sent, err := s.pub.Send(s.ctx, s.queue, envelope.Message{})
-	s.must(err)
+	s.must(s.sendOne())
 	rig.Eventually(t, "blocked time is counted during the alarm", func() bool { return s.value("ackq.blocked.time", "") > 0 })
+	s.must(s.sendOne()) // the first may have got through
+	ended, cancel := context.WithCancel(s.ctx)
+	cancel()
+	if s.pub.Close(ended) == nil || s.value("messaging.client.sent.messages", "error.type=unconfirmed") == 0 {
+		t.Error("what Close gave up on was not counted by the time that it returned")
+	}
 	lift()
-	s.must(sent.Wait(s.ctx))
 	rig.Eventually(t, "it has stopped growing", func() bool {
 		before := s.value("ackq.blocked.time", "")
 		return s.value("ackq.blocked.time", "") == before

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -227,5 +228,28 @@ func TestTheWindowGrowsWhenTheBrokerMovesAway(t *testing.T) {
 		b.proxy.SetDelay(20 * time.Millisecond)
 		fast.Store(true)
 		b.window(w.Consumer, "has grown", func(n int) bool { return n > 100 })
+	})
+}
+
+func TestTheBrokerFollowsAGrownWindow(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		b.cfg.Prefetch = prefetch.Adaptive(1, 40)
+		var seen rig.Ledger
+		var gate sync.RWMutex
+		b.fill(0)
+		w := b.run(func(ctx context.Context, e *envelope.Envelope) error {
+			gate.RLock()
+			defer gate.RUnlock()
+			return acker(&seen)(ctx, e)
+		})
+		b.window(w.Consumer, "has grown", func(n int) bool {
+			seen.Sent(mq.Fill(t, b.queue, 100)...)
+			return n >= 20
+		})
+		seen.Wait(t)
+		gate.Lock()
+		defer gate.Unlock()
+		mq.Fill(t, b.queue, 100)
+		rig.Eventually(t, "the broker has sent as many", func() bool { return mq.Ready(t, b.queue) <= 80 })
 	})
 }

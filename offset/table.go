@@ -14,12 +14,12 @@ import (
 // ErrClosed is returned by a Table that has been closed.
 var ErrClosed = errors.New("offset: the table is closed")
 
-// A Source says where [Table.Read] looks.
-type Source int
+// A ReadMode says where [Table.Read] looks.
+type ReadMode int
 
-// The sources.
+// The modes.
 const (
-	MemoryFirst Source = iota // memory, and the Store if it is not there
+	MemoryFirst ReadMode = iota // memory, and the Store if it is not there
 	MemoryOnly
 	StoreOnly
 )
@@ -115,7 +115,7 @@ func (t *Table) Thaw(stream string) {
 }
 
 // Read returns a position, and whether there is one. It changes nothing.
-func (t *Table) Read(ctx context.Context, stream string, from Source) (position int64, found bool, err error) {
+func (t *Table) Read(ctx context.Context, stream string, from ReadMode) (position int64, found bool, err error) {
 	t.mu.Lock()
 	if e := t.entries[stream]; e != nil && from != StoreOnly {
 		position, found = e.position, true

@@ -57,7 +57,7 @@ func TestTableReads(t *testing.T) {
 	table := offset.NewTable(&mapStore{kept: map[string]int64{"both": 1, "stored": 2, "wrong": -7}}, "g")
 	table.Set("both", 10)
 	table.Set("held", 30)
-	for from, want := range map[offset.Source]string{
+	for from, want := range map[offset.ReadMode]string{
 		offset.MemoryFirst: "[10 true 2 true 30 true 0 false]",
 		offset.MemoryOnly:  "[10 true 0 false 30 true 0 false]",
 		offset.StoreOnly:   "[1 true 2 true 0 false 0 false]",

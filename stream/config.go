@@ -48,8 +48,8 @@ type Config struct {
 	// default is the first message. It is pinned to an offset by New or Assign.
 	From Point
 
-	// Partitions are those to read at first. Empty means all.
-	Partitions []int
+	// Assign lists the partitions to read at first. Empty means all.
+	Assign []int
 
 	// Acking is [acking.Manual] by default: a position stays below the lowest
 	// message with no verdict. With [acking.Auto] it advances as messages are

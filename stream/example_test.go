@@ -40,7 +40,7 @@ func show(ctx context.Context, r *stream.Reader, n int) {
 	for range n {
 		e, err := r.Next(ctx)
 		check(err)
-		fmt.Println(e.Queue, e.Offset, e.RoutingKey)
+		fmt.Println(e.Stream, e.Offset, e.RoutingKey)
 		check(e.Ack())
 	}
 }
@@ -110,7 +110,7 @@ func ExampleReader_Assign() {
 	ctx, conn, stop := start(stream.Options{Partitions: 3}, "ann", "cy")
 	defer stop()
 	anns, cys := stream.Partition("ann", 3), stream.Partition("cy", 3)
-	orders, err := stream.New(ctx, conn, stream.Config{Stream: "orders", Partitions: []int{anns}})
+	orders, err := stream.New(ctx, conn, stream.Config{Stream: "orders", Assign: []int{anns}})
 	check(err)
 	defer func() { check(orders.Close(ctx)) }()
 

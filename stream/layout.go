@@ -17,9 +17,6 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// ErrNotFound means that the stream does not exist, and NoDeclare is set.
-var ErrNotFound = errors.New("no such stream")
-
 // A layout is a stream or a super stream as RabbitMQ's own tools lay it out.
 type layout struct {
 	name       string
@@ -138,7 +135,7 @@ func (l *layout) ensure(s *link.Session, partition int) (missing bool, err error
 	case err != nil:
 		return false, err
 	case l.declarer == nil && !exists:
-		return true, fmt.Errorf("%w: %q; check the name and the vhost, or have it declared first", ErrNotFound, q.Name)
+		return true, fmt.Errorf("%w or stream: %q; check the name and the vhost, or have it declared first", broker.ErrNotFound, q.Name)
 	case l.declarer == nil:
 		return false, nil
 	case !exists:

@@ -122,7 +122,7 @@ type delivery struct {
 func (d *delivery) Open(e *envelope.Envelope) {
 	p := d.pass.p
 	header.Open(e, &d.raw, p.r.owner)
-	e.Queue, e.Stream, e.Partition, e.Offset = p.name, p.r.cfg.Stream, p.number, d.offset
+	e.Queue, e.Stream, e.Partition, e.Offset = p.r.cfg.Stream, p.name, p.number, d.offset
 }
 
 // Settle implements dispatch.Delivery. Every other verdict waits in place.

@@ -98,7 +98,7 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (*Reader, err
 			return nil, err
 		}
 	}
-	numbers := cfg.Partitions
+	numbers := cfg.Assign
 	if len(numbers) == 0 {
 		numbers = make([]int, r.layout.count())
 		for i := range numbers {

@@ -31,7 +31,7 @@ func (r *Reader) Status() health.Status {
 	select {
 	case <-r.life.done:
 		s.State, s.Err = health.Closed, nil
-		return r.dispatch.Complete(s)
+		return r.dispatch.Complete(s, r.conn.Publish.Trouble())
 	default:
 	}
 	switch tripped := r.dispatch.Tripped(); {
@@ -52,7 +52,7 @@ func (r *Reader) Status() health.Status {
 			s.State = health.Stalled
 		}
 	}
-	return r.dispatch.Complete(s)
+	return r.dispatch.Complete(s, r.conn.Publish.Trouble())
 }
 
 // A Position is how far a Reader has got in one partition.

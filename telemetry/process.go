@@ -31,7 +31,7 @@ func (o *observer) handle(ctx context.Context, from observe.Source, batch []*env
 	} else {
 		options = append(options, o.links(batch)...)
 	}
-	ctx, span := o.tracer.Start(ctx, "process "+source.name, append(options, trace.WithAttributes(labels...))...)
+	ctx, span := o.tracer.Start(ctx, "process "+source.name, append(options, trace.WithAttributes(labels...), unbounded(from))...)
 	o.metrics.consumed.Add(ctx, int64(len(batch)), metric.WithAttributes(labels...))
 
 	return ctx, func(err error) {
@@ -59,13 +59,25 @@ func (o *observer) receive(ctx context.Context, from observe.Source, batch []*en
 	source := o.metrics.source(from)
 	labels := append(operation("receive"), source.labels...)
 	options := slices.Concat(o.links(batch), []trace.SpanStartOption{
-		trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(since), trace.WithAttributes(labels...),
+		trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(since), trace.WithAttributes(labels...), unbounded(from),
 	})
 	ctx, span := o.tracer.Start(ctx, "receive "+source.name, options...)
 	span.End()
 	with := metric.WithAttributes(labels...)
 	o.metrics.consumed.Add(ctx, int64(len(batch)), with)
 	o.metrics.operation.Record(ctx, time.Since(since).Seconds(), with)
+}
+
+// unbounded gives a span the real names, in place of the metrics' labels.
+func unbounded(from observe.Source) trace.SpanStartOption {
+	attrs := []attribute.KeyValue{semconv.MessagingDestinationName(from.Name)}
+	if from.Group != "" {
+		attrs = append(attrs, semconv.MessagingConsumerGroupName(from.Group))
+	}
+	if from.Temporary {
+		attrs = append(attrs, semconv.MessagingDestinationTemporary(true))
+	}
+	return trace.WithAttributes(attrs...)
 }
 
 // follow makes the message's own context the parent, and never a span that ctx
@@ -83,6 +95,9 @@ func (o *observer) links(batch []*envelope.Envelope) []trace.SpanStartOption {
 	links := make([]trace.Link, len(batch))
 	for i, e := range batch {
 		links[i] = trace.LinkFromContext(o.Extract(context.Background(), e), envelopeAttributes(e)...)
+	}
+	if len(batch) == 1 {
+		return []trace.SpanStartOption{trace.WithLinks(links...), trace.WithAttributes(links[0].Attributes...)}
 	}
 	return []trace.SpanStartOption{trace.WithLinks(links...), trace.WithAttributes(semconv.MessagingBatchMessageCount(len(batch)))}
 }

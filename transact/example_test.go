@@ -84,7 +84,7 @@ func ExampleStore_Publish() {
 	// Output: welcome
 }
 
-func ExampleStore_Stuck() {
+func ExampleStore_Undeliverable() {
 	ctx, db, store, conn, stop := start()
 	defer stop()
 	tx, err := db.BeginTx(ctx, nil)
@@ -92,9 +92,9 @@ func ExampleStore_Stuck() {
 	check(store.Publish(ctx, tx, transact.Outgoing{RoutingKey: "mial"}))
 	check(tx.Commit())
 	relaying, done := context.WithCancel(ctx)
-	check(store.Relay(relaying, conn, transact.RelayConfig{OnStuck: func(*transact.Stuck) { done() }}))
+	check(store.Relay(relaying, conn, transact.RelayConfig{OnUndeliverable: func(*transact.Undeliverable) { done() }}))
 
-	for m, err := range store.Stuck(ctx) {
+	for m, err := range store.Undeliverable(ctx) {
 		check(err)
 		discarded, err := store.Discard(ctx, m.Seq)
 		check(err)

@@ -145,7 +145,7 @@ func (in *inbox) identity(e *envelope.Envelope) []byte {
 		id = []byte(in.Key(e))
 	} else if e.ID == "" && e.Stream != "" {
 		// The checksum tells apart the messages of a stream that was made again.
-		id = fmt.Appendf(nil, "%s@%d#%08x", e.Queue, e.Offset, crc32.ChecksumIEEE(e.Body))
+		id = fmt.Appendf(nil, "%s@%d#%08x", e.Stream, e.Offset, crc32.ChecksumIEEE(e.Body))
 	}
 	if len(id) > maxIdentity {
 		return fmt.Appendf(nil, "sha256:%x", sha256.Sum256(id))

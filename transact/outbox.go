@@ -94,10 +94,10 @@ func (s *Store) Wake() {
 	}
 }
 
-// A Stuck is a message that the broker would not take, and that is set aside in
+// An Undeliverable is a message that the broker would not take, and that is set aside in
 // the outbox. It is tried again after 1 s, doubling to a minute, and until then
 // holds up the later messages of its Key, and no others.
-type Stuck struct {
+type Undeliverable struct {
 	Outgoing
 
 	// Seq is its number in the outbox, for [Store.Discard].
@@ -108,10 +108,10 @@ type Stuck struct {
 	Error    string
 }
 
-// Stuck yields the messages that are set aside, oldest first. An error comes
+// Undeliverable yields the messages that are set aside, oldest first. An error comes
 // last, with a nil message.
-func (s *Store) Stuck(ctx context.Context) iter.Seq2[*Stuck, error] {
-	return func(yield func(*Stuck, error) bool) {
+func (s *Store) Undeliverable(ctx context.Context) iter.Seq2[*Undeliverable, error] {
+	return func(yield func(*Undeliverable, error) bool) {
 		// A page at a time, so that the loop's body can use the database.
 		for after := int64(0); ; {
 			rows, err := s.db.QueryContext(ctx, s.sql.listAside, after)
@@ -123,7 +123,7 @@ func (s *Store) Stuck(ctx context.Context) iter.Seq2[*Stuck, error] {
 				return
 			}
 			for _, r := range page {
-				if after = r.Seq; !yield(&r.Stuck, nil) {
+				if after = r.Seq; !yield(&r.Undeliverable, nil) {
 					return
 				}
 			}
@@ -144,7 +144,7 @@ func (s *Store) Discard(ctx context.Context, seq int64) (bool, error) {
 
 // A row is a message read from the outbox.
 type row struct {
-	Stuck
+	Undeliverable
 	err  error // why it cannot be read, or was refused
 	sent bool
 }

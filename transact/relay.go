@@ -44,9 +44,9 @@ type RelayConfig struct {
 	// left in the outbox. Zero means 1 s.
 	PollInterval time.Duration
 
-	// OnStuck is told each time that the broker will not take a message. That is
+	// OnUndeliverable is told each time that the broker will not take a message. That is
 	// logged in any case. The relay waits for it.
-	OnStuck func(*Stuck)
+	OnUndeliverable func(*Undeliverable)
 }
 
 // Relay publishes the outbox, with confirms, and deletes what is confirmed. It
@@ -255,8 +255,8 @@ func (r *relay) record(ctx context.Context, rows []*row) error {
 	err = cmp.Or(err, r.update(ctx, r.sql.release, unsent))
 	for _, m := range refused {
 		r.log.Error("a message is set aside in the outbox, and will be tried again", "seq", m.Seq, "id", m.ID, "attempts", m.Attempts, "error", m.err)
-		if r.cfg.OnStuck != nil {
-			r.cfg.OnStuck(&m.Stuck)
+		if r.cfg.OnUndeliverable != nil {
+			r.cfg.OnUndeliverable(&m.Undeliverable)
 		}
 	}
 	return err

@@ -117,7 +117,7 @@ func (s *session) raisePosition(ctx context.Context) error {
 	if !now.Advances {
 		return nil
 	}
-	if _, err := s.tx.ExecContext(ctx, s.store.sql.raise, now.Position, now.Group, s.real.Queue); err != nil {
+	if _, err := s.tx.ExecContext(ctx, s.store.sql.raise, now.Position, now.Group, s.real.Stream); err != nil {
 		var coded interface{ SQLState() string }
 		if errors.As(err, &coded) && coded.SQLState() == "40001" {
 			return errOvertaken

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/ackq/ackq/broker"
-	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/offset"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/stream"
@@ -57,7 +56,7 @@ func codeOf(err error) exitCode {
 	switch {
 	case errors.As(err, &coded):
 		return coded.code
-	case is(broker.ErrNotFound, dlx.ErrNotFound, stream.ErrNotFound, stream.ErrUnknownPartition, stream.ErrOutOfRange,
+	case is(broker.ErrNotFound, stream.ErrUnknownPartition, stream.ErrOutOfRange,
 		publisher.ErrUnroutable, fs.ErrNotExist):
 		return exitNotFound
 	case is(stream.ErrStandby, offset.ErrLocked):

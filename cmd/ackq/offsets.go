@@ -67,7 +67,7 @@ func (o *offsets) run(ctx context.Context, name string, to *stream.Point) error 
 	}
 	return o.connected(ctx, func(ctx context.Context, conn *broker.Conn) error {
 		// With no group and no store, and never started, it only finds the partitions.
-		r, err := o.openReader(ctx, conn, stream.Config{Stream: name, Partitions: o.partitions})
+		r, err := o.openReader(ctx, conn, stream.Config{Stream: name, Assign: o.partitions})
 		if err != nil {
 			return err
 		}
@@ -99,7 +99,7 @@ func (o *offsets) run(ctx context.Context, name string, to *stream.Point) error 
 // move goes through a Reader, which takes the group's locks as any member would.
 func (o *offsets) move(ctx context.Context, conn *broker.Conn, store offset.Store, name string, to stream.Point) error {
 	// From is stored first where there is no position, so it must not be another point.
-	r, err := o.openReader(ctx, conn, stream.Config{Stream: name, Group: o.group, Store: store, From: to, Partitions: o.partitions})
+	r, err := o.openReader(ctx, conn, stream.Config{Stream: name, Group: o.group, Store: store, From: to, Assign: o.partitions})
 	if err != nil {
 		return err
 	}

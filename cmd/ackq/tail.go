@@ -28,7 +28,7 @@ func (a *app) tailCommand() *cobra.Command {
 		Example: "  ackq tail orders --from 15m\n  ackq tail orders --from first --limit 10 --json",
 		Args:    takes("STREAM"), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			cfg := stream.Config{Stream: args[0], From: from.Point, Partitions: partitions, BatchSize: 256, BatchWait: 10 * time.Millisecond}
+			cfg := stream.Config{Stream: args[0], From: from.Point, Assign: partitions, BatchSize: 256, BatchWait: 10 * time.Millisecond}
 			err := a.connected(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error { return a.tail(ctx, conn, cfg, int(limit)) })
 			if cmd.Context().Err() != nil { // that is how a tail ends
 				return nil

@@ -15,6 +15,7 @@ const defaultStuckAfter = 5 * time.Minute
 type journal struct {
 	counters  health.Counters
 	moved     time.Duration // when something last finished, or started with nothing else active
+	excused   time.Duration // when the broker was last to blame for a standstill
 	lastErr   error
 	lastErrAt time.Time
 }
@@ -47,15 +48,30 @@ func (d *Dispatcher) Note(err error) {
 	d.journal.note(err)
 }
 
-// Complete adds what the Dispatcher knows to a source's account of itself.
-func (d *Dispatcher) Complete(s health.Status) health.Status {
+// Record counts a verdict that the source has given itself.
+func (d *Dispatcher) Record(v envelope.Verdict) {
+	d.mu.Lock()
+	d.journal.verdict(v)
+	d.mu.Unlock()
+	if d.cfg.Hooks.Verdict != nil {
+		d.cfg.Hooks.Verdict(d.cfg.Source, v)
+	}
+}
+
+// Complete adds what the Dispatcher knows to a source's account of itself. While
+// the broker takes no publishes, a handler that waits is not stuck.
+func (d *Dispatcher) Complete(s health.Status, publishing error) health.Status {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	j := &d.journal
 	s.Name, s.Active, s.Waiting = d.cfg.Source.Name, d.active, d.waiting
 	s.Counters, s.LastErr, s.LastErrAt = j.counters, j.lastErr, j.lastErrAt
 	limit := cmp.Or(d.cfg.StuckAfter, max(defaultStuckAfter, 2*min(d.cfg.Timeout, 1<<61)))
-	if still := d.now() - j.moved; d.active > 0 && still >= limit && s.State != health.Draining && s.State != health.Closed {
+	switch still := d.now() - j.moved; {
+	case d.active == 0 || still < limit || s.State == health.Draining || s.State == health.Closed:
+	case publishing != nil:
+		s.State, s.Err, j.excused = health.Stalled, publishing, d.now()
+	case d.now()-j.excused >= min(limit, time.Minute):
 		s.State = health.Stuck
 		s.Err = fmt.Errorf("%d in hand, and none has finished for %v; a handler hangs, or an Envelope from Next was given no verdict", d.active, still.Round(time.Second))
 	}

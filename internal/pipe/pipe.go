@@ -70,6 +70,8 @@ type Pipe struct {
 	abort context.CancelCauseFunc
 	wake  chan struct{}
 
+	untold sync.Map // of the Items whose Tell is still to be called
+
 	accepting context.Context // ends with ctx, or when Close begins
 	refuse    context.CancelCauseFunc
 
@@ -107,7 +109,9 @@ func (p *Pipe) Send(ctx context.Context, it *Item) error {
 	if !admitted {
 		return fmt.Errorf("%w: it was not sent: %w", ErrUnconfirmed, p.conn.Publish.Expired(ctx))
 	}
-	it.awaited = true
+	if it.awaited = true; it.Tell != nil {
+		p.untold.Store(it, nil)
+	}
 	p.inbox = append(p.inbox, it)
 	p.open++
 	if !p.started {
@@ -194,6 +198,8 @@ func (p *Pipe) Close(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 
+	// The Pipe's goroutine may be stuck in a write, and the process about to end.
+	defer p.untold.Range(func(it, _ any) bool { p.tell(it.(*Item), p.aborted()); return true })
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.Abort()
@@ -228,17 +234,20 @@ func (p *Pipe) take(queue []*Item) []*Item {
 
 // resolve gives it its result. The lock makes that one step for Close.
 func (p *Pipe) resolve(it *Item, err error) {
-	it.tell(err)
+	p.tell(it, err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.release(it, err)
 	p.forget(it)
 }
 
-func (it *Item) tell(err error) {
-	if it.Tell != nil {
+// tell calls it.Tell, once.
+func (p *Pipe) tell(it *Item, err error) {
+	if it.Tell == nil {
+		return
+	}
+	if _, untold := p.untold.LoadAndDelete(it); untold {
 		it.Tell(err)
-		it.Tell = nil
 	}
 }
 

@@ -59,7 +59,7 @@ func (s *sender) run() {
 	// These stay counted as open, so that Close can report them.
 	s.queue = s.take(s.queue)
 	for _, it := range slices.Concat(s.flight, s.queue) {
-		it.tell(s.aborted())
+		s.tell(it, s.aborted())
 		s.release(it, s.aborted())
 	}
 	s.endProbe()

@@ -41,16 +41,24 @@ const advancedConf = `[{rabbit, [
 
 // brokerFiles returns a tar archive of what goes into a container's configDir.
 func brokerFiles(certs *certificates) (io.Reader, error) {
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	for name, content := range map[string][]byte{
+	return archive(map[string][]byte{
 		"conf.d/20-ackq.conf": []byte(tlsConf),
-		"advanced.config":     fmt.Appendf(nil, advancedConf, channelTick.Milliseconds(), deadLetterRetry.Milliseconds()),
+		"advanced.config":     advanced(),
 		"enabled_plugins":     []byte("[rabbitmq_auth_mechanism_ssl, rabbitmq_stream].\n"),
 		"ca.pem":              certs.caPEM,
 		"server.pem":          certs.serverPEM,
 		"server.key":          certs.serverKeyPEM,
-	} {
+	})
+}
+
+func advanced() []byte {
+	return fmt.Appendf(nil, advancedConf, channelTick.Milliseconds(), deadLetterRetry.Milliseconds())
+}
+
+func archive(files map[string][]byte) (io.Reader, error) {
+	var packed bytes.Buffer
+	w := tar.NewWriter(&packed)
+	for name, content := range files {
 		// Readable by all, because the official image does not run the broker as root.
 		header := &tar.Header{Name: name, Mode: 0o644, Size: int64(len(content)), ModTime: time.Now()}
 		if err := w.WriteHeader(header); err != nil {
@@ -60,5 +68,5 @@ func brokerFiles(certs *certificates) (io.Reader, error) {
 			return nil, err
 		}
 	}
-	return &archive, w.Close()
+	return &packed, w.Close()
 }

@@ -108,14 +108,18 @@ func (c *container) tls() (TLS, error) {
 func (*container) channelTick() time.Duration     { return channelTick }
 func (*container) deadLetterRetry() time.Duration { return deadLetterRetry }
 
+func (c *container) pull() error {
+	if _, err := c.pool.Client.InspectImage(c.image); err == nil {
+		return nil
+	}
+	repository, tag := docker.ParseRepositoryTag(c.image)
+	return c.pool.Client.PullImage(docker.PullImageOptions{Repository: repository, Tag: cmp.Or(tag, "latest")}, docker.AuthConfiguration{})
+}
+
 // create does not use Pool.Run, which would start the broker before its files are in place.
 func (c *container) create() error {
-	if _, err := c.pool.Client.InspectImage(c.image); err != nil {
-		repository, tag := docker.ParseRepositoryTag(c.image)
-		pull := docker.PullImageOptions{Repository: repository, Tag: cmp.Or(tag, "latest")}
-		if err := c.pool.Client.PullImage(pull, docker.AuthConfiguration{}); err != nil {
-			return err
-		}
+	if err := c.pull(); err != nil {
+		return err
 	}
 	ports, err := freePorts(3)
 	if err != nil {

@@ -1,0 +1,57 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  lint:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with: {go-version: "1.26"}
+      - run: go build ./... && go vet ./... && go -C bench vet ./...
+      - uses: golangci/golangci-lint-action@v8
+        with: {version: v2.12.2}
+      - uses: golangci/golangci-lint-action@v8
+        with: {version: v2.12.2, working-directory: bench}
+      - run: .ci/api
+
+  # What a machine with only Go gets, on the oldest Go that go.mod allows and on the newest.
+  embedded:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    strategy:
+      matrix:
+        go: ["1.25", "1.26"]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with:
+          go-version: ${{ matrix.go }}
+      - run: go test -race ./...
+        env: {ACKQ_TEST_URL: embedded}
+
+  # The runner has Docker and PostgreSQL.
+  rabbitmq:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 25
+    strategy:
+      matrix:
+        image: ["rabbitmq:4.2", "rabbitmq:3.13"]
+    env:
+      ACKQ_TEST_IMAGE: ${{ matrix.image }}
+      ACKQ_TEST_REQUIRE: "1"
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with: {go-version: "1.26"}
+      - run: go test -race -count=1 -timeout 15m ./integration/...
+      - run: go run ./integration/campaign
+        if: matrix.image == 'rabbitmq:4.2'

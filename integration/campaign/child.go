@@ -1,0 +1,183 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/consumer"
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/publisher"
+	"github.com/ackq/ackq/retry"
+)
+
+const (
+	roleEnv = "ACKQ_CAMPAIGN_ROLE"
+
+	// heartbeat is half the default, so that a fault which outlasts two is not too long.
+	heartbeat = 5 * time.Second
+)
+
+func runChild(role string, args []string) error {
+	kind, urls := args[0], args[2:]
+	perSecond, _ := strconv.Atoi(args[1])
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	var sockets atomic.Int32
+	var publishing atomic.Bool
+	yield := make(chan struct{})
+	go func() {
+		defer os.Exit(1) // the campaign is gone
+		for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
+			switch orders.Text() {
+			case "go", "rest":
+				publishing.Store(orders.Text() == "go")
+			case "yield":
+				yield <- struct{}{}
+			case "usage":
+				var mem runtime.MemStats
+				runtime.GC()
+				runtime.ReadMemStats(&mem)
+				fmt.Println("usage", runtime.NumGoroutine(), sockets.Load(), mem.HeapAlloc)
+			}
+		}
+	}()
+	conn, err := broker.Dialer{Heartbeat: heartbeat, NetDial: counting(&sockets)}.Dial(ctx, urls...)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if role == "publisher" {
+		return runPublisher(ctx, conn, kind, perSecond/2, &publishing)
+	}
+	return runWorker(ctx, conn, kind, yield)
+}
+
+func workerConfig(kind string) consumer.Config {
+	cfg := consumer.Config{Queue: kind, Workers: 8}
+	cfg.Retry = retry.Policy{MaxAttempts: 4, BackOff: func() backoff.BackOff { return backoff.NewConstantBackOff(time.Second) }}
+	switch kind {
+	case "keyed":
+		cfg.Key = func(e *envelope.Envelope) string { return e.CorrelationID }
+	case "batch":
+		cfg.Workers, cfg.BatchSize = 2, 20
+	}
+	return cfg
+}
+
+func runWorker(ctx context.Context, conn *broker.Conn, kind string, yield <-chan struct{}) error {
+	c, err := consumer.New(ctx, conn, workerConfig(kind))
+	if err != nil {
+		return err
+	}
+	go func() {
+		for range yield {
+			c.Pause()
+			time.Sleep(500 * time.Millisecond)
+			c.Resume()
+		}
+	}()
+	decide := func(e *envelope.Envelope) error {
+		if id, _ := strconv.Atoi(e.ID); id > 0 && (poison(id) || flaky(id) && e.Attempt < 3) {
+			return e.Retry(errors.New("as planned"))
+		}
+		if e.ID != "" { // or it is a probe
+			fmt.Println("done", e.ID)
+		}
+		return e.Ack()
+	}
+	if kind != "batch" {
+		return c.Run(ctx, func(_ context.Context, e *envelope.Envelope) error {
+			time.Sleep(5 * time.Millisecond) // so that a fault finds work in hand
+			return decide(e)
+		})
+	}
+	return c.RunBatch(ctx, func(_ context.Context, batch []*envelope.Envelope) (err error) {
+		time.Sleep(20 * time.Millisecond)
+		for _, e := range batch {
+			err = errors.Join(err, decide(e))
+		}
+		return err
+	})
+}
+
+// runPublisher sends the even numbers with Send, or the odd ones with Publish.
+func runPublisher(ctx context.Context, conn *broker.Conn, kind string, perSecond int, publishing *atomic.Bool) error {
+	pub, err := publisher.New(ctx, conn, publisher.Config{})
+	if err != nil {
+		return err
+	}
+	var open sync.WaitGroup
+	room, body := make(chan struct{}, 2000), make([]byte, 256)
+	id, resting := map[string]int{"send": 2, "publish": 1}[kind], true
+	const ticks = 50
+	for range time.Tick(time.Second / ticks) {
+		if !publishing.Load() {
+			if !resting {
+				open.Wait()
+				fmt.Println("resting")
+			}
+			resting = true
+			continue
+		}
+		resting = false
+		for range max(perSecond/ticks, 1) {
+			queue, m := queues[id%len(queues)], envelope.Message{ID: strconv.Itoa(id), CorrelationID: strconv.Itoa(id % 5003), Body: body}
+			id += 2
+			room <- struct{}{}
+			outcome := func(ctx context.Context) error { return pub.Publish(ctx, queue, m) }
+			if kind == "send" {
+				receipt, err := pub.Send(ctx, queue, m)
+				if err != nil {
+					return err
+				}
+				outcome = receipt.Wait
+			}
+			open.Go(func() {
+				if err := outcome(ctx); err != nil {
+					fmt.Fprintln(os.Stderr, time.Now().Format(time.TimeOnly), m.ID, err)
+					fmt.Println("refused", m.ID)
+				} else {
+					fmt.Println("confirmed", m.ID)
+				}
+				<-room
+			})
+		}
+	}
+	return nil
+}
+
+// counting dials TCP, and keeps count of the sockets that have not been closed.
+func counting(open *atomic.Int32) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		open.Add(1)
+		return &countedConn{conn, sync.OnceFunc(func() { open.Add(-1) })}, nil
+	}
+}
+
+type countedConn struct {
+	net.Conn
+	closed func()
+}
+
+func (c *countedConn) Close() error {
+	c.closed()
+	return c.Conn.Close()
+}

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/proxy"
+)
+
+// A fault strikes, and returns once its cause is gone.
+type fault struct {
+	name string
+	run  func(*campaign) error
+}
+
+var faults = []fault{
+	{"leader", (*campaign).killLeader}, {"restart", (*campaign).restartInTurn}, {"pause", (*campaign).pauseNode},
+	{"partition", (*campaign).partition}, {"stall", (*campaign).stallLinks}, {"cut", (*campaign).cutLinks},
+	{"alarm", (*campaign).alarm}, {"delete", (*campaign).deleteEmptyQueues},
+	{"sigterm", func(c *campaign) error { return c.signalWorkers(syscall.SIGTERM) }},
+	{"sigkill", func(c *campaign) error { return c.signalWorkers(syscall.SIGKILL) }},
+}
+
+func pick[T any](c *campaign, from []T) T { return from[c.random.IntN(len(from))] }
+
+// during keeps a fault up for between least and most seconds.
+func (c *campaign) during(least, most int, begin, end func() error) error {
+	d := time.Duration(least+c.random.IntN(most-least+1)) * time.Second
+	if err := begin(); err != nil {
+		return err
+	}
+	return errors.Join(c.sleep(d), end())
+}
+
+// killLeader kills the node that leads a work queue or its delay queue.
+func (c *campaign) killLeader() error {
+	queue := pick(c, queues) + pick(c, []string{"", "", ".retry.1s"})
+	out, err := c.cluster.Nodes[0].Ctl("list_queues", "--silent", "name", "leader")
+	if err != nil {
+		return err
+	}
+	for _, queue := range []string{queue, strings.TrimSuffix(queue, ".retry.1s")} { // a keyed queue has no delay queues
+		for _, n := range c.cluster.Nodes {
+			if slices.Contains(strings.Split(out, "\n"), queue+"\t"+n.Name) {
+				return c.without(n, n.Kill)
+			}
+		}
+	}
+	return fmt.Errorf("%s has no leader in\n%s", queue, out)
+}
+
+// restartInTurn takes the next node of a rolling restart.
+func (c *campaign) restartInTurn() error {
+	n := c.cluster.Nodes[c.restarts%len(c.cluster.Nodes)]
+	c.restarts++
+	return c.withClassicQueue(n, c.cluster.Nodes[c.restarts%len(c.cluster.Nodes)], func() error { return c.without(n, n.Shutdown) })
+}
+
+// without stops a node, and starts it again once the other two carry the work.
+func (c *campaign) without(n *rig.Node, stop func() error) error {
+	if err := stop(); err != nil {
+		return err
+	}
+	if err := c.awaitWork(slices.DeleteFunc(slices.Clone(c.cluster.Nodes), func(other *rig.Node) bool { return other == n })); err != nil {
+		return err
+	}
+	return n.Start()
+}
+
+func (c *campaign) pauseNode() error {
+	n := pick(c, c.cluster.Nodes)
+	return c.during(3, 12, n.Pause, n.Resume)
+}
+
+func (c *campaign) partition() error {
+	n := pick(c, c.cluster.Nodes)
+	return c.during(6, 14, n.Isolate, n.Rejoin)
+}
+
+// stallLinks stops the bytes to one node with no reset, at times for longer than two heartbeats.
+func (c *campaign) stallLinks() error {
+	p, way := pick(c, c.proxies), pick(c, []proxy.Direction{proxy.ToBroker, proxy.ToClient, proxy.Both})
+	return c.during(2, 3*int(heartbeat.Seconds()), func() error { p.Stall(way); return nil }, func() error { p.Resume(); return nil })
+}
+
+func (c *campaign) cutLinks() error {
+	for _, p := range c.proxies {
+		p.Cut()
+	}
+	return nil
+}
+
+// alarm also cuts the links while it lasts, when acks get through and copies do not.
+func (c *campaign) alarm() error {
+	lift, err := pick(c, c.cluster.Nodes).Alarm()
+	if err != nil {
+		return err
+	}
+	return errors.Join(c.sleep(3*time.Second), c.cutLinks(), c.sleep(time.Second), lift())
+}
+
+// deleteEmptyQueues waits until all is settled, since a quorum queue has no delete-if-empty.
+func (c *campaign) deleteEmptyQueues() error {
+	if err := c.rest(); err != nil {
+		return err
+	}
+	defer c.publish(true)
+	return withChannel(c.cluster.Nodes[0], func(ch *amqp.Channel) error {
+		for _, queue := range queues {
+			for _, suffix := range []string{".retry.1s", ".dlq"} {
+				if _, err := ch.QueueDelete(queue+suffix, false, false, false); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// signalWorkers first has the other keyed worker step back, so that the victim is the active one.
+func (c *campaign) signalWorkers(signal syscall.Signal) error {
+	victim := c.victims[slices.Index(queues, "keyed")]
+	for try := 0; try < 3 && time.Since(time.Unix(0, victim.worked.Load())) > time.Second; try++ {
+		c.steady[slices.Index(queues, "keyed")].order("yield")
+		if err := c.sleep(time.Second); err != nil {
+			return err
+		}
+	}
+	return c.replaceWorkers(signal)
+}
+
+// replaceWorkers signals one worker of each kind.
+func (c *campaign) replaceWorkers(signal syscall.Signal) error {
+	for _, p := range c.victims {
+		if err := p.end(signal); err != nil && signal == syscall.SIGTERM {
+			return fmt.Errorf("%v did not drain cleanly: %w", p, err)
+		}
+		if err := c.start(p); err != nil {
+			return err
+		}
+	}
+	return nil
+}

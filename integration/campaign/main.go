@@ -1,0 +1,229 @@
+// Campaign starts a three-node RabbitMQ cluster in Docker, runs publishers and
+// workers against it as separate processes, strikes it with faults, and checks a
+// ledger of every message. It exits with 1 if a promise was broken.
+//
+//	go run ./integration/campaign -seed 1 -messages 1000000 -faults 100
+//
+// The seed fixes the faults, their order and their victims, but not their timing.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/proxy"
+)
+
+var (
+	seed     = flag.Uint64("seed", 1, "chooses the faults")
+	messages = flag.Int("messages", 20_000, "publish at least this many")
+	strikes  = flag.Int("faults", len(faults), "how many faults; each kind comes once in a round")
+	only     = flag.String("only", "", "comma-separated `kinds` of fault; all by default")
+	rate     = flag.Int("rate", 600, "messages a second")
+	logDir   = flag.String("logs", "", "keep the processes' logs in this `directory`")
+)
+
+// queues are named after the kind of worker that reads each.
+var queues = []string{"plain", "keyed", "batch"}
+
+func main() {
+	log.SetFlags(log.Ltime)
+	if role := os.Getenv(roleEnv); role != "" {
+		if err := runChild(role, os.Args[1:]); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx)
+	if stop(); err != nil {
+		log.Fatal("FAILED: ", err)
+	}
+	log.Print("passed")
+}
+
+// A campaign is one run.
+type campaign struct {
+	ctx     context.Context
+	abort   context.CancelCauseFunc
+	random  *rand.Rand
+	cluster *rig.Cluster
+	proxies []*proxy.Proxy
+	ledger  *ledger
+
+	publishers []*process
+	steady     []*process // workers that are never signalled, so that a leak would add up
+	victims    []*process
+
+	restarts int
+	resumed  time.Duration // the slowest, for the present fault
+	results  []result
+}
+
+func run(ctx context.Context) (err error) {
+	kinds, err := chosenFaults(*only)
+	if err != nil || *rate < 1 {
+		return errors.Join(err, errors.New("see -help"))
+	}
+	c := &campaign{random: rand.New(rand.NewPCG(*seed, 0)), ledger: new(ledger)}
+	c.ctx, c.abort = context.WithCancelCause(ctx)
+	defer c.abort(nil)
+	log.Printf("seed %d; starting the cluster", *seed)
+	if c.cluster, err = rig.StartCluster(3); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, c.tearDown()) }()
+	if err := c.setUp(); err != nil {
+		return err
+	}
+
+	// Usage is first taken once every worker has failed a message and so has both its sockets.
+	if err := c.until("the warm-up is over", 2*time.Minute, func() bool { return c.ledger.totals().confirmed >= 3*poisonEvery }); err != nil {
+		return err
+	}
+	if err := c.warmStandby(); err != nil {
+		return err
+	}
+	before, err := c.usageAtRest()
+	if err != nil {
+		return err
+	}
+	c.publish(true)
+	var round []fault
+	for i := range *strikes {
+		if len(round) == 0 {
+			round = append(round, kinds...)
+			c.random.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
+		}
+		if err := c.strike(round[0], i); err != nil {
+			return fmt.Errorf("%s: %w", round[0].name, err)
+		}
+		round = round[1:]
+	}
+	if err := c.reach(*messages); err != nil {
+		return err
+	}
+	after, err := c.usageAtRest()
+	return errors.Join(err, c.report(before, after))
+}
+
+func (c *campaign) setUp() error {
+	for _, n := range c.cluster.Nodes {
+		p, err := proxy.New(n.Addr())
+		if err != nil {
+			return err
+		}
+		c.proxies = append(c.proxies, p)
+	}
+	if err := c.declare(); err != nil {
+		return err
+	}
+	for i, queue := range queues {
+		go c.collectDeadLetters(queue)
+		c.victims = append(c.victims, &process{role: "worker", kind: queue, node: i})
+		c.steady = append(c.steady, &process{role: "worker", kind: queue, node: i + 1})
+	}
+	c.publishers = []*process{{role: "publisher", kind: "send"}, {role: "publisher", kind: "publish", node: 1}}
+	for _, p := range c.processes() {
+		if err := c.start(p); err != nil {
+			return err
+		}
+	}
+	c.publish(true)
+	return nil
+}
+
+// warmStandby makes the lasting keyed worker the active one, until it has parked a message.
+func (c *campaign) warmStandby() error {
+	if err := c.replaceWorkers(syscall.SIGTERM); err != nil {
+		return err
+	}
+	return c.reach(c.ledger.totals().confirmed + 2*len(queues)*poisonEvery)
+}
+
+func (c *campaign) tearDown() error {
+	c.abort(nil)
+	for _, p := range c.processes() {
+		_ = p.end(syscall.SIGKILL)
+	}
+	for _, p := range c.proxies {
+		p.Close()
+	}
+	return c.cluster.Stop()
+}
+
+// strike runs one fault, once its share of the messages has been published.
+func (c *campaign) strike(f fault, i int) error {
+	if err := c.reach(i * *messages / *strikes); err != nil {
+		return err
+	}
+	c.resumed = 0
+	began, duplicates := time.Now(), c.ledger.totals().duplicates
+	if err := f.run(c); err != nil {
+		return err
+	}
+	if err := c.awaitWork(c.cluster.Nodes); err != nil {
+		return err
+	}
+	// What the fault has sent back is handled before the next one, and counted to it.
+	if err := c.catchUp(); err != nil {
+		return err
+	}
+	now := c.ledger.totals()
+	r := result{f.name, now.duplicates - duplicates, c.resumed}
+	c.results = append(c.results, r)
+	log.Printf("%3d %-9s took %3.0fs; resumed in %4.1fs; %5d duplicates; %d confirmed", i+1, f.name, time.Since(began).Seconds(), r.resumed.Seconds(), r.duplicates, now.confirmed)
+	return nil
+}
+
+func (c *campaign) reach(n int) error {
+	limit := time.Minute + 10*time.Second*time.Duration(n / *rate)
+	return c.until(fmt.Sprint(n, " are confirmed"), limit, func() bool { return c.ledger.totals().confirmed >= n })
+}
+
+// until polls for a condition.
+func (c *campaign) until(what string, limit time.Duration, holds func() bool) error {
+	for deadline := time.Now().Add(limit); !holds(); {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("timed out after %v waiting until %s", limit, what)
+		}
+		if err := c.sleep(20 * time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *campaign) sleep(d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-c.ctx.Done():
+	}
+	return context.Cause(c.ctx)
+}
+
+func chosenFaults(names string) (chosen []fault, _ error) {
+	if names == "" {
+		return faults, nil
+	}
+	for name := range strings.SplitSeq(names, ",") {
+		i := slices.IndexFunc(faults, func(f fault) bool { return f.name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("there is no fault %q", name)
+		}
+		chosen = append(chosen, faults[i])
+	}
+	return chosen, nil
+}

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// A process is a publisher or a worker. It reports on its stdout, where a line
+// that has been written outlives a SIGKILL.
+type process struct {
+	role, kind string
+	node       int // the one that it tries first
+
+	cmd      *exec.Cmd
+	orders   io.Writer
+	ended    chan error
+	expected atomic.Bool  // its end is the campaign's doing
+	worked   atomic.Int64 // when it last confirmed or finished a message, in ns since 1970
+	resting  atomic.Bool
+	usages   chan usage
+}
+
+func (p *process) String() string { return fmt.Sprintf("%s-%s-%d", p.role, p.kind, p.node) }
+
+func (c *campaign) processes() []*process { return slices.Concat(c.victims, c.steady, c.publishers) }
+
+func (c *campaign) start(p *process) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	args := []string{p.kind, strconv.Itoa(*rate)}
+	for i := range c.proxies {
+		args = append(args, "amqp://guest:guest@"+c.proxies[(p.node+i)%len(c.proxies)].Addr()+"/")
+	}
+	cmd := exec.Command(self, args...)
+	cmd.Env = append(os.Environ(), roleEnv+"="+p.role)
+	if *logDir != "" {
+		logs, err := os.OpenFile(filepath.Join(*logDir, p.String()+".log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = logs.Close() }()
+		cmd.Stderr = logs
+	}
+	if p.orders, err = cmd.StdinPipe(); err != nil {
+		return err
+	}
+	reports, err := cmd.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	p.cmd, p.ended, p.usages = cmd, make(chan error, 1), make(chan usage, 1)
+	p.expected.Store(false)
+	go func() {
+		for lines := bufio.NewScanner(reports); lines.Scan(); {
+			c.hear(p, lines.Text())
+		}
+		err := cmd.Wait()
+		if !p.expected.Load() {
+			c.abort(fmt.Errorf("%v ended by itself; see -logs: %w", p, err))
+		}
+		p.ended <- err
+	}()
+	return nil
+}
+
+func (c *campaign) hear(p *process, line string) {
+	word, rest, _ := strings.Cut(line, " ")
+	id, _ := strconv.Atoi(rest)
+	switch word {
+	case "confirmed":
+		c.ledger.confirmed(id)
+		p.worked.Store(time.Now().UnixNano())
+	case "done":
+		c.ledger.done(id)
+		p.worked.Store(time.Now().UnixNano())
+	case "refused":
+		c.ledger.refused(id)
+	case "resting":
+		p.resting.Store(true)
+	case "usage":
+		var u usage
+		_, _ = fmt.Sscan(rest, &u.goroutines, &u.sockets, &u.heap)
+		p.usages <- u
+	}
+}
+
+func (p *process) end(signal syscall.Signal) error {
+	if p.cmd == nil {
+		return nil
+	}
+	p.expected.Store(true)
+	_ = p.cmd.Process.Signal(signal)
+	p.cmd = nil
+	return <-p.ended
+}
+
+// order fails only for a process that has ended, which is reported anyway.
+func (p *process) order(word string) { _, _ = fmt.Fprintln(p.orders, word) }
+
+func (c *campaign) publish(on bool) {
+	for _, p := range c.publishers {
+		p.resting.Store(false)
+		p.order(map[bool]string{true: "go", false: "rest"}[on])
+	}
+}

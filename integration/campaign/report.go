@@ -1,0 +1,80 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"text/tabwriter"
+	"time"
+)
+
+// resumeLimit is the promise: from the broker being able to serve, to work done.
+const resumeLimit = 5 * time.Second
+
+// A result is what one fault did.
+type result struct {
+	fault      string
+	duplicates int
+	resumed    time.Duration
+}
+
+// A usage is what a process holds.
+type usage struct{ goroutines, sockets, heap int }
+
+// exceeds allows for a goroutine that is just ending, and for buffers that have reached their size.
+func (u usage) exceeds(before usage) bool {
+	return u.goroutines > before.goroutines+4 || u.sockets > before.sockets || u.heap > before.heap+2<<20
+}
+
+func (u usage) String() string {
+	return fmt.Sprintf("%d goroutines, %d sockets, %.1f MiB", u.goroutines, u.sockets, float64(u.heap)/(1<<20))
+}
+
+func (c *campaign) lasting() []*process { return slices.Concat(c.steady, c.publishers) }
+
+func (c *campaign) usageAtRest() (all []usage, _ error) {
+	if err := c.rest(); err != nil {
+		return nil, err
+	}
+	for _, p := range c.lasting() {
+		p.order("usage")
+		select {
+		case u := <-p.usages:
+			all = append(all, u)
+		case <-c.ctx.Done():
+			return nil, c.ctx.Err()
+		}
+	}
+	return all, nil
+}
+
+func (c *campaign) report(before, after []usage) error {
+	sums := c.ledger.totals()
+	errs := []error{c.ledger.check(sums.confirmed)}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprintln(table, "\nfault\ttimes\tduplicates: median\tmost\tslowest to resume")
+	for _, f := range faults {
+		var duplicates []int
+		var slowest time.Duration
+		for _, r := range c.results {
+			if r.fault == f.name {
+				duplicates, slowest = append(duplicates, r.duplicates), max(slowest, r.resumed)
+			}
+		}
+		if slices.Sort(duplicates); len(duplicates) > 0 {
+			_, _ = fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%.1fs\n", f.name, len(duplicates), duplicates[len(duplicates)/2], slices.Max(duplicates), slowest.Seconds())
+		}
+		if slowest > resumeLimit {
+			errs = append(errs, fmt.Errorf("SLOW: after %s, work took %v to resume", f.name, slowest))
+		}
+	}
+	_, _ = fmt.Fprintln(table, "\nprocess\tat the start\tat the end")
+	for i, p := range c.lasting()[:len(after)] {
+		if _, _ = fmt.Fprintf(table, "%v\t%v\t%v\n", p, before[i], after[i]); after[i].exceeds(before[i]) {
+			errs = append(errs, fmt.Errorf("GREW: %v went from %v to %v", p, before[i], after[i]))
+		}
+	}
+	_, _ = fmt.Fprintf(table, "\n%d confirmed and %d refused; %d dead letters; %d duplicates; %d faults\n", sums.confirmed, sums.refused, sums.dead, sums.duplicates, len(c.results))
+	return errors.Join(append(errs, table.Flush())...)
+}

@@ -1,0 +1,90 @@
+package guard
+
+import (
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/ackq/ackq/"
+
+// layers are from the top down. A package may import only from those below its
+// own, directly or through internal packages.
+var layers = [][]string{
+	{"cmd", "examples", "integration"},
+	{"transact", "telemetry", "ackqtest", "offset/brokerstore", "offset/offsettest"},
+	{"consumer", "stream"},
+	{"retry", "dlx"},
+	{"publisher"},
+	{"broker"},
+	{"observe"},
+	{"envelope", "acking", "prefetch", "offset", "health"},
+}
+
+// core is the first layer whose imports from outside are limited to coreImports.
+const core = 2
+
+var coreImports = []string{"github.com/rabbitmq/amqp091-go", "github.com/cenkalti/backoff/v4", "github.com/google/uuid", "golang.org/x/"}
+
+// layerOf returns -1 for a package that is in none.
+func layerOf(pkg string) int {
+	return slices.IndexFunc(layers, func(names []string) bool {
+		return slices.Contains(names, pkg) || slices.Contains(names, strings.Split(pkg, "/")[0]) && slices.Contains(layers[0], strings.Split(pkg, "/")[0])
+	})
+}
+
+func internal(pkg string) bool { return strings.HasPrefix(pkg, "internal/") }
+
+// faults returns what is wrong with a package, given all that it links and what it imports itself.
+func faults(pkg string, deps, imports []string) (found []string) {
+	fault := func(format string, args ...any) { found = append(found, pkg+" "+fmt.Sprintf(format, args...)) }
+	layer := layerOf(pkg)
+	if layer < 0 && !internal(pkg) {
+		fault("is in no layer; add it to this test and to docs/architecture.md")
+	}
+	for _, dep := range deps {
+		own, ours := strings.CutPrefix(dep, module)
+		standard := !strings.Contains(strings.Split(dep, "/")[0], ".")
+		allowed := slices.ContainsFunc(coreImports, func(prefix string) bool { return strings.HasPrefix(dep, prefix) })
+		switch {
+		case ours && pkg == "internal/server" && own != "internal/wire":
+			fault("links %s, but the embedded broker shares no code with the client", own)
+		case ours && layer > 0 && !internal(own) && layerOf(own) <= layer:
+			fault("links %s, which is not below it", own)
+		case layer >= core && (own == "internal/server" || own == "internal/proxy" || dep == "database/sql" || dep == "testing"):
+			fault("is core, and links %s", own)
+		case !ours && !standard && !allowed && (layer >= core || pkg == "transact"):
+			fault("links %s, which is not one of the core's dependencies", dep)
+		}
+	}
+	if pkg == "cmd/ackq" && slices.ContainsFunc(imports, func(imp string) bool { return strings.HasPrefix(imp, module+"internal/") }) {
+		fault("imports an internal package, but is built on the public API")
+	}
+	return found
+}
+
+func TestLayers(t *testing.T) {
+	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}}|{{join .Deps " "}}|{{join .Imports " "}}`, module+"...").Output()
+	if err != nil || !strings.Contains(string(out), module+"consumer|") {
+		t.Fatalf("go list: %v\n%s", err, out)
+	}
+	for line := range strings.Lines(string(out)) {
+		fields := strings.Split(line, "|")
+		for _, fault := range faults(strings.TrimPrefix(fields[0], module), strings.Fields(fields[1]), strings.Fields(fields[2])) {
+			t.Error(fault)
+		}
+	}
+}
+
+func TestLayersCanFail(t *testing.T) {
+	for pkg, dep := range map[string]string{
+		"broker": module + "publisher", "consumer": module + "stream", "offset": module + "offset/brokerstore", "internal/server": module + "internal/field",
+		"stream": "go.opentelemetry.io/otel", "dlx": "database/sql", "transact": "github.com/jackc/pgx/v5", "cmd/ackq": module + "internal/link", "novel": "fmt",
+	} {
+		if len(faults(pkg, []string{dep}, []string{dep})) != 1 {
+			t.Errorf("%s may import %s", pkg, dep)
+		}
+	}
+}
