@@ -6,7 +6,7 @@
 //
 // The Broker is for tests and demos only. It listens on loopback, has one
 // well-known login, and keeps nothing on disk. What it does not implement closes
-// the connection with code 540; docs/testing.md lists the differences.
+// the connection with code 540; docs/testing.md in ackq's repository lists the differences.
 package ackqtest
 
 import (

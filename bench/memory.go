@@ -14,6 +14,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 )
 
 func benchMemory(kind string) {
@@ -54,7 +55,7 @@ func holdBacklog(spec string) {
 		time.Sleep(service)
 		return e.Ack()
 	})
-	if !errors.As(err, new(*consumer.DrainError)) {
+	if !errors.As(err, new(*health.DrainError)) {
 		check(err)
 	}
 	kib := regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(must(os.ReadFile("/proc/self/status")))[1]

@@ -11,7 +11,8 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// ErrClosed is returned by whatever needs a Conn that has been closed.
+// ErrClosed is returned by whatever needs a Conn that has been closed. From a
+// consumer, reader or publisher, the error matches that package's own too.
 var ErrClosed = link.ErrClosed
 
 // A Conn is a connection to RabbitMQ that heals. It is safe for concurrent use;

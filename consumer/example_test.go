@@ -215,7 +215,7 @@ func ExampleConsumer_Close() {
 
 	ctx, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
 	defer cancel()
-	var cut *consumer.DrainError
+	var cut *health.DrainError
 	if err := payments.Close(ctx); errors.As(err, &cut) {
 		fmt.Println("cut short:", cut.Unfinished)
 	}

@@ -19,28 +19,11 @@ const (
 	closeGrace = 200 * time.Millisecond // for both, once the context of Close has ended
 )
 
-// A DrainError reports a shutdown that ran out of time.
-type DrainError struct {
-	// Unfinished counts the messages whose handlers or copies were cut short.
-	// In Manual mode they are back in the queue, with no attempt spent, unless
-	// a handler still acked as its context ended.
-	Unfinished int
-
-	// Dropped counts the messages that arrived in Auto mode and were never
-	// handed out. They are lost.
-	Dropped int
-}
-
-// Error implements error.
-func (e *DrainError) Error() string {
-	return fmt.Sprintf("consumer: the drain ran out of time with %d unfinished and %d dropped; raise Config.Drain", e.Unfinished, e.Dropped)
-}
-
-func (e *DrainError) orNil() error {
-	if *e == (DrainError{}) {
+func orNil(cut health.DrainError) error {
+	if cut == (health.DrainError{}) {
 		return nil
 	}
-	return e
+	return &cut
 }
 
 // A lifecycle holds the steps of a shutdown, in order.
@@ -65,7 +48,7 @@ func (l *lifecycle) init() {
 }
 
 // Close drains the Consumer, for no longer than ctx and Config.Drain allow. It
-// returns nil after a clean drain and a [*DrainError] after one that was cut
+// returns nil after a clean drain and a [*health.DrainError] after one that was cut
 // short. It leaves the Conn open, and is safe to call again.
 //
 // In Manual mode it starts nothing new, waits for running handlers and for the
@@ -84,7 +67,7 @@ func (c *Consumer) Close(ctx context.Context) error {
 		return c.life.err
 	}
 	cut := c.halt()
-	return errors.Join(fmt.Errorf("consumer: close: %w", ctx.Err()), cut.orNil())
+	return errors.Join(fmt.Errorf("consumer: close: %w", ctx.Err()), orNil(cut))
 }
 
 // stop begins the shutdown, once.
@@ -111,7 +94,7 @@ func (c *Consumer) stop(cause error) {
 
 func (c *Consumer) shutdown() error {
 	life, timeout := &c.life, c.life.patience.Done()
-	var cut DrainError
+	var cut health.DrainError
 	if c.auto {
 		reached(life.unsubscribed, timeout) // until then more may arrive
 	}
@@ -123,7 +106,7 @@ func (c *Consumer) shutdown() error {
 	close(life.finish)
 
 	// Copies have the rest of the drain. A broker that does not answer has less.
-	for cut.orNil() == nil && c.pendingCopies() > 0 {
+	for orNil(cut) == nil && c.pendingCopies() > 0 {
 		select {
 		case <-life.unsubscribed:
 		case <-time.After(leaveGrace):
@@ -135,23 +118,23 @@ func (c *Consumer) shutdown() error {
 	defer cancel()
 	if !reached(life.unsubscribed, ctx.Done()) {
 		c.halt()
-		return errors.Join(cut.orNil(), errors.New("consumer: the broker did not answer at shutdown, so the last acks may be lost and their messages delivered again"))
+		return errors.Join(orNil(cut), errors.New("consumer: the broker did not answer at shutdown, so the last acks may be lost and their messages delivered again"))
 	}
 	if c.auto && life.patience.Err() != nil { // more may have arrived since the halt
 		_, cut.Dropped = c.dispatch.Load()
 	}
 	c.deleteUnnamed(ctx)
 	if life.lost != nil {
-		return errors.Join(cut.orNil(), life.lost)
+		return errors.Join(orNil(cut), life.lost)
 	}
-	return cut.orNil()
+	return orNil(cut)
 }
 
 // halt ends the handlers' contexts, and reports what that cut short.
-func (c *Consumer) halt() DrainError {
+func (c *Consumer) halt() health.DrainError {
 	copies := c.pendingCopies()
 	unfinished, waiting := c.dispatch.Halt(ErrClosed)
-	cut := DrainError{Unfinished: unfinished + copies}
+	cut := health.DrainError{Unfinished: unfinished + copies}
 	if c.auto {
 		cut.Dropped = waiting
 	}

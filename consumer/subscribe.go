@@ -63,9 +63,10 @@ func (c *Consumer) maintain() {
 }
 
 // A lostError is a failure that came with the loss of the connection.
-type lostError struct{ error }
+type lostError struct{ cause error }
 
-func (e lostError) Unwrap() error { return e.error }
+func (e lostError) Error() string { return e.cause.Error() }
+func (e lostError) Unwrap() error { return e.cause }
 
 // subscribe consumes on one channel until it is lost or the Consumer is done.
 func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {

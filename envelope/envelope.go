@@ -62,7 +62,8 @@ type Message struct {
 // from any goroutine, and the first one wins. A copy of an Envelope shares its
 // verdict.
 //
-// An Envelope built by hand, as in a test, only records its verdict.
+// An Envelope built by hand only records its verdict. To test a handler under a
+// consumer's rules, retry policy included, use ackqtest.Run.
 type Envelope struct {
 	Message
 

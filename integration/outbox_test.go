@@ -38,7 +38,7 @@ func (v *vault) post(messages ...transact.Outgoing) {
 	tx, err := v.db.BeginTx(v.ctx, nil)
 	v.must(err)
 	for _, m := range messages {
-		v.must(v.store.Publish(v.ctx, tx, m))
+		v.must(v.store.Enqueue(v.ctx, tx, m))
 	}
 	v.must(tx.Commit())
 }
@@ -63,11 +63,11 @@ func TestOutboxSendsWholeMessagesAtOnce(t *testing.T) {
 		tx, err := v.db.BeginTx(v.ctx, nil)
 		v.must(err)
 		for _, bad := range []transact.Outgoing{{RoutingKey: strings.Repeat("k", 256)}, {Message: envelope.Message{Headers: map[string]any{"h": math.NaN()}}}} {
-			if err := v.store.Publish(v.ctx, tx, bad); !errors.Is(err, publisher.ErrInvalid) {
-				t.Errorf("Publish returned %v", err)
+			if err := v.store.Enqueue(v.ctx, tx, bad); !errors.Is(err, publisher.ErrInvalid) {
+				t.Errorf("Enqueue returned %v", err)
 			}
 		}
-		v.must(v.store.Publish(v.ctx, tx, transact.Outgoing{Message: m, RoutingKey: v.queue, Key: "\x00\xff"}))
+		v.must(v.store.Enqueue(v.ctx, tx, transact.Outgoing{Message: m, RoutingKey: v.queue, Key: "\x00\xff"}))
 		v.must(tx.Commit())
 		if e := v.next(c); !reflect.DeepEqual(e.Message, m) {
 			t.Errorf("got %+v", e.Message)

@@ -52,7 +52,7 @@ func childBank(args []string) error {
 		_, debit := tx.ExecContext(ctx, update, -t.Cents, t.From)
 		_, credit := tx.ExecContext(ctx, update, t.Cents, t.To)
 		receipt := transact.Outgoing{RoutingKey: receipts, Key: fmt.Sprint(t.From), Message: envelope.Message{Body: []byte(e.ID)}}
-		return errors.Join(debit, credit, store.Publish(ctx, tx, receipt), e.Ack())
+		return errors.Join(debit, credit, store.Enqueue(ctx, tx, receipt), e.Ack())
 	}))
 	file := store.Wrap(transact.Inbox{}, func(ctx context.Context, tx *sql.Tx, e *envelope.Envelope) error {
 		_, err := tx.ExecContext(ctx, "INSERT INTO receipts VALUES ($1)", string(e.Body))

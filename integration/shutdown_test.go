@@ -122,8 +122,8 @@ func TestShutdownSpendsNoAttempt(t *testing.T) {
 		w.cancel()
 		b.await(w.Consumer, health.Draining)
 		stop()
-		var cut *consumer.DrainError
-		if err := w.stop(t); !errors.As(err, &cut) || *cut != (consumer.DrainError{Unfinished: 2}) {
+		var cut *health.DrainError
+		if err := w.stop(t); !errors.As(err, &cut) || *cut != (health.DrainError{Unfinished: 2}) {
 			t.Fatalf("Run returned %v", err)
 		}
 
@@ -258,11 +258,11 @@ func TestAutoModeWorksOffItsBufferOrReportsIt(t *testing.T) {
 					b.await(w.Consumer, health.Draining)
 					close(release)
 				}
-				var cut *consumer.DrainError
+				var cut *health.DrainError
 				switch err := w.stop(t); {
 				case inTime && (err != nil || len(seen.Lost()) > 0):
 					t.Errorf("Run returned %v; %v", err, &seen)
-				case !inTime && (!errors.As(err, &cut) || *cut != consumer.DrainError{Unfinished: 1, Dropped: 99}):
+				case !inTime && (!errors.As(err, &cut) || *cut != health.DrainError{Unfinished: 1, Dropped: 99}):
 					t.Errorf("Run returned %v", err)
 				}
 			})
@@ -332,7 +332,7 @@ func TestARefusedVerdictIsNotTurnedIntoAnAck(t *testing.T) {
 			return nil
 		})
 		rig.Receive(t, "the handler", started)
-		if err := w.stop(t); !errors.As(err, new(*consumer.DrainError)) {
+		if err := w.stop(t); !errors.As(err, new(*health.DrainError)) {
 			t.Errorf("Run returned %v", err)
 		}
 		b.left(1, 0)

@@ -68,11 +68,11 @@ func TestStreamReportsBeingOvertakenButNotTheGapsBetweenSegments(t *testing.T) {
 		c.append(c.queue, 1, 1000)
 		c.expect(r, c.sent-1)
 	}
-	if at := r.Positions()[0].Offset; at <= 11 || len(gaps.all()) > 0 {
+	if at := r.Progress()[0].Position; at <= 11 || len(gaps.all()) > 0 {
 		t.Fatalf("12 messages ended at offset %d, with the gaps %+v", at, gaps.all())
 	}
 	c.overflow(60)
-	for last := r.Positions()[0].Offset; ; {
+	for last := r.Progress()[0].Position; ; {
 		e := c.take(r, 1)[0]
 		if c.ack(e); e.Offset > last+2 {
 			if got := gaps.all(); len(got) != 1 || got[0].Position != last || got[0].Next != e.Offset {

@@ -115,7 +115,7 @@ func TestStreamAssignAndUnassign(t *testing.T) {
 	c.expect(r, 1, 2)
 	c.must(r.Rewind(c.ctx, stream.AtOffset(2), 1))
 	c.expect(r, 5)
-	if got := r.Positions(); len(got) != 2 || got[0] != (stream.Position{Stream: c.partition(0), Reading: true, Offset: 2}) {
+	if got := r.Progress(); len(got) != 2 || got[0] != (stream.Progress{Stream: c.partition(0), Reading: true, Position: 2}) {
 		t.Errorf("the positions are %+v", got)
 	}
 }
@@ -164,6 +164,6 @@ func TestStreamMemberThatLostItsLockTakesTheOthersPosition(t *testing.T) {
 	c.expect(second, 0, 1)
 	c.must(second.Close(c.ctx))
 	c.proxy.Refuse(false)
-	rig.Eventually(t, "the first has the lock again", func() bool { return first.Positions()[0].Reading })
+	rig.Eventually(t, "the first has the lock again", func() bool { return first.Progress()[0].Reading })
 	c.expect(first, 2)
 }

@@ -334,7 +334,7 @@ func TestStreamDrains(t *testing.T) {
 		<-handling.Done()
 		return handling.Err()
 	})
-	if cut := new(stream.DrainError); !errors.As(err, &cut) || cut.Unfinished != 2 || r.Status().State != health.Closed {
+	if cut := new(health.DrainError); !errors.As(err, &cut) || cut.Unfinished != 2 || r.Status().State != health.Closed {
 		t.Errorf("Run returned %v", err)
 	}
 	c.storedIs(1)

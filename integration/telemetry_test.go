@@ -156,7 +156,7 @@ func TestTraceSurvivesADeadLetterAReplayAndTheOutbox(t *testing.T) {
 			case 1:
 				return e.DeadLetter(errBoom)
 			case 2:
-				return errors.Join(store.Publish(ctx, tx, transact.Outgoing{RoutingKey: v.queue}), e.Ack())
+				return errors.Join(store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: v.queue}), e.Ack())
 			}
 			return e.Ack()
 		}))

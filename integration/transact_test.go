@@ -99,7 +99,7 @@ func (v *vault) effect(then transact.Handler) transact.Handler {
 		if _, err := tx.ExecContext(ctx, "INSERT INTO effects VALUES ('x')"); err != nil {
 			return err
 		}
-		if err := v.store.Publish(ctx, tx, transact.Outgoing{RoutingKey: v.queue}); err != nil {
+		if err := v.store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: v.queue}); err != nil {
 			return err
 		}
 		return then(ctx, tx, e)
@@ -172,7 +172,7 @@ func TestTransactHoldsTheAckUntilTheCommit(t *testing.T) {
 
 func TestTransactKnowsDuplicates(t *testing.T) {
 	eachVault(t, func(t *testing.T, v *vault) {
-		byBody := transact.Inbox{Name: "bodies", Key: func(e *envelope.Envelope) string { return string(e.Body) }}
+		byBody := transact.Inbox{Name: "bodies", Identity: func(e *envelope.Envelope) string { return string(e.Body) }}
 		long, runs := strings.Repeat("\x00\xff long", 5000), 0
 		for i, c := range []struct {
 			in              transact.Inbox

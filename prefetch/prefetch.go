@@ -3,7 +3,7 @@
 // Too small a window leaves workers idle for a round trip after each message.
 // Too large a one hoards work that other consumers could be doing. By default a
 // consumer measures its handlers, its round trip and its messages, and keeps the
-// window just large enough for its workers. consumer.Status shows the result.
+// window just large enough for its workers. The Window of its Status shows the result.
 package prefetch
 
 import "github.com/ackq/ackq/internal/window"

@@ -14,9 +14,9 @@ import (
 
 // A DelayQueue is one tier of a queue's retries.
 type DelayQueue struct {
-	Name    string        // such as "payments.retry.4s"
-	Tier    time.Duration // the longest delay that it holds
-	Waiting int           // messages whose delay is not over
+	Name  string        // such as "payments.retry.4s"
+	Tier  time.Duration // the longest delay that it holds
+	Ready int           // messages whose delay is not over
 }
 
 // Inspect returns the delay queues that exist for queue, shortest tier first. It
@@ -44,7 +44,7 @@ func Inspect(ctx context.Context, conn *broker.Conn, queue string) ([]DelayQueue
 			if errors.Is(err, broker.ErrNotFound) {
 				return nil
 			}
-			tiers[i].Waiting, exists[i] = info.Ready, true
+			tiers[i].Ready, exists[i] = info.Ready, true
 			return err
 		})
 	}

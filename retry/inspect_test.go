@@ -15,7 +15,7 @@ func ExampleInspect() {
 	tiers, err := retry.Inspect(ctx, conn, "payments")
 	check(err)
 	for _, q := range tiers {
-		fmt.Println(q.Name, q.Tier, q.Waiting)
+		fmt.Println(q.Name, q.Tier, q.Ready)
 	}
 	// Output:
 	// payments.retry.125ms 125ms 0

@@ -2,7 +2,8 @@
 //
 // It waits on the broker, in a delay queue named Q.retry.<tier> that leads
 // straight back to Q. So a delay holds no worker and no prefetch slot, outlives
-// the process, and reaches no other queue on the message's exchange.
+// the process, and reaches no other queue on the message's exchange. The exceptions,
+// which wait in the process, are messages with a key, in a temporary queue or in a stream.
 //
 // Tiers double from 125 ms to some 8 years. A delay goes to the smallest tier
 // that holds it. It is never early, and late only behind a longer delay in the
@@ -37,8 +38,8 @@ type Policy struct {
 	// which a message is dead-lettered. Zero means 5, and 1 means no retries.
 	MaxAttempts int
 
-	// BackOff returns a new source of delays. Nil means 1 s, 2 s, 4 s and so
-	// on, up to 256 s.
+	// BackOff returns a new source of delays, of github.com/cenkalti/backoff/v4.
+	// Nil means 1 s, 2 s, 4 s and so on, up to 256 s.
 	//
 	// A message carries only its attempt count, so each failure takes a new
 	// BackOff and advances it that many times. [backoff.Stop] dead-letters the

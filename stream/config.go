@@ -37,7 +37,7 @@ type Config struct {
 
 	// Group names the readers that share positions, and needs a Store that they
 	// all reach. One of them at a time reads each partition; the others stand
-	// by. With no Group, every Reader gets every message.
+	// by for its lock, which is an exclusive queue. With no Group, every Reader gets every message.
 	Group string
 
 	// Store keeps the positions. The Reader does not close it. With none, each
@@ -72,8 +72,8 @@ type Config struct {
 	CommitAttempts int
 
 	// Prefetch bounds the messages of a partition that have no verdict yet. As
-	// many more can wait behind them. The default is 2000, or fewer if they are
-	// large.
+	// many more can wait behind them. Here an adaptive window, which is the
+	// default, is as large as its bounds and the messages' sizes allow.
 	Prefetch prefetch.Policy
 
 	// Retry says how often and when a failed message runs again. It waits in

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/health"
 )
 
 const (
@@ -17,19 +18,6 @@ const (
 )
 
 var errConnClosed = fmt.Errorf("%w: %w", ErrClosed, broker.ErrClosed)
-
-// A DrainError reports a shutdown that ran out of time.
-type DrainError struct {
-	// Unfinished counts the messages whose handlers or dead letters were cut
-	// short. In Manual mode the position is below them, unless a handler still
-	// acked as its context ended.
-	Unfinished int
-}
-
-// Error implements error.
-func (e *DrainError) Error() string {
-	return fmt.Sprintf("stream: the drain ran out of time with %d unfinished; raise Config.Drain", e.Unfinished)
-}
 
 // A lifecycle holds the steps of a shutdown, in order.
 type lifecycle struct {
@@ -60,7 +48,7 @@ func (l *lifecycle) init() {
 // from Next and for dead letters, stores the positions, and frees its locks.
 // A message that waits for a retry is left for the next Reader.
 //
-// It returns nil if all that was clean, and a [*DrainError] if the drain was cut
+// It returns nil if all that was clean, and a [*health.DrainError] if the drain was cut
 // short. If ctx ends, it takes up to 200 ms more to store what it has. It leaves
 // the Conn and the Store open, and is safe to call again.
 func (r *Reader) Close(ctx context.Context) error {
@@ -120,7 +108,7 @@ func (r *Reader) drain(idle <-chan struct{}) error {
 	case <-r.life.hurried.Done():
 	case <-time.After(haltGrace):
 	}
-	return &DrainError{Unfinished: handlers + copies}
+	return &health.DrainError{Unfinished: handlers + copies}
 }
 
 // A tally counts work in progress.

@@ -55,8 +55,8 @@ func (r *Reader) Status() health.Status {
 	return r.dispatch.Complete(s, r.conn.Publish.Trouble())
 }
 
-// A Position is how far a Reader has got in one partition.
-type Position struct {
+// Progress is how far a Reader has got in one partition.
+type Progress struct {
 	// Partition is its number, and Stream its own name, by which a Store knows it.
 	Partition int
 	Stream    string
@@ -65,19 +65,19 @@ type Position struct {
 	// while another member has the partition.
 	Reading bool
 
-	// Offset is that up to which every message is settled, whether that is
+	// Position is the offset up to which every message is settled, whether that is
 	// stored yet or not. It is -1 before the first, and unless Reading.
-	Offset int64
+	Position int64
 }
 
-// Positions returns a Position for each assigned partition, in order.
-func (r *Reader) Positions() []Position {
-	var all []Position
+// Progress returns that of each assigned partition, in order.
+func (r *Reader) Progress() []Progress {
+	var all []Progress
 	for _, p := range r.assigned() {
-		at := Position{Partition: p.number, Stream: p.name, Offset: -1}
+		at := Progress{Partition: p.number, Stream: p.name, Position: -1}
 		if ps := p.current(); ps != nil {
 			at.Reading = true
-			at.Offset, _ = ps.progress()
+			at.Position, _ = ps.progress()
 		}
 		all = append(all, at)
 	}

@@ -64,7 +64,7 @@ func ExampleStore_Wrap() {
 	// 500
 }
 
-func ExampleStore_Publish() {
+func ExampleStore_Enqueue() {
 	ctx, db, store, conn, stop := start()
 	defer stop()
 	mail, err := consumer.New(ctx, conn, consumer.Config{Queue: "mail"})
@@ -74,7 +74,7 @@ func ExampleStore_Publish() {
 	for body, end := range map[string]func(*sql.Tx) error{"never sent": (*sql.Tx).Rollback, "welcome": (*sql.Tx).Commit} {
 		tx, err := db.BeginTx(ctx, nil)
 		check(err)
-		check(store.Publish(ctx, tx, transact.Outgoing{RoutingKey: "mail", Message: envelope.Message{Body: []byte(body)}}))
+		check(store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: "mail", Message: envelope.Message{Body: []byte(body)}}))
 		check(end(tx))
 	}
 	e, err := mail.Next(ctx)
@@ -89,7 +89,7 @@ func ExampleStore_Undeliverable() {
 	defer stop()
 	tx, err := db.BeginTx(ctx, nil)
 	check(err)
-	check(store.Publish(ctx, tx, transact.Outgoing{RoutingKey: "mial"}))
+	check(store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: "mial"}))
 	check(tx.Commit())
 	relaying, done := context.WithCancel(ctx)
 	check(store.Relay(relaying, conn, transact.RelayConfig{OnUndeliverable: func(*transact.Undeliverable) { done() }}))

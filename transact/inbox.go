@@ -34,7 +34,7 @@ const (
 
 // ErrNoIdentity is the cause of the dead letter of a message that could not be
 // told from its duplicates.
-var ErrNoIdentity = errors.New("transact: the message has no ID or key by which to know a duplicate; publish it with an ID, or set Inbox.Key")
+var ErrNoIdentity = errors.New("transact: the message has no ID by which to know a duplicate; publish it with an ID, or set Inbox.Identity")
 
 // A Handler is an [envelope.Handler] with a transaction, which it must leave open.
 //
@@ -62,9 +62,9 @@ type Inbox struct {
 	// no group needs one, and so does an unnamed queue if its rows are to be pruned.
 	Name string
 
-	// Key returns a message's identity, or "" if it has none. Nil means its ID,
+	// Identity returns a message's identity, or "" if it has none. Nil means its ID,
 	// or in a stream, for a message with no ID, its partition and offset.
-	Key func(*envelope.Envelope) string
+	Identity func(*envelope.Envelope) string
 
 	// Retention is how long a handled message is remembered: a duplicate that
 	// comes later is handled again. Older rows are pruned as messages pass. Zero
@@ -141,8 +141,8 @@ func putOff(e *envelope.Envelope, cause error) error {
 
 func (in *inbox) identity(e *envelope.Envelope) []byte {
 	id := []byte(e.ID)
-	if in.Key != nil {
-		id = []byte(in.Key(e))
+	if in.Identity != nil {
+		id = []byte(in.Identity(e))
 	} else if e.ID == "" && e.Stream != "" {
 		// The checksum tells apart the messages of a stream that was made again.
 		id = fmt.Appendf(nil, "%s@%d#%08x", e.Stream, e.Offset, crc32.ChecksumIEEE(e.Body))

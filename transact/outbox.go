@@ -34,19 +34,19 @@ type Outgoing struct {
 	// Key orders messages: one is sent only when the broker has confirmed those
 	// of the same Key that were in the outbox before it. Empty is unordered.
 	// Transactions that overlap have an order only if both lock some row of
-	// yours, as an UPDATE does, before they call Publish.
+	// yours, as an UPDATE does, before they call Enqueue.
 	Key string
 }
 
-// Publish puts a message in the outbox, as part of tx: that of a [Handler], or
+// Enqueue puts a message in the outbox, as part of tx: that of a [Handler], or
 // any of your own on the Store's database. It is sent, by a [Store.Relay], if
 // and only if tx commits, and under the same ID however often that takes.
 //
 // A message that could never be sent is [publisher.ErrInvalid], and leaves tx as
 // it was.
-func (s *Store) Publish(ctx context.Context, tx *sql.Tx, out Outgoing) (err error) {
+func (s *Store) Enqueue(ctx context.Context, tx *sql.Tx, out Outgoing) (err error) {
 	if tx == nil {
-		return errors.New("transact: Publish needs a transaction; with none, use package publisher")
+		return errors.New("transact: Enqueue needs a transaction; with none, use package publisher")
 	}
 	if out.ID == "" {
 		out.ID = uuid.Must(uuid.NewV7()).String() // the system's random source does not fail
@@ -85,8 +85,8 @@ func (out *Outgoing) prepare(p *amqp.Publishing, frameMax int) error {
 }
 
 // Wake makes this Store's relay look at the outbox now, and often for a moment.
-// Publish and a [Handler]'s commit do that. Call it after the commit of a
-// transaction of your own that went on for long after Publish.
+// Enqueue and a [Handler]'s commit do that. Call it after the commit of a
+// transaction of your own that went on for long after Enqueue.
 func (s *Store) Wake() {
 	select {
 	case s.wake <- struct{}{}:

@@ -27,11 +27,11 @@ func (a *app) dlqCommand() *cobra.Command {
 
 // A selection holds the filter flags that all dlq commands share.
 type selection struct {
-	deadQueue, errorText, reason string
-	ids, keys                    []string
-	olderThan, newerThan         age
-	limit                        count
-	allQueues                    bool
+	deadQueue, errorText, reason, before string
+	ids, keys                            []string
+	olderThan, newerThan                 age
+	limit                                count
+	allQueues                            bool
 }
 
 // filter fixes the ages at this moment, so that a second pass selects the same letters.
@@ -44,6 +44,10 @@ func (s *selection) filter() (dlx.Filter, error) {
 	case s.newerThan > 0 && s.olderThan >= s.newerThan:
 		return dlx.Filter{}, usagef("no letter is both older than %v and newer than %v; swap them", &s.olderThan, &s.newerThan)
 	}
+	before, err := time.Parse(time.RFC3339, s.before)
+	if s.before != "" && err != nil {
+		return dlx.Filter{}, usagef("--before is %q; use a time such as 2026-01-31T09:00:00Z", s.before)
+	}
 	now := time.Now()
 	return dlx.Filter{Limit: int(s.limit), AllQueues: s.allQueues, Match: func(l *dlx.Letter) bool {
 		old, dated := age(now.Sub(l.FailedAt)), !l.FailedAt.IsZero()
@@ -51,6 +55,7 @@ func (s *selection) filter() (dlx.Filter, error) {
 			(s.reason == "" || s.reason == string(l.Reason)) &&
 			(s.ids == nil || slices.Contains(s.ids, l.ID)) &&
 			(s.keys == nil || slices.Contains(s.keys, l.RoutingKey)) &&
+			(s.before == "" || dated && l.FailedAt.Before(before)) &&
 			(s.olderThan == 0 || dated && old > s.olderThan) &&
 			(s.newerThan == 0 || dated && old < s.newerThan)
 	}}, nil
@@ -75,6 +80,7 @@ func (a *app) letterCommand(cmd *cobra.Command, limit count, f func(context.Cont
 	flags.StringArrayVar(&s.keys, "routing-key", nil, "only letters first published with this `key` (repeatable)")
 	flags.Var(&s.olderThan, "older-than", "only letters that failed longer ago, such as 2h or 7d")
 	flags.Var(&s.newerThan, "newer-than", "only letters that failed more recently")
+	flags.StringVar(&s.before, "before", "", "only letters that failed before this `time`, in RFC 3339")
 	flags.Var(&s.limit, "limit", "stop after N selected letters; 0 is no limit")
 	flags.StringVar(&s.deadQueue, "dead-letter-queue", "", deadQueueUsage)
 	flags.BoolVar(&s.allQueues, "all-queues", false, "also letters of other queues that share the dead-letter queue")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -84,6 +85,14 @@ func (a *app) purgeCommand() *cobra.Command {
 	return a.letterCommand(cmd, 0, func(ctx context.Context, l *letters) (err error) {
 		o := outcome{Action: "purge", Queue: l.source, DryRun: dryRun}
 		if dryRun || !yes {
+			var latest time.Time
+			selects := l.filter.Match
+			l.filter.Match = func(letter *dlx.Letter) bool {
+				if letter.FailedAt.After(latest) {
+					latest = letter.FailedAt
+				}
+				return selects(letter)
+			}
 			n, err := l.apply(ctx, l.Count)
 			if err != nil {
 				return err
@@ -93,7 +102,8 @@ func (a *app) purgeCommand() *cobra.Command {
 			if err := a.confirm(ctx, fmt.Sprintf("Delete %s of %q for good?", plural(n, "dead letter"), l.source)); err != nil {
 				return err
 			}
-			l.filter.Limit = n // not those that arrived during the question
+			// Not those that arrived during the question, even in place of the others.
+			l.filter.Limit, l.filter.Match = n, func(letter *dlx.Letter) bool { return !letter.FailedAt.After(latest) && selects(letter) }
 		}
 		o.Count, err = l.apply(ctx, l.Purge)
 		return a.report(o, err)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -79,6 +80,24 @@ func TestPurgeDeletesOnlyWhatWasAgreed(t *testing.T) {
 	s.holds("q.dlq", "bd")
 	s.ackq("dlq", "purge", "q", "--yes").exits(exitOK)
 	s.holds("q.dlq", "")
+}
+
+func TestPurgeSparesWhatTookThePlaceOfTheAgreed(t *testing.T) {
+	s := newScene(t)
+	s.parkThree()
+	s.ackq("dlq", "purge", "q", "--yes", "--before", "2001-01-01T00:00:00Z").exits(exitOK).prints("purged 0")
+	s.ackq("dlq", "purge", "q", "--yes", "--before", "yesterday").exits(exitUsage)
+	keyboard, keys := io.Pipe()
+	asking := s.start(process{stdin: keyboard, stdinIsTerminal: true}, "dlq", "purge", "q")
+	asking.awaitNote("Delete 3 dead letters")
+	s.ackq("dlq", "purge", "q", "--yes", "--before", "2999-01-01T00:00:00Z").exits(exitOK).prints("purged 3")
+	for asked := time.Now(); time.Since(asked) < time.Millisecond; { // letters are dated to the millisecond
+		runtime.Gosched()
+	}
+	s.park("timeout", envelope.Message{ID: "d"})
+	_, _ = io.WriteString(keys, "y\n")
+	asking.exits(exitOK).prints("purged 0")
+	s.holds("q.dlq", "d")
 }
 
 func TestNothingIsRawAndAnExportComesBackWhole(t *testing.T) {

@@ -71,7 +71,7 @@ func (o *offsets) run(ctx context.Context, name string, to *stream.Point) error 
 		if err != nil {
 			return err
 		}
-		partitions := r.Positions()
+		partitions := r.Progress()
 		if err := o.closeReader(r); err != nil {
 			return err
 		}
@@ -108,7 +108,7 @@ func (o *offsets) move(ctx context.Context, conn *broker.Conn, store offset.Stor
 	return cmp.Or(r.Rewind(ctx, to), o.closeReader(r))
 }
 
-func (o *offsets) load(ctx context.Context, store offset.Store, partitions []stream.Position) ([]positionLine, error) {
+func (o *offsets) load(ctx context.Context, store offset.Store, partitions []stream.Progress) ([]positionLine, error) {
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
 	lines := make([]positionLine, len(partitions))

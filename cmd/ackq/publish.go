@@ -116,7 +116,7 @@ func (p *publishing) open(ctx context.Context, conn *broker.Conn) (err error) {
 	p.to, err = stream.NewPublisher(ctx, conn, stream.PublisherConfig{Stream: p.key, NoDeclare: true, MaxInFlight: publishWindow})
 	switch {
 	case errors.Is(err, broker.ErrNotFound) && missing != nil:
-		return fmt.Errorf("%w, or pass --exchange if it is a routing key", missing)
+		return fmt.Errorf("%w, start its worker first, or pass --exchange if it is a routing key", missing)
 	case err == nil && p.partitionKey == "" && !p.fromExport:
 		return usagef("%q is a super stream; pass --partition-key", p.key)
 	}

@@ -72,8 +72,8 @@ func readStatus(ctx context.Context, conn *broker.Conn, queue, dead string) (*qu
 		return nil, err
 	}
 	for _, t := range tiers {
-		s.Retrying += t.Waiting
-		s.RetryTiers = append(s.RetryTiers, tierStatus{t.Name, t.Tier.Milliseconds(), t.Waiting})
+		s.Retrying += t.Ready
+		s.RetryTiers = append(s.RetryTiers, tierStatus{t.Name, t.Tier.Milliseconds(), t.Ready})
 	}
 	suspects, err := conn.Inspect(ctx, queue+".suspects")
 	if err != nil && !errors.Is(err, broker.ErrNotFound) {

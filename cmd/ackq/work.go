@@ -13,6 +13,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
+	"github.com/ackq/ackq/health"
 )
 
 func (a *app) workCommand() *cobra.Command {
@@ -84,7 +85,7 @@ func (a *app) work(ctx context.Context, cfg consumer.Config, argv []string) erro
 	err = c.Run(running, w.handle)
 	s := c.Status()
 	log.Info("stopped", "acked", s.Acked, "retried", s.Retried, "dead_lettered", s.DeadLettered)
-	if errors.As(err, new(*consumer.DrainError)) {
+	if errors.As(err, new(*health.DrainError)) {
 		return fmt.Errorf("%w; their messages are back in the queue", err)
 	} else if ctx.Err() != nil {
 		return err

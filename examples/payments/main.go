@@ -48,7 +48,7 @@ func (b bank) move(ctx context.Context, tx *sql.Tx, e *envelope.Envelope, t tran
 		}
 	}
 	receipt := envelope.Message{Body: fmt.Appendf(nil, "%s: %s paid %s %d", e.ID, t.From, t.To, t.Cents)}
-	if err := b.store.Publish(ctx, tx, transact.Outgoing{Message: receipt, RoutingKey: "receipts", Key: t.From}); err != nil {
+	if err := b.store.Enqueue(ctx, tx, transact.Outgoing{Message: receipt, RoutingKey: "receipts", Key: t.From}); err != nil {
 		return err
 	}
 	if t.From == "bob" && e.Attempt == 1 {

@@ -37,14 +37,13 @@ func runChild(role string, args []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	var sockets atomic.Int32
-	var publishing atomic.Bool
-	yield := make(chan struct{})
+	paces, yield := make(chan bool, 8), make(chan struct{})
 	go func() {
 		defer os.Exit(1) // the campaign is gone
 		for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
 			switch orders.Text() {
 			case "go", "rest":
-				publishing.Store(orders.Text() == "go")
+				paces <- orders.Text() == "go"
 			case "yield":
 				yield <- struct{}{}
 			case "usage":
@@ -61,7 +60,7 @@ func runChild(role string, args []string) error {
 	}
 	defer conn.Close()
 	if role == "publisher" {
-		return runPublisher(ctx, conn, kind, perSecond/2, &publishing)
+		return runPublisher(ctx, conn, kind, perSecond/2, paces)
 	}
 	return runWorker(ctx, conn, kind, yield)
 }
@@ -115,25 +114,27 @@ func runWorker(ctx context.Context, conn *broker.Conn, kind string, yield <-chan
 }
 
 // runPublisher sends the even numbers with Send, or the odd ones with Publish.
-func runPublisher(ctx context.Context, conn *broker.Conn, kind string, perSecond int, publishing *atomic.Bool) error {
+func runPublisher(ctx context.Context, conn *broker.Conn, kind string, perSecond int, paces <-chan bool) error {
 	pub, err := publisher.New(ctx, conn, publisher.Config{})
 	if err != nil {
 		return err
 	}
 	var open sync.WaitGroup
 	room, body := make(chan struct{}, 2000), make([]byte, 256)
-	id, resting := map[string]int{"send": 2, "publish": 1}[kind], true
+	id := map[string]int{"send": 2, "publish": 1}[kind]
 	const ticks = 50
-	for range time.Tick(time.Second / ticks) {
-		if !publishing.Load() {
-			if !resting {
+	for on, tick := false, time.Tick(time.Second/ticks); ; {
+		select {
+		case on = <-paces:
+			if !on {
 				open.Wait()
 				fmt.Println("resting")
 			}
-			resting = true
+		case <-tick:
+		}
+		if !on {
 			continue
 		}
-		resting = false
 		for range max(perSecond/ticks, 1) {
 			queue, m := queues[id%len(queues)], envelope.Message{ID: strconv.Itoa(id), CorrelationID: strconv.Itoa(id % 5003), Body: body}
 			id += 2
@@ -157,7 +158,6 @@ func runPublisher(ctx context.Context, conn *broker.Conn, kind string, perSecond
 			})
 		}
 	}
-	return nil
 }
 
 // counting dials TCP, and keeps count of the sockets that have not been closed.

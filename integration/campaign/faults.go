@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -23,6 +25,7 @@ type fault struct {
 var faults = []fault{
 	{"leader", (*campaign).killLeader}, {"restart", (*campaign).restartInTurn}, {"pause", (*campaign).pauseNode},
 	{"partition", (*campaign).partition}, {"stall", (*campaign).stallLinks}, {"cut", (*campaign).cutLinks},
+	{"half-cut", (*campaign).cutPublishingFirst},
 	{"alarm", (*campaign).alarm}, {"delete", (*campaign).deleteEmptyQueues},
 	{"sigterm", func(c *campaign) error { return c.signalWorkers(syscall.SIGTERM) }},
 	{"sigkill", func(c *campaign) error { return c.signalWorkers(syscall.SIGKILL) }},
@@ -97,7 +100,29 @@ func (c *campaign) cutLinks() error {
 	return nil
 }
 
-// alarm also cuts the links while it lasts, when acks get through and copies do not.
+// cutPublishingFirst takes away every socket that publishes, so that acks get
+// through and copies do not, and then cuts the rest.
+func (c *campaign) cutPublishingFirst() error {
+	ctx, cancel := context.WithTimeout(c.ctx, 2500*time.Millisecond)
+	defer cancel()
+	var cutters sync.WaitGroup
+	for _, p := range c.proxies {
+		p.Refuse(true)
+		defer p.Refuse(false)
+		cutters.Go(func() {
+			for ctx.Err() == nil {
+				select {
+				case <-p.CutOn(proxy.Basic, proxy.BasicPublish):
+				case <-ctx.Done(): // this one stays armed, and cuts one more link afterwards
+				}
+			}
+		})
+	}
+	cutters.Wait()
+	return c.cutLinks()
+}
+
+// alarm also cuts the links while it lasts.
 func (c *campaign) alarm() error {
 	lift, err := pick(c, c.cluster.Nodes).Alarm()
 	if err != nil {

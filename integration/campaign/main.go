@@ -40,7 +40,7 @@ var queues = []string{"plain", "keyed", "batch"}
 func main() {
 	log.SetFlags(log.Ltime)
 	if role := os.Getenv(roleEnv); role != "" {
-		if err := runChild(role, os.Args[1:]); err != nil {
+		if err := runChild(role, os.Args[1:]); err != nil && !errors.Is(err, context.Canceled) { // a signal during its start
 			log.Fatal(err)
 		}
 		return
@@ -101,6 +101,9 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	c.publish(true)
+	if err := c.awaitWork(c.cluster.Nodes); err != nil { // or the first fault would find nothing in flight
+		return err
+	}
 	var round []fault
 	for i := range *strikes {
 		if len(round) == 0 {
@@ -147,6 +150,9 @@ func (c *campaign) setUp() error {
 
 // warmStandby makes the lasting keyed worker the active one, until it has parked a message.
 func (c *campaign) warmStandby() error {
+	if err := c.awaitWork(c.cluster.Nodes); err != nil {
+		return err
+	}
 	if err := c.replaceWorkers(syscall.SIGTERM); err != nil {
 		return err
 	}

@@ -105,7 +105,9 @@ func (p *process) end(signal syscall.Signal) error {
 	}
 	p.expected.Store(true)
 	_ = p.cmd.Process.Signal(signal)
+	running := p.cmd.Process
 	p.cmd = nil
+	defer time.AfterFunc(40*time.Second, func() { _ = running.Kill() }).Stop() // longer than a drain
 	return <-p.ended
 }
 

@@ -52,6 +52,9 @@ func (c *campaign) usageAtRest() (all []usage, _ error) {
 func (c *campaign) report(before, after []usage) error {
 	sums := c.ledger.totals()
 	errs := []error{c.ledger.check(sums.confirmed)}
+	if sums.refused > sums.confirmed/1000 { // a queue with no leader can nack, but an outage alone is no reason
+		errs = append(errs, fmt.Errorf("REFUSED: %d publishes failed", sums.refused))
+	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "\nfault\ttimes\tduplicates: median\tmost\tslowest to resume")
 	for _, f := range faults {

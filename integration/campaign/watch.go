@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -83,56 +84,103 @@ func serves(n *rig.Node) bool {
 	}) == nil
 }
 
-// awaitWork waits until these nodes all serve, and from then times how long it is
-// until every process has finished a message. Of the keyed workers, one will do.
+// awaitService returns once n serves. Its probes overlap, so that one which is
+// slow to fail does not make that look later than it was.
+func (c *campaign) awaitService(n *rig.Node) error {
+	var served atomic.Bool
+	var last time.Time
+	return c.until(n.Name+" serves", serveLimit, func() bool {
+		if time.Since(last) > 500*time.Millisecond && !served.Load() {
+			last = time.Now()
+			go func() { served.CompareAndSwap(false, serves(n)) }()
+		}
+		return served.Load()
+	})
+}
+
+// awaitWork waits until these nodes all serve, and times how long work takes to resume.
 func (c *campaign) awaitWork(nodes []*rig.Node) error {
 	var probes errgroup.Group
 	for _, n := range nodes {
-		probes.Go(func() error { return c.until(n.Name+" serves", serveLimit, func() bool { return serves(n) }) })
+		probes.Go(func() error { return c.awaitService(n) })
 	}
 	if err := probes.Wait(); err != nil {
 		return err
 	}
 	able := time.Now()
+	if err := c.awaitProgress(able); err != nil {
+		return err
+	}
+	took := time.Since(able)
+	// That may have been what was prefetched, so it has to go on beyond a window's worth.
+	later := able.Add(max(took, 2*time.Second))
+	err := c.awaitProgress(later)
+	if time.Since(later) > time.Second {
+		took = time.Since(able)
+	}
+	c.resumed = max(c.resumed, took)
+	return err
+}
+
+// awaitProgress waits until every process has finished a message since a time. Of
+// the keyed workers, one will do.
+func (c *campaign) awaitProgress(since time.Time) error {
 	var idle []*process
 	err := c.until("work resumes", serveLimit, func() bool {
-		idle = slices.DeleteFunc(c.processes(), func(p *process) bool { return p.worked.Load() > able.UnixNano() })
+		idle = slices.DeleteFunc(c.processes(), func(p *process) bool { return p.worked.Load() > since.UnixNano() })
 		if keyed := slices.DeleteFunc(slices.Clone(idle), func(p *process) bool { return p.kind != "keyed" }); len(keyed) == 1 {
 			idle = slices.DeleteFunc(idle, func(p *process) bool { return p == keyed[0] })
 		}
 		return len(idle) == 0
 	})
-	if c.resumed = max(c.resumed, time.Since(able)); err != nil {
+	if err != nil {
 		return fmt.Errorf("%w in %v", err, idle)
 	}
 	return nil
 }
 
-// catchUp waits until all that has been confirmed so far is settled.
+// catchUp waits until all that has been confirmed so far is settled. If it never
+// is, a message is lost only if the cluster then holds nothing.
 func (c *campaign) catchUp() error {
 	mark := c.ledger.totals().confirmed
-	err := c.until("the workers have caught up", catchUpLimit, func() bool { return c.ledger.settledUpTo(mark) })
-	if err != nil && c.ctx.Err() == nil {
-		left, _ := c.leftovers()
-		err = fmt.Errorf("%w; the queues hold %q", err, left)
+	if c.until("the workers have caught up", catchUpLimit, func() bool { return c.ledger.settledUpTo(mark) }) == nil {
+		return c.ledger.check(mark)
 	}
-	return errors.Join(c.ledger.check(mark), err)
+	if err := errors.Join(c.stopPublishers(), c.awaitEmpty()); err != nil {
+		return err
+	}
+	defer c.publish(true)
+	return c.ledger.check(mark)
+}
+
+func (c *campaign) stopPublishers() error {
+	c.publish(false)
+	return c.until("the publishers rest", serveLimit, func() bool {
+		return !slices.ContainsFunc(c.publishers, func(p *process) bool { return !p.resting.Load() })
+	})
 }
 
 // rest stops the publishers, and waits until the cluster holds no message.
 func (c *campaign) rest() error {
-	c.publish(false)
-	err := c.until("the publishers rest", serveLimit, func() bool {
-		return !slices.ContainsFunc(c.publishers, func(p *process) bool { return !p.resting.Load() })
+	if err := c.stopPublishers(); err != nil {
+		return err
+	}
+	mark := c.ledger.totals().confirmed
+	_ = c.until("the workers have caught up", catchUpLimit, func() bool { return c.ledger.settledUpTo(mark) }) // the check says what is missing
+	if err := c.awaitEmpty(); err != nil {
+		return err
+	}
+	return c.ledger.check(mark)
+}
+
+func (c *campaign) awaitEmpty() error {
+	var left []string
+	err := c.until("the queues are empty", catchUpLimit, func() bool {
+		var err error
+		left, err = c.leftovers()
+		return err == nil && len(left) == 0
 	})
 	if err != nil {
-		return err
-	}
-	if err := c.catchUp(); err != nil {
-		return err
-	}
-	var left []string
-	if err := c.until("the queues are empty", catchUpLimit, func() bool { left, err = c.leftovers(); return err == nil && len(left) == 0 }); err != nil {
 		return fmt.Errorf("%w: %q", err, left)
 	}
 	return nil
