@@ -89,6 +89,15 @@ func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dis
 	return ch, nil
 }
 
+func (ch *channel) setUp() error {
+	if ch.c.guarded(&ch.queue) {
+		if err := ch.postGuard(); err != nil {
+			return err
+		}
+	}
+	return ch.begin()
+}
+
 func (ch *channel) begin() error {
 	if ch.c.auto {
 		if (ch.c.dispatch.Full() || ch.c.isPaused()) && !ch.queue.Vanishes() {

@@ -35,10 +35,14 @@ func (c *Consumer) maintain() {
 	if c.auto { // what has arrived is ours, whatever becomes of its channel
 		lasting = c.dispatch.Begin()
 	}
+	var limit time.Duration
 	for pauses, resumed := link.NewBackOff(), false; ; resumed = true {
 		c.awaitResume()
 		began := time.Now()
-		err := c.subscribe(lasting, resumed)
+		err := c.subscribe(lasting, resumed, limit)
+		if limit = firstTry; errors.Is(err, errSlow) {
+			limit = 0
+		}
 		if errors.Is(err, errPaused) {
 			c.report(health.Subscribing, nil, nil)
 			continue
@@ -69,7 +73,7 @@ func (e lostError) Error() string { return e.cause.Error() }
 func (e lostError) Unwrap() error { return e.cause }
 
 // subscribe consumes on one channel until it is lost or the Consumer is done.
-func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
+func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool, limit time.Duration) (err error) {
 	s, err := c.conn.Consume.Session(c.life.open)
 	if err != nil {
 		return err
@@ -79,7 +83,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 			err = lostError{err}
 		}
 	}()
-	found, err := c.declare(s)
+	found, err := hasten(limit, func() (topology.Found, error) { return c.declare(s) }, func() {})
 	if err != nil || c.life.open.Err() != nil {
 		return err
 	}
@@ -88,13 +92,15 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	if err != nil {
 		return err
 	}
-	defer ch.close()
-	if c.guarded(&found) {
-		if err := ch.postGuard(); err != nil {
-			return err
-		}
+	if c.auto || found.Args[topology.ArgType] != topology.Quorum { // a subscription that is dropped could take messages or the queue along
+		limit = 0
 	}
-	if err := ch.begin(); err != nil {
+	if _, err = hasten(limit, func() (struct{}, error) { return struct{}{}, ch.setUp() }, ch.close); errors.Is(err, errSlow) {
+		c.dispatch.End(ch.epoch)
+		return err
+	}
+	defer ch.close()
+	if err != nil {
 		return err
 	}
 	if ch.guard != nil {

@@ -53,5 +53,5 @@ jobs:
       - uses: actions/setup-go@v5
         with: {go-version: "1.26"}
       - run: go test -race -count=1 -timeout 15m ./integration/...
-      - run: go run ./integration/campaign
+      - run: go run ./integration/campaign -resume 30s
         if: matrix.image == 'rabbitmq:4.2'

@@ -31,6 +31,7 @@ var (
 	strikes  = flag.Int("faults", len(faults), "how many faults; each kind comes once in a round")
 	only     = flag.String("only", "", "comma-separated `kinds` of fault; all by default")
 	rate     = flag.Int("rate", 600, "messages a second")
+	resume   = flag.Duration("resume", 5*time.Second, "fail if work takes longer to resume, once the cluster can serve")
 	logDir   = flag.String("logs", "", "keep the processes' logs in this `directory`")
 )
 

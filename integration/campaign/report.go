@@ -9,9 +9,6 @@ import (
 	"time"
 )
 
-// resumeLimit is the promise: from the broker being able to serve, to work done.
-const resumeLimit = 5 * time.Second
-
 // A result is what one fault did.
 type result struct {
 	fault      string
@@ -68,7 +65,7 @@ func (c *campaign) report(before, after []usage) error {
 		if slices.Sort(duplicates); len(duplicates) > 0 {
 			_, _ = fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%.1fs\n", f.name, len(duplicates), duplicates[len(duplicates)/2], slices.Max(duplicates), slowest.Seconds())
 		}
-		if slowest > resumeLimit {
+		if slowest > *resume {
 			errs = append(errs, fmt.Errorf("SLOW: after %s, work took %v to resume", f.name, slowest))
 		}
 	}
