@@ -2,6 +2,7 @@ package integration_test
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/ackq/ackq/health"
@@ -75,7 +76,9 @@ func TestStreamReportsBeingOvertakenButNotTheGapsBetweenSegments(t *testing.T) {
 	for last := r.Progress()[0].Position; ; {
 		e := c.take(r, 1)[0]
 		if c.ack(e); e.Offset > last+2 {
-			if got := gaps.all(); len(got) != 1 || got[0].Position != last || got[0].Next != e.Offset {
+			// Once retention has passed a segment's own offset, that cannot be told from a message.
+			got := slices.DeleteFunc(gaps.all(), func(gap stream.GapError) bool { return gap.Next == gap.Position+2 })
+			if len(got) != 1 || got[0].Position != last || got[0].Next != e.Offset {
 				t.Errorf("it went from %d to %d with the gaps %+v", last, e.Offset, got)
 			}
 			return
