@@ -89,11 +89,14 @@ func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dis
 	return ch, nil
 }
 
-func (ch *channel) setUp() error {
+func (ch *channel) setUp(resumed bool) error {
 	if ch.c.guarded(&ch.queue) {
 		if err := ch.postGuard(); err != nil {
 			return err
 		}
+	}
+	if resumed {
+		return ch.c.haste.begin(ch)
 	}
 	return ch.begin()
 }

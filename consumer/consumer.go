@@ -42,6 +42,7 @@ type Consumer struct {
 	log      *quiet.Logger
 	queue    topology.Queue
 	declarer *topology.Declarer
+	haste    haste
 	dispatch *dispatch.Dispatcher
 	copier   *copier.Copier
 

@@ -2,34 +2,50 @@ package consumer
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
-)
 
-// A call that reaches a node just as a queue's leader dies can wait 7 s on the
-// dead one, where a new call is answered at once. So a step of resubscribing gets
-// this long, and then one more try, which has no limit.
-const firstTry = 2 * time.Second
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
 
 var errSlow = errors.New("the broker is slow to answer")
 
-// hasten returns what step does, or errSlow after limit, where 0 is none. A step
-// that was given up on is followed by cleanUp, once it does return.
-func hasten[T any](limit time.Duration, step func() (T, error), cleanUp func()) (T, error) {
-	if limit == 0 {
-		return step()
+// A haste gives up on subscriptions that hang, for the reason at link.Patience.
+type haste struct {
+	waiting atomic.Int32  // given up on, and still unanswered
+	needed  *atomic.Int64 // how long one of this run of tries took, so that a slow broker gets its time
+}
+
+// droppable reports whether a subscription can be given up on. Should it land after
+// all, closing it must not take messages or the queue along.
+func (ch *channel) droppable() bool {
+	return !ch.c.auto && ch.queue.Verified && ch.queue.Args[topology.ArgDeliveryLimit] == topology.NoDeliveryLimit
+}
+
+// begin is ch.begin, or returns errSlow and closes ch once the broker has answered.
+func (h *haste) begin(ch *channel) error {
+	if !ch.droppable() || h.waiting.Load() >= link.MaxTries {
+		return ch.begin()
 	}
-	var value, zero T
-	result := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = step()
-		result <- err
-	}()
+	if h.needed == nil {
+		h.needed = new(atomic.Int64)
+	}
+	began, needed, result := time.Now(), h.needed, make(chan error, 1)
+	go func() { result <- ch.begin() }()
 	select {
 	case err := <-result:
-		return value, err
-	case <-time.After(limit):
-		go func() { <-result; cleanUp() }()
-		return zero, errSlow
+		h.needed = nil
+		return err
+	case <-time.After(max(link.Patience, 2*time.Duration(needed.Load()))):
 	}
+	h.waiting.Add(1)
+	go func() {
+		defer h.waiting.Add(-1)
+		if <-result == nil {
+			needed.Store(int64(time.Since(began)))
+		}
+		ch.close()
+	}()
+	return errSlow
 }

@@ -35,14 +35,10 @@ func (c *Consumer) maintain() {
 	if c.auto { // what has arrived is ours, whatever becomes of its channel
 		lasting = c.dispatch.Begin()
 	}
-	var limit time.Duration
 	for pauses, resumed := link.NewBackOff(), false; ; resumed = true {
 		c.awaitResume()
 		began := time.Now()
-		err := c.subscribe(lasting, resumed, limit)
-		if limit = firstTry; errors.Is(err, errSlow) {
-			limit = 0
-		}
+		err := c.subscribe(lasting, resumed)
 		if errors.Is(err, errPaused) {
 			c.report(health.Subscribing, nil, nil)
 			continue
@@ -73,7 +69,7 @@ func (e lostError) Error() string { return e.cause.Error() }
 func (e lostError) Unwrap() error { return e.cause }
 
 // subscribe consumes on one channel until it is lost or the Consumer is done.
-func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool, limit time.Duration) (err error) {
+func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	s, err := c.conn.Consume.Session(c.life.open)
 	if err != nil {
 		return err
@@ -83,7 +79,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool, limit time.Dur
 			err = lostError{err}
 		}
 	}()
-	found, err := hasten(limit, func() (topology.Found, error) { return c.declare(s) }, func() {})
+	found, err := c.declare(s)
 	if err != nil || c.life.open.Err() != nil {
 		return err
 	}
@@ -92,10 +88,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool, limit time.Dur
 	if err != nil {
 		return err
 	}
-	if c.auto || found.Args[topology.ArgType] != topology.Quorum { // a subscription that is dropped could take messages or the queue along
-		limit = 0
-	}
-	if _, err = hasten(limit, func() (struct{}, error) { return struct{}{}, ch.setUp() }, ch.close); errors.Is(err, errSlow) {
+	if err = ch.setUp(resumed); errors.Is(err, errSlow) {
 		c.dispatch.End(ch.epoch)
 		return err
 	}
@@ -122,7 +115,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool, limit time.Dur
 // declare makes sure that the queue exists, and returns what is known of it.
 func (c *Consumer) declare(s *link.Session) (topology.Found, error) {
 	if c.declarer == nil {
-		err := s.With(func(ch *amqp.Channel) error {
+		err := s.Insist(func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclarePassive(c.queue.Name, false, false, false, false, nil)
 			return err
 		})

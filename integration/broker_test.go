@@ -230,8 +230,12 @@ func TestDialFailsOver(t *testing.T) {
 		from, to := hop[0], hop[1]
 		to.Refuse(false)
 		from.Refuse(true)
+		began := time.Now()
 		from.Cut()
 		dialMust(t, pub.Publish(dialCtx(t, rig.Timeout), queue, envelope.Message{}))
+		if took := time.Since(began); took < time.Second {
+			t.Errorf("it published after %v, when a cluster may still be choosing a leader", took)
+		}
 		rig.Eventually(t, "both sockets have moved", func() bool { return to.Open() == 2 && conn.Status().Connected })
 	}
 }

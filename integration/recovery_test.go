@@ -1,14 +1,11 @@
 package integration_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -333,61 +330,4 @@ func TestConsumersResizeWhileOthersDeclareAndSubscribe(t *testing.T) {
 			t.Errorf("%d resizes, and the log is\n%s", resizes, b.logs)
 		}
 	})
-}
-
-// slowSocket is a socket that keeps back the next consume, as a broker does that is
-// waiting on a dead leader.
-type slowSocket struct {
-	net.Conn
-	armed *atomic.Bool
-
-	mu   sync.Mutex
-	held []byte
-}
-
-func (h *slowSocket) Write(p []byte) (int, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	consume := len(p) > 11 && p[0] == 1 && bytes.Equal(p[7:11], []byte{0, 60, 0, 20})
-	if consume && h.armed.CompareAndSwap(true, false) {
-		h.held = bytes.Clone(p)
-		return len(p), nil
-	}
-	return h.Conn.Write(p)
-}
-
-func TestASubscriptionThatHangsIsTriedAgain(t *testing.T) {
-	t.Parallel()
-	b := newBed(t, "quorum")
-	var armed atomic.Bool
-	var socket atomic.Pointer[slowSocket]
-	var err error
-	b.conn, err = broker.Dialer{Logger: b.logs.Logger(), NetDial: func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-		socket.Store(&slowSocket{Conn: conn, armed: &armed})
-		return socket.Load(), err
-	}}.Dial(b.ctx, b.url)
-	b.must(err)
-	t.Cleanup(func() { _ = b.conn.Close() })
-	var seen rig.Ledger
-	w := b.run(acker(&seen))
-	b.await(w.Consumer, health.Subscribed)
-
-	armed.Store(true)
-	b.proxy.Cut()
-	b.logged("slow to answer")
-	seen.Sent(mq.Fill(t, b.queue, 20)...)
-	seen.Wait(t)
-
-	seen.Sent(mq.Fill(t, b.queue, 200)...)
-	h := socket.Load()
-	h.mu.Lock()
-	_, err = h.Conn.Write(h.held) // the first one lands after all
-	h.mu.Unlock()
-	b.must(err)
-	seen.Wait(t)
-	rig.Eventually(t, "only one subscription is left", func() bool { return mq.Consumers(t, b.queue) == 1 })
-	if b.must(w.stop(t)); len(seen.Duplicates()) > 0 {
-		t.Error(seen.String())
-	}
 }

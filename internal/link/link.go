@@ -154,12 +154,20 @@ func (l *Link) run() {
 	ctx := l.conn.ctx
 	pauses := l.conn.cfg.BackOff()
 	pauses.Reset()
+	var last string
+	var lost time.Time
 	for sessions := 0; ; {
 		s, err := l.conn.connect(ctx, l.role)
 		if err == nil {
+			if sessions > 0 {
+				s.onSlow = func() { l.log.Warn("the broker is slow to answer; asking again", "addr", s.addr) }
+				if s.addr != last {
+					Sleep(ctx, election-time.Since(lost))
+				}
+			}
 			began := time.Now()
 			err = l.serve(ctx, s, sessions)
-			sessions++
+			sessions, last, lost = sessions+1, s.addr, time.Now()
 			if time.Since(began) > Steady {
 				pauses.Reset()
 			}

@@ -21,6 +21,8 @@ type Session struct {
 	sock *socket
 	addr string
 
+	onSlow func() // nil on a Link's first Session
+
 	closes chan *amqp.Error
 	blocks chan amqp.Blocking
 }

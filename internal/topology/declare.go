@@ -2,6 +2,7 @@ package topology
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -73,7 +74,7 @@ type Declarer struct {
 
 // Exchange declares x and its bindings.
 func (*Declarer) Exchange(s *link.Session, x *Exchange) error {
-	return s.With(func(ch *amqp.Channel) error {
+	return s.Insist(func(ch *amqp.Channel) error {
 		err := ch.ExchangeDeclare(x.Name, x.Kind, true, x.AutoDelete, x.Internal, false, x.Args)
 		if _, differs := parseDifference(err); differs {
 			return fmt.Errorf("declare exchange %q: it exists with other options, which cannot be changed; match them, or delete it: %w", x.Name, err)
@@ -103,8 +104,9 @@ func (d *Declarer) Queue(s *link.Session, q *Queue) (Found, error) {
 		}
 	}
 	found, differences, err := reconcile(q, func(q *Queue) error {
-		return s.With(func(ch *amqp.Channel) error {
-			_, err := ch.QueueDeclare(q.Name, q.Durable, q.AutoDelete, q.Exclusive, false, q.Args)
+		name, durable, autoDelete, exclusive, args := q.Name, q.Durable, q.AutoDelete, q.Exclusive, maps.Clone(q.Args) // reconcile goes on changing q
+		return s.Insist(func(ch *amqp.Channel) error {
+			_, err := ch.QueueDeclare(name, durable, autoDelete, exclusive, false, args)
 			return err
 		})
 	})
@@ -113,7 +115,7 @@ func (d *Declarer) Queue(s *link.Session, q *Queue) (Found, error) {
 	}
 	d.warn(q.Name, differences)
 	if len(q.Bindings) > 0 {
-		err = s.With(func(ch *amqp.Channel) error { return bind(q.Name, q.Bindings, ch.QueueBind) })
+		err = s.Insist(func(ch *amqp.Channel) error { return bind(q.Name, q.Bindings, ch.QueueBind) })
 	}
 	return found, err
 }
