@@ -30,6 +30,7 @@ type channel struct {
 	wake    chan struct{}
 
 	suspectCopy atomic.Pointer[time.Time] // when one began, which holds up all else
+	dropped     atomic.Bool               // given up on before it had subscribed
 
 	// These belong to the goroutine that owns the channel.
 	amqp    *amqp.Channel
@@ -151,6 +152,9 @@ func (ch *channel) cancel() error {
 func (ch *channel) receive(deliveries <-chan amqp.Delivery, ended chan<- struct{}) {
 	defer close(ended)
 	for raw := range deliveries {
+		if ch.dropped.Load() { // or Config.Key would run beside the live channel's
+			continue
+		}
 		d := &delivery{ch: ch, raw: raw}
 		if !ch.c.auto {
 			ch.admit(&d.raw)

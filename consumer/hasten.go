@@ -18,9 +18,10 @@ type haste struct {
 }
 
 // droppable reports whether a subscription can be given up on. Should it land after
-// all, closing it must not take messages or the queue along.
+// all, it must not take a key's messages out of turn, nor its closing messages or the queue.
 func (ch *channel) droppable() bool {
-	return !ch.c.auto && ch.queue.Verified && ch.queue.Args[topology.ArgDeliveryLimit] == topology.NoDeliveryLimit
+	return !ch.c.auto && ch.queue.Verified && ch.queue.Args[topology.ArgDeliveryLimit] == topology.NoDeliveryLimit &&
+		(ch.c.cfg.Key == nil || ch.queue.SingleActive())
 }
 
 // begin is ch.begin, or returns errSlow and closes ch once the broker has answered.
@@ -39,6 +40,7 @@ func (h *haste) begin(ch *channel) error {
 		return err
 	case <-time.After(max(link.Patience, 2*time.Duration(needed.Load()))):
 	}
+	ch.dropped.Store(true)
 	h.waiting.Add(1)
 	go func() {
 		defer h.waiting.Add(-1)

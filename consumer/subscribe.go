@@ -79,6 +79,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 			err = lostError{err}
 		}
 	}()
+	s = s.While(c.life.open)
 	found, err := c.declare(s)
 	if err != nil || c.life.open.Err() != nil {
 		return err

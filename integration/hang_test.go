@@ -3,18 +3,28 @@ package integration_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
+	"log/slog"
 	"net"
+	"slices"
+	"strconv"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/ackq/ackq/ackqtest"
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/proxy"
+	"github.com/ackq/ackq/publisher"
 )
 
 var (
 	queueBind    = []byte{0, 50, 0, 20}
+	basicPublish = []byte{0, 60, 0, 40}
 	basicConsume = []byte{0, 60, 0, 20}
 )
 
@@ -30,14 +40,21 @@ type snag struct {
 // snagged gives the bed a Conn whose calls can be kept back.
 func snagged(b *bed) *snag {
 	s := new(snag)
-	conn, err := broker.Dialer{Logger: b.logs.Logger(), NetDial: func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-		return snaggedSocket{conn, s}, err
-	}}.Dial(b.ctx, b.url)
+	b.must(b.conn.Close())
+	conn, err := broker.Dialer{Logger: b.logs.Logger(), NetDial: s.around(new(net.Dialer).DialContext)}.Dial(b.ctx, b.url)
 	b.must(err)
 	b.t.Cleanup(func() { _ = conn.Close() })
 	b.conn = conn
 	return s
+}
+
+type netDial = func(ctx context.Context, network, addr string) (net.Conn, error)
+
+func (s *snag) around(dial netDial) netDial {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := dial(ctx, network, addr)
+		return &snaggedSocket{Conn: conn, snag: s, hung: map[uint16][]byte{}}, err
+	}
 }
 
 func (s *snag) hold(method []byte, times int, delay time.Duration) {
@@ -50,6 +67,7 @@ func (s *snag) hold(method []byte, times int, delay time.Duration) {
 func (s *snag) release() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.left = 0
 	for _, send := range s.held {
 		send()
 	}
@@ -59,23 +77,49 @@ func (s *snag) release() int {
 type snaggedSocket struct {
 	net.Conn
 	*snag
+	partial []byte
+	hung    map[uint16][]byte // by channel: the call, and all that came after it
 }
 
-func (s snaggedSocket) Write(p []byte) (int, error) {
+func (s *snaggedSocket) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.left == 0 || len(p) < 12 || p[0] != 1 || !bytes.Equal(p[7:11], s.method) {
+	if string(p) == "AMQP\x00\x00\x09\x01" {
 		return s.Conn.Write(p)
 	}
-	s.left--
-	frame := bytes.Clone(p)
-	send := func() { _, _ = s.Conn.Write(frame) }
-	if s.delay > 0 {
-		time.AfterFunc(s.delay, send)
-	} else {
-		s.held = append(s.held, send)
+	var pass []byte
+	for s.partial = append(s.partial, p...); len(s.partial) >= 8; {
+		size := 8 + int(binary.BigEndian.Uint32(s.partial[3:]))
+		if len(s.partial) < size {
+			break
+		}
+		frame, channel := s.partial[:size], binary.BigEndian.Uint16(s.partial[1:])
+		s.partial = s.partial[size:]
+		if s.hung[channel] != nil {
+			s.hung[channel] = append(s.hung[channel], frame...)
+		} else if s.left > 0 && frame[0] == 1 && bytes.Equal(frame[7:11], s.method) {
+			s.hang(channel, frame)
+		} else {
+			pass = append(pass, frame...)
+		}
 	}
-	return len(p), nil
+	_, err := s.Conn.Write(pass)
+	return len(p), err
+}
+
+func (s *snaggedSocket) hang(channel uint16, call []byte) {
+	s.left--
+	s.hung[channel] = bytes.Clone(call)
+	send := func() { _, _ = s.Conn.Write(s.hung[channel]); delete(s.hung, channel) }
+	if s.delay == 0 {
+		s.held = append(s.held, send)
+		return
+	}
+	time.AfterFunc(s.delay, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		send()
+	})
 }
 
 func TestCallsThatHangAfterAReconnectAreMadeAgain(t *testing.T) {
@@ -123,5 +167,134 @@ func TestABrokerThatIsAlwaysSlowGetsItsTime(t *testing.T) {
 			b.logged("slow to answer")
 			b.await(w.Consumer, health.Subscribed)
 		})
+	}
+}
+
+func TestCloseDoesNotWaitForADeclarationThatHangs(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	snag := snagged(b)
+	w := b.run(acker(new(rig.Ledger)))
+	b.await(w.Consumer, health.Subscribed)
+
+	snag.hold(queueBind, 1000, 0)
+	b.proxy.Cut()
+	b.logged("slow to answer")
+	b.must(w.stop(t))
+}
+
+// A subscription that lands late would take a key's messages out of turn.
+func TestASharedKeyedQueueWaitsForItsSubscription(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	b.cfg.Key, b.cfg.NoSingleActiveConsumer = func(e *envelope.Envelope) string { return e.ID }, true
+	snag := snagged(b)
+	var seen rig.Ledger
+	w := b.run(acker(&seen))
+	b.await(w.Consumer, health.Subscribed)
+
+	snag.hold(basicConsume, 1, 3*time.Second)
+	b.proxy.Cut()
+	b.logged("subscribed again")
+	if b.logs.Count("slow to answer") > 0 {
+		t.Error("it gave up on the subscription")
+	}
+}
+
+// hungPublisher returns a publisher with a channel that works, and a function that sends numbered messages.
+func hungPublisher(b *bed) (*snag, func(n int) (wait func())) {
+	snag := snagged(b)
+	b.must(b.conn.DeclareQueue(b.ctx, b.queue, broker.QueueOptions{}))
+	pub, err := publisher.New(b.ctx, b.conn, publisher.Config{})
+	b.must(err)
+	sent := 0
+	send := func(n int) func() {
+		var receipts []*publisher.Receipt
+		for range n {
+			r, err := pub.Send(b.ctx, b.queue, envelope.Message{ID: strconv.Itoa(sent)})
+			b.must(err)
+			receipts, sent = append(receipts, r), sent+1
+		}
+		return func() {
+			for _, r := range receipts {
+				b.must(r.Wait(b.ctx))
+			}
+		}
+	}
+	send(1)()
+	return snag, send
+}
+
+func TestAPublisherLeavesChannelsThatHangAndRepeatsLittle(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	snag, send := hungPublisher(b)
+
+	snag.hold(basicPublish, 2, 0)
+	b.proxy.Cut()
+	rig.Eventually(t, "both sockets are back", func() bool { return b.logs.Count("reconnected") == 2 })
+	send(500)()
+	b.logged("publishing again on another channel")
+	if held := snag.release(); held != 2 {
+		t.Fatalf("%d channels hung, want 2", held)
+	}
+	rig.Eventually(t, "the hung channels have caught up", func() bool { return b.proxy.Sent(proxy.Basic, proxy.BasicQos) == 2 })
+
+	var want []string
+	for i := range 501 {
+		want = append(want, strconv.Itoa(i))
+	}
+	want = append(want, "1", "1")
+	var got []string
+	c := b.consumer()
+	for range want {
+		e, err := c.Next(b.ctx)
+		b.must(err)
+		got = append(got, e.ID)
+		b.must(e.Ack())
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %v, want each in order and then the first of the hung twice", got)
+	}
+}
+
+func TestAPublisherLeavesOnlySoManyChannels(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		b, snag := ackqtest.NewInMemoryBroker(), new(snag)
+		defer b.Close()
+		conn, err := broker.Dialer{Logger: slog.New(slog.DiscardHandler), NetDial: snag.around(b.NetDial)}.Dial(t.Context(), b.URL)
+		dialMust(t, err)
+		defer conn.Close()
+		dialMust(t, conn.DeclareQueue(t.Context(), "q", broker.QueueOptions{}))
+		pub, err := publisher.New(t.Context(), conn, publisher.Config{})
+		dialMust(t, err)
+
+		snag.hold(basicPublish, 1000, 0)
+		receipt, err := pub.Send(t.Context(), "q", envelope.Message{})
+		dialMust(t, err)
+		time.Sleep(time.Hour)
+		if held := snag.release(); held != 9 {
+			t.Errorf("it wrote the message %d times, want 9", held)
+		}
+		dialMust(t, receipt.Wait(t.Context()))
+	})
+}
+
+func TestAPublisherRepeatsNothingWhileTheWholeSocketIsSilent(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	_, send := hungPublisher(b)
+
+	b.proxy.Stall(proxy.ToClient)
+	opened := b.proxy.Sent(proxy.Channel, proxy.ChannelOpen)
+	wait := send(10)
+	rig.Eventually(t, "it tries another channel", func() bool { return b.proxy.Sent(proxy.Channel, proxy.ChannelOpen) > opened })
+	time.Sleep(time.Second) // longer than it gives a channel to answer
+	b.proxy.Resume()
+	wait()
+	send(1)()
+	if sent := b.proxy.Sent(proxy.Basic, proxy.BasicPublish); sent != 12 {
+		t.Errorf("it wrote %d messages, want 12", sent)
 	}
 }

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"context"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -17,9 +18,16 @@ const (
 	MaxTries = 32
 
 	// election is how long the other nodes get to replace a lost one's leaders. It
-	// protects publishes, which cannot be made again without repeating messages.
+	// spares publishes, which cannot be made again without repeating messages.
 	election = time.Second
 )
+
+// While returns s for a user whose calls to Insist are to end with ctx.
+func (s *Session) While(ctx context.Context) *Session {
+	view := *s
+	view.wanted = ctx
+	return &view
+}
 
 // Insist is With for an f that may run several times at once, and after Insist has
 // returned. After a reconnect, it runs f again for as long as no run has ended,
@@ -34,6 +42,8 @@ func (s *Session) Insist(f func(*amqp.Channel) error) error {
 		select {
 		case err := <-results:
 			return err
+		case <-s.wanted.Done():
+			return s.wanted.Err()
 		case <-time.After(Patience):
 			s.onSlow()
 		}

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -22,6 +23,7 @@ type Session struct {
 	addr string
 
 	onSlow func() // nil on a Link's first Session
+	wanted context.Context
 
 	closes chan *amqp.Error
 	blocks chan amqp.Blocking
@@ -29,7 +31,7 @@ type Session struct {
 
 func newSession(conn *amqp.Connection, sock *socket, addr string) *Session {
 	return &Session{
-		conn: conn, sock: sock, addr: addr,
+		conn: conn, sock: sock, addr: addr, wanted: context.Background(),
 		closes: conn.NotifyClose(make(chan *amqp.Error, 1)),
 		blocks: conn.NotifyBlocked(make(chan amqp.Blocking, 16)),
 	}

@@ -1,9 +1,11 @@
 package pipe
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -35,6 +37,12 @@ type sender struct {
 	worked  bool // something got its result on this channel
 	probing bool // holds conn.Probe
 	sawBCC  bool // some Item has had that header
+
+	results  int  // on this channel
+	wary     bool // this channel begins with a slow start
+	watch    watch
+	question question
+	left     atomic.Int32 // hung channels that are still open
 }
 
 func (s *sender) run() {
@@ -44,7 +52,9 @@ func (s *sender) run() {
 			if err = s.serve(); err == nil {
 				break
 			}
-			s.salvage(err)
+			if s.salvage(err); errors.Is(err, errHung) {
+				s.leave()
+			}
 		}
 		if s.worked {
 			pauses.Reset()
@@ -64,7 +74,7 @@ func (s *sender) run() {
 	}
 	s.endProbe()
 	if s.ch != nil {
-		_ = s.ch.Close() // may block until the socket closes, so it comes last
+		s.question.closeAfter(s.ch) // may block, so it comes last
 	}
 }
 
@@ -83,7 +93,8 @@ func (s *sender) await() bool {
 }
 
 func (s *sender) connect() (err error) {
-	s.ch, s.worked = nil, false
+	s.wary = s.wary && s.results < trustAfter || s.session != nil && s.session.Lost()
+	s.ch, s.worked, s.results, s.watch, s.question = nil, false, 0, watch{}, question{}
 	if s.session, err = s.conn.Publish.Session(s.ctx); err != nil {
 		return err
 	}
@@ -116,6 +127,7 @@ func (s *sender) serve() error {
 			sweep.Reset(patience - time.Since(swept))
 			due = sweep.C
 		}
+		s.keepWatch()
 		select {
 		case <-s.wake:
 		case <-s.ctx.Done():
@@ -125,6 +137,12 @@ func (s *sender) serve() error {
 		case <-due:
 			s.collect(true)
 			patience, swept = min(2*patience, maxSweep), time.Now()
+		case <-s.watch.due:
+			s.endWatch()
+		case <-s.question.answered: // it is only the confirms that are slow
+			s.question, s.wary = question{}, false
+		case <-s.question.hung:
+			return errHung
 		case reason := <-s.closes:
 			if reason == nil {
 				return amqp.ErrClosed
@@ -163,7 +181,7 @@ func (s *sender) write() (wrote bool) {
 				s.resolve(it, ErrUnconfirmed)
 				continue
 			}
-			if s.ctx.Err() != nil || s.mistakable(it) {
+			if s.ctx.Err() != nil || s.heldBack() || s.mistakable(it) {
 				return
 			}
 			confirm, err := s.ch.PublishWithDeferredConfirm(it.Exchange, it.Key, it.Mandatory, false, it.Message)
@@ -233,6 +251,7 @@ func (s *sender) settle(it *Item) bool {
 		err = fmt.Errorf("%w: a queue for key %q on exchange %q is full or unavailable", ErrRefused, it.Key, it.Exchange)
 	}
 	s.worked = true
+	s.results++
 	s.resolve(it, err)
 	return true
 }
