@@ -98,6 +98,7 @@ func TestCutsAndDeploysDoNotConvictASuspect(t *testing.T) {
 		}
 		_ = w.stop(t)
 	}
+	b.cfg.Drain = 0 // the last one has to finish
 	var seen rig.Ledger
 	w := b.run(acker(&seen))
 	rig.Eventually(t, "it is handled", func() bool { return seen.Distinct() == 1 })
