@@ -30,7 +30,6 @@ type channel struct {
 	wake    chan struct{}
 
 	suspectCopy atomic.Pointer[time.Time] // when one began, which holds up all else
-	dropped     atomic.Bool               // given up on before it had subscribed
 
 	// These belong to the goroutine that owns the channel.
 	amqp    *amqp.Channel
@@ -90,14 +89,14 @@ func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dis
 	return ch, nil
 }
 
-func (ch *channel) setUp(resumed bool) error {
+func (ch *channel) setUp() error {
 	if ch.c.guarded(&ch.queue) {
 		if err := ch.postGuard(); err != nil {
 			return err
 		}
 	}
-	if resumed {
-		return ch.c.haste.begin(ch)
+	if ch.hasty() {
+		return ch.beginInHaste()
 	}
 	return ch.begin()
 }
@@ -152,9 +151,6 @@ func (ch *channel) cancel() error {
 func (ch *channel) receive(deliveries <-chan amqp.Delivery, ended chan<- struct{}) {
 	defer close(ended)
 	for raw := range deliveries {
-		if ch.dropped.Load() { // or Config.Key would run beside the live channel's
-			continue
-		}
 		d := &delivery{ch: ch, raw: raw}
 		if !ch.c.auto {
 			ch.admit(&d.raw)

@@ -42,7 +42,6 @@ type Consumer struct {
 	log      *quiet.Logger
 	queue    topology.Queue
 	declarer *topology.Declarer
-	haste    haste
 	dispatch *dispatch.Dispatcher
 	copier   *copier.Copier
 

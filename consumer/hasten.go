@@ -1,53 +1,54 @@
 package consumer
 
 import (
-	"errors"
-	"sync/atomic"
-	"time"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
 
-var errSlow = errors.New("the broker is slow to answer")
-
-// A haste gives up on subscriptions that hang, for the reason at link.Patience.
-type haste struct {
-	waiting atomic.Int32  // given up on, and still unanswered
-	needed  *atomic.Int64 // how long one of this run of tries took, so that a slow broker gets its time
+// hasty reports whether a subscription is likely to hang (see link.Patience), and a
+// spare one would do no harm. It must not take a key's messages out of turn, nor
+// its closing take messages or the queue along.
+func (ch *channel) hasty() bool {
+	return ch.session.Renewed() && !ch.c.auto && (ch.c.cfg.Key == nil || ch.queue.SingleActive()) &&
+		ch.queue.Verified && ch.queue.Args[topology.ArgDeliveryLimit] == topology.NoDeliveryLimit
 }
 
-// droppable reports whether a subscription can be given up on. Should it land after
-// all, it must not take a key's messages out of turn, nor its closing messages or the queue.
-func (ch *channel) droppable() bool {
-	return !ch.c.auto && ch.queue.Verified && ch.queue.Args[topology.ArgDeliveryLimit] == topology.NoDeliveryLimit &&
-		(ch.c.cfg.Key == nil || ch.queue.SingleActive())
-}
-
-// begin is ch.begin, or returns errSlow and closes ch once the broker has answered.
-func (h *haste) begin(ch *channel) error {
-	if !ch.droppable() || h.waiting.Load() >= link.MaxTries {
-		return ch.begin()
+// beginInHaste is begin for a channel with no deliveries yet. It moves to
+// whichever AMQP channel is subscribed first. None is given up before that: each
+// would be sent the same messages in turn, which would make crash suspects of them.
+func (ch *channel) beginInHaste() error {
+	type subscription struct {
+		amqp       *amqp.Channel
+		closes     chan *amqp.Error
+		deliveries <-chan amqp.Delivery
 	}
-	if h.needed == nil {
-		h.needed = new(atomic.Int64)
-	}
-	began, needed, result := time.Now(), h.needed, make(chan error, 1)
-	go func() { result <- ch.begin() }()
-	select {
-	case err := <-result:
-		h.needed = nil
+	if err := ch.qos(ch.window); err != nil { // for the sizer, which times it
 		return err
-	case <-time.After(max(link.Patience, 2*time.Duration(needed.Load()))):
 	}
-	ch.dropped.Store(true)
-	h.waiting.Add(1)
-	go func() {
-		defer h.waiting.Add(-1)
-		if <-result == nil {
-			needed.Store(int64(time.Since(began)))
+	tag, window := ch.nextTag(), ch.window
+	discard := func(s subscription) { _ = s.amqp.Close() }
+	first, err := link.Race(ch.session, func() (s subscription, err error) {
+		if s.amqp, err = ch.session.Channel(); err != nil {
+			return s, err
 		}
-		ch.close()
-	}()
-	return errSlow
+		s.closes = s.amqp.NotifyClose(make(chan *amqp.Error, 1))
+		if err = s.amqp.Qos(window, 0, false); err == nil {
+			s.deliveries, err = s.amqp.Consume(ch.queue.Name, tag, false, false, false, false, nil)
+		}
+		if err != nil {
+			discard(s)
+		}
+		return s, err
+	}, discard)
+	if err != nil {
+		return fmt.Errorf("consume: %w", err)
+	}
+	_ = ch.amqp.Close()
+	ch.amqp, ch.closes, ch.tag, ch.ended = first.amqp, first.closes, tag, make(chan struct{})
+	go ch.receive(first.deliveries, ch.ended)
+	return nil
 }

@@ -89,12 +89,8 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	if err != nil {
 		return err
 	}
-	if err = ch.setUp(resumed); errors.Is(err, errSlow) {
-		c.dispatch.End(ch.epoch)
-		return err
-	}
 	defer ch.close()
-	if err != nil {
+	if err = ch.setUp(); err != nil {
 		return err
 	}
 	if ch.guard != nil {

@@ -74,6 +74,18 @@ func (s *snag) release() int {
 	return len(s.held)
 }
 
+// releaseFirst lets the oldest call land, if at least n wait, and reports whether it has.
+func (s *snag) releaseFirst(n int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.held) < n {
+		return false
+	}
+	s.held[0]()
+	s.held = s.held[1:]
+	return true
+}
+
 type snaggedSocket struct {
 	net.Conn
 	*snag
@@ -95,11 +107,12 @@ func (s *snaggedSocket) Write(p []byte) (int, error) {
 		}
 		frame, channel := s.partial[:size], binary.BigEndian.Uint16(s.partial[1:])
 		s.partial = s.partial[size:]
-		if s.hung[channel] != nil {
+		switch {
+		case s.hung[channel] != nil:
 			s.hung[channel] = append(s.hung[channel], frame...)
-		} else if s.left > 0 && frame[0] == 1 && bytes.Equal(frame[7:11], s.method) {
+		case s.left > 0 && frame[0] == 1 && bytes.Equal(frame[7:11], s.method):
 			s.hang(channel, frame)
-		} else {
+		default:
 			pass = append(pass, frame...)
 		}
 	}
@@ -168,6 +181,33 @@ func TestABrokerThatIsAlwaysSlowGetsItsTime(t *testing.T) {
 			b.await(w.Consumer, health.Subscribed)
 		})
 	}
+}
+
+// One that was given up on would take messages and hand them back, which counts against them.
+func TestASubscriptionThatWasSlowIsStillUsed(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	b.cfg.Key = func(e *envelope.Envelope) string { return e.ID }
+	snag := snagged(b)
+	var seen rig.Ledger
+	w := b.run(func(_ context.Context, e *envelope.Envelope) error {
+		if seen.Handled(e.ID); e.Redelivered {
+			t.Errorf("%s was delivered before", e.ID)
+		}
+		return e.Ack()
+	})
+	b.await(w.Consumer, health.Subscribed)
+
+	snag.hold(basicConsume, 1000, 0)
+	b.proxy.Cut()
+	b.logged("slow to answer")
+	rig.Eventually(t, "the old subscription is gone", func() bool { return mq.Consumers(t, b.queue) == 0 })
+	seen.Sent(mq.Fill(t, b.queue, 5)...)
+	rig.Eventually(t, "a second try waits", func() bool { return snag.releaseFirst(2) })
+	seen.Wait(t)
+	snag.release()
+	rig.Eventually(t, "only one subscription is left", func() bool { return mq.Consumers(t, b.queue) == 1 })
+	b.must(w.stop(t))
 }
 
 func TestCloseDoesNotWaitForADeclarationThatHangs(t *testing.T) {
