@@ -79,7 +79,9 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 			err = lostError{err}
 		}
 	}()
-	s = s.While(c.life.open)
+	if !c.unnamed { // or Close could delete the queue before it is declared
+		s = s.While(c.life.open)
+	}
 	found, err := c.declare(s)
 	if err != nil || c.life.open.Err() != nil {
 		return err

@@ -300,25 +300,27 @@ func TestAPublisherLeavesChannelsThatHangAndRepeatsLittle(t *testing.T) {
 
 func TestAPublisherLeavesOnlySoManyChannels(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		b, snag := ackqtest.NewInMemoryBroker(), new(snag)
-		defer b.Close()
-		conn, err := broker.Dialer{Logger: slog.New(slog.DiscardHandler), NetDial: snag.around(b.NetDial)}.Dial(t.Context(), b.URL)
-		dialMust(t, err)
-		defer conn.Close()
-		dialMust(t, conn.DeclareQueue(t.Context(), "q", broker.QueueOptions{}))
-		pub, err := publisher.New(t.Context(), conn, publisher.Config{})
-		dialMust(t, err)
+	for delay, want := range map[time.Duration]int{time.Hour: 9, 4500 * time.Millisecond: 3} {
+		synctest.Test(t, func(t *testing.T) {
+			b, snag := ackqtest.NewInMemoryBroker(), new(snag)
+			defer b.Close()
+			conn, err := broker.Dialer{Logger: slog.New(slog.DiscardHandler), NetDial: snag.around(b.NetDial)}.Dial(t.Context(), b.URL)
+			dialMust(t, err)
+			defer conn.Close()
+			dialMust(t, conn.DeclareQueue(t.Context(), "q", broker.QueueOptions{}))
+			pub, err := publisher.New(t.Context(), conn, publisher.Config{})
+			dialMust(t, err)
 
-		snag.hold(basicPublish, 1000, 0)
-		receipt, err := pub.Send(t.Context(), "q", envelope.Message{})
-		dialMust(t, err)
-		time.Sleep(time.Hour)
-		if held := snag.release(); held != 9 {
-			t.Errorf("it wrote the message %d times, want 9", held)
-		}
-		dialMust(t, receipt.Wait(t.Context()))
-	})
+			snag.hold(basicPublish, 1000, delay)
+			dialMust(t, pub.Publish(t.Context(), "q", envelope.Message{}))
+			snag.mu.Lock()
+			wrote := 1000 - snag.left
+			snag.mu.Unlock()
+			if wrote != want {
+				t.Errorf("when each takes %v it wrote the message %d times, want %d", delay, wrote, want)
+			}
+		})
+	}
 }
 
 func TestAPublisherRepeatsNothingWhileTheWholeSocketIsSilent(t *testing.T) {

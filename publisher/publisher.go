@@ -7,7 +7,8 @@
 //
 // After a lost connection, unconfirmed messages are sent again under the same
 // ID, so a consumer may see one twice. So are the neighbours of a message that
-// made the broker close the channel. An error describes the last of those sends.
+// made the broker close the channel, and messages on a channel that hangs. An
+// error describes the last of those sends.
 package publisher
 
 import (

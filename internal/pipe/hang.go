@@ -75,9 +75,16 @@ func (s *sender) keepWatch() {
 }
 
 func (s *sender) endWatch() {
-	if s.watch.due = nil; s.results == s.watch.results && s.left.Load() < maxLeft {
+	if s.watch.due = nil; s.results == s.watch.results && s.mayLeave() {
 		s.question = ask(s.session, s.ch)
 	}
+}
+
+// mayLeave is false once a channel that was left has caught up: then every channel
+// may be that slow, and leaving would never end. A probe must keep its blame.
+func (s *sender) mayLeave() bool {
+	left := int(s.left.Load())
+	return s.leaves <= left && left < maxLeft && !s.probing
 }
 
 // heldBack reports whether the next message has to wait. In a slow start, what
@@ -92,6 +99,7 @@ func (s *sender) leave() {
 	q, ch := s.question, s.ch
 	s.ch, s.question = nil, question{}
 	s.wary, s.results, s.worked = true, 0, true // the wait was pause enough
+	s.leaves++
 	s.left.Add(1)
 	go func() {
 		defer s.left.Add(-1)

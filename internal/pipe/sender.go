@@ -43,6 +43,7 @@ type sender struct {
 	watch    watch
 	question question
 	left     atomic.Int32 // hung channels that are still open
+	leaves   int          // since the last result on this Session
 }
 
 func (s *sender) run() {
@@ -93,10 +94,14 @@ func (s *sender) await() bool {
 }
 
 func (s *sender) connect() (err error) {
-	s.wary = s.wary && s.results < trustAfter || s.session != nil && s.session.Lost()
+	last := s.session
+	s.wary = s.wary && s.results < trustAfter
 	s.ch, s.worked, s.results, s.watch, s.question = nil, false, 0, watch{}, question{}
 	if s.session, err = s.conn.Publish.Session(s.ctx); err != nil {
 		return err
+	}
+	if s.session != last {
+		s.wary, s.leaves = s.session.Renewed(), 0
 	}
 	if s.ch, err = s.session.Channel(); err != nil {
 		return err
@@ -251,7 +256,7 @@ func (s *sender) settle(it *Item) bool {
 		err = fmt.Errorf("%w: a queue for key %q on exchange %q is full or unavailable", ErrRefused, it.Key, it.Exchange)
 	}
 	s.worked = true
-	s.results++
+	s.results, s.leaves = s.results+1, 0
 	s.resolve(it, err)
 	return true
 }
