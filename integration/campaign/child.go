@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/pprof"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -46,6 +47,8 @@ func runChild(role string, args []string) error {
 				paces <- orders.Text() == "go"
 			case "yield":
 				yield <- struct{}{}
+			case "stacks":
+				_ = pprof.Lookup("goroutine").WriteTo(os.Stderr, 1)
 			case "usage":
 				var mem runtime.MemStats
 				runtime.GC()

@@ -52,7 +52,7 @@ func (c *campaign) killLeader() error {
 	for _, queue := range []string{queue, strings.TrimSuffix(queue, ".retry.1s")} { // a keyed queue has no delay queues
 		for _, n := range c.cluster.Nodes {
 			if slices.Contains(strings.Split(out, "\n"), queue+"\t"+n.Name) {
-				return c.without(n, n.Kill)
+				return c.killBeforeWitness(n)
 			}
 		}
 	}
@@ -71,10 +71,14 @@ func (c *campaign) without(n *rig.Node, stop func() error) error {
 	if err := stop(); err != nil {
 		return err
 	}
-	if err := c.awaitWork(slices.DeleteFunc(slices.Clone(c.cluster.Nodes), func(other *rig.Node) bool { return other == n })); err != nil {
+	if err := c.awaitWork(c.others(n)); err != nil {
 		return err
 	}
 	return n.Start()
+}
+
+func (c *campaign) others(n *rig.Node) []*rig.Node {
+	return slices.DeleteFunc(slices.Clone(c.cluster.Nodes), func(other *rig.Node) bool { return other == n })
 }
 
 func (c *campaign) pauseNode() error {

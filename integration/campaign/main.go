@@ -69,6 +69,7 @@ type campaign struct {
 	victims    []*process
 
 	restarts int
+	handover func() error  // if set, the next awaitWork waits for it before it times the keyed workers
 	resumed  time.Duration // the slowest, for the present fault
 	results  []result
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"slices"
 	"strconv"
 	"strings"
@@ -107,31 +108,61 @@ func (c *campaign) awaitWork(nodes []*rig.Node) error {
 	if err := probes.Wait(); err != nil {
 		return err
 	}
-	able := time.Now()
-	if err := c.awaitProgress(able); err != nil {
+	handover := c.handover
+	c.handover = nil
+	keyed := slices.DeleteFunc(c.processes(), func(p *process) bool { return p.kind != "keyed" })
+	rest := slices.DeleteFunc(c.processes(), func(p *process) bool { return p.kind == "keyed" })
+	var took [2]time.Duration
+	var timers errgroup.Group
+	timers.Go(func() (err error) {
+		took[0], err = c.timeWork(rest, len(rest))
 		return err
+	})
+	timers.Go(func() (err error) {
+		if handover != nil {
+			if err := handover(); err != nil {
+				return err
+			}
+		}
+		took[1], err = c.timeWork(keyed, 1)
+		return err
+	})
+	err := timers.Wait()
+	c.resumed = max(c.resumed, took[0], took[1])
+	return err
+}
+
+// timeWork returns how long it takes until enough of these processes are at work.
+func (c *campaign) timeWork(all []*process, enough int) (time.Duration, error) {
+	able := time.Now()
+	if err := c.awaitProgress(all, enough, able); err != nil {
+		return 0, err
 	}
 	took := time.Since(able)
 	// That may have been what was prefetched, so it has to go on beyond a window's worth.
 	later := able.Add(max(took, 2*time.Second))
-	err := c.awaitProgress(later)
+	err := c.awaitProgress(all, enough, later)
 	if time.Since(later) > time.Second {
 		took = time.Since(able)
 	}
-	c.resumed = max(c.resumed, took)
-	return err
+	return took, err
 }
 
-// awaitProgress waits until every process has finished a message since a time. Of
-// the keyed workers, one will do.
-func (c *campaign) awaitProgress(since time.Time) error {
+// awaitProgress waits until enough of these processes have finished a message since a time.
+func (c *campaign) awaitProgress(all []*process, enough int, since time.Time) error {
 	var idle []*process
+	var told bool
 	err := c.until("work resumes", serveLimit, func() bool {
-		idle = slices.DeleteFunc(c.processes(), func(p *process) bool { return p.worked.Load() > since.UnixNano() })
-		if keyed := slices.DeleteFunc(slices.Clone(idle), func(p *process) bool { return p.kind != "keyed" }); len(keyed) == 1 {
-			idle = slices.DeleteFunc(idle, func(p *process) bool { return p == keyed[0] })
+		idle = slices.DeleteFunc(slices.Clone(all), func(p *process) bool { return p.worked.Load() > since.UnixNano() })
+		working := len(all)-len(idle) >= enough
+		if !working && !told && time.Since(since) > *resume/2 {
+			told = true
+			log.Printf("    waiting for %v; -logs keeps their stacks", idle)
+			for _, p := range idle {
+				p.order("stacks")
+			}
 		}
-		return len(idle) == 0
+		return working
 	})
 	if err != nil {
 		return fmt.Errorf("%w in %v", err, idle)
