@@ -237,11 +237,11 @@ func TestASharedKeyedQueueWaitsForItsSubscription(t *testing.T) {
 	b.proxy.Cut()
 	b.logged("subscribed again")
 	if b.logs.Count("slow to answer") > 0 {
-		t.Error("it gave up on the subscription")
+		t.Error("it made a second subscription")
 	}
 }
 
-// hungPublisher returns a publisher with a channel that works, and a function that sends numbered messages.
+// hungPublisher starts a publisher, and returns its snag and a function that sends numbered messages.
 func hungPublisher(b *bed) (*snag, func(n int) (wait func())) {
 	snag := snagged(b)
 	b.must(b.conn.DeclareQueue(b.ctx, b.queue, broker.QueueOptions{}))

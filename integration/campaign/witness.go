@@ -57,7 +57,8 @@ func witness(conn *amqp.Connection, queue string, autoAck bool) (<-chan amqp.Del
 	if err != nil {
 		return nil, err
 	}
-	if _, err := ch.QueueDeclare(queue, true, false, false, false, amqp.Table{"x-queue-type": "quorum", "x-single-active-consumer": true}); err != nil {
+	args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, amqp.SingleActiveConsumerArg: true}
+	if _, err := ch.QueueDeclare(queue, true, false, false, false, args); err != nil {
 		return nil, err
 	}
 	if err := ch.Publish("", queue, false, false, amqp.Publishing{}); err != nil {
