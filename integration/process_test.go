@@ -56,7 +56,6 @@ func childWorker(args []string) error {
 	return c.Run(ctx, func(_ context.Context, e *envelope.Envelope) error {
 		note := func(what string) { _, _ = fmt.Fprintln(events, what, e.CorrelationID, e.ID) }
 		if e.Type == "deadly" {
-			note("died")
 			os.Exit(3)
 		}
 		note("start")
@@ -115,6 +114,16 @@ func (c *crew) stop(p *process) {
 	c.t.Helper()
 	_ = p.input.Close()
 	c.must(rig.Receive(c.t, "the process to drain", p.ended))
+}
+
+// replace starts a process in place of one that has ended. The death is noted
+// here: a dying process's other handlers run on past any line of its own.
+func (c *crew) replace() *process {
+	events, err := os.OpenFile(c.path, os.O_WRONLY|os.O_APPEND, 0)
+	c.must(err)
+	_, err = fmt.Fprintln(events, "died - -")
+	c.must(errors.Join(err, events.Close()))
+	return c.start()
 }
 
 func (c *crew) events() (events [][]string) {
@@ -213,7 +222,7 @@ func TestAMessageThatKillsTheProcessIsParkedAlone(t *testing.T) {
 					if restarts++; restarts > 12 || !errors.As(err, &exit) || exit.ExitCode() != 3 {
 						t.Fatalf("end number %d was %v", restarts, err)
 					}
-					p = c.start()
+					p = c.replace()
 				default:
 				}
 				return c.done() == n-1 && mq.Ready(t, c.dlq) > 0
