@@ -83,8 +83,9 @@ func TestOutboxSendsWholeMessagesAtOnce(t *testing.T) {
 
 func TestOutboxKeepsKeyOrderAcrossRelaysAndCuts(t *testing.T) {
 	eachVault(t, func(t *testing.T, v *vault) {
-		const n, keys = 1200, 7
+		const n, keys, lease, batchRows = 1200, 7, 10 * time.Second, 256
 		v.fill(0)
+		began := time.Now()
 		for range 3 {
 			v.relay(v.newStore(v.open()), transact.RelayConfig{PollInterval: 5 * time.Millisecond})
 		}
@@ -100,6 +101,8 @@ func TestOutboxKeepsKeyOrderAcrossRelaysAndCuts(t *testing.T) {
 			}
 		}
 		v.emptied()
+		// Cuts repeat a few. A relay that waits out its lease for the database repeats its batch.
+		repeats := 50 + batchRows*int(time.Since(began)/lease)
 		seen, latest := map[int]bool{}, map[string]int{}
 		all := mq.Take(t, v.queue, mq.Ready(t, v.queue))
 		for _, d := range all {
@@ -110,8 +113,8 @@ func TestOutboxKeepsKeyOrderAcrossRelaysAndCuts(t *testing.T) {
 				seen[i], latest[d.CorrelationId] = true, i
 			}
 		}
-		if len(seen) != n || len(all) > n+50 {
-			t.Errorf("%d arrived, of which %d differ", len(all), len(seen))
+		if len(seen) != n || len(all) > n+repeats {
+			t.Errorf("%d arrived, of which %d differ; want %d and at most %d repeats", len(all), len(seen), n, repeats)
 		}
 	})
 }

@@ -211,22 +211,22 @@ func TestAMessageThatKillsTheProcessIsParkedAlone(t *testing.T) {
 	for _, keyed := range []bool{false, true} {
 		t.Run(fmt.Sprint("keyed ", keyed), func(t *testing.T) {
 			t.Parallel()
-			const n, deadly = 1000, 500
+			const n, deadly, keys = 1000, 500, 6 // fewer keys than workers, so that equal ones meet
 			c := newCrew(newBed(t, "quorum"), keyed)
-			c.send(0, n, 20, func(i int) string { return map[int]string{deadly: "deadly"}[i] })
+			c.send(0, n, keys, func(i int) string { return map[int]string{deadly: "deadly"}[i] })
+			settled := func() bool { return c.done() == n-1 && mq.Ready(t, c.dlq) > 0 }
 			restarts, p := 0, c.start()
-			rig.Eventually(t, "the others are handled and one is parked", func() bool {
-				select {
-				case err := <-p.ended:
+			for !settled() { // a wait for each life, since starting a process is slow on a busy machine
+				rig.Eventually(t, "the process dies, or the others are handled and one is parked", func() bool { return len(p.ended) > 0 || settled() })
+				if len(p.ended) > 0 {
+					err := <-p.ended
 					var exit *exec.ExitError
 					if restarts++; restarts > 12 || !errors.As(err, &exit) || exit.ExitCode() != 3 {
 						t.Fatalf("end number %d was %v", restarts, err)
 					}
 					p = c.replace()
-				default:
 				}
-				return c.done() == n-1 && mq.Ready(t, c.dlq) > 0
-			})
+			}
 			c.stop(p)
 			if t.Log(restarts, "restarts"); keyed {
 				c.checkOrder()
