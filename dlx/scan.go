@@ -30,8 +30,9 @@ type scan struct {
 	reader *reader
 	idle   chan struct{} // closed when the reader has done all that it was asked
 
-	ctx  context.Context // ends with the caller's, or when a channel is lost
-	late context.Context // the same, but outlives the caller's by grace
+	caller context.Context
+	ctx    context.Context // ends with the caller's, or when a channel is lost
+	late   context.Context // the same, but outlives the caller's by grace
 
 	seen, selected int
 	settled        time.Time
@@ -56,14 +57,14 @@ func (q *Queue) scan(caller context.Context, f Filter, a action) (err error) {
 	defer context.AfterFunc(q.conn.Context(), func() { end(link.ErrClosed) })()
 
 	s := &scan{
-		Queue: q, filter: f, action: a, ctx: ctx, late: late, idle: make(chan struct{}), settled: time.Now(),
+		Queue: q, filter: f, action: a, caller: caller, ctx: ctx, late: late, idle: make(chan struct{}), settled: time.Now(),
 		reader: &reader{session: session, queue: q.name, left: letters, size: firstWindow, lost: end},
 	}
 	close(s.idle)
 	defer func() { // deferred, so that a panic in Match does not hide the letters for good
 		settleErr := s.settle()
 		releaseErr := s.do(late, func() error { return s.reader.release(ctx) })
-		err = s.blame(caller, cmp.Or(err, settleErr, releaseErr))
+		err = s.blame(cmp.Or(err, settleErr, releaseErr))
 	}()
 	if err = s.run(); errors.Is(err, errEnough) {
 		return nil
@@ -107,8 +108,9 @@ func (s *scan) visit(d *amqp.Delivery) error {
 	s.seen++
 	if h, reason := s.history(d); s.filter.AllQueues || h.Queue == s.source {
 		if l := newLetter(d, h, reason); s.filter.Match == nil || s.filter.Match(l) {
-			// A Match that paces may have returned only because the context ended.
-			if err := s.ctx.Err(); err != nil {
+			// A Match that paces may have returned only because the caller's context
+			// ended, which ours hears of a moment later.
+			if err := cmp.Or(s.caller.Err(), s.ctx.Err()); err != nil {
 				return err
 			}
 			if err := s.action.take(s.ctx, l, d, h); err != nil {
@@ -157,17 +159,17 @@ func (s *scan) do(ctx context.Context, f func() error) error {
 }
 
 // blame replaces err with its root cause, where it is only a symptom.
-func (s *scan) blame(caller context.Context, err error) error {
+func (s *scan) blame(err error) error {
 	const again = "no letter is lost; run it again for the rest"
 	var lost *amqp.Error
 	switch {
 	case err == nil:
 		return nil
-	case caller.Err() != nil:
+	case s.caller.Err() != nil:
 		if trouble := cmp.Or(s.conn.Consume.Trouble(), s.conn.Publish.Trouble()); trouble != nil {
-			return fmt.Errorf("%w (%w); %s", caller.Err(), trouble, again)
+			return fmt.Errorf("%w (%w); %s", s.caller.Err(), trouble, again)
 		}
-		return fmt.Errorf("%w; %s", caller.Err(), again)
+		return fmt.Errorf("%w; %s", s.caller.Err(), again)
 	case s.conn.Context().Err() != nil:
 		return link.ErrClosed
 	case errors.As(context.Cause(s.late), &lost):

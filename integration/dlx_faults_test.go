@@ -104,6 +104,24 @@ func TestDLXContextEnds(t *testing.T) {
 	s.finish(ids)
 }
 
+// A mute context ends without telling those derived from it. Any context is like
+// that for a moment, in which whoever waits on it can already be running.
+type mute struct{ context.Context }
+
+func (mute) Value(any) any                       { return nil }
+func (mute) AfterFunc(func()) (stop func() bool) { return func() bool { return true } }
+
+func TestDLXTakesNothingOnceMatchHasSeenTheContextEnd(t *testing.T) {
+	s := dlxSetup(t, "classic")
+	s.park(3)
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	if n, err := s.dead.Replay(mute{ctx}, dlxAt(1, cancel)); n != 1 || !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %d, %v; want 1, cancelled", n, err)
+	}
+	s.awaitReady(s.dlq, 2)
+}
+
 func TestDLXPacedReplayRemovesAsItGoes(t *testing.T) {
 	s := dlxSetup(t, "classic")
 	s.park(2)
