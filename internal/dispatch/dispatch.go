@@ -110,17 +110,16 @@ type Dispatcher struct {
 	full    bool
 	active  int // running handlers, and pulled Envelopes with no verdict
 
-	phase    phase
-	run      context.Context // of Start, in Manual mode
-	drained  bool
-	paused   bool
-	alarm    *time.Timer // wakes the workers when a wait for time is over
-	alarmAt  time.Duration
-	tokens   int // reserved from the Limiter
-	tokensAt time.Duration
-	circuit  circuit
-	meter    meter
-	journal  journal
+	phase   phase
+	run     context.Context // of Start, in Manual mode
+	drained bool
+	paused  bool
+	alarm   *time.Timer // wakes the workers when a wait for time is over
+	alarmAt time.Duration
+	tokens  tokens
+	circuit circuit
+	meter   meter
+	journal journal
 }
 
 // New returns a running Dispatcher.

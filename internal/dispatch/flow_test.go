@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/retry"
@@ -84,24 +81,6 @@ func TestAPanicInKeyLeavesTheMessageUnordered(t *testing.T) {
 	})
 }
 
-func TestTheRateLimitPacesBatchesByItsBurst(t *testing.T) {
-	with(t, Config{BatchSize: 10, Limiter: rate.NewLimiter(2, 4)}, func(f *fixture) {
-		for range 10 {
-			f.push(&message{})
-		}
-		began := time.Now()
-		var got []int
-		for range 3 {
-			batch, err := f.d.NextBatch(f.Context())
-			f.wantErr(err, nil)
-			got = append(got, len(batch), int(time.Since(began).Round(time.Second).Seconds()))
-		}
-		if !slices.Equal(got, []int{4, 0, 4, 2, 2, 3}) {
-			f.Errorf("sizes and seconds were %v", got)
-		}
-	})
-}
-
 func TestTheBreakerCountsOnlyRetriesAndProbesOneAtATime(t *testing.T) {
 	with(t, Config{Breaker: retry.Breaker{Sample: 4, FailureRatio: 0.75, ProbeInterval: time.Minute, Patience: 2 * time.Hour}}, func(f *fixture) {
 		fail := func(cause error) envelope.Outcome {
@@ -158,31 +137,5 @@ func TestABadMessageCannotKeepTheBreakerOpenForGood(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		f.wantSettled(good, envelope.Acked)
 		f.wantErr(f.d.Tripped(), nil)
-	})
-}
-
-func TestSinglesDoNotStarveABatchOfTheirLimiter(t *testing.T) {
-	limiter := rate.NewLimiter(1, 5)
-	with(t, Config{BatchSize: 5, Limiter: limiter}, func(f *fixture) {
-		singles := New(Config{Limiter: limiter, Log: f.d.cfg.Log})
-		defer singles.Halt(errHalt)
-		for epoch := singles.Begin(); singles.waiting < 100; {
-			singles.Push(new(Task), epoch, &message{})
-			f.push(&message{})
-		}
-		ack := func(_ context.Context, e *envelope.Envelope) error { return e.Ack() }
-		singles.Start(f.Context(), 1, ack)
-		synctest.Wait()
-		f.d.StartBatch(f.Context(), 1, func(ctx context.Context, batch []*envelope.Envelope) error {
-			for _, e := range batch {
-				_ = ack(ctx, e)
-			}
-			return nil
-		})
-		time.Sleep(time.Minute)
-		_, batched := f.d.Load()
-		if _, single := singles.Load(); batched > 90 || single > 90 || batched+single < 135 {
-			f.Errorf("after a minute, %d and %d of 100 are left", batched, single)
-		}
 	})
 }

@@ -7,11 +7,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ackq/ackq/envelope"
-	"github.com/ackq/ackq/internal/topology"
 )
-
-// maxLimiterWait is how long a change to a rate limit can go unnoticed.
-const maxLimiterWait = time.Second
 
 // take appends up to n Tasks that may start now.
 func (d *Dispatcher) take(tasks []*Task, n int) []*Task {
@@ -84,28 +80,6 @@ func (d *Dispatcher) allow(from *fifo, n int) int {
 		d.alarm.Reset(at - now)
 	}
 	return 0
-}
-
-// spend takes up to n tokens, or says when to ask again. It reserves them, or a
-// batch would never get its share of a limiter that others use too; but not far
-// ahead, since a reservation does not follow a change of the limit.
-func (d *Dispatcher) spend(n int, now time.Duration) (granted int, at time.Duration) {
-	if limiter, t := d.cfg.Limiter, d.born.Add(now); d.tokens == 0 {
-		if limit := limiter.Limit(); limit != rate.Inf && limiter.TokensAt(t)+float64(limit)*maxLimiterWait.Seconds() < 1 {
-			return 0, now + maxLimiterWait/2
-		}
-		r := limiter.ReserveN(t, n)
-		if !r.OK() { // its burst has just been lowered
-			return 0, now + maxLimiterWait/2
-		}
-		d.tokens, d.tokensAt = n, now+min(r.DelayFrom(t), topology.MaxDelay)
-	}
-	if now < d.tokensAt {
-		return 0, d.tokensAt
-	}
-	n = min(n, d.tokens)
-	d.tokens -= n
-	return n, now
 }
 
 func (d *Dispatcher) wakeAll() {
