@@ -91,9 +91,15 @@ func TestARateLimitIsSharedAndDoesNotHoldUpTheDrain(t *testing.T) {
 		}
 		b.cfg.RateLimit.SetLimit(rate.Every(time.Hour))
 		b.cfg.RateLimit.Reserve()
+		before := b.cfg.RateLimit.Tokens()
 		mq.Fill(t, b.queue, 4)
-		rig.Eventually(t, "they wait for tokens", func() bool { return workers[0].Status().Waiting+workers[1].Status().Waiting == 4 })
+		rig.Eventually(t, "they wait for tokens", func() bool {
+			return workers[0].Status().Waiting+workers[1].Status().Waiting == 4 && b.cfg.RateLimit.Tokens() < before
+		})
 		b.must(errors.Join(workers[0].stop(t), workers[1].stop(t)))
+		if after := b.cfg.RateLimit.Tokens(); after < before {
+			t.Errorf("they left the limiter with %.2f tokens, and found it with %.2f", after, before)
+		}
 		b.left(4, 0)
 	})
 }

@@ -116,7 +116,8 @@ type Dispatcher struct {
 	paused  bool
 	alarm   *time.Timer // wakes the workers when a wait for time is over
 	alarmAt time.Duration
-	tokens  tokens
+	inLine  bool // at the Limiter
+	refused bool // by it, in this look for work
 	circuit circuit
 	meter   meter
 	journal journal
@@ -283,6 +284,7 @@ func (d *Dispatcher) finish(n int) {
 		d.calm.Broadcast()
 	}
 	if d.over() {
+		d.leaveLine()
 		d.more.Broadcast()
 		if d.alarm != nil {
 			d.alarm.Stop()

@@ -11,6 +11,9 @@ import (
 
 // take appends up to n Tasks that may start now.
 func (d *Dispatcher) take(tasks []*Task, n int) []*Task {
+	if d.cfg.Limiter != nil {
+		defer d.keepPlace()
+	}
 	d.notice()
 	from := &d.ready
 	if d.alone.len > 0 {
@@ -68,7 +71,7 @@ func (d *Dispatcher) allow(from *fifo, n int) int {
 	}
 	n = min(n, from.len)
 	if now >= at && d.cfg.Limiter != nil {
-		n, at = d.spend(n, now)
+		at = now + d.spend(n)
 	}
 	if now >= at {
 		return n
@@ -156,6 +159,7 @@ func (d *Dispatcher) pull(ctx context.Context, tasks []*Task, n int) ([]*Task, e
 			defer context.AfterFunc(ctx, d.wakeAll)()
 		}
 	}
-	d.more.Signal() // in case this caller was woken for a Task
+	d.stepAside()
+	d.more.Signal() // in case this caller was woken for a Task, or others wait for tokens
 	return nil, ctx.Err()
 }

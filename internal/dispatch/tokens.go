@@ -1,39 +1,60 @@
 package dispatch
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+)
 
 // maxLimiterWait is how long a change to a rate limit can go unnoticed.
 const maxLimiterWait = 500 * time.Millisecond
 
-// tokens are a Dispatcher's place in line at its Limiter. Those who share one get
-// turns only if each reserves, however far ahead. The wait is kept in tokens,
-// since a reservation's own time does not follow a change of the limit.
+// tokens are what has been reserved from a Limiter for the next turn. Without a
+// reservation, others who wait on the Limiter would always come first. The wait is
+// kept in tokens, since a reservation's own time does not follow a change of the limit.
 type tokens struct {
-	reserved int
-	owed     float64 // what the Limiter must still earn before they may be spent
-	at       time.Duration
+	held         int
+	reservations []*rate.Reservation
+	owed         float64 // what the Limiter must still earn before they may be spent
+
+	limit float64 // at the last look
+	at    time.Time
 }
 
-// spend takes up to n tokens, or says when to ask again.
-func (d *Dispatcher) spend(n int, now time.Duration) (granted int, at time.Duration) {
-	limiter, t := d.cfg.Limiter, &d.tokens
-	if t.reserved == 0 {
-		when := d.born.Add(now)
-		r := limiter.ReserveN(when, n)
-		if !r.OK() { // its burst has just been lowered
-			return 0, now + maxLimiterWait
-		}
-		if *t = (tokens{reserved: n, at: now}); r.DelayFrom(when) > 0 {
-			t.owed = -limiter.TokensAt(when)
-		}
+// spend takes n tokens and returns 0, or returns how long to wait before asking again.
+func (t *tokens) spend(limiter *rate.Limiter, n int, now time.Time) time.Duration {
+	// Tokens that nobody came for would be spent on top of a bucket that has filled again.
+	if t.held > limiter.Burst() || now.Sub(t.at) > 2*maxLimiterWait {
+		t.refund(now)
 	}
 	limit := max(float64(limiter.Limit()), 0)
-	if t.owed, t.at = t.owed-limit*(now-t.at).Seconds(), now; t.owed > 0 {
-		if wait := time.Duration(min(t.owed/limit, maxLimiterWait.Seconds()) * float64(time.Second)); wait > 0 {
-			return 0, now + wait
+	if t.owed > 0 { // the limit may have changed at any time since, so credit the lower
+		t.owed = min(t.owed-min(limit, t.limit)*now.Sub(t.at).Seconds(), -limiter.TokensAt(now))
+	}
+	t.limit, t.at = limit, now
+	if t.held < n {
+		r := limiter.ReserveN(now, n-t.held)
+		if !r.OK() { // its burst is 0, or has just been lowered
+			return maxLimiterWait
+		}
+		if t.held, t.reservations = n, append(t.reservations, r); r.DelayFrom(now) > 0 {
+			t.owed = -limiter.TokensAt(now)
 		}
 	}
-	n = min(n, t.reserved)
-	t.reserved, t.owed = t.reserved-n, 0
-	return n, now
+	if t.owed > 0 {
+		if wait := time.Duration(min(t.owed/limit, maxLimiterWait.Seconds()) * float64(time.Second)); wait > 0 {
+			return wait
+		}
+	}
+	t.held, t.owed, t.reservations = t.held-n, 0, nil
+	return 0
+}
+
+// refund gives up what is held. A Limiter takes back only the last of its reservations in full.
+func (t *tokens) refund(now time.Time) {
+	for _, r := range slices.Backward(t.reservations) {
+		r.CancelAt(now)
+	}
+	*t = tokens{}
 }

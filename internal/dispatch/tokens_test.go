@@ -1,16 +1,12 @@
 package dispatch
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"golang.org/x/time/rate"
-
-	"github.com/ackq/ackq/envelope"
 )
 
 func TestTheRateLimitPacesBatchesByItsBurst(t *testing.T) {
@@ -31,73 +27,112 @@ func TestTheRateLimitPacesBatchesByItsBurst(t *testing.T) {
 	})
 }
 
-// work gives d a backlog of 1,000 and one worker, which acks.
-func (f *fixture) work(d *Dispatcher, epoch *Epoch) {
-	for range 1000 {
-		d.Push(new(Task), epoch, &message{})
-	}
-	d.StartBatch(f.Context(), 1, func(_ context.Context, batch []*envelope.Envelope) error {
-		for _, e := range batch {
-			f.wantErr(e.Ack(), nil)
-		}
-		return nil
-	})
-	synctest.Wait()
-}
-
-func handled(d *Dispatcher) int {
-	synctest.Wait()
-	_, waiting := d.Load()
-	return 1000 - waiting
-}
-
-func TestThoseWhoShareALimiterTakeTurns(t *testing.T) {
-	for _, limit := range []rate.Limit{0.1, 1, 50} {
-		for _, sizes := range [][2]int{{1, 1}, {1, 5}, {5, 1}} {
-			t.Run(fmt.Sprint(limit, sizes), func(t *testing.T) {
-				const turns, burst = 20, 5
-				limiter := rate.NewLimiter(limit, burst)
-				with(t, Config{BatchSize: sizes[0], Limiter: limiter}, func(f *fixture) {
-					second := New(Config{BatchSize: sizes[1], Limiter: limiter, Log: f.d.cfg.Log})
-					defer second.Halt(errHalt)
-					f.work(f.d, f.epoch)
-					time.Sleep(7 * time.Millisecond) // out of step, as on a real clock
-					f.work(second, second.Begin())
-					tokens := turns * (sizes[0] + sizes[1])
-					time.Sleep(time.Duration(float64(tokens) / float64(limit) * float64(time.Second)))
-					a, b := handled(f.d), handled(second)
-					if a/sizes[0] < turns-1 || b/sizes[1] < turns-1 || a+b > tokens+burst {
-						f.Errorf("they handled %d and %d, want %d turns each", a, b, turns)
-					}
-				})
-			})
-		}
-	}
-}
-
 func TestAWaitForTokensFollowsTheLimit(t *testing.T) {
 	for _, c := range []struct {
 		from, to    rate.Limit
 		least, most int // handled in the next 10 s
 	}{
-		{rate.Every(time.Hour), 10, 90, 100},
-		{0, 10, 90, 100},
+		{rate.Every(time.Hour), 10, 95, 100},
+		{0, 10, 95, 100},
 		{0, rate.Inf, 995, 995},
 		{0, 0, 0, 0},
 		{1, 0, 0, 0},
+		{1, -1, 0, 0},
 		{1, 0.1, 0, 0},
 	} {
 		t.Run(fmt.Sprint(c.from, c.to), func(t *testing.T) {
-			limiter := rate.NewLimiter(c.from, 5)
-			with(t, Config{BatchSize: 5, Limiter: limiter}, func(f *fixture) {
-				f.work(f.d, f.epoch) // the burst goes at once, and the next batch waits
+			sharing(t, c.from, 5, func(s *share) {
+				w := s.join(5) // the burst goes at once, and the next batch waits
 				time.Sleep(1100 * time.Millisecond)
-				limiter.SetLimit(c.to)
+				s.limiter.SetLimit(c.to)
 				time.Sleep(10 * time.Second)
-				if n := handled(f.d) - 5; n < c.least || n > c.most {
-					f.Errorf("%d were handled, want %d to %d", n, c.least, c.most)
+				if n := w.handled() - 5; n < c.least || n > c.most {
+					s.Errorf("%d were handled, want %d to %d", n, c.least, c.most)
 				}
 			})
 		})
 	}
+}
+
+func TestARaisedLimitIsNoticedInHalfASecondAndKept(t *testing.T) {
+	sharing(t, 0, 1, func(s *share) {
+		for range 10 {
+			s.join(1)
+		}
+		s.forget()
+		s.limiter.SetLimit(20)
+		time.Sleep(500 * time.Millisecond)
+		if s.peak(time.Hour) == 0 {
+			s.Error("nothing has started")
+		}
+		time.Sleep(2 * time.Second)
+		// One turn is reserved while the bucket fills, as with Limiter.Wait.
+		if n := s.peak(100 * time.Millisecond); n > 4 {
+			s.Errorf("%d started in 100 ms", n)
+		}
+	})
+}
+
+func TestARaisedLimitCountsFromWhenItWasSet(t *testing.T) {
+	with(t, Config{Limiter: rate.NewLimiter(0, 1)}, func(f *fixture) {
+		f.pull(&message{})
+		time.AfterFunc(400*time.Millisecond, func() { f.d.cfg.Limiter.SetLimit(1) })
+		began := time.Now()
+		f.pull(&message{})
+		if took := time.Since(began).Round(time.Millisecond); took != 1400*time.Millisecond {
+			f.Errorf("the next came after %v, want 1.4s", took)
+		}
+	})
+}
+
+func TestALoweredBurstAppliesToWhatWaits(t *testing.T) {
+	for burst, want := range []int{0, 60} {
+		sharing(t, 1, 10, func(s *share) {
+			for range 3 {
+				s.join(10)
+			}
+			s.forget()
+			s.limiter.SetBurst(burst)
+			time.Sleep(time.Minute)
+			if once, all := s.peak(0), s.peak(time.Hour); once != burst || all < want-1 || all > want+1 {
+				s.Errorf("with a burst of %d, %d started at once and %d in a minute", burst, once, all)
+			}
+		})
+	}
+}
+
+func TestABatchThatGrowsAsItWaitsIsPaidFor(t *testing.T) {
+	with(t, Config{BatchSize: 10, Limiter: rate.NewLimiter(1, 10)}, func(f *fixture) {
+		f.d.cfg.Limiter.AllowN(time.Now(), 10)
+		f.push(&message{})
+		time.AfterFunc(time.Second/4, func() {
+			for range 4 {
+				f.push(&message{})
+			}
+		})
+		began := time.Now()
+		batch, err := f.d.NextBatch(f.Context())
+		f.wantErr(err, nil)
+		if took := time.Since(began).Round(time.Millisecond); len(batch) != 5 || took != 5*time.Second {
+			f.Errorf("%d came after %v", len(batch), took)
+		}
+	})
+}
+
+func TestOtherUsersOfALimiterDoNotStarveAConsumer(t *testing.T) {
+	sharing(t, rate.Every(time.Hour), 1, func(s *share) {
+		w := s.join(1)
+		s.limiter.SetLimit(1)
+		for range 3 {
+			go func() {
+				for s.limiter.Wait(s.Context()) == nil {
+					s.note(1)
+				}
+			}()
+		}
+		time.Sleep(100 * time.Second)
+		if n, all := w.handled(), s.peak(time.Hour); n < 24 || all > 101 {
+			s.Errorf("it handled %d of %d, want a quarter of 100", n, all)
+		}
+	})
 }
