@@ -10,8 +10,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/dispatch"
-	"github.com/ackq/ackq/internal/field"
-	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/ledger"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
@@ -144,41 +142,6 @@ func (ch *channel) cancel() error {
 	<-ch.ended
 	ch.ended = nil
 	return nil
-}
-
-// receive passes deliveries on. It never waits, so amqp091-go's own buffer,
-// which has no bound and is thrown away with the channel, stays empty.
-func (ch *channel) receive(deliveries <-chan amqp.Delivery, ended chan<- struct{}) {
-	defer close(ended)
-	for raw := range deliveries {
-		d := &delivery{ch: ch, raw: raw}
-		if !ch.c.auto {
-			ch.admit(&d.raw)
-			d.task.Suspect = ch.guard != nil && header.DeliveryCount(&d.raw) >= suspectAfter
-		}
-		if full := ch.c.dispatch.Push(&d.task, ch.epoch, d); full && ch.c.auto {
-			ch.signal()
-		}
-		if ch.guard != nil && raw.DeliveryTag == 1 {
-			close(ch.guard.first)
-		}
-	}
-}
-
-func (ch *channel) admit(d *amqp.Delivery) {
-	size := len(d.Body) + field.Size(d.Headers)
-	ch.mu.Lock()
-	defer ch.mu.Unlock()
-	ch.ledger.Add(d.DeliveryTag)
-	ch.arrived++
-	ch.arrivedBytes += size
-	if ch.asleep {
-		ch.asleep = false
-		ch.sizer.timer.Reset(firstLook)
-	}
-	if ch.filling && ch.full() {
-		ch.signal()
-	}
 }
 
 func (ch *channel) signal() {

@@ -71,6 +71,17 @@ func (ch *channel) postGuard() error {
 	return nil
 }
 
+// screen looks at a delivery before the dispatcher gets it. g may be nil.
+func (g *guard) screen(d *delivery) {
+	if g == nil {
+		return
+	}
+	d.task.Suspect = header.DeliveryCount(&d.raw) >= suspectAfter
+	if d.raw.DeliveryTag == 1 {
+		close(g.first)
+	}
+}
+
 func (g *guard) start() {
 	g.done = make(chan struct{})
 	go func() {

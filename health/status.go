@@ -50,6 +50,15 @@ type Status struct {
 	LastErr   error
 	LastErrAt time.Time
 
+	// Reason says, in plain words, why messages are in hand while a worker is
+	// idle. It is empty when nothing waits, or all workers are busy.
+	Reason string
+
+	// WaitingFor is Reason in one word, for a metric or a program: "pause",
+	// "breaker", "rate", "batch", "key", "retry", "handover", "suspect", "copy",
+	// "store", "broker" or "drain". More may be added.
+	WaitingFor string
+
 	// Window is how many messages with no verdict it may hold at present. It is
 	// 0 for a queue in Auto mode, and until an adaptive window has been sized.
 	Window int
@@ -68,6 +77,10 @@ type Counters struct {
 
 	// These count the verdicts that were accepted, in Manual mode.
 	Acked, Retried, Postponed, Requeued, DeadLettered int64
+
+	// Dropped counts the messages that are lost: dead letters with nowhere to go,
+	// and in Auto mode those whose handler failed or that a shutdown left unhandled.
+	Dropped int64
 }
 
 // Live reports false when only a restart will help: it is Stuck or Closed. An

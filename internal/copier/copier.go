@@ -20,10 +20,7 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-const (
-	maxInFlight    = 1024
-	isolateTimeout = 5 * time.Second
-)
+const maxInFlight = 1024
 
 // ErrUnsendable means that the broker will never take this copy. The original
 // should be rejected: the queue is known to dead-letter it.
@@ -40,6 +37,9 @@ type Config struct {
 
 	// Patient ends at shutdown. After that a copy that fails is given up.
 	Patient context.Context
+
+	// Dropped, if set, counts a dead letter that has nowhere to go.
+	Dropped func()
 }
 
 // A Copier is safe for concurrent use.
@@ -117,22 +117,6 @@ func (c *Copier) history(d *amqp.Delivery, v envelope.Verdict, attempt int) head
 	return h
 }
 
-// Isolate copies d, with its history as it is, to the queue of suspects. It tries
-// once, and not for long: the consumer starts nothing meanwhile.
-func (c *Copier) Isolate(ctx context.Context, d *amqp.Delivery, frameMax int) error {
-	if blocked := c.cfg.Conn.Publish.State().Blocked; blocked != "" {
-		return c.cfg.Conn.Publish.Trouble()
-	}
-	name := topology.SuspectQueue(c.cfg.Queue).Name
-	p, whole := header.Copy(d, header.Read(d, c.cfg.Queue.Name), frameMax-header.DelayRoom(name))
-	if !whole {
-		return ErrUnsendable
-	}
-	ctx, cancel := context.WithTimeout(ctx, isolateTimeout)
-	defer cancel()
-	return c.pipe.Publish(ctx, &pipe.Item{Key: name, Mandatory: true, Message: p})
-}
-
 func (c *Copier) delay(ctx context.Context, d *amqp.Delivery, h header.History, delay time.Duration, frameMax int) error {
 	tier := topology.Tier(delay)
 	name := topology.DelayQueueName(h.Queue, tier)
@@ -161,6 +145,9 @@ func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, f
 	if c.dead == nil {
 		c.cfg.Log.Error("a message was dropped, because its queue has no dead-letter exchange",
 			"id", d.MessageId, "attempts", h.Attempts, "error", h.Error)
+		if c.cfg.Dropped != nil {
+			c.cfg.Dropped()
+		}
 		return nil
 	}
 	args := c.cfg.Queue.Args

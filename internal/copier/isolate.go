@@ -1,0 +1,30 @@
+package copier
+
+import (
+	"context"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/pipe"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+const isolateTimeout = 5 * time.Second
+
+// Isolate copies d, with its history as it is, to the queue of suspects. It tries
+// once, and not for long: the consumer starts nothing meanwhile.
+func (c *Copier) Isolate(ctx context.Context, d *amqp.Delivery, frameMax int) error {
+	if blocked := c.cfg.Conn.Publish.State().Blocked; blocked != "" {
+		return c.cfg.Conn.Publish.Trouble()
+	}
+	name := topology.SuspectQueue(c.cfg.Queue).Name
+	p, whole := header.Copy(d, header.Read(d, c.cfg.Queue.Name), frameMax-header.DelayRoom(name))
+	if !whole {
+		return ErrUnsendable
+	}
+	ctx, cancel := context.WithTimeout(ctx, isolateTimeout)
+	defer cancel()
+	return c.pipe.Publish(ctx, &pipe.Item{Key: name, Mandatory: true, Message: p})
+}
