@@ -3,7 +3,6 @@ package consumer
 import (
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -25,8 +24,6 @@ type channel struct {
 	epoch   *dispatch.Epoch
 	guard   *guard // nil without crash-loop protection
 	wake    chan struct{}
-
-	suspectCopy atomic.Pointer[time.Time] // when one began, which holds up all else
 
 	// These belong to the goroutine that owns the channel.
 	amqp    *amqp.Channel
@@ -88,7 +85,7 @@ func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dis
 
 func (ch *channel) setUp() error {
 	if ch.c.guarded(&ch.queue) {
-		if err := ch.postGuard(); err != nil {
+		if err := ch.addGuard(); err != nil {
 			return err
 		}
 	}
@@ -132,8 +129,8 @@ func (ch *channel) close() {
 	ch.announce()
 	ch.mu.Unlock()
 
-	if ch.guard != nil && ch.guard.done != nil { // its suspect goes back first, for a standby to find
-		<-ch.guard.done
+	if ch.guard != nil { // what it holds goes back first, for a standby to find
+		ch.guard.close()
 	}
 	_ = ch.amqp.Close()
 	if ch.ended != nil {

@@ -99,8 +99,9 @@ type Config struct {
 
 	// NoCrashProtection turns off the search for a message that kills the
 	// process. By default, under Run and RunBatch on a quorum queue, a message
-	// that has been delivered 5 times with no verdict is run with no other, from
-	// Queue + ".suspects", and is dead-lettered after 3 crashes there.
+	// that keeps coming back is held in Queue + ".suspects" while it runs. If the
+	// process dies meanwhile it next runs alone, and after 3 crashes alone it is
+	// dead-lettered. Other messages wait for that no more than 5 s at a time.
 	NoCrashProtection bool
 
 	// HandlerTimeout ends the context of each handler run after this long. A

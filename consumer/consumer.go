@@ -48,7 +48,7 @@ type Consumer struct {
 	started sync.Once
 	stopped func() // for the hooks; set by started
 	running atomic.Bool
-	excused atomic.Bool   // a suspect went back to its queue with no crash
+	returns *returns      // for crash protection
 	toggled chan struct{} // signalled by Pause and Resume
 	rooted  bool          // its queue needs it subscribed, even when paused; the owner of the channel uses it
 	window  atomic.Int32  // of the latest subscription
@@ -73,7 +73,7 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Consumer, error) 
 		return nil, fmt.Errorf("consumer: %w", err)
 	}
 	c.life.init()
-	c.copier = copier.New(copier.Config{Conn: c.conn, Queue: &c.queue, Log: c.log, Declarer: c.declarer, Patient: c.life.open})
+	c.copier = copier.New(copier.Config{Conn: c.conn, Queue: &c.queue, Log: c.log, Declarer: c.declarer, Patient: c.life.open, Dropped: func() { c.dispatch.Drop(1) }})
 	return c, nil
 }
 
@@ -94,6 +94,7 @@ func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
 		n := c.limits.Blind(max(4*cfg.Workers, cfg.slots()))
 		c.limits = window.Limits{Min: n, Max: n}
 	}
+	c.returns = newReturns(c.limits.Max)
 	if !c.limits.Adaptive() && !c.auto {
 		c.window.Store(int32(c.limits.Max))
 	}

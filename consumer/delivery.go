@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -14,8 +15,10 @@ import (
 	"github.com/ackq/ackq/internal/ledger"
 )
 
-// A copy that takes this long counts toward a stall.
-const stuckAfter = 2 * time.Second
+var errGivenUp = fmt.Errorf("%w: its retry or dead-letter copy was given up", envelope.ErrStale)
+
+// givenUp is the round of a delivery whose verdict will never be carried out.
+const givenUp = -1
 
 // A delivery is a message as it arrived, and carries out the verdict on it.
 type delivery struct {
@@ -76,26 +79,36 @@ func (d *delivery) record(op ledger.Op) {
 // original stays unacked, and goes back when the channel closes.
 func (d *delivery) copy(v envelope.Verdict, attempt int) {
 	ch := d.ch
-	counted := make(chan struct{})
-	slow := time.AfterFunc(stuckAfter, func() {
-		defer close(counted)
-		if ch.count(0, 1); ch.stalled() {
-			ch.c.log.Error("stalled: the window is full of messages whose retry or dead-letter copies are not confirmed",
-				"error", ch.c.copier.Trouble())
-		}
-	})
-	switch err := ch.c.copier.Send(ch.epoch.Context(), &d.raw, v, attempt, ch.session.FrameMax()); {
-	case err == nil:
-		d.record(ledger.Ack)
-	case errors.Is(err, copier.ErrUnsendable):
-		d.record(ledger.Discard)
+	defer ch.count(-1, 0)
+	if op, ok := ch.sendCopy(&d.raw, v, attempt); ok {
+		d.record(op)
+	} else {
+		ch.mu.Lock()
+		d.round = givenUp
+		ch.announce()
+		ch.mu.Unlock()
 	}
 	d.task.Parked()
+}
+
+// sendCopy publishes a retry or a dead letter, and returns what to do with the
+// original. It reports false if the copy was given up.
+func (ch *channel) sendCopy(raw *amqp.Delivery, v envelope.Verdict, attempt int) (ledger.Op, bool) {
+	counted := make(chan struct{})
+	slow := time.AfterFunc(dispatch.StalledAfter, func() {
+		defer close(counted)
+		ch.count(0, 1)
+		ch.c.log.Error("stalled: a retry or dead-letter copy is not confirmed, so its message stays unacked", "error", ch.c.copyTrouble())
+	})
+	err := ch.c.copier.Send(ch.epoch.Context(), raw, v, attempt, ch.session.FrameMax())
 	if !slow.Stop() {
 		<-counted
 		ch.count(0, -1)
 	}
-	ch.count(-1, 0)
+	if errors.Is(err, copier.ErrUnsendable) {
+		return ledger.Discard, true
+	}
+	return ledger.Ack, err == nil
 }
 
 // Commit implements dispatch.Delivery.
@@ -103,7 +116,7 @@ func (d *delivery) Commit(ctx context.Context) error {
 	ch := d.ch
 	for {
 		ch.mu.Lock()
-		proven, closed := d.round != 0 && d.round <= ch.proven, ch.closed
+		proven, abandoned, closed := d.round > 0 && d.round <= ch.proven, d.round == givenUp, ch.closed
 		if d.round > ch.round && !ch.wanted {
 			ch.wanted = true
 			ch.signal()
@@ -114,9 +127,12 @@ func (d *delivery) Commit(ctx context.Context) error {
 		progress := ch.progress
 		ch.mu.Unlock()
 
-		if proven {
+		switch {
+		case proven:
 			return nil
-		} else if closed {
+		case abandoned:
+			return errGivenUp
+		case closed:
 			return envelope.ErrStale
 		}
 		select {
@@ -151,11 +167,9 @@ func (ch *channel) pendingCopies() int {
 	return ch.copies
 }
 
-func (ch *channel) stalled() bool {
-	if since := ch.suspectCopy.Load(); since != nil && time.Since(*since) > stuckAfter {
-		return true
-	}
+// copyCounts returns how many copies are not confirmed, and how many of those are overdue.
+func (ch *channel) copyCounts() (pending, stuck int) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	return ch.stuck > 0 && ch.stuck >= ch.ledger.Len() && ch.full()
+	return ch.copies, ch.stuck
 }

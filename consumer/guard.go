@@ -2,50 +2,48 @@ package consumer
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/ackq/ackq/internal/header"
-	"github.com/ackq/ackq/internal/ledger"
+	"github.com/ackq/ackq/internal/dispatch"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
 
 // A message that kills the process never gets a verdict, but the broker counts
-// its deliveries. It also counts those of everything prefetched with it, and
-// those that a deploy hands back. So a high count only makes a suspect, which is
-// moved to a side queue and run from there with no other. Only the count that it
-// gathers there is its own doing.
+// its deliveries. It also counts those of everything prefetched with it, requeued
+// or handed back by a deploy. So a high count proves nothing, and only gets a
+// message watched: it runs as usual, while a copy in the side queue records that
+// it is in a handler. Only a crash that leaves such a record makes it a suspect.
 const (
-	suspectAfter = 5 // deliveries with no verdict
-	convictAfter = 3 // of those, while running alone
+	watchAfter = 4 // returns that this Consumer cannot account for
 
-	// patrol is how often the side queue is checked for what a process that never
-	// came back has left there.
-	patrol = 10 * time.Second
+	// checkEvery is how often the side queue is checked for what a process that
+	// never came back has left there.
+	checkEvery = 10 * time.Second
 
-	// neglect is how many looks, a second apart, must find a suspect waiting
-	// before a consumer that may be a standby takes it.
-	neglect = 4
+	// A consumer that may be a standby takes only what this many looks in a row
+	// have found waiting. The active one's copies are there for a moment each.
+	standbyLooks, standbyPause = 30, 100 * time.Millisecond
 )
 
-// A guard runs the suspects of one channel, on a goroutine and an AMQP channel
-// of its own.
+// A guard is the crash protection of one channel. It picks the deliveries to watch,
+// and takes over what other processes have left in the side queue.
 type guard struct {
-	ch     *channel
-	ctx    context.Context
-	side   string
-	amqp   *amqp.Channel
-	closes chan *amqp.Error
+	ch    *channel
+	ctx   context.Context
+	side  *sideQueue
+	off   atomic.Bool // the side queue cannot be read
+	first chan bool   // gets whether the channel's first delivery was a redelivery
+	once  sync.Once   // for first
 
-	first   chan struct{} // closed at the channel's first delivery
+	release func() // lets the channel's deliveries start; safe to call again
 	done    chan struct{}
-	err     error     // why, after done
-	failed  time.Time // when a suspect last could not be moved
-	release func()    // of the dispatcher; nil while it is not held
+	err     error // why, after done
 }
 
 // guarded reports whether the queue's delivery counts can and should be used.
@@ -56,18 +54,24 @@ func (c *Consumer) guarded(q *topology.Found) bool {
 		(!limited || limit == topology.NoDeliveryLimit) // moving a message would undo a limit of the user's
 }
 
-// postGuard holds the dispatcher until the side queue is known to be empty.
-func (ch *channel) postGuard() error {
-	c, side := ch.c, topology.SuspectQueue(&ch.c.queue)
-	if _, err := c.declarer.Queue(ch.session, &side); link.Code(err) == amqp.AccessRefused {
-		c.log.Warn("crash-loop protection is off; grant the permission, or set Config.NoCrashProtection", "error", err)
-		return nil
-	} else if err != nil {
+// addGuard holds the channel's deliveries until what is in the side queue has gone ahead of them.
+func (ch *channel) addGuard() error {
+	g := &guard{ch: ch, ctx: ch.epoch.Context(), side: newSideQueue(ch), first: make(chan bool, 1)}
+	if err := g.side.declare(); err != nil {
+		return g.turnOffIfRefused(err)
+	}
+	g.release = sync.OnceFunc(ch.c.dispatch.HoldForAhead(ch.epoch))
+	ch.guard = g
+	return nil
+}
+
+// turnOffIfRefused returns err, unless that is for lack of a permission.
+func (g *guard) turnOffIfRefused(err error) error {
+	if link.Code(err) != amqp.AccessRefused {
 		return err
 	}
-	g := &guard{ch: ch, ctx: ch.epoch.Context(), side: side.Name, first: make(chan struct{})}
-	g.hold()
-	ch.guard = g
+	g.off.Store(true)
+	g.ch.c.log.Warn("crash-loop protection is off; grant the permission, or set Config.NoCrashProtection", "error", err)
 	return nil
 }
 
@@ -76,9 +80,9 @@ func (g *guard) screen(d *delivery) {
 	if g == nil {
 		return
 	}
-	d.task.Suspect = header.DeliveryCount(&d.raw) >= suspectAfter
-	if d.raw.DeliveryTag == 1 {
-		close(g.first)
+	g.once.Do(func() { g.first <- d.raw.Redelivered })
+	if g.ch.c.returns.unexplained(&d.raw) >= watchAfter && !g.off.Load() {
+		d.task.Watch = newWatched(g.side, &d.task, &d.raw, d)
 	}
 }
 
@@ -86,166 +90,77 @@ func (g *guard) start() {
 	g.done = make(chan struct{})
 	go func() {
 		defer close(g.done)
-		g.err = g.ch.session.With(func(raw *amqp.Channel) error {
-			g.amqp, g.closes = raw, raw.NotifyClose(make(chan *amqp.Error, 1))
-			return g.run()
-		})
+		g.err = g.run()
 	}()
 }
 
-func (g *guard) hold() {
-	if g.release == nil {
-		g.release = g.ch.c.dispatch.Hold(g.ch.epoch)
-	}
-}
-
-// run returns only with an error, which ends the channel, or when that has ended.
-// The dispatcher stays held, so that nothing overtakes a suspect.
+// run checks the side queue until the channel has ended. It returns an error, which
+// ends the channel, only if messages that were in hand have gone back.
 func (g *guard) run() error {
-	ticks := time.NewTicker(patrol)
-	defer ticks.Stop()
-	for first := g.first; ; {
-		if turn, err := g.ourTurn(first == nil); err != nil {
-			return err
-		} else if turn {
-			if err := g.round(); err != nil {
-				return err
+	c := g.ch.c
+	// Only a delivery tells a single active consumer that it is not a standby.
+	first, standby := g.first, g.ch.queue.SingleActive()
+	if !standby {
+		first = nil
+	}
+	if c.cfg.Key == nil { // no order is at stake, so a check that fails or hangs must not hold up the rest
+		defer time.AfterFunc(dispatch.MaxIsolation, g.release).Stop()
+	}
+	for pauses := link.NewBackOff(); ; {
+		next := checkEvery
+		if err := g.turnOffIfRefused(g.check(standby)); err != nil {
+			if next = pauses.NextBackOff(); g.ctx.Err() == nil && !g.ch.session.Lost() {
+				c.dispatch.Note(err)
+				c.log.Warn("cannot check for crash suspects; trying again", "error", err)
 			}
-			// A standby may still lose its turn, and must look again when it gets one.
-			if g.release != nil && (first == nil || !g.ch.queue.SingleActive()) {
-				g.release()
-				g.release = nil
-			}
+		} else if pauses.Reset(); !standby {
+			g.release()
 		}
 		select {
-		case <-first:
-			first = nil
-		case <-g.ch.epoch.Suspects():
-		case <-ticks.C:
+		case redelivered := <-first:
+			if first, standby = nil, false; redelivered { // the previous consumer's suspects may be on their way back
+				link.Sleep(g.ctx, dispatch.Handover)
+			}
+		case err := <-g.side.lost:
+			return err
+		case <-time.After(next):
 		case <-g.ctx.Done():
 			return nil
 		}
 	}
 }
 
-// ourTurn keeps a standby away from the suspects of the active consumer. Only a
-// delivery tells a consumer that it is the active one, so until then it takes
-// just what nobody else has.
-func (g *guard) ourTurn(delivered bool) (bool, error) {
-	if delivered || !g.ch.queue.SingleActive() {
-		return link.Sleep(g.ctx, g.ch.c.dispatch.Handover(g.ch.epoch)), nil
+// check takes over what waits in the side queue, and declares that again if it was deleted.
+func (g *guard) check(standby bool) error {
+	if g.off.Load() || g.ctx.Err() != nil {
+		return nil
 	}
-	for looks := 1; ; looks++ {
-		side, err := g.amqp.QueueDeclarePassive(g.side, false, false, false, false, nil)
-		if err != nil || side.Messages == 0 || looks == neglect {
-			return side.Messages > 0, err
-		}
-		select {
-		case <-time.After(time.Second):
-		case <-g.first:
-			return false, nil
-		case <-g.ctx.Done():
-			return false, nil
-		}
-	}
-}
-
-// round runs what is in the side queue, and then each suspect that is next in line.
-func (g *guard) round() error {
-	d := g.ch.c.dispatch
-	side, err := g.amqp.QueueDeclarePassive(g.side, false, false, false, false, nil)
-	for pending := side.Messages > 0; err == nil; {
-		if pending {
-			g.hold()
-			if err := g.emptySide(); err != nil {
-				return err
-			}
-		}
-		// Calm comes first, so that a suspect is in the side queue only for a moment.
-		if g.hold(); !d.SuspectIsNext() {
+	defer g.side.closeIfUnused()
+	waiting, err := g.side.waiting()
+	for looks := 1; standby && waiting && looks < standbyLooks; looks++ {
+		if !link.Sleep(g.ctx, standbyPause) || len(g.first) > 0 {
 			return nil
 		}
-		if err := d.Calm(g.ctx); err != nil {
-			return err
-		}
-		from, done := d.TakeSuspect(g.ch.epoch)
-		if from == nil {
-			return nil
-		}
-		pending, err = g.move(from.(*delivery))
-		done(pending)
+		waiting, err = g.side.waiting()
 	}
-	return err
+	switch {
+	case link.Code(err) == amqp.NotFound:
+		return g.side.declare()
+	case !waiting:
+		return err
+	}
+	return g.side.takeOver()
 }
 
-// move puts a suspect in the side queue, and reports false if it cannot. That
-// one runs unprotected, since waiting would stop every other message too.
-func (g *guard) move(d *delivery) (bool, error) {
-	if time.Since(g.failed) < patrol {
-		return false, nil
+// close hands back what the guard holds. Call it once the channel's Epoch has ended.
+func (g *guard) close() {
+	if g.done != nil {
+		<-g.done
 	}
-	if !g.isolate(g.ctx, &d.raw) {
-		g.failed = time.Now()
-		return false, nil
-	}
-	d.record(ledger.Ack)
-	// Before it runs, or a crash would leave it in both queues.
-	return true, d.Commit(g.ctx)
-}
-
-func (g *guard) isolate(ctx context.Context, d *amqp.Delivery) bool {
-	c := g.ch.c
-	err := c.copier.Isolate(ctx, d, g.ch.session.FrameMax())
-	if err != nil && g.ctx.Err() == nil {
-		c.log.Warn("a message that may be crashing the process cannot be set apart", "id", d.MessageId, "error", err)
-	}
-	return err == nil
-}
-
-func (g *guard) emptySide() error {
-	c := g.ch.c
-	for {
-		// Fetched only when it can start, since being held counts against it.
-		if err := c.dispatch.Calm(g.ctx); err != nil {
-			return err
-		}
-		if !c.dispatch.Starting() {
-			if !link.Sleep(g.ctx, time.Second) {
-				return g.ctx.Err()
-			}
-			continue
-		}
-		raw, ok, err := g.amqp.Get(g.side, false)
-		if err != nil || !ok {
-			return err
-		}
-		s := newSuspect(g, raw)
-		switch crashes := header.DeliveryCount(&raw); {
-		case crashes > 0 && c.excused.Swap(false) && g.pardon(g.ctx, &raw):
-		case crashes >= convictAfter:
-			err = s.convict(fmt.Errorf("the process ended %d times while this message was the only one running: "+
-				"it crashes its handler, or runs it out of memory", crashes))
-		default:
-			err = s.try()
-		}
-		if err != nil { // this process lives, so that delivery was no crash
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(g.ctx), leaveGrace/2)
-			c.excused.Store(g.amqp.IsClosed() || !g.pardon(ctx, &raw))
-			cancel()
-			return err
-		}
-	}
-}
-
-// pardon replaces a suspect with a copy, whose count starts over.
-func (g *guard) pardon(ctx context.Context, d *amqp.Delivery) bool {
-	return g.isolate(ctx, d) && d.Ack(false) == nil
+	g.side.close()
 }
 
 // failure says why the guard has stopped.
 func (g *guard) failure() error {
-	if g.err == nil || errors.Is(g.err, context.Canceled) {
-		return errCancelled
-	}
-	return fmt.Errorf("check %q: %w", g.side, g.err)
+	return fmt.Errorf("the channel that held messages of %q was lost: %w", g.side.queue.Name, g.err)
 }

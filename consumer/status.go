@@ -1,6 +1,14 @@
 package consumer
 
-import "github.com/ackq/ackq/health"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/ackq/ackq/health"
+)
+
+var errSlowCopy = errors.New("the broker is slow to confirm a retry or dead-letter copy")
 
 // Status returns the present state of the Consumer, and its counters.
 func (c *Consumer) Status() health.Status {
@@ -18,14 +26,18 @@ func (c *Consumer) Status() health.Status {
 		}
 	case health.Subscribed:
 		s.Err = c.copier.Trouble()
-		if ch.stalled() {
-			s.State = health.Stalled
+		if _, stuck := ch.copyCounts(); stuck > 0 {
+			s.State, s.Err = health.Stalled, c.copyTrouble()
+			s.WaitingFor, s.Reason = "copy", fmt.Sprintf("the broker has not taken the retry or dead-letter copies of %d messages", stuck)
 		} else if err := c.dispatch.Tripped(); err != nil {
 			s.State, s.Err = health.Paused, err
 		}
 	}
 	return c.dispatch.Complete(s, c.conn.Publish.Trouble())
 }
+
+// copyTrouble says why a copy is overdue.
+func (c *Consumer) copyTrouble() error { return cmp.Or(c.copier.Trouble(), errSlowCopy) }
 
 // report records a change of subscription. A shutdown's states outrank it.
 func (c *Consumer) report(state health.State, ch *channel, err error) {

@@ -46,6 +46,8 @@ type report struct {
 	Name         string    `json:"name"`
 	State        string    `json:"state"`
 	Err          string    `json:"error,omitempty"`
+	Reason       string    `json:"reason,omitempty"`
+	WaitingFor   string    `json:"waiting_for,omitempty"`
 	LastErr      string    `json:"last_error,omitempty"`
 	LastErrAt    time.Time `json:"last_error_at,omitzero"`
 	Window       int       `json:"window"`
@@ -57,13 +59,14 @@ type report struct {
 	Postponed    int64     `json:"postponed"`
 	Requeued     int64     `json:"requeued"`
 	DeadLettered int64     `json:"dead_lettered"`
+	Dropped      int64     `json:"dropped,omitempty"`
 }
 
 func newReport(s Status) report {
 	return report{
 		Name: s.Name, State: s.State.String(), Err: text(s.Err), LastErr: text(s.LastErr), LastErrAt: s.LastErrAt.UTC(),
-		Window: s.Window, Active: s.Active, Waiting: s.Waiting, HandedOut: s.HandedOut,
-		Acked: s.Acked, Retried: s.Retried, Postponed: s.Postponed, Requeued: s.Requeued, DeadLettered: s.DeadLettered,
+		Reason: s.Reason, WaitingFor: s.WaitingFor, Window: s.Window, Active: s.Active, Waiting: s.Waiting, HandedOut: s.HandedOut,
+		Acked: s.Acked, Retried: s.Retried, Postponed: s.Postponed, Requeued: s.Requeued, DeadLettered: s.DeadLettered, Dropped: s.Dropped,
 	}
 }
 

@@ -17,7 +17,7 @@ const (
 	Subscribing               // connected but not subscribed, and trying to be
 	Subscribed                // receiving, or standing by on a single-active-consumer queue
 	Standby                   // other members of its group read all its partitions
-	Stalled                   // it can take nothing more until the broker takes a copy, or the store a position
+	Stalled                   // it cannot carry out a verdict or store a position, or all in its window waits for a retry
 	Stuck                     // it has work in hand, and none has finished for its StuckAfter
 	Paused                    // by Pause, or by its circuit breaker
 	Draining                  // shutting down

@@ -12,10 +12,11 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/proxy"
 )
 
-// suspects fills the queue with messages that have been handed back 5 times.
-func (b *bed) suspects(n int) []string {
+// handedBack fills the queue with messages that have been handed back 5 times.
+func (b *bed) handedBack(n int) []string {
 	ids := b.fill(n)
 	for range 5 {
 		ch := mq.Channel(b.t)
@@ -27,6 +28,38 @@ func (b *bed) suspects(n int) []string {
 		b.must(ch.Close())
 		b.holds(b.queue, n)
 	}
+	return ids
+}
+
+// crash starts handlers on n messages, and loses their consumer for good, which is
+// what the broker sees of a process that dies. If given, it first waits for more.
+func (b *bed) crash(n int, after ...func(*proxy.Proxy) bool) {
+	b.t.Helper()
+	doomed := *b
+	doomed.proxy, doomed.url = mq.Proxy(b.t)
+	doomed.conn, doomed.cfg.Workers, doomed.cfg.BatchSize = b.dial(doomed.url), n+1, 0
+	var started journal[string]
+	w := doomed.run(func(ctx context.Context, e *envelope.Envelope) error {
+		started.add(e.ID)
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	started.wait(b.t, n)
+	for _, f := range after {
+		rig.Eventually(b.t, "it is time to crash", func() bool { return f(doomed.proxy) })
+	}
+	doomed.proxy.Refuse(true)
+	doomed.proxy.Cut()
+	rig.Eventually(b.t, "its handlers have ended", func() bool { return w.Status().Active == 0 })
+	_ = w.stop(b.t)
+	rig.Eventually(b.t, "the broker has seen it go", func() bool { return mq.Consumers(b.t, b.queue) == 0 })
+}
+
+// suspects makes n messages that were in handlers when their process died.
+func (b *bed) suspects(n int) []string {
+	ids := b.handedBack(n)
+	b.crash(n)
+	b.holds(b.queue+".suspects", n)
 	return ids
 }
 
@@ -71,7 +104,7 @@ func TestHealthySuspectsRunAloneAndGetEveryVerdict(t *testing.T) {
 	}()
 	seen.Wait(t)
 	b.must(c.Close(b.ctx))
-	if got := order.all(); !slices.Equal(got, ids) || len(seen.Duplicates()) > 0 {
+	if got := slices.Sorted(slices.Values(order.all())); !slices.Equal(got, slices.Sorted(slices.Values(ids))) || len(seen.Duplicates()) > 0 {
 		t.Errorf("the suspects ran as %v; %v", got, &seen)
 	}
 	b.left(0, 1)
@@ -118,7 +151,7 @@ func TestWhereCrashProtectionIsOff(t *testing.T) {
 			b := newBed(t, "quorum")
 			adjust(&b.cfg)
 			var seen rig.Ledger
-			seen.Sent(b.suspects(3)...)
+			seen.Sent(b.handedBack(3)...)
 			b.run(acker(&seen))
 			if seen.Wait(t); mq.Exists(t, b.queue+".suspects") {
 				t.Error("there is a queue of suspects")

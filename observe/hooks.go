@@ -35,6 +35,9 @@ type Hooks struct {
 	// Verdict is called for each verdict that is accepted in Manual mode.
 	Verdict func(from Source, v envelope.Verdict)
 
+	// Drop is called when n messages are lost, as [health.Counters] counts them.
+	Drop func(from Source, n int)
+
 	// Start is called as a consumer or a stream reader is first asked for a
 	// message. status can be called until stopped is.
 	Start func(from Source, status func() health.Status) (stopped func())

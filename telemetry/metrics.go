@@ -25,10 +25,10 @@ const maxNames = 100
 var seconds = metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
 
 type metrics struct {
-	sent, consumed, verdicts, reconnects metric.Int64Counter
-	operation, process                   metric.Float64Histogram
-	inFlight, window, consumers          metric.Int64ObservableGauge
-	blockedTime                          metric.Float64ObservableCounter
+	sent, consumed, verdicts, dropped, reconnects metric.Int64Counter
+	operation, process                            metric.Float64Histogram
+	inFlight, window, consumers, waiting          metric.Int64ObservableGauge
+	blockedTime                                   metric.Float64ObservableCounter
 
 	exchanges, queues, groups names
 
@@ -67,15 +67,17 @@ func newMetrics(meter metric.Meter) *metrics {
 		operation:  histogram("messaging.client.operation.duration", "Duration of messaging operation initiated by a producer or consumer client."),
 		process:    histogram("messaging.process.duration", "Duration of processing operation."),
 		verdicts:   counter("ackq.verdicts", "{verdict}", "Verdicts that were accepted, by outcome."),
+		dropped:    counter("ackq.dropped", "{message}", "Messages that were lost: dead letters with nowhere to go, and failures or a shutdown in Auto mode."),
 		reconnects: counter("ackq.reconnects", "{reconnect}", "Sockets that were lost and replaced."),
 		inFlight:   gauge("ackq.in_flight", "{message}", "Messages that are being handled, or have arrived and wait for that."),
 		window:     gauge("ackq.window", "{message}", "Messages with no verdict that may be held at present."),
 		consumers:  gauge("ackq.consumers", "{consumer}", "Consumers and stream readers, by state."),
+		waiting:    gauge("ackq.waiting", "{consumer}", "Consumers and stream readers that hold messages back, by what they wait for."),
 		running:    map[*running]bool{},
 	}
 	var err error
 	m.blockedTime, err = meter.Float64ObservableCounter("ackq.blocked.time", metric.WithUnit("s"), metric.WithDescription("Time for which the broker has blocked publishing."))
-	_, registering := meter.RegisterCallback(m.observe, m.inFlight, m.window, m.consumers, m.blockedTime)
+	_, registering := meter.RegisterCallback(m.observe, m.inFlight, m.window, m.consumers, m.waiting, m.blockedTime)
 	if err := errors.Join(append(errs, err, registering)...); err != nil {
 		otel.Handle(err)
 	}
@@ -128,12 +130,17 @@ func (m *metrics) verdict(from observe.Source, v envelope.Verdict) {
 	m.verdicts.Add(context.Background(), 1, m.source(from).with(outcomeKey.String(v.Outcome.String())))
 }
 
+func (m *metrics) drop(from observe.Source, n int) {
+	m.dropped.Add(context.Background(), int64(n), metric.WithAttributes(m.source(from).labels...))
+}
+
 func (m *metrics) start(from observe.Source, status func() health.Status) func() {
 	r := &running{m.source(from), status}
 	// An alert on an increase would miss the first dead letter of a series that began with it.
 	for outcome := envelope.Acked; outcome <= envelope.DeadLettered; outcome++ {
 		m.verdicts.Add(context.Background(), 0, r.with(outcomeKey.String(outcome.String())))
 	}
+	m.drop(from, 0)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.running[r] = true
@@ -174,24 +181,30 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 		source
 		inFlight, window int
 		states           map[health.State]int64
+		waits            map[string]int64
 	}
 	totals := map[attribute.Distinct]*total{}
 	for _, r := range all {
 		set, s := attribute.NewSet(slices.Clone(r.labels)...), r.status()
 		t := totals[set.Equivalent()]
 		if t == nil {
-			t = &total{source: r.source, states: map[health.State]int64{}}
+			t = &total{source: r.source, states: map[health.State]int64{}, waits: map[string]int64{}}
 			totals[set.Equivalent()] = t
 		}
 		t.inFlight += s.Active + s.Waiting
 		t.window += s.Window
-		t.states[s.State]++
+		if t.states[s.State]++; s.WaitingFor != "" {
+			t.waits[s.WaitingFor]++
+		}
 	}
 	for _, t := range totals {
 		o.ObserveInt64(m.inFlight, int64(t.inFlight), metric.WithAttributes(t.labels...))
 		o.ObserveInt64(m.window, int64(t.window), metric.WithAttributes(t.labels...))
 		for state, n := range t.states {
 			o.ObserveInt64(m.consumers, n, t.with(attribute.String("ackq.state", state.String())))
+		}
+		for word, n := range t.waits {
+			o.ObserveInt64(m.waiting, n, t.with(attribute.String("ackq.waiting_for", word)))
 		}
 	}
 	return nil

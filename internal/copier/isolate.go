@@ -13,17 +13,18 @@ import (
 
 const isolateTimeout = 5 * time.Second
 
-// Isolate copies d, with its history as it is, to the queue of suspects. It tries
-// once, and not for long: the consumer starts nothing meanwhile.
-func (c *Copier) Isolate(ctx context.Context, d *amqp.Delivery, frameMax int) error {
+// Isolate copies d, with its history as it is and with that record, to the queue of
+// suspects. It tries once, and not for long: a worker waits meanwhile.
+func (c *Copier) Isolate(ctx context.Context, d *amqp.Delivery, record header.Crashes, frameMax int) error {
 	if blocked := c.cfg.Conn.Publish.State().Blocked; blocked != "" {
 		return c.cfg.Conn.Publish.Trouble()
 	}
 	name := topology.SuspectQueue(c.cfg.Queue).Name
-	p, whole := header.Copy(d, header.Read(d, c.cfg.Queue.Name), frameMax-header.DelayRoom(name))
+	p, whole := header.Copy(d, header.Read(d, c.cfg.Queue.Name), frameMax-header.DelayRoom(name)-header.CrashesRoom)
 	if !whole {
 		return ErrUnsendable
 	}
+	record.Write(p.Headers)
 	ctx, cancel := context.WithTimeout(ctx, isolateTimeout)
 	defer cancel()
 	return c.pipe.Publish(ctx, &pipe.Item{Key: name, Mandatory: true, Message: p})

@@ -103,24 +103,25 @@ type Dispatcher struct {
 	more    sync.Cond       // there may be a Task to take, or never again
 	calm    sync.Cond       // nothing is active
 	ready   fifo            // Tasks whose keys are free
-	alone   fifo            // a Task that must run with no other
 	keys    map[string]fifo // the keys in use, and the Tasks that wait for each
-	waiting int             // in those three
+	waiting int             // in those two, and suspects
+	delayed int             // Tasks that wait in place
 	bytes   int
 	full    bool
 	active  int // running handlers, and pulled Envelopes with no verdict
 
-	phase   phase
-	run     context.Context // of Start, in Manual mode
-	drained bool
-	paused  bool
-	alarm   *time.Timer // wakes the workers when a wait for time is over
-	alarmAt time.Duration
-	inLine  bool // at the Limiter
-	refused bool // by it, in this look for work
-	circuit circuit
-	meter   meter
-	journal journal
+	phase     phase
+	run       context.Context // of Start, in Manual mode
+	drained   bool
+	paused    bool
+	alarm     *time.Timer // wakes the workers when a wait for time is over
+	alarmAt   time.Duration
+	inLine    bool // at the Limiter
+	refused   bool // by it, in this look for work
+	circuit   circuit
+	isolation isolation
+	meter     meter
+	journal   journal
 }
 
 // New returns a running Dispatcher.
@@ -138,21 +139,21 @@ func (d *Dispatcher) now() time.Duration { return time.Since(d.born) }
 // An Epoch is the life of one channel, or of one pass over a stream. Its Tasks
 // go stale together.
 type Epoch struct {
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-	suspects chan struct{}
+	ctx    context.Context
+	cancel context.CancelCauseFunc
 
 	// Guarded by Dispatcher.mu.
 	begun, ended bool
 	pulled       int
-	waits        map[*Task]*time.Timer // retries in place
-	holds        int                   // while there are any, only a Task that runs alone starts
+	waits        map[*Task]delayed
+	holds        int // see Hold
+	aheadOnly    int // see HoldForAhead
 	notBefore    time.Duration
 }
 
 // Begin starts an Epoch.
 func (d *Dispatcher) Begin() *Epoch {
-	e := &Epoch{waits: map[*Task]*time.Timer{}, suspects: make(chan struct{}, 1)}
+	e := &Epoch{waits: map[*Task]delayed{}}
 	e.ctx, e.cancel = context.WithCancelCause(d.ctx)
 	return e
 }
@@ -171,39 +172,36 @@ func (d *Dispatcher) End(e *Epoch) {
 	}
 	e.ended = true
 	e.cancel(envelope.ErrStale)
+	stale := func(t *Task) bool { return t.epoch == e }
 	for key, behind := range d.keys {
-		d.keys[key] = behind.without(e, d.uncount)
+		behind.remove(stale, d.uncount)
+		d.keys[key] = behind
 	}
 	// Freeing a key offers the next Task, so that waits until the queues are whole.
 	var dropped fifo
-	d.ready, d.alone = d.ready.without(e, dropped.push), d.alone.without(e, dropped.push)
+	d.ready.remove(stale, dropped.push)
+	d.isolation.waiting.remove(stale, dropped.push)
 	for t := dropped.pop(); t != nil; t = dropped.pop() {
 		d.uncount(t)
 		d.freeKey(t)
 	}
 	for t, wait := range e.waits {
-		wait.Stop()
+		wait.timer.Stop()
 		t.unpin()
 	}
-	e.waits = nil
+	d.delayed, e.waits = d.delayed-len(e.waits), nil
 	if probe := d.circuit.probe; probe != nil && probe.pulled && probe.epoch == e { // its verdict may never come
 		d.circuit.probe = nil
 	}
-	d.more.Signal() // another Epoch's Task may be next now
+	d.more.Broadcast() // another Epoch's Tasks may be next now
 	d.finish(e.pulled)
 }
 
 // Push queues a delivery, using t for its state so that the source can make the
 // two in one allocation. It reports whether the high mark has been reached.
 func (d *Dispatcher) Push(t *Task, e *Epoch, from Delivery) (full bool) {
-	from.Open(&t.envelope)
-	t.key = d.keyOf(&t.envelope)
-	t.attach(d, e, from, t)
-	if d.cfg.MaxHold > 0 {
-		t.arrived = d.now()
-	}
+	d.open(t, e, from)
 	d.mu.Lock()
-	defer d.mu.Unlock()
 	if !e.ended {
 		d.noteHandover(t)
 		d.count(t)
@@ -211,7 +209,25 @@ func (d *Dispatcher) Push(t *Task, e *Epoch, from Delivery) (full bool) {
 			d.offer(t)
 		}
 	}
-	return d.full
+	full, lost := d.full, d.phase == halted && d.worksOff()
+	d.mu.Unlock()
+	if lost {
+		d.Drop(1)
+	}
+	return full
+}
+
+// open prepares t for a delivery. It is called unlocked, since it calls Config.Key.
+func (d *Dispatcher) open(t *Task, e *Epoch, from Delivery) {
+	if t.Watch != nil {
+		from = t.Watch
+	}
+	from.Open(&t.envelope)
+	t.key = d.keyOf(&t.envelope)
+	t.attach(d, e, from, t)
+	if d.cfg.MaxHold > 0 {
+		t.arrived = d.now()
+	}
 }
 
 // count notes that t waits.
@@ -243,11 +259,7 @@ func (d *Dispatcher) offer(t *Task) {
 	if d.cfg.BatchSize > 1 {
 		t.offered = d.now()
 	}
-	if t.Alone {
-		d.alone.push(t)
-	} else {
-		d.ready.push(t)
-	}
+	d.lineOf(t).push(t)
 	d.more.Signal()
 }
 
@@ -312,11 +324,16 @@ func (d *Dispatcher) Drain() <-chan struct{} {
 // Envelopes were unfinished, and how many will never be started.
 func (d *Dispatcher) Halt(cause error) (unfinished, waiting int) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
+	lost := d.phase != halted && d.worksOff()
 	d.phase = halted
 	d.halt(cause)
 	d.finish(0)
-	return d.active, d.waiting
+	unfinished, waiting = d.active, d.waiting
+	d.mu.Unlock()
+	if lost && waiting > 0 {
+		d.Drop(waiting)
+	}
+	return unfinished, waiting
 }
 
 // Load returns how many Envelopes are being handled, and how many wait for that.

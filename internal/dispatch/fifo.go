@@ -35,15 +35,14 @@ func (q *fifo) pushFront(t *Task) {
 	q.len++
 }
 
-// without empties q, and returns it less the Tasks of e, which go to drop. Those are
-// unlinked, so that a Task that someone keeps does not keep the rest.
-func (q *fifo) without(e *Epoch, drop func(*Task)) (rest fifo) {
-	for t := q.pop(); t != nil; t = q.pop() {
-		if t.epoch == e {
+// remove passes the Tasks that match to drop, in order. They are unlinked, so that
+// a Task that someone keeps does not keep the rest.
+func (q *fifo) remove(match func(*Task) bool, drop func(*Task)) {
+	for range q.len {
+		if t := q.pop(); match(t) {
 			drop(t)
 		} else {
-			rest.push(t)
+			q.push(t)
 		}
 	}
-	return rest
 }

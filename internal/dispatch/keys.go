@@ -7,10 +7,10 @@ import (
 	"github.com/ackq/ackq/envelope"
 )
 
-// handover is how long a keyed consumer waits when it begins with a redelivery.
+// Handover is how long a keyed consumer waits when it begins with a redelivery.
 // Another process may have lost that message a moment ago, and its handlers need
 // time to notice that their contexts have ended.
-const handover = 500 * time.Millisecond
+const Handover = 500 * time.Millisecond
 
 // keyOf runs on the source's goroutine, where a panic would end the process.
 func (d *Dispatcher) keyOf(e *envelope.Envelope) string {
@@ -28,15 +28,14 @@ func (d *Dispatcher) keyOf(e *envelope.Envelope) string {
 func (d *Dispatcher) noteHandover(t *Task) {
 	if e := t.epoch; !e.begun {
 		if e.begun = true; d.cfg.Key != nil && !d.cfg.Auto && t.envelope.Redelivered {
-			e.notBefore = d.now() + handover
+			e.notBefore = d.now() + Handover
 		}
 	}
 }
 
-// claimKey gives t its key, or queues it for that and reports false. A Task that
-// runs alone needs none.
+// claimKey gives t its key, or queues it for that and reports false.
 func (d *Dispatcher) claimKey(t *Task) bool {
-	if t.key == "" || t.Alone {
+	if t.key == "" {
 		return true
 	}
 	behind, taken := d.keys[t.key]
@@ -50,9 +49,27 @@ func (d *Dispatcher) claimKey(t *Task) bool {
 	return !taken
 }
 
+// claimKeyFirst is claimKey for a Task that goes before the others of its key. It
+// takes the key from one that has not started.
+func (d *Dispatcher) claimKeyFirst(t *Task) (claimed bool) {
+	behind, taken := d.keys[t.key]
+	if !taken {
+		return d.claimKey(t)
+	}
+	d.ready.remove(func(other *Task) bool { return other.key == t.key }, func(owner *Task) {
+		behind.pushFront(owner)
+		claimed = true
+	})
+	if !claimed {
+		behind.pushFront(t)
+	}
+	d.keys[t.key] = behind
+	return claimed
+}
+
 // freeKey passes t's key to the next Task that waits for it.
 func (d *Dispatcher) freeKey(t *Task) {
-	if t.key == "" || t.Alone {
+	if t.key == "" {
 		return
 	}
 	behind := d.keys[t.key]

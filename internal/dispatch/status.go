@@ -18,6 +18,9 @@ type journal struct {
 	excused   time.Duration // when the broker was last to blame for a standstill
 	lastErr   error
 	lastErrAt time.Time
+
+	status   func() health.Status // the source's, once it has started
+	watching bool                 // see watchWindow
 }
 
 func (j *journal) note(err error) {
@@ -58,6 +61,16 @@ func (d *Dispatcher) Record(v envelope.Verdict) {
 	}
 }
 
+// Drop counts n messages that are lost.
+func (d *Dispatcher) Drop(n int) {
+	d.mu.Lock()
+	d.journal.counters.Dropped += int64(n)
+	d.mu.Unlock()
+	if d.cfg.Hooks.Drop != nil {
+		d.cfg.Hooks.Drop(d.cfg.Source, n)
+	}
+}
+
 // Complete adds what the Dispatcher knows to a source's account of itself. While
 // the broker takes no publishes, a handler that waits is not stuck.
 func (d *Dispatcher) Complete(s health.Status, publishing error) health.Status {
@@ -66,6 +79,7 @@ func (d *Dispatcher) Complete(s health.Status, publishing error) health.Status {
 	j := &d.journal
 	s.Name, s.Active, s.Waiting = d.cfg.Source.Name, d.active, d.waiting
 	s.Counters, s.LastErr, s.LastErrAt = j.counters, j.lastErr, j.lastErrAt
+	d.explain(&s)
 	limit := cmp.Or(d.cfg.StuckAfter, max(defaultStuckAfter, 2*min(d.cfg.Timeout, 1<<61)))
 	switch still := d.now() - j.moved; {
 	case d.active == 0 || still < limit || s.State == health.Draining || s.State == health.Closed:
@@ -81,6 +95,9 @@ func (d *Dispatcher) Complete(s health.Status, publishing error) health.Status {
 // Announce tells the hooks that the source has started, and returns what tells
 // them that it has stopped.
 func (d *Dispatcher) Announce(status func() health.Status) (stopped func()) {
+	d.mu.Lock()
+	d.journal.status = status
+	d.mu.Unlock()
 	if start := d.cfg.Hooks.Start; start != nil {
 		stopped = start(d.cfg.Source, status)
 	}

@@ -15,25 +15,32 @@ func (d *Dispatcher) take(tasks []*Task, n int) []*Task {
 		defer d.keepPlace()
 	}
 	d.notice()
-	from := &d.ready
-	if d.alone.len > 0 {
-		from, n = &d.alone, 1
+	from, suspects := &d.ready, d.isolation.busy()
+	if suspects && !d.over() {
+		if from = d.nextLine(); from == nil {
+			return tasks
+		} else if from != &d.ready {
+			n = 1
+		}
 	}
-	switch head := from.head; {
-	case head == nil || d.over() || d.paused && d.phase == running:
+	head := from.head
+	switch {
+	case head == nil || d.over() || d.paused && d.phase == running || head.epoch.holds > 0:
 		return tasks
-	case head.epoch.holds > 0 && !head.Alone:
+	case head.epoch.aheadOnly > 0 && !head.ahead:
 		return tasks
-	case head.Suspect:
-		signal(head.epoch.suspects)
-		return tasks
-	case n > 1 || head.epoch.notBefore > 0 || d.circuit.open || d.cfg.Limiter != nil:
+	case head.epoch.aheadOnly > 0:
+		n = 1
+	}
+	if n > 1 || head.epoch.notBefore > 0 || d.circuit.open || d.cfg.Limiter != nil {
 		n = d.allow(from, n)
 	}
-	for ; n > 0 && from.head != nil && !from.head.Suspect; n-- {
+	for ; n > 0 && from.head != nil; n-- {
 		t := from.pop()
 		d.uncount(t)
-		t.first.pins++
+		if t.first.pins++; suspects {
+			d.started(t)
+		}
 		d.journal.counters.HandedOut++
 		if d.circuit.open {
 			d.circuit.probe = t
@@ -76,13 +83,18 @@ func (d *Dispatcher) allow(from *fifo, n int) int {
 	if now >= at {
 		return n
 	}
+	d.wakeAt(at, now)
+	return 0
+}
+
+// wakeAt makes the workers look for work again, no later than at.
+func (d *Dispatcher) wakeAt(at, now time.Duration) {
 	if d.alarm == nil {
 		d.alarm, d.alarmAt = time.AfterFunc(at-now, d.wakeAll), at
 	} else if d.alarmAt <= now || at < d.alarmAt {
 		d.alarmAt = at
 		d.alarm.Reset(at - now)
 	}
-	return 0
 }
 
 func (d *Dispatcher) wakeAll() {

@@ -24,9 +24,13 @@ const (
 type Task struct {
 	envelope envelope.Envelope
 
-	// The source may set these before Push. A Suspect is not started but given
-	// back to it, by TakeSuspect. Alone starts even while the rest are held.
-	Suspect, Alone bool
+	// The source may set these before Push. Watch takes the place of the Delivery,
+	// and a Task under Suspicion needs one.
+	Watch     Watcher
+	Suspicion Suspicion
+
+	ahead bool // it came by PushAhead
+	alone bool // it is a suspect, and started with nothing else running
 
 	d       *Dispatcher
 	epoch   *Epoch
@@ -98,7 +102,7 @@ func (t *Task) decide(asked envelope.Verdict) error {
 	if t.verdict, t.inPlace = v, t.waitsInPlace(v); t.inPlace {
 		t.wait()
 	} else {
-		if v.Outcome == envelope.DeadLettered && t.ordered() && !t.Alone {
+		if v.Outcome == envelope.DeadLettered && t.ordered() {
 			t.first.parking = true
 			t.first.pins++
 		}
@@ -114,6 +118,7 @@ func (t *Task) release() {
 		return
 	}
 	t.pulled = false
+	t.d.returned(t)
 	t.unpin()
 	if !t.epoch.ended { // or End has counted it out
 		t.epoch.pulled--
@@ -182,9 +187,16 @@ func (t *Task) checkHold(delay time.Duration) error {
 	return nil
 }
 
+// A delayed is a wait in place.
+type delayed struct {
+	id    string // of the message
+	due   time.Duration
+	timer *time.Timer
+}
+
 // wait hands out the same delivery again, in a new Envelope, after the delay.
 func (t *Task) wait() {
-	d, delay, again := t.d, t.verdict.Delay, &Task{Alone: t.Alone, key: t.key}
+	d, delay, again := t.d, t.verdict.Delay, &Task{ahead: t.ahead, key: t.key}
 	t.from.Open(&again.envelope)
 	switch again.envelope.Attempt = t.attempt; t.verdict.Outcome {
 	case envelope.Retried:
@@ -194,20 +206,21 @@ func (t *Task) wait() {
 			delay = LaterRequeue
 		}
 	}
-	if t.Alone {
-		go d.cfg.Log.Warn("a crash suspect waits in place, and no other message starts until it has a final verdict", "id", again.envelope.ID, "delay", delay)
-	}
 	again.attach(d, t.epoch, t.from, t.first)
 	t.first.pins++
-	t.epoch.waits[t] = time.AfterFunc(delay, func() {
+	t.epoch.waits[t] = delayed{id: again.envelope.ID, due: d.now() + delay, timer: time.AfterFunc(delay, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if !t.epoch.ended {
 			delete(t.epoch.waits, t)
+			d.delayed--
 			t.first.again = again
 			t.unpin()
 		}
-	})
+	})}
+	if d.delayed++; !d.journal.watching {
+		d.watchWindow(false)
+	}
 }
 
 // Verdict implements hook.Target.

@@ -71,11 +71,15 @@ func (w *worker) run() {
 	defer func() {
 		if len(w.tasks) > 0 { // the handler called runtime.Goexit
 			w.conclude(errors.New("the handler ended its goroutine"))
+			w.exit()
 			go w.run()
 		}
 	}()
 	for w.next() {
-		w.conclude(w.call())
+		if w.enter(); len(w.tasks) > 0 {
+			w.conclude(w.call())
+			w.exit()
+		}
 	}
 }
 
@@ -86,6 +90,7 @@ func (w *worker) next() bool {
 	defer d.mu.Unlock()
 	if len(w.tasks) > 0 {
 		for _, t := range w.tasks {
+			d.returned(t)
 			t.unpin()
 		}
 		d.finish(len(w.tasks))
@@ -155,6 +160,7 @@ func (w *worker) conclude(err error) {
 	if w.d.cfg.Auto {
 		if err != nil {
 			w.d.Note(err)
+			w.dropUnacked()
 			log.Error("a handler failed in Auto mode, so its message is lost", "id", id, "error", err)
 		}
 		return
@@ -174,6 +180,15 @@ func (w *worker) conclude(err error) {
 	}
 	if unheard {
 		log.Warn("a handler returned an error after its verdict, which stands", "id", id, "error", err)
+	}
+}
+
+// dropUnacked counts what a failed handler loses in Auto mode.
+func (w *worker) dropUnacked() {
+	for _, t := range w.tasks {
+		if t.Verdict().Outcome == envelope.Undecided {
+			w.d.Drop(1)
+		}
 	}
 }
 
