@@ -5,6 +5,9 @@ groups:
       - alert: AckqDeadLetters
         expr: sum by (messaging_destination_name) (increase(ackq_verdicts_total{ackq_outcome="dead-lettered"}[10m])) > 0
         labels: {severity: ticket}
+      - alert: AckqDropping
+        expr: sum by (messaging_destination_name) (increase(ackq_dropped_total[10m])) > 0
+        labels: {severity: ticket}
       - alert: AckqMostlyFailing
         expr: >
           sum by (messaging_destination_name) (rate(ackq_verdicts_total{ackq_outcome="retried"}[5m]))
