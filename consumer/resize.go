@@ -55,6 +55,11 @@ type sizer struct {
 
 	refill  time.Duration
 	nextTry time.Time
+
+	// The bound on bytes. channel.mu guards the last two.
+	least  int
+	tally  window.Tally
+	excess excess
 }
 
 // plan sets the channel's first window, and returns its sizer if that may change.
@@ -76,7 +81,11 @@ func (ch *channel) plan() *sizer {
 	first = c.limits.Clamp(first)
 	ch.setWindow(first)
 	c.dispatch.Observe(ch.epoch) // what came before belongs to another channel
-	return &sizer{controller: window.NewController(c.limits, c.cfg.slots(), first), timer: time.NewTimer(firstLook), period: firstLook}
+	controller := window.NewController(c.limits, c.cfg.slots(), first)
+	return &sizer{
+		controller: controller, timer: time.NewTimer(firstLook), period: firstLook,
+		least: controller.Least(), tally: window.NewTally(c.limits, ch.ledger.Open),
+	}
 }
 
 func (ch *channel) setWindow(n int) {
@@ -117,7 +126,8 @@ func (ch *channel) review() error {
 	o.Size, o.RoundTrip = ch.arrivedBytes/max(arrived, 1), s.roundTrip()
 	o.Held += ch.copies + min(ch.requeues, maxHeldRequeues)
 	ch.arrived, ch.arrivedBytes = 0, 0
-	asleep := arrived == 0 && held == 0
+	excess := s.excess.first != 0
+	asleep := arrived == 0 && held == 0 && ch.ended != nil
 	ch.asleep = asleep // until the next delivery
 	full := ch.full()
 	ch.mu.Unlock()
@@ -132,6 +142,10 @@ func (ch *channel) review() error {
 	roomy := min(want, most-older)
 	var err error
 	switch now, since := time.Now(), time.Since(s.probed); {
+	case excess:
+		err = ch.handBack()
+	case ch.ended == nil:
+		err = ch.subscribeIfRoom()
 	case now.Before(s.nextTry) && !full:
 	case want < ch.window && held > want:
 		err = ch.resize(want)
@@ -144,6 +158,9 @@ func (ch *channel) review() error {
 	}
 	s.timer.Reset(s.period)
 	s.period = min(2*s.period, lastLook)
+	if ch.hasExcess() { // which began meanwhile
+		s.timer.Reset(0)
+	}
 	return err
 }
 
@@ -165,6 +182,9 @@ func (ch *channel) resize(n int) error {
 	}
 	if err := ch.cancel(); err != nil {
 		return err
+	}
+	if ch.hasExcess() { // it must go back before any later message arrives
+		return ch.handBack()
 	}
 	s.refill, s.period = 0, firstLook
 	ch.setWindow(n)

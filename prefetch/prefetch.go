@@ -17,12 +17,18 @@ type Policy struct{ spec }
 type spec = window.Spec
 
 // Fixed returns a window of exactly n messages, from 1 to 65535. With fewer
-// than the consumer has workers, some workers are never used.
+// than the consumer has workers, some workers are never used. It has no limit on
+// bytes: the consumer logs a warning when it holds more than 64 MiB.
 func Fixed(n int) Policy { return Policy{window.NewSpec(n, n)} }
 
 // Adaptive returns a window that follows the load, from min to max messages.
 // Within those bounds it holds no more than about a second of work, or 32 MiB
 // as far as past sizes tell. A resize loses, repeats and reorders nothing.
+//
+// If larger messages come than it expected, the consumer keeps about 64 MiB and
+// hands the rest back, unseen and with no attempt spent. They come again marked
+// Redelivered, and from a quorum queue perhaps in another order. So on a quorum
+// queue with keys or a delivery limit it keeps them all, and logs a warning.
 //
 // RabbitMQ applies a window only to a new subscription, and subscribing anew is
 // not safe on a queue that is auto-delete, expires, has a single active consumer,

@@ -84,6 +84,16 @@ func (c Controller) Most() int {
 	return c.limits.Clamp(max(int(maxBytes/c.size), c.floor))
 }
 
+// Least returns the smallest window that the limit on bytes can lead to.
+func (c Controller) Least() int { return c.limits.Clamp(c.floor) }
+
+// Shrink returns the Controller with a window that suits messages of that size.
+func (c Controller) Shrink(size int) Controller {
+	c.size = max(c.size, float64(size))
+	c.window = min(c.window, c.Most())
+	return c
+}
+
 // Next returns the Controller as it is after o.
 func (c Controller) Next(o Observation) Controller {
 	c = c.estimate(o)

@@ -1,0 +1,7 @@
+package ledger
+
+// Open reports whether tag is a delivery that has no verdict yet.
+func (l *Ledger) Open(tag uint64) bool {
+	i := l.search(tag)
+	return i < len(l.entries) && l.entries[i] == entry{tag: tag}
+}
