@@ -21,7 +21,7 @@ const (
 var errTLSPort = errors.New("the port speaks TLS; use amqps:// or the broker's plain port")
 
 // A socket is what amqp091-go reads and writes. It differs from a net.Conn in
-// three ways:
+// four ways:
 //
 //   - It closes when a read fails or nothing has been read for too long.
 //     amqp091-go would first wait for a stuck write, which on a half-open link
@@ -31,11 +31,13 @@ var errTLSPort = errors.New("the port speaks TLS; use amqps:// or the broker's p
 //     each message or ack.
 //   - It has no deadline methods, which spares amqp091-go a goroutine wake-up
 //     for each frame it reads.
+//   - It replaces the headers that amqp091-go cannot read. See frameFilter.
 type socket struct {
-	raw   net.Conn
-	conn  net.Conn // raw, or TLS over it
-	in    *bufio.Reader
-	heard bool // the reader has had its first byte
+	raw    net.Conn
+	conn   net.Conn // raw, or TLS over it
+	in     *bufio.Reader
+	filter *frameFilter // set by open
+	heard  bool         // the reader has had its first byte
 
 	watchdog atomic.Pointer[watchdog]
 	failure  atomic.Pointer[error] // the first read or write error
@@ -60,7 +62,12 @@ type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
-func (s *socket) Read(p []byte) (int, error) { return s.in.Read(p) }
+func (s *socket) Read(p []byte) (int, error) {
+	if s.filter == nil {
+		return s.in.Read(p)
+	}
+	return s.filter.Read(p)
+}
 
 func (s *socket) fill(p []byte) (int, error) {
 	n, err := s.conn.Read(p)
@@ -87,6 +94,9 @@ func (s *socket) expect(d time.Duration) {
 func (s *socket) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.filter != nil {
+		p = s.filter.outgoing(p)
+	}
 	n, err := s.out.Write(p)
 	if err == nil && s.corks == 0 {
 		err = s.out.Flush()

@@ -1,0 +1,146 @@
+package link
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"io"
+	"slices"
+	"sync/atomic"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/field"
+)
+
+const (
+	frameHead   = 7 // the type, the channel and the size of the payload
+	frameHeader = 2 // the type of a content header
+	frameEnd    = 0xCE
+	minFrame    = 4096
+
+	// How connection.tune and tune-ok start, their length, and where frame_max is in both.
+	tune          = "\x01\x00\x00\x00\x00\x00\x0c\x00\x0a\x00\x1e"
+	tuneOK        = "\x01\x00\x00\x00\x00\x00\x0c\x00\x0a\x00\x1f"
+	tuneSize      = 20
+	tuneFrameSize = 13
+)
+
+// A frameFilter keeps from amqp091-go the messages that it cannot read. It would
+// close the connection, for every queue, at each delivery of such a message.
+//
+//   - The broker can make a content header larger than frame_max, by adding x-death.
+//     So amqp091-go is told of a larger frame_max than the broker is.
+//   - Any other content header that it would refuse is replaced: see field.Readable.
+type frameFilter struct {
+	in       *bufio.Reader
+	asked    int          // the largest frame_max to agree to
+	frameMax atomic.Int64 // as agreed with the broker; 0 until its tune
+	tuned    bool         // tune-ok is written; the writer's own
+
+	// What is left of the present frame: in memory, or still to come from in.
+	held    []byte
+	passing int64
+}
+
+// open is amqp.Open on s, with a frameFilter between them.
+func (s *socket) open(cfg amqp.Config) (*amqp.Connection, error) {
+	s.filter = &frameFilter{in: s.in, asked: cfg.FrameSize}
+	cfg.FrameSize = field.MaxReadFrame
+	c, err := amqp.Open(s, cfg)
+	if err == nil {
+		c.Config.FrameSize = int(s.filter.frameMax.Load()) // its writer goes by this, and its reader by a copy
+	}
+	return c, err
+}
+
+func (f *frameFilter) Read(p []byte) (int, error) {
+	if len(f.held) == 0 && f.passing == 0 {
+		if err := f.next(); err != nil {
+			return 0, err
+		}
+	}
+	if len(f.held) > 0 {
+		n := copy(p, f.held)
+		if f.held = f.held[n:]; len(f.held) == 0 {
+			f.held = nil
+		}
+		return n, nil
+	}
+	n, err := f.in.Read(p[:min(int64(len(p)), f.passing)])
+	f.passing -= int64(n)
+	return n, err
+}
+
+// next waits for the next frame, and sets held or passing.
+func (f *frameFilter) next() error {
+	head, err := f.in.Peek(frameHead)
+	if err != nil {
+		return err
+	}
+	size, frameMax := frameHead+int64(binary.BigEndian.Uint32(head[3:]))+1, int(f.frameMax.Load())
+	switch {
+	case frameMax == 0 && size == tuneSize:
+		if f.held, err = f.take(size); err == nil && bytes.HasPrefix(f.held, []byte(tune)) {
+			f.agree(f.held[tuneFrameSize:])
+		}
+	case frameMax > 0 && head[0] == frameHeader:
+		if f.held, err = f.take(size); err == nil {
+			f.held = readable(f.held, frameMax)
+		}
+	default:
+		f.passing = size
+	}
+	return err
+}
+
+// take reads a whole frame. The result is valid until the next read of in.
+func (f *frameFilter) take(size int64) ([]byte, error) {
+	if size > int64(f.in.Size()) {
+		var frame bytes.Buffer
+		if _, err := io.CopyN(&frame, f.in, size); err != nil {
+			return nil, err
+		}
+		return frame.Bytes(), nil
+	}
+	frame, err := f.in.Peek(int(size))
+	if err != nil {
+		return nil, err
+	}
+	_, err = f.in.Discard(len(frame))
+	return frame, err
+}
+
+// readable returns a content header frame, or its replacement.
+func readable(frame []byte, frameMax int) []byte {
+	end := len(frame) - 1
+	if frame[end] != frameEnd { // the connection is broken, and amqp091-go will say so
+		return frame
+	}
+	payload := field.Readable(frame[frameHead:end], frameMax)
+	if payload == nil {
+		return frame
+	}
+	return slices.Concat(frame[:3], binary.BigEndian.AppendUint32(nil, uint32(len(payload))), payload, frame[end:])
+}
+
+// agree settles frame_max from the broker's offer, and raises that for amqp091-go.
+func (f *frameFilter) agree(offer []byte) {
+	agreed := int64(f.asked)
+	if n := int64(binary.BigEndian.Uint32(offer)); n > 0 { // 0 is no limit
+		agreed = max(min(agreed, n), minFrame)
+	}
+	f.frameMax.Store(agreed)
+	binary.BigEndian.PutUint32(offer, field.MaxReadFrame)
+}
+
+// outgoing returns what to write for p: a tune-ok gets the agreed frame_max.
+// amqp091-go writes each frame of the handshake by itself.
+func (f *frameFilter) outgoing(p []byte) []byte {
+	if f.tuned || len(p) != tuneSize || !bytes.HasPrefix(p, []byte(tuneOK)) {
+		return p
+	}
+	f.tuned, p = true, bytes.Clone(p)
+	binary.BigEndian.PutUint32(p[tuneFrameSize:], uint32(f.frameMax.Load()))
+	return p
+}
