@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -76,23 +77,20 @@ func (c *Conn) Status() Status {
 // reconnect.
 //
 // The channel is on the consuming socket. Do not publish on it: a memory alarm
-// would then stop this Conn's acks. If ctx ends first, WithChannel returns
-// while f may still be running.
+// would then stop this Conn's acks. Calls share half of the channels that
+// consumers and readers leave under channel_max, and further calls wait. If they
+// leave none, WithChannel fails.
+//
+// If ctx ends first, WithChannel returns while f may still be running. A panic in
+// f is logged with its stack, and goes on in the caller's goroutine unless
+// WithChannel has returned. So does [runtime.Goexit].
 func (c *Conn) WithChannel(ctx context.Context, f func(*amqp.Channel) error) error {
-	type result struct{ err error } // not Do's error, which would run f again
-	r, err := link.Do(ctx, link.Of(c).Consume, func(s *link.Session) (result, error) {
-		ran := false
-		err := s.With(func(ch *amqp.Channel) error {
-			ran = true
-			return f(ch)
-		})
-		if ran {
-			return result{err}, nil
-		}
-		return result{}, err
-	})
+	if f == nil {
+		return errors.New("broker: WithChannel needs a function")
+	}
+	result, err := link.Of(c).Consume.Lend(ctx, f)
 	if err != nil {
 		return fmt.Errorf("broker: open a channel: %w", err)
 	}
-	return r.err
+	return result
 }

@@ -23,6 +23,9 @@ import (
 )
 
 // A Dialer holds the options for connecting. The zero value is ready to use.
+//
+// A panic in Credentials, NetDial or a function of TLS is logged, and counts as a
+// refused login does. One in BackOff is logged, and the pause is 2 s.
 type Dialer struct {
 	// TLS configures amqps:// URLs, including any client certificate. Nil means
 	// the system's roots. It is an error with an amqp:// URL.

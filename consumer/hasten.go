@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"errors"
 	"fmt"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -29,11 +30,33 @@ func (ch *channel) beginInHaste() error {
 	if err := ch.qos(ch.window); err != nil { // for the sizer, which times it
 		return err
 	}
+	opened := make(chan *amqp.Channel, 1) // for the first try, which must not be skipped
+	switch spare, err := ch.session.Channel(); {
+	case errors.Is(err, amqp.ErrChannelMax):
+		return ch.consume()
+	case err != nil:
+		return err
+	default:
+		opened <- spare
+	}
+	defer func() {
+		select {
+		case unused := <-opened: // the race was called off before it began
+			_ = unused.Close()
+		default:
+		}
+	}()
 	tag, window := ch.nextTag(), ch.window
 	discard := func(s subscription) { _ = s.amqp.Close() }
 	first, err := link.Race(ch.session, func() (s subscription, err error) {
-		if s.amqp, err = ch.session.Channel(); err != nil {
-			return s, err
+		select {
+		case s.amqp = <-opened:
+		default:
+			if s.amqp, err = ch.session.Channel(); errors.Is(err, amqp.ErrChannelMax) {
+				return s, link.ErrSkipped
+			} else if err != nil {
+				return s, err
+			}
 		}
 		s.closes = s.amqp.NotifyClose(make(chan *amqp.Error, 1))
 		if err = s.amqp.Qos(window, 0, false); err == nil {
@@ -48,6 +71,7 @@ func (ch *channel) beginInHaste() error {
 		return fmt.Errorf("consume: %w", err)
 	}
 	_ = ch.amqp.Close()
+	ch.session.Adopt(first.amqp)
 	ch.amqp, ch.closes, ch.tag, ch.ended = first.amqp, first.closes, tag, make(chan struct{})
 	go ch.receive(first.deliveries, ch.ended)
 	return nil

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -40,9 +41,14 @@ func (s *Session) Insist(f func(*amqp.Channel) error) error {
 	if !s.Renewed() {
 		return s.With(f)
 	}
-	_, err := Race(s, func() (struct{}, error) { return struct{}{}, s.With(f) }, func(struct{}) {})
+	racing, end := context.WithCancel(context.Background())
+	defer end()
+	_, err := Race(s, func() (struct{}, error) { return struct{}{}, s.with(racing, f) }, func(struct{}) {})
 	return err
 }
+
+// ErrSkipped is returned by a try in a Race, other than the first, that has no way to run.
+var ErrSkipped = errors.New("skipped")
 
 // A run is one try in a Race.
 type run[T any] struct {
@@ -73,7 +79,9 @@ func Race[T any](s *Session, try func() (T, error), discard func(T)) (T, error) 
 				s.onSlow()
 			}
 			go func(r run[T]) {
-				r.value, r.err = try()
+				if r.value, r.err = try(); errors.Is(r.err, ErrSkipped) {
+					return
+				}
 				select {
 				case ended <- r:
 				case <-over:

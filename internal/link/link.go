@@ -12,7 +12,7 @@ import (
 	"github.com/ackq/ackq/internal/quiet"
 )
 
-// maxErrands bounds the goroutines that Do leaves waiting on a silent broker.
+// maxErrands bounds the goroutines that Do, and again Ask, leave waiting on a silent broker.
 const maxErrands = 16
 
 var errConnecting = errors.New("the first attempt is still under way")
@@ -23,7 +23,9 @@ type Link struct {
 	role    string
 	log     *quiet.Logger
 	start   sync.Once
-	errands chan struct{}
+	errands chan struct{} // the slots of Do
+	lookUps chan struct{} // the slots of Ask
+	budget  *budget
 
 	mu      sync.Mutex
 	session *Session
@@ -42,8 +44,8 @@ type State struct {
 
 func newLink(c *Conn, role string) *Link {
 	return &Link{
-		conn: c, role: role, log: c.Log.With("socket", role),
-		errands: make(chan struct{}, maxErrands), changed: make(chan struct{}),
+		conn: c, role: role, log: c.Log.With("socket", role), budget: newBudget(role),
+		errands: make(chan struct{}, maxErrands), lookUps: make(chan struct{}, maxErrands), changed: make(chan struct{}),
 	}
 }
 
@@ -106,6 +108,16 @@ func (l *Link) Expired(ctx context.Context) error {
 // returns when ctx ends even though f, stuck in a call, may not have; so f
 // hands over its result by returning it.
 func Do[T any](ctx context.Context, l *Link, f func(*Session) (T, error)) (T, error) {
+	return do(ctx, l, l.errands, f)
+}
+
+// Ask is Do for a look-up that the user asks for. Those can be many and slow, so
+// they have slots of their own, and hold up no declaration.
+func Ask[T any](ctx context.Context, l *Link, f func(*Session) (T, error)) (T, error) {
+	return do(ctx, l, l.lookUps, f)
+}
+
+func do[T any](ctx context.Context, l *Link, slots chan struct{}, f func(*Session) (T, error)) (T, error) {
 	type outcome struct {
 		value T
 		err   error
@@ -120,20 +132,19 @@ func Do[T any](ctx context.Context, l *Link, f func(*Session) (T, error)) (T, er
 			return zero, err
 		}
 		select {
-		case l.errands <- struct{}{}:
+		case slots <- struct{}{}:
 		case <-ctx.Done():
 			continue
 		}
 		done := make(chan outcome, 1)
 		go func() {
-			defer func() { <-l.errands }()
+			defer func() { <-slots }()
 			value, err := f(s)
 			done <- outcome{value, err}
 		}()
 		select {
 		case o := <-done:
-			// A broker that is shutting down is no fault of f's. Any other reply is.
-			if code := Code(o.err); o.err == nil || !s.Lost() || code != 0 && code != amqp.ConnectionForced {
+			if o.err == nil || !s.interrupted(o.err) {
 				return o.value, o.err
 			}
 		case <-ctx.Done():
@@ -152,12 +163,12 @@ func (l *Link) update(f func()) {
 // run keeps the Link connected until the Conn is closed.
 func (l *Link) run() {
 	ctx := l.conn.ctx
-	pauses := l.conn.cfg.BackOff()
+	pauses := &userBackOff{conn: l.conn}
 	pauses.Reset()
 	var last string
 	var lost time.Time
 	for sessions := 0; ; {
-		s, err := l.conn.connect(ctx, l.role)
+		s, err := l.connect(ctx)
 		if err == nil {
 			if sessions > 0 {
 				s.onSlow = func() { l.log.Warn("the broker is slow to answer; asking again", "addr", s.addr) }
@@ -187,8 +198,20 @@ func (l *Link) run() {
 	}
 }
 
+// connect makes one round of attempts. A crash in the user's code is a refusal.
+func (l *Link) connect(ctx context.Context) (s *Session, err error) {
+	const callbacks = "a function in Dialer.Credentials, NetDial or TLS"
+	if failure := l.conn.protect(callbacks, func() { s, err = l.conn.connect(ctx, l.role) }); failure != nil {
+		return nil, refusal{fmt.Errorf("%s did not return: %w", callbacks, failure)}
+	}
+	return s, err
+}
+
 // serve offers s to the Link's users until it is lost, and returns why.
 func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
+	s.channels = l.budget.begin(int(s.conn.Config.ChannelMax))
+	defer l.budget.end()
+
 	closed := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() { s.close(); close(closed) })
 	defer func() {
@@ -213,14 +236,14 @@ func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
 		if earlier > 0 {
 			l.log.Info("reconnected", "addr", s.addr)
 			if hooks.Reconnect != nil {
-				hooks.Reconnect()
+				_ = l.conn.protect("Hooks.Reconnect", hooks.Reconnect)
 			}
 		}
 	}
 	var unblocked func()
 	unblock := func() {
 		if unblocked != nil {
-			unblocked()
+			_ = l.conn.protect("Hooks.Block", unblocked)
 			unblocked = nil
 		}
 	}
@@ -236,7 +259,7 @@ func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
 			}
 			l.update(func() { l.state.Blocked = b.Reason })
 			if unblock(); b.Active && hooks.Block != nil {
-				unblocked = hooks.Block(b.Reason)
+				_ = l.conn.protect("Hooks.Block", func() { unblocked = hooks.Block(b.Reason) })
 			}
 			if b.Active {
 				l.log.Warn("the broker has blocked publishing", "reason", b.Reason)

@@ -22,6 +22,8 @@ type Session struct {
 	sock *socket
 	addr string
 
+	channels *channels
+
 	onSlow func() // nil on a Link's first Session
 	wanted context.Context
 
@@ -37,18 +39,25 @@ func newSession(conn *amqp.Connection, sock *socket, addr string) *Session {
 	}
 }
 
-// Channel opens a channel. It can block for as long as the Session lasts.
-func (s *Session) Channel() (*amqp.Channel, error) { return s.conn.Channel() }
-
 // With runs f on a channel of its own. A broker error closes the channel that
 // caused it, so anything that may fail gets a fresh one.
-func (s *Session) With(f func(*amqp.Channel) error) error {
-	ch, err := s.Channel()
+//
+// It waits for a free channel, and there may be only one for all such calls. So f
+// must be brief, and must not wait for another With.
+func (s *Session) With(f func(*amqp.Channel) error) error { return s.with(context.Background(), f) }
+
+// with is With, but stops waiting for a channel when ctx ends.
+func (s *Session) with(ctx context.Context, f func(*amqp.Channel) error) error {
+	ch, err := s.open(ctx, brief)
 	if err != nil {
 		return err
 	}
+	return closeAfter(ch, f)
+}
+
+func closeAfter(ch *amqp.Channel, f func(*amqp.Channel) error) error {
 	closes := ch.NotifyClose(make(chan *amqp.Error, 1))
-	err = f(ch)
+	err := f(ch)
 	_ = ch.Close()
 	if errors.Is(err, amqp.ErrClosed) { // say what closed it
 		if reason := <-closes; reason != nil {
@@ -71,6 +80,13 @@ func (s *Session) FrameMax() int { return s.conn.Config.FrameSize }
 
 // Lost reports whether the connection has ended.
 func (s *Session) Lost() bool { return s.conn.IsClosed() || s.sock.err() != nil }
+
+// interrupted reports whether err comes from the loss of the connection. A broker
+// that is shutting down is no fault of the call's. Any other reply is.
+func (s *Session) interrupted(err error) bool {
+	code := Code(err)
+	return s.Lost() && (code == 0 || code == amqp.ConnectionForced)
+}
 
 // close says goodbye, which a blocked or silent broker never answers.
 func (s *Session) close() {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 
@@ -82,6 +83,7 @@ type Pipe struct {
 }
 
 // New returns a Pipe that holds at most limit Items. It does nothing until used.
+// Its owner reserves a channel of the publishing socket for it.
 func New(conn *link.Conn, limit int) *Pipe {
 	p := &Pipe{conn: conn, limit: int64(limit), room: semaphore.NewWeighted(int64(limit)), wake: make(chan struct{}, 1)}
 	p.ctx, p.abort = context.WithCancelCause(conn.Context())
@@ -247,7 +249,14 @@ func (p *Pipe) tell(it *Item, err error) {
 		return
 	}
 	if _, untold := p.untold.LoadAndDelete(it); untold {
+		defer p.logPanic()
 		it.Tell(err)
+	}
+}
+
+func (p *Pipe) logPanic() {
+	if value := recover(); value != nil {
+		p.conn.Log.Error("Hooks.Send did not return", "error", fmt.Sprint("panic: ", value), "stack", string(debug.Stack()))
 	}
 }
 

@@ -103,7 +103,7 @@ func (s *sender) connect() (err error) {
 	if s.session != last {
 		s.wary, s.leaves = s.session.Renewed(), 0
 	}
-	if s.ch, err = s.session.Channel(); err != nil {
+	if s.ch, err = s.session.ReservedChannel(); err != nil {
 		return err
 	}
 	s.closes = s.ch.NotifyClose(make(chan *amqp.Error, 1))
@@ -147,7 +147,10 @@ func (s *sender) serve() error {
 		case <-s.question.answered: // it is only the confirms that are slow
 			s.question, s.wary = question{}, false
 		case <-s.question.hung:
-			return errHung
+			if s.session.Disown(s.ch) {
+				return errHung
+			}
+			s.question.hung = nil // no channel is spare, so it waits for this one
 		case reason := <-s.closes:
 			if reason == nil {
 				return amqp.ErrClosed
