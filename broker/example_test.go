@@ -127,12 +127,14 @@ func ExampleConn_DeclareQueue_priority() {
 	ctx, b, conn, stop := start()
 	defer stop()
 
-	check(conn.DeclareQueue(ctx, "reports", broker.QueueOptions{Type: broker.Classic, MaxPriority: 3}))
+	// From RabbitMQ 4.0, a quorum queue needs no option: 5 and above is high.
+	// A classic queue needs MaxPriority.
+	check(conn.DeclareQueue(ctx, "reports", broker.QueueOptions{}))
 
 	pub, err := publisher.New(ctx, conn, publisher.Config{})
 	check(err)
 	check(pub.Publish(ctx, "reports", envelope.Message{ID: "routine"}))
-	check(pub.Publish(ctx, "reports", envelope.Message{ID: "urgent", Priority: 3}))
+	check(pub.Publish(ctx, "reports", envelope.Message{ID: "urgent", Priority: 5}))
 	waiting, err := b.Messages("reports")
 	check(err)
 	for _, m := range waiting {

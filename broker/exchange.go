@@ -51,18 +51,21 @@ type Binding struct {
 	// Key is the routing key, or on a topic exchange the pattern, to match.
 	Key string
 
-	// Args holds what a headers exchange matches, and "x-match".
+	// Args holds what a headers exchange matches, and "x-match". The broker
+	// ignores other names that start with "x-", unless "x-match" is "all-with-x"
+	// or "any-with-x"; ackq logs a warning about such a binding.
 	Args map[string]any
 }
 
 // DeclareExchange makes sure that an exchange and its bindings exist, now and
-// after every reconnect. It is an error if it exists with other options.
+// after every reconnect, until [Conn.DeleteExchange] or [Conn.ForgetExchange].
+// It is an error if it exists with other options. A second call for the same name
+// adds its bindings to those of the first.
 func (c *Conn) DeclareExchange(ctx context.Context, name string, opts ExchangeOptions) error {
 	x, err := newExchange(name, opts)
 	if err == nil {
-		err = link.Of(c).Declare(ctx, link.Declaration{
-			Key:   fmt.Sprintf("exchange %q %v", name, x.Bindings),
-			Apply: func(s *link.Session) error { return c.declarer.Exchange(s, &x) },
+		err = link.Of(c).Create(ctx, c.declarer.ExchangeDeclaration(x), func(s *link.Session) error {
+			return c.declarer.CreateExchange(s, &x)
 		})
 	}
 	if err != nil {

@@ -37,8 +37,9 @@ type QueueOptions struct {
 	// SingleActiveConsumer delivers to one consumer at a time; the others stand by.
 	SingleActiveConsumer bool
 
-	// MaxPriority turns on message priorities from 0 to this number. It needs
-	// a classic queue.
+	// MaxPriority gives a classic queue priorities from 0 to this number. A
+	// quorum queue takes no such option: from RabbitMQ 4.0 it always honours
+	// Message.Priority, and on 3.13 it never does.
 	MaxPriority uint8
 
 	// MaxLength limits the messages that wait in the queue, and MaxBytes the
@@ -76,7 +77,7 @@ type QueueOptions struct {
 	DeadLetterExchange string
 
 	// DeadLetterKey is the routing key on DeadLetterExchange. Empty means the
-	// message's own.
+	// key that an existing queue has, or else the message's own.
 	DeadLetterKey string
 
 	// NoDeadLetter leaves out dead-lettering, as for a queue that is itself
@@ -89,19 +90,18 @@ type QueueOptions struct {
 }
 
 // DeclareQueue makes sure that a queue exists, with its bindings and its
-// dead-letter exchange and queue, now and after every reconnect.
+// dead-letter exchange and queue, now and after every reconnect, until
+// [Conn.DeleteQueue] or [Conn.ForgetQueue]. A second call for the same name adds
+// its bindings to those of the first. A call that fails removes what it created.
 //
 // A consumer declares its own queue. Use this where a publisher may start
 // first, with the same options.
 func (c *Conn) DeclareQueue(ctx context.Context, name string, opts QueueOptions) error {
 	q, err := topology.NewQueue(name, topology.Options[QueueType, Binding](opts))
 	if err == nil {
-		err = link.Of(c).Declare(ctx, link.Declaration{
-			Key: fmt.Sprintf("queue %q %v", name, q.Bindings), Exclusive: q.Exclusive,
-			Apply: func(s *link.Session) error {
-				_, err := c.declarer.Queue(s, &q)
-				return err
-			},
+		err = link.Of(c).Create(ctx, c.declarer.QueueDeclaration(q), func(s *link.Session) error {
+			_, err := c.declarer.CreateQueue(s, &q)
+			return err
 		})
 	}
 	if err != nil {

@@ -82,7 +82,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	if !c.unnamed { // or Close could delete the queue before it is declared
 		s = s.While(c.life.open)
 	}
-	found, err := c.declare(s)
+	found, err := c.declareWith(s, (*topology.Declarer).Queue)
 	if err != nil || c.life.open.Err() != nil {
 		return err
 	}
@@ -111,8 +111,15 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	return err
 }
 
-// declare makes sure that the queue exists, and returns what is known of it.
+// declare is the first declaration, which removes what it created if it fails.
 func (c *Consumer) declare(s *link.Session) (topology.Found, error) {
+	return c.declareWith(s, (*topology.Declarer).CreateQueue)
+}
+
+// declareWith makes sure that the queue exists, and returns what is known of it.
+func (c *Consumer) declareWith(
+	s *link.Session, declare func(*topology.Declarer, *link.Session, *topology.Queue) (topology.Found, error),
+) (topology.Found, error) {
 	if c.declarer == nil {
 		err := s.Insist(func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclarePassive(c.queue.Name, false, false, false, false, nil)
@@ -127,9 +134,9 @@ func (c *Consumer) declare(s *link.Session) (topology.Found, error) {
 		return topology.Found{Queue: c.queue}, err
 	}
 
-	found, err := c.declarer.Queue(s, &c.queue)
-	if link.Code(err) == amqp.NotFound && c.conn.Restore(s) == nil { // an exchange of the Conn's may have been deleted too
-		found, err = c.declarer.Queue(s, &c.queue)
+	found, err := declare(c.declarer, s, &c.queue)
+	if link.Code(err) == amqp.NotFound && c.conn.RestoreSources(s, c.queue.Bindings) { // an exchange of the Conn's may have been deleted too
+		found, err = declare(c.declarer, s, &c.queue)
 	}
 	switch {
 	case link.Code(err) == amqp.AccessRefused:

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -48,6 +49,9 @@ type Copier struct {
 	pipe *pipe.Pipe
 	dead *route // nil if the queue has nowhere to dead-letter to
 
+	target     atomic.Pointer[topology.Target] // of dead letters
+	mustNotAsk atomic.Bool                     // asking the broker for the target has closed a connection
+
 	mu    sync.Mutex
 	tiers map[time.Duration]*route
 }
@@ -55,10 +59,9 @@ type Copier struct {
 // New returns a Copier. It does nothing until used.
 func New(cfg Config) *Copier {
 	c := &Copier{cfg: cfg, pipe: pipe.New(cfg.Conn, maxInFlight), tiers: map[time.Duration]*route{}}
-	if q := cfg.Queue; q.Parks {
-		c.dead = newRoute(func(s *link.Session) error { return cfg.Declarer.Parking(s, q.Name) })
-	} else if q.Args[topology.ArgDeadExchange] != nil {
-		c.dead = newRoute(cfg.Conn.Restore) // the user's own, perhaps declared on this Conn
+	if target, ok := cfg.Queue.DeadLetters(); ok {
+		c.target.Store(&target)
+		c.dead = newRoute(c.prepareDeadLetters)
 	}
 	return c
 }
@@ -66,20 +69,18 @@ func New(cfg Config) *Copier {
 // Close gives up on the copies in flight.
 func (c *Copier) Close() { c.pipe.Abort() }
 
-// Trouble says why copies are not getting through, or returns nil.
+// Trouble says why copies are not getting through. It returns nil if they are,
+// or if none is waiting.
 func (c *Copier) Trouble() error {
-	if err := c.cfg.Conn.Publish.Trouble(); err != nil {
-		return err
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range c.tiers {
-		if err := r.trouble(); err != nil {
+		if err := r.trouble(c.cfg.Conn); err != nil {
 			return err
 		}
 	}
 	if c.dead != nil {
-		return c.dead.trouble()
+		return c.dead.trouble(c.cfg.Conn)
 	}
 	return nil
 }
@@ -130,15 +131,17 @@ func (c *Copier) delay(ctx context.Context, d *amqp.Delivery, h header.History, 
 	r := c.tiers[tier]
 	if r == nil {
 		q := topology.DelayQueue(h.Queue, tier)
-		r = newRoute(func(s *link.Session) error {
-			_, err := c.cfg.Declarer.Queue(s, &q)
-			return err
+		r = newRoute(func(ctx context.Context) error {
+			return c.declare(ctx, func(s *link.Session) error {
+				_, err := c.cfg.Declarer.Queue(s, &q)
+				return err
+			})
 		})
 		c.tiers[tier] = r
 	}
 	c.mu.Unlock()
 	defer r.enter()()
-	return c.deliver(ctx, r, "", name, &p)
+	return c.deliver(ctx, r, func() address { return address{key: name, retry: true} }, &p)
 }
 
 func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, frameMax int) error {
@@ -150,16 +153,11 @@ func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, f
 		}
 		return nil
 	}
-	args := c.cfg.Queue.Args
-	exchange, _ := args[topology.ArgDeadExchange].(string)
-	key, ok := args[topology.ArgDeadKey].(string)
-	if !ok {
-		key = h.RoutingKey
-	}
+	to := func() address { return c.deadLetterAddress(h.RoutingKey) }
 	p, _ := header.Copy(d, h, frameMax-header.QueueRoom)
 	defer c.dead.enter()()
 	for pauses := link.NewBackOff(); ; {
-		err := c.deliver(ctx, c.dead, exchange, key, &p)
+		err := c.deliver(ctx, c.dead, to, &p)
 		if err == nil {
 			c.cfg.Log.Warn("a message was dead-lettered", "id", d.MessageId, "attempts", h.Attempts, "error", h.Error)
 		}
@@ -170,7 +168,7 @@ func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, f
 			c.cfg.Log.Warn("a message is left to the broker to dead-letter", "id", d.MessageId, "error", h.Error, "reason", err)
 			return err
 		}
-		c.report(c.dead, err)
+		c.report(c.dead, to().explain(err))
 		if !c.pause(ctx, pauses) {
 			return context.Canceled
 		}

@@ -1,10 +1,12 @@
 package copier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/cenkalti/backoff/v4"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -13,26 +15,35 @@ import (
 	"github.com/ackq/ackq/internal/pipe"
 )
 
+// A copy that has no error yet is trouble after waiting this long.
+const (
+	linkGrace    = 500 * time.Millisecond // while a socket is down or blocked; the first copy has to dial
+	confirmGrace = 5 * time.Second        // otherwise
+)
+
 // A route is one place that copies go to. While it works they go side by side.
 // At first, and after any failure, one at a time declares it and tries, so a
 // full window of failing copies costs the broker no more than a single one.
 type route struct {
-	declare func(*link.Session) error
+	prepare func(context.Context) error
 	works   atomic.Bool
 	waiting atomic.Int32
+	created time.Time
+	moved   atomic.Int64 // when a copy last left, or the first began to wait, as a time since created
 	failure atomic.Pointer[error]
 	turn    chan struct{}
 	pauses  backoff.BackOff // belongs to whoever has the turn
 }
 
-func newRoute(declare func(*link.Session) error) *route {
-	return &route{declare: declare, turn: make(chan struct{}, 1), pauses: link.NewBackOff()}
+func newRoute(prepare func(context.Context) error) *route {
+	return &route{prepare: prepare, created: time.Now(), turn: make(chan struct{}, 1), pauses: link.NewBackOff()}
 }
 
 // deliver publishes p until it is confirmed, proves unsendable, or is given up.
-func (c *Copier) deliver(ctx context.Context, r *route, exchange, key string, p *amqp.Publishing) error {
+func (c *Copier) deliver(ctx context.Context, r *route, to func() address, p *amqp.Publishing) error {
 	publish := func() error {
-		err := c.pipe.Publish(ctx, &pipe.Item{Exchange: exchange, Key: key, Mandatory: true, Message: *p})
+		a := to() // prepare may have changed it
+		err := c.pipe.Publish(ctx, &pipe.Item{Exchange: a.exchange, Key: a.key, Mandatory: true, Message: *p})
 		// The fault is the message's own, such as its size, or it closes the connection.
 		if code := link.Code(err); ctx.Err() == nil && (code == amqp.PreconditionFailed || code != 0 && errors.Is(err, pipe.ErrUnconfirmed)) {
 			return fmt.Errorf("%w: %w", ErrUnsendable, err)
@@ -51,7 +62,7 @@ func (c *Copier) deliver(ctx context.Context, r *route, exchange, key string, p 
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		final, err := c.probe(ctx, r, publish)
+		final, err := c.probe(ctx, r, to, publish)
 		<-r.turn
 		if final {
 			return err
@@ -60,15 +71,12 @@ func (c *Copier) deliver(ctx context.Context, r *route, exchange, key string, p 
 	return ctx.Err()
 }
 
-// probe declares r and publishes once. It reports whether that ends the matter.
-func (c *Copier) probe(ctx context.Context, r *route, publish func() error) (final bool, err error) {
+// probe prepares r and publishes once. It reports whether that ends the matter.
+func (c *Copier) probe(ctx context.Context, r *route, to func() address, publish func() error) (final bool, err error) {
 	if r.works.Load() { // the one before mended it
 		return false, nil
 	}
-	if c.cfg.Declarer != nil {
-		_, err = link.Do(ctx, c.cfg.Conn.Consume, func(s *link.Session) (struct{}, error) { return struct{}{}, r.declare(s) })
-	}
-	if err == nil {
+	if err = r.prepare(ctx); err == nil {
 		err = publish()
 	}
 	switch {
@@ -77,10 +85,19 @@ func (c *Copier) probe(ctx context.Context, r *route, publish func() error) (fin
 		r.pauses.Reset()
 		r.failure.Store(nil)
 	case ctx.Err() == nil && !errors.Is(err, ErrUnsendable):
-		c.report(r, err)
+		c.report(r, to().explain(err))
 		return !c.pause(ctx, r.pauses), err
 	}
 	return true, err
+}
+
+// declare runs f on the consuming socket, unless the user may not declare.
+func (c *Copier) declare(ctx context.Context, f func(*link.Session) error) error {
+	if c.cfg.Declarer == nil {
+		return nil
+	}
+	_, err := link.Do(ctx, c.cfg.Conn.Consume, func(s *link.Session) (struct{}, error) { return struct{}{}, f(s) })
+	return err
 }
 
 // pause waits before another try, and reports whether there should be one.
@@ -98,17 +115,30 @@ func (c *Copier) report(r *route, err error) {
 
 // enter counts a copy as waiting for r until it calls leave.
 func (r *route) enter() (leave func()) {
+	if r.waiting.Load() == 0 {
+		r.moved.Store(int64(time.Since(r.created)))
+	}
 	r.waiting.Add(1)
 	return func() {
+		r.moved.Store(int64(time.Since(r.created)))
 		if r.waiting.Add(-1) == 0 {
 			r.failure.Store(nil) // it troubles nobody now
 		}
 	}
 }
 
-func (r *route) trouble() error {
-	if err := r.failure.Load(); err != nil {
-		return *err
+func (r *route) trouble(conn *link.Conn) error {
+	if r.waiting.Load() == 0 {
+		return nil
+	}
+	waited, failure := time.Since(r.created)-time.Duration(r.moved.Load()), r.failure.Load()
+	switch down := cmp.Or(conn.Publish.Trouble(), conn.Consume.Trouble()); {
+	case down != nil && waited >= linkGrace:
+		return fmt.Errorf("cannot send a retry or dead letter: %w", down)
+	case failure != nil:
+		return *failure
+	case waited >= confirmGrace:
+		return fmt.Errorf("the broker has confirmed no retry or dead letter for %v", waited.Truncate(time.Second))
 	}
 	return nil
 }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,14 +55,7 @@ type Conn struct {
 	links sync.WaitGroup
 
 	mu       sync.Mutex
-	declared []Declaration
-}
-
-// A Declaration is topology to restore after a reconnect.
-type Declaration struct {
-	Key       string // a later Declaration replaces one with the same key
-	Exclusive bool   // belongs to the consuming socket
-	Apply     func(*Session) error
+	declared []*entry
 }
 
 // Dial connects the consuming socket. It keeps trying until ctx ends or the
@@ -128,42 +120,6 @@ func (c *Conn) connect(ctx context.Context, role string) (*Session, error) {
 		errs = append(errs, fmt.Errorf("%s: %w", e.addr, err))
 	}
 	return nil, errors.Join(errs...)
-}
-
-// Declare applies d now, and again after every reconnect.
-func (c *Conn) Declare(ctx context.Context, d Declaration) error {
-	for {
-		s, err := Do(ctx, c.Consume, func(s *Session) (*Session, error) { return s, d.Apply(s) })
-		if err != nil {
-			return err
-		}
-		c.mu.Lock()
-		if i := slices.IndexFunc(c.declared, func(old Declaration) bool { return old.Key == d.Key }); i >= 0 {
-			c.declared[i] = d
-		} else {
-			c.declared = append(c.declared, d)
-		}
-		c.mu.Unlock()
-		if !s.Lost() { // or the next Session may have been restored without d
-			return nil
-		}
-	}
-}
-
-// Restore applies every Declaration on s, a Session of the consuming socket.
-func (c *Conn) Restore(s *Session) error { return c.restore(s, c.Consume) }
-
-func (c *Conn) restore(s *Session, l *Link) error {
-	c.mu.Lock()
-	declared := slices.Clone(c.declared)
-	c.mu.Unlock()
-	var errs []error
-	for _, d := range declared {
-		if !d.Exclusive || l == c.Consume {
-			errs = append(errs, d.Apply(s))
-		}
-	}
-	return errors.Join(errs...)
 }
 
 // A Handle is embedded in broker.Conn. It adds nothing to that type's API, and

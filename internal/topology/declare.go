@@ -14,10 +14,7 @@ import (
 )
 
 // A Binding routes from Exchange to the queue or exchange that lists it.
-type Binding struct {
-	Exchange, Key string
-	Args          amqp.Table
-}
+type Binding = link.Binding
 
 // An Exchange is a durable exchange to declare.
 type Exchange struct {
@@ -74,15 +71,15 @@ type Declarer struct {
 
 // Exchange declares x and its bindings.
 func (*Declarer) Exchange(s *link.Session, x *Exchange) error {
-	return s.Insist(func(ch *amqp.Channel) error {
-		err := ch.ExchangeDeclare(x.Name, x.Kind, true, x.AutoDelete, x.Internal, false, x.Args)
-		if _, differs := parseDifference(err); differs {
-			return fmt.Errorf("declare exchange %q: it exists with other options, which cannot be changed; match them, or delete it: %w", x.Name, err)
-		} else if err != nil {
-			return fmt.Errorf("declare exchange %q: %w", x.Name, err)
-		}
-		return bind(x.Name, x.Bindings, ch.ExchangeBind)
+	err := s.Insist(func(ch *amqp.Channel) error {
+		return ch.ExchangeDeclare(x.Name, x.Kind, true, x.AutoDelete, x.Internal, false, x.Args)
 	})
+	if _, differs := parseDifference(err); differs {
+		return fmt.Errorf("declare exchange %q: it exists with other options, which cannot be changed; match them, or delete it: %w", x.Name, err)
+	} else if err != nil {
+		return fmt.Errorf("declare exchange %q: %w", x.Name, err)
+	}
+	return BindExchange(s, x.Name, x.Bindings)
 }
 
 // Parking declares the dead-letter exchange and queue of queue.
@@ -97,12 +94,23 @@ func (d *Declarer) Parking(s *link.Session, queue string) error {
 }
 
 // Queue declares q, its bindings, and first the place that it dead-letters to.
+// If it fails, what it has declared stays: see CreateQueue.
 func (d *Declarer) Queue(s *link.Session, q *Queue) (Found, error) {
 	if q.Parks {
 		if err := d.Parking(s, q.Name); err != nil {
 			return Found{}, err
 		}
 	}
+	found, differences, err := declareQueue(s, q)
+	if err != nil {
+		return Found{}, err
+	}
+	d.warn(q.Name, differences)
+	return found, BindQueue(s, q.Name, q.Bindings)
+}
+
+// declareQueue declares q alone, or finds out how the existing queue differs.
+func declareQueue(s *link.Session, q *Queue) (Found, []difference, error) {
 	found, differences, err := reconcile(q, func(q *Queue) error {
 		name, durable, autoDelete, exclusive, args := q.Name, q.Durable, q.AutoDelete, q.Exclusive, maps.Clone(q.Args) // reconcile goes on changing q
 		return s.Insist(func(ch *amqp.Channel) error {
@@ -111,25 +119,17 @@ func (d *Declarer) Queue(s *link.Session, q *Queue) (Found, error) {
 		})
 	})
 	if err != nil {
-		return Found{}, fmt.Errorf("declare queue %q: %w", q.Name, err)
+		err = fmt.Errorf("declare queue %q: %w", q.Name, err)
 	}
-	d.warn(q.Name, differences)
-	if len(q.Bindings) > 0 {
-		err = s.Insist(func(ch *amqp.Channel) error { return bind(q.Name, q.Bindings, ch.QueueBind) })
-	}
-	return found, err
+	return found, differences, err
 }
 
-func bind(to string, bindings []Binding, call func(to, key, from string, noWait bool, args amqp.Table) error) error {
-	for _, b := range bindings {
-		err := call(to, b.Key, b.Exchange, false, b.Args)
-		if link.Code(err) == amqp.NotFound {
-			return fmt.Errorf("bind %q to exchange %q: declare the exchange first, with Conn.DeclareExchange: %w", to, b.Exchange, err)
-		} else if err != nil {
-			return fmt.Errorf("bind %q to exchange %q: %w", to, b.Exchange, err)
-		}
-	}
-	return nil
+// Forget drops the record of the warnings about queue and its dead-letter queue.
+func (d *Declarer) Forget(queue string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.warned, queue)
+	delete(d.warned, DeadQueue(queue))
 }
 
 func (d *Declarer) warn(queue string, differences []difference) {

@@ -36,7 +36,9 @@ func (d difference) risk() string {
 	switch d.name {
 	case ArgDeliveryLimit:
 		return "a quorum queue dead-letters or drops a message after a number of deliveries (20 by default), and restarts and reconnects count"
-	case ArgDeadExchange, ArgDeadKey:
+	case ArgDeadKey:
+		return "dead letters that go to the queue's own dead-letter exchange take its routing key"
+	case ArgDeadExchange:
 		return "what the broker itself expires or rejects does not reach ackq's dead-letter queue, and may be dropped"
 	case ArgDeadStrategy, ArgOverflow:
 		return "the broker may lose a message that it dead-letters, or drop the oldest when the queue is full"

@@ -119,7 +119,8 @@ func (o *Options[T, B]) check() error {
 	case temporary && o.Type == Quorum:
 		return errors.New("a quorum queue cannot be Exclusive or AutoDelete; leave Type unset")
 	case o.MaxPriority > 0 && !temporary && o.Type != Classic:
-		return errors.New("MaxPriority needs a classic queue, which is not replicated; set Type to broker.Classic")
+		return errors.New("MaxPriority needs a classic queue, which is not replicated; set Type to broker.Classic, " +
+			"or remove MaxPriority: from RabbitMQ 4.0 a quorum queue honours Message.Priority with no option")
 	case o.MaxLength < 0 || o.MaxBytes < 0:
 		return errors.New("MaxLength and MaxBytes cannot be negative; 0 means no limit")
 	case o.MessageTTL < 0 || o.AckTimeout < 0:

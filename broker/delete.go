@@ -1,0 +1,108 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+var (
+	// ErrNotEmpty means that a queue was not deleted because it holds messages.
+	ErrNotEmpty = topology.ErrNotEmpty
+
+	// ErrInUse means that a queue was not deleted because it has consumers, or an
+	// exchange because something is bound to it.
+	ErrInUse = topology.ErrInUse
+)
+
+// DeleteQueueOptions says what [Conn.DeleteQueue] may remove. The zero value
+// deletes only what is empty and has no consumer.
+type DeleteQueueOptions struct {
+	// Force deletes the queues with their messages, and cancels their consumers.
+	// A stream always needs it, since the broker cannot say that one is empty.
+	Force bool
+
+	// KeepDeadLetters leaves Q.dlq and Q.dlx as they are.
+	KeepDeadLetters bool
+}
+
+// DeleteQueue deletes a queue or a stream, with its delay queues, Q.suspects,
+// Q.dlq and Q.dlx, and stops declaring it after a reconnect. It is no error if
+// they are gone already. Q.dlx stays if another queue is bound to it.
+//
+// If any of the queues holds a message or has a consumer, it deletes nothing and
+// returns [ErrNotEmpty] or [ErrInUse]. Stop publishers and close consumers first:
+// a message that arrives during the call can be lost, and a consumer that is
+// still open declares its queue again.
+func (c *Conn) DeleteQueue(ctx context.Context, name string, opts DeleteQueueOptions) error {
+	if name == "" {
+		return errors.New("broker: DeleteQueue needs the name of a queue")
+	}
+	err := topology.CheckExchangeName("the queue's name", name)
+	if err == nil {
+		err = c.delete(ctx, declaresQueue(name), func(s *link.Session) error {
+			return topology.DeleteQueue(ctx, s, name, topology.DeleteOptions(opts))
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("broker: delete queue %q: %w", name, err)
+	}
+	c.declarer.Forget(name)
+	return nil
+}
+
+// DeleteExchangeOptions says what [Conn.DeleteExchange] may remove.
+type DeleteExchangeOptions struct {
+	// Force deletes the exchange even if queues or exchanges are bound to it.
+	// They stay, without those bindings.
+	Force bool
+}
+
+// DeleteExchange deletes an exchange, and stops declaring it and the bindings
+// from it after a reconnect. It is no error if it is gone already. If anything
+// is bound to it, it returns [ErrInUse].
+func (c *Conn) DeleteExchange(ctx context.Context, name string, opts DeleteExchangeOptions) error {
+	if name == "" {
+		return errors.New("broker: DeleteExchange needs the name of an exchange; the default exchange cannot be deleted")
+	}
+	err := topology.CheckExchangeName("the exchange's name", name)
+	if err == nil {
+		err = c.delete(ctx, declaresExchange(name), func(s *link.Session) error { return topology.DeleteExchange(s, name, opts.Force) })
+	}
+	if err != nil {
+		return fmt.Errorf("broker: delete exchange %q: %w", name, err)
+	}
+	link.Of(c).ForgetBindingsFrom(name)
+	return nil
+}
+
+func (c *Conn) delete(ctx context.Context, match func(*link.Declaration) bool, remove func(*link.Session) error) error {
+	conn := link.Of(c)
+	return conn.Delete(ctx, match, func() error {
+		_, err := link.Do(ctx, conn.Consume, func(s *link.Session) (struct{}, error) { return struct{}{}, remove(s) })
+		return err
+	})
+}
+
+// ForgetQueue stops declaring a queue or a stream, and its bindings, after a
+// reconnect. It changes nothing on the broker, and has no effect on a consumer,
+// which declares its own queue.
+func (c *Conn) ForgetQueue(name string) {
+	link.Of(c).Forget(declaresQueue(name))
+	c.declarer.Forget(name)
+}
+
+// ForgetExchange stops declaring an exchange or a super stream after a reconnect,
+// with the bindings in its own options. It changes nothing on the broker.
+func (c *Conn) ForgetExchange(name string) { link.Of(c).Forget(declaresExchange(name)) }
+
+func declaresQueue(name string) func(*link.Declaration) bool {
+	return func(d *link.Declaration) bool { return name != "" && d.Queue == name }
+}
+
+func declaresExchange(name string) func(*link.Declaration) bool {
+	return func(d *link.Declaration) bool { return name != "" && d.Exchange == name }
+}

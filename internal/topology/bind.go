@@ -1,0 +1,125 @@
+package topology
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/quiet"
+)
+
+const argMatch = "x-match"
+
+// BindQueue makes the bindings of a queue.
+func BindQueue(s *link.Session, queue string, bindings []Binding) error {
+	return bind(s, queue, bindings, (*amqp.Channel).QueueBind)
+}
+
+// BindExchange makes the bindings that lead to an exchange.
+func BindExchange(s *link.Session, exchange string, bindings []Binding) error {
+	return bind(s, exchange, bindings, (*amqp.Channel).ExchangeBind)
+}
+
+type bindCall = func(ch *amqp.Channel, to, key, from string, noWait bool, args amqp.Table) error
+
+// bind goes on after a binding that is refused, with those from other exchanges.
+func bind(s *link.Session, to string, bindings []Binding, call bindCall) error {
+	var errs []error
+	for len(bindings) > 0 {
+		todo := bindings // the function may run after Insist has returned
+		err := s.Insist(func(ch *amqp.Channel) error {
+			for i, b := range todo {
+				if err := call(ch, to, b.Key, b.Exchange, false, b.Args); err != nil {
+					return &bindError{to: to, from: b.Exchange, index: i, cause: err}
+				}
+			}
+			return nil
+		})
+		errs = append(errs, err)
+		var refused *bindError
+		if !errors.As(err, &refused) || s.Lost() {
+			break
+		}
+		bindings = slices.DeleteFunc(slices.Clone(todo[refused.index:]), func(b Binding) bool { return b.Exchange == refused.from })
+	}
+	return errors.Join(errs...)
+}
+
+type bindError struct {
+	to, from string
+	index    int
+	cause    error
+}
+
+func (e *bindError) Unwrap() error { return e.cause }
+
+func (e *bindError) Error() string {
+	if link.Code(e.cause) == amqp.NotFound {
+		return fmt.Sprintf("bind %q to exchange %q: declare the exchange first, with Conn.DeclareExchange: %v", e.to, e.from, e.cause)
+	}
+	return fmt.Sprintf("bind %q to exchange %q: %v", e.to, e.from, e.cause)
+}
+
+// CheckSources reports a binding whose exchange is missing, before anything is
+// created for it. own is an exchange that the caller is about to declare.
+func CheckSources(s *link.Session, to string, bindings []Binding, own string) error {
+	checked := map[string]bool{own: true}
+	for _, b := range bindings {
+		if checked[b.Exchange] || !s.CanQuote(b.Exchange) {
+			continue
+		}
+		checked[b.Exchange] = true
+		if err := checkExchange(s, b.Exchange); Missing(err) {
+			return &bindError{to: to, from: b.Exchange, cause: err}
+		}
+	}
+	return nil
+}
+
+// WarnIgnoredHeaders logs the bindings to a headers exchange that name a header
+// which the broker will not compare. Call it once the bindings are made.
+func WarnIgnoredHeaders(s *link.Session, log *quiet.Logger, to string, bindings []Binding) {
+	log = log.With("name", to)
+	for _, b := range bindings {
+		ignored, better := ignoredHeaders(b.Args)
+		if len(ignored) > 0 && fromHeaders(s, b) {
+			log.Warn(`a headers exchange ignores names that start with "x-", so this binding does not filter on them`,
+				"exchange", b.Exchange, "ignored", strings.Join(ignored, ", "), "fix", "set x-match to "+better+", and remove the old binding")
+		}
+	}
+}
+
+// ignoredHeaders returns the names in args that a headers exchange would skip,
+// and the x-match under which it would not.
+func ignoredHeaders(args amqp.Table) (ignored []string, better string) {
+	switch args[argMatch] {
+	case nil, "all":
+		better = "all-with-x"
+	case "any":
+		better = "any-with-x"
+	default:
+		return nil, ""
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(args)), func(name string) bool {
+		return name == argMatch || !strings.HasPrefix(name, "x-")
+	}), better
+}
+
+// fromHeaders reports whether the exchange of b, which exists, is a headers
+// exchange. Where the broker will not say, x-match is taken as the sign of one.
+func fromHeaders(s *link.Session, b Binding) bool {
+	if s.CanQuote(b.Exchange) {
+		err := s.Insist(func(ch *amqp.Channel) error {
+			return ch.ExchangeDeclare(b.Exchange, amqp.ExchangeHeaders, true, false, false, false, nil)
+		})
+		if d, differs := parseDifference(err); err == nil || differs {
+			return d.name != "type" // which the broker compares first
+		}
+	}
+	return b.Args[argMatch] != nil
+}

@@ -1,0 +1,160 @@
+package topology
+
+import (
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+)
+
+// CreateQueue is Queue for a user's first declaration. If it fails, it removes
+// what it created, unless that has a message or a consumer by then.
+func (d *Declarer) CreateQueue(s *link.Session, q *Queue) (Found, error) {
+	var own string
+	if q.Parks {
+		own = DeadExchange(q.Name)
+	}
+	if err := CheckSources(s, q.Name, q.Bindings, own); err != nil {
+		return Found{}, err
+	}
+	create := d.adoptQueue
+	if !s.CanQuote(q.Name) { // so there is no telling what is new
+		create = d.Queue
+	} else if queueMissing(s, q.Name) {
+		create = d.newQueue
+	}
+	found, err := create(s, q)
+	if err == nil {
+		WarnIgnoredHeaders(s, d.Log, q.Name, q.Bindings)
+	}
+	return found, err
+}
+
+// adoptQueue checks a queue that exists before it adds anything beside it.
+func (d *Declarer) adoptQueue(s *link.Session, q *Queue) (Found, error) {
+	found, differences, err := declareQueue(s, q)
+	if err != nil {
+		return Found{}, err
+	}
+	// A queue that may dead-letter to Q.dlx needs it before a binding brings more messages.
+	needed := q.Parks && (!found.Verified || found.Args[ArgDeadExchange] == DeadExchange(q.Name))
+	if needed {
+		err = d.Parking(s, q.Name)
+	}
+	if err == nil {
+		err = BindQueue(s, q.Name, q.Bindings)
+	}
+	if err == nil && q.Parks && !needed {
+		_, err = d.CreateParking(s, q.Name)
+	}
+	if err == nil {
+		d.warn(q.Name, differences)
+	}
+	return found, err
+}
+
+// newQueue creates a queue after the place that it dead-letters to, and after a
+// failure removes them in the opposite order.
+func (d *Declarer) newQueue(s *link.Session, q *Queue) (found Found, err error) {
+	removeParking := func() {}
+	if q.Parks {
+		if removeParking, err = d.CreateParking(s, q.Name); err != nil {
+			return Found{}, err
+		}
+	}
+	found, differences, err := declareQueue(s, q)
+	if err == nil {
+		if err = BindQueue(s, q.Name, q.Bindings); err != nil && len(differences) == 0 { // with a difference, it is another's
+			removeIdleQueue(s, q.Name)
+		}
+	}
+	if err != nil && queueMissing(s, q.Name) {
+		removeParking()
+	}
+	// Two processes can be here at once, one creating the queue and one failing to.
+	// Whichever is later puts back the dead-letter queue that the second removed.
+	if q.Parks && (err == nil || checkQueue(s, q.Name) == nil) {
+		if again := d.Parking(s, q.Name); err == nil {
+			err = again
+		}
+	}
+	if err == nil {
+		d.warn(q.Name, differences)
+	}
+	return found, err
+}
+
+// CreateParking is Parking that leaves nothing behind if it fails. Otherwise it
+// returns a function that removes what it created, if that is still unused.
+func (d *Declarer) CreateParking(s *link.Session, queue string) (remove func(), err error) {
+	newQueue, newExchange := queueMissing(s, DeadQueue(queue)), exchangeMissing(s, DeadExchange(queue))
+	remove = func() {
+		if newQueue {
+			removeIdleQueue(s, DeadQueue(queue))
+		}
+		if newExchange {
+			removeUnusedExchange(s, DeadExchange(queue))
+		}
+	}
+	if err := d.Parking(s, queue); err != nil {
+		remove()
+		return nil, err
+	}
+	return remove, nil
+}
+
+// CreateExchange is Exchange for a user's first declaration. If it fails, it
+// removes the exchange if it created it.
+func (d *Declarer) CreateExchange(s *link.Session, x *Exchange) error {
+	if err := CheckSources(s, x.Name, x.Bindings, x.Name); err != nil {
+		return err
+	}
+	isNew := len(x.Bindings) > 0 && exchangeMissing(s, x.Name) // only a binding can fail after it is created
+	err := d.Exchange(s, x)
+	if err == nil {
+		WarnIgnoredHeaders(s, d.Log, x.Name, x.Bindings)
+	} else if _, differs := parseDifference(err); isNew && !differs {
+		removeUnusedExchange(s, x.Name)
+	}
+	return err
+}
+
+// removeIdleQueue counts first, since a quorum queue has no conditional delete.
+func removeIdleQueue(s *link.Session, name string) {
+	_ = s.With(func(ch *amqp.Channel) error {
+		q, err := Count(ch, name)
+		if err == nil && q.Messages == 0 && q.Consumers == 0 {
+			_, err = ch.QueueDelete(name, false, false, false)
+		}
+		return err
+	})
+}
+
+func removeUnusedExchange(s *link.Session, name string) {
+	_ = s.With(func(ch *amqp.Channel) error { return ch.ExchangeDelete(name, true, false) })
+}
+
+// QueueDeclaration returns what restores q after a reconnect.
+func (d *Declarer) QueueDeclaration(q Queue) link.Declaration {
+	bindings := q.Bindings
+	q.Bindings = nil
+	return link.Declaration{
+		Key: "queue " + q.Name, Queue: q.Name, Exclusive: q.Exclusive, Bindings: bindings,
+		Apply: func(s *link.Session) error {
+			_, err := d.Queue(s, &q)
+			return err
+		},
+		Bind: func(s *link.Session, bindings []Binding) error { return BindQueue(s, q.Name, bindings) },
+	}
+}
+
+// ExchangeDeclaration returns what restores x after a reconnect.
+func (d *Declarer) ExchangeDeclaration(x Exchange) link.Declaration {
+	bindings := x.Bindings
+	x.Bindings = nil
+	alternate, _ := x.Args["alternate-exchange"].(string)
+	return link.Declaration{
+		Key: "exchange " + x.Name, Exchange: x.Name, Alternate: alternate, Bindings: bindings,
+		Apply: func(s *link.Session) error { return d.Exchange(s, &x) },
+		Bind:  func(s *link.Session, bindings []Binding) error { return BindExchange(s, x.Name, bindings) },
+	}
+}

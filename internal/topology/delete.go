@@ -1,0 +1,140 @@
+package topology
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/link"
+)
+
+// The errors of package broker, which has their documentation.
+var (
+	ErrNotEmpty = errors.New("not empty")
+	ErrInUse    = errors.New("in use")
+)
+
+// DeleteOptions is broker.DeleteQueueOptions.
+type DeleteOptions struct{ Force, KeepDeadLetters bool }
+
+// DeleteQueue deletes queue and those named after it, or none of them. Once ctx
+// has ended it deletes no more.
+func DeleteQueue(ctx context.Context, s *link.Session, queue string, o DeleteOptions) error {
+	names := family(queue, !o.KeepDeadLetters)
+	if !o.Force {
+		var err error
+		if names, err = idleQueues(s, queue, names); err != nil {
+			return err
+		}
+	}
+	for _, name := range names {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		err := s.With(func(ch *amqp.Channel) (err error) {
+			if !o.Force { // again, since a quorum queue has no conditional delete
+				err = checkIdle(ch, name, queue)
+			}
+			if err == nil {
+				_, err = ch.QueueDelete(name, false, false, false)
+			}
+			return err
+		})
+		if err != nil && !absent(err, name, queue) {
+			return err
+		}
+	}
+	if name := DeadExchange(queue); !o.KeepDeadLetters && len(name) <= field.MaxName {
+		if err := DeleteExchange(s, name, false); !errors.Is(err, ErrInUse) && link.Code(err) != amqp.AccessRefused {
+			return err
+		}
+	}
+	return nil
+}
+
+// family lists queue and those named after it, in the order in which a message
+// passes through them, so that counting them in turn does not miss it.
+func family(queue string, deadLetters bool) []string {
+	if len(queue) > MaxQueueName { // ackq did not declare it
+		return []string{queue}
+	}
+	var names []string
+	for tier := firstTier; tier <= MaxDelay; tier *= 2 {
+		names = append(names, DelayQueueName(queue, tier))
+	}
+	names = append(names, SuspectQueue(&Queue{Name: queue}).Name, queue)
+	if deadLetters {
+		names = append(names, DeadQueue(queue))
+	}
+	return names
+}
+
+// idleQueues returns those of names that exist, or the reason not to delete one.
+func idleQueues(s *link.Session, queue string, names []string) (existing []string, err error) {
+	if !s.CanQuote(queue) {
+		return nil, errors.New("RabbitMQ 3 cannot be asked about a name that is not Latin-1; see that the queues are empty, and set Force")
+	}
+	for _, name := range names {
+		err := s.With(func(ch *amqp.Channel) error { return checkIdle(ch, name, queue) })
+		if err == nil && name == queue {
+			err = checkNotStream(s, queue)
+		}
+		if err == nil {
+			existing = append(existing, name)
+		} else if !absent(err, name, queue) {
+			return nil, err
+		}
+	}
+	return existing, nil
+}
+
+// absent reports whether err shows that name is missing, or is a queue beside
+// queue that this user cannot have declared.
+func absent(err error, name, queue string) bool {
+	return Missing(err) || name != queue && link.Code(err) == amqp.AccessRefused
+}
+
+// checkIdle reports why name, which is queue or named after it, must not be deleted.
+func checkIdle(ch *amqp.Channel, name, queue string) error {
+	switch q, err := Count(ch, name); {
+	case err != nil:
+		return err
+	case q.Consumers > 0:
+		return fmt.Errorf("%w: %q has consumers (%d); close them, or set Force", ErrInUse, q.Name, q.Consumers)
+	case q.Messages > 0 && q.Name == DeadQueue(queue):
+		return fmt.Errorf("%w: %q holds dead letters (%d); set KeepDeadLetters, or Force to lose them", ErrNotEmpty, q.Name, q.Messages)
+	case q.Messages > 0:
+		return fmt.Errorf("%w: %q holds messages (%d); consume them, or set Force to lose them", ErrNotEmpty, q.Name, q.Messages)
+	}
+	return nil
+}
+
+// checkNotStream reports a stream, whose count of messages lags and leaves out its
+// readers. It asks for a subscription that every type refuses, each in its own
+// words: a stream for lack of a prefetch count, and a queue for the offset.
+func checkNotStream(s *link.Session, queue string) error {
+	err := s.With(func(ch *amqp.Channel) error {
+		_, err := ch.Consume(queue, "", false, false, false, false, amqp.Table{"x-stream-offset": "next"})
+		return err
+	})
+	switch reply, ok := link.Reply(err); {
+	case err == nil, Missing(err), ok && strings.HasPrefix(reply.Reason, "PRECONDITION_FAILED - invalid arg"):
+		return nil
+	case ok && reply.Code == amqp.PreconditionFailed:
+		return fmt.Errorf("%w: %q is a stream, which may hold messages that the broker has not counted; set Force to lose them", ErrNotEmpty, queue)
+	}
+	return fmt.Errorf("cannot tell whether it is a stream with messages; set Force to delete it anyway: %w", err)
+}
+
+// DeleteExchange deletes an exchange; unless forced, only if nothing is bound to it.
+func DeleteExchange(s *link.Session, name string, force bool) error {
+	err := s.With(func(ch *amqp.Channel) error { return ch.ExchangeDelete(name, !force, false) })
+	if link.Code(err) == amqp.PreconditionFailed {
+		return fmt.Errorf("%w: queues or exchanges are bound to it; delete them first, or set Force", ErrInUse)
+	}
+	return err
+}

@@ -1,0 +1,52 @@
+package topology
+
+import (
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+)
+
+// Missing reports whether err says that a queue or exchange does not exist. A
+// queue whose node is down has the same code, and another text.
+func Missing(err error) bool {
+	reply, ok := link.Reply(err)
+	return ok && reply.Code == amqp.NotFound && strings.HasPrefix(reply.Reason, "NOT_FOUND - no ")
+}
+
+// Count returns a queue's numbers of ready messages and of consumers.
+func Count(ch *amqp.Channel, queue string) (amqp.Queue, error) {
+	// RabbitMQ reports 0 for a quorum queue that is too busy to answer in this time.
+	const busy, tries = 250 * time.Millisecond, 8
+	for try := 1; ; try++ {
+		asked := time.Now()
+		q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+		if err != nil || q.Messages > 0 || q.Consumers > 0 || time.Since(asked) < busy || try == tries {
+			return q, err
+		}
+	}
+}
+
+func checkQueue(s *link.Session, name string) error {
+	return s.Insist(func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
+		return err
+	})
+}
+
+func checkExchange(s *link.Session, name string) error {
+	return s.Insist(func(ch *amqp.Channel) error {
+		return ch.ExchangeDeclarePassive(name, amqp.ExchangeDirect, true, false, false, false, nil)
+	})
+}
+
+// queueMissing and exchangeMissing report false when the broker will not say.
+func queueMissing(s *link.Session, name string) bool {
+	return s.CanQuote(name) && Missing(checkQueue(s, name))
+}
+
+func exchangeMissing(s *link.Session, name string) bool {
+	return s.CanQuote(name) && Missing(checkExchange(s, name))
+}
