@@ -9,7 +9,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/health"
-	"github.com/ackq/ackq/internal/hook"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/offset"
@@ -124,7 +123,10 @@ func (p *partition) hold(s *link.Session) error {
 // An exchange marks a group that has had one: that group is not new, so it goes
 // on from the oldest message, by way of a gap, and not from Config.From.
 func (p *partition) resumeMarked(s *link.Session) error {
-	if !hook.Forgets(p.r.cfg.Store) {
+	if err := p.load(); err != nil {
+		return err
+	}
+	if !p.r.store.about(p.name).Forgets {
 		return p.resume(p.origin)
 	}
 	mark := topology.Exchange{Name: p.r.cfg.grouped(p.name) + ".started", Kind: amqp.ExchangeFanout, Internal: true}
@@ -143,17 +145,21 @@ func (p *partition) resumeMarked(s *link.Session) error {
 	return new(topology.Declarer).Exchange(s, &mark)
 }
 
+// load reads the stored position, unless only this Reader can have changed it.
+func (p *partition) load() error {
+	r := p.r
+	if _, known := r.table.Snapshot()[p.name]; known && r.cfg.Group == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(p.ctx, storeTimeout)
+	defer cancel()
+	return r.table.Load(ctx, p.name)
+}
+
 // resume begins a pass where the partition was left. In a group that is the
 // stored position, unless that shows that nobody else has had it since.
 func (p *partition) resume(origin int64) error {
 	r := p.r
-	if _, known := r.table.Snapshot()[p.name]; !known || r.cfg.Group != "" {
-		ctx, cancel := context.WithTimeout(p.ctx, storeTimeout)
-		defer cancel()
-		if err := r.table.Load(ctx, p.name); err != nil {
-			return err
-		}
-	}
 	position, found, err := r.table.Read(p.ctx, p.name, offset.MemoryOnly)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -168,6 +174,9 @@ func (p *partition) resume(origin int64) error {
 		position = origin
 	default:
 		p.saved = ptr(position)
+	}
+	if r.store.about(p.name).Row.DB != nil {
+		r.table.Remove(p.name) // so that it is saved, which shows whether a transaction may write that row
 	}
 	p.begin(position)
 	return nil

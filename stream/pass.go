@@ -147,7 +147,7 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) {
 // Origin serves hook.OriginOf.
 func (d *delivery) Origin() hook.Origin {
 	ps, r := d.pass, d.pass.p.r
-	o := hook.Origin{Name: r.owner, Store: r.cfg.Store, Group: r.cfg.Group}
+	o := hook.Origin{Name: r.owner, Row: r.store.row(ps.p.name), Group: r.cfg.Group}
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if o.Advances = d.number == ps.track.passed; o.Advances {

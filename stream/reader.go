@@ -41,6 +41,7 @@ type Reader struct {
 	conn     *link.Conn
 	log      *quiet.Logger
 	layout   *layout
+	store    *watchedStore
 	table    *offset.Table
 	dispatch *dispatch.Dispatcher
 	copier   *copier.Copier
@@ -78,9 +79,10 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (*Reader, err
 	}
 	cfg = cfg.withDefaults()
 	r := &Reader{
-		cfg: cfg, owner: cfg.grouped(cfg.Stream), table: offset.NewTable(cfg.Store, cfg.Group),
+		cfg: cfg, owner: cfg.grouped(cfg.Stream), store: watchStore(cfg.Store),
 		due: make(chan struct{}, 1), steer: make(chan struct{}, 1),
 	}
+	r.table = r.store.table(cfg.Group)
 	if r.limits, err = window.LimitsOf(cfg.Prefetch, cfg.Workers, cfg.BatchSize); err != nil {
 		return nil, fmt.Errorf("Config.Prefetch: %w", err)
 	}

@@ -86,6 +86,10 @@ type Inbox struct {
 // the transaction too. After a rewind, what is still remembered is a duplicate.
 //
 // In Auto mode, which can lose a message, a handler that returns nil commits.
+//
+// A Handler may pass its Envelope to another wrapped handler. On the same *sql.DB
+// that one runs in a savepoint of the same transaction. On another it has its
+// own, which commits first.
 func (s *Store) Wrap(in Inbox, h Handler) envelope.Handler {
 	in.Retention = cmp.Or(in.Retention, defaultRetention)
 	return (&inbox{Inbox: in, store: s, handler: h}).handle
@@ -100,12 +104,15 @@ type inbox struct {
 }
 
 func (in *inbox) handle(ctx context.Context, e *envelope.Envelope) error {
-	origin := hook.OriginOf(e)
+	origin, outer := hook.OriginOf(e), enclosing(e)
 	name, id := cmp.Or(in.Name, origin.Name, e.Queue), in.identity(e)
 	if in.Name == "" && e.Stream != "" && origin.Group == "" && origin.Name != "" {
 		// Each such reader gets every message, and would take another's record for its own.
-		in.store.log.Error("a stream reader with no Group handles nothing until Inbox.Name is set", "stream", e.Stream)
-		return putOff(e, errors.New("set Inbox.Name"))
+		if outer == nil {
+			in.store.log.Error("a stream reader with no Group handles nothing until Inbox.Name is set", "stream", e.Stream)
+			return putOff(e, errors.New("set Inbox.Name"))
+		}
+		name = outer.name
 	}
 	if len(id) == 0 {
 		if err := e.DeadLetter(ErrNoIdentity); err != nil {
@@ -113,17 +120,19 @@ func (in *inbox) handle(ctx context.Context, e *envelope.Envelope) error {
 		}
 		return nil
 	}
-	tx, err := in.await(ctx, name, id)
-	switch {
+	s := &session{in: in, store: in.store, name: name, id: id, real: e, origin: origin, outer: outer, host: outer.openOn(in.store.db)}
+	switch fresh, err := s.begin(ctx); {
 	case err != nil:
 		return putOff(e, err)
-	case tx == nil:
+	case !fresh:
 		return e.Ack()
 	}
-	if err := newSession(in.store, tx, e, origin).run(ctx, in.handler); err != nil {
+	if err := s.run(ctx, in.handler); err != nil || s.host != nil {
 		return err
 	}
-	in.prune(ctx, name)
+	for _, done := range append(s.joined, s) {
+		done.in.prune(ctx, done.name)
+	}
 	return nil
 }
 

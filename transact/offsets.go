@@ -8,11 +8,12 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/ackq/ackq/internal/hook"
 	"github.com/ackq/ackq/offset"
 )
 
-// Offsets returns a store of stream positions in the same database. Give it to a
-// stream.Reader as it is, unwrapped, for [Store.Wrap] to know it.
+// Offsets returns a store of stream positions in the same database. With it, or a
+// type that wraps it, as a stream.Reader's Store, [Store.Wrap] commits the position too.
 func (s *Store) Offsets() offset.Store { return offsets{s.db, s.sql} }
 
 type offsets struct {
@@ -21,6 +22,7 @@ type offsets struct {
 }
 
 func (o offsets) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
+	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Row = hook.Row{DB: o.db, Group: group, Stream: stream} })
 	err = o.db.QueryRowContext(ctx, o.sql.loadPosition, group, stream).Scan(&position)
 	if errors.Is(err, sql.ErrNoRows) {
 		return 0, false, nil
@@ -33,6 +35,7 @@ func (o offsets) Load(ctx context.Context, group, stream string) (position int64
 // Save uses a transaction even for one row: one that it gives up on is then
 // rolled back, or holds the row against a later Save.
 func (o offsets) Save(ctx context.Context, group string, positions map[string]int64) error {
+	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Row.DB = o.db })
 	err := inTx(ctx, o.db, o.sql.dialect, func(tx *sql.Tx) error {
 		for _, stream := range slices.Sorted(maps.Keys(positions)) { // in one order, against deadlocks
 			if _, err := tx.ExecContext(ctx, o.sql.savePosition, group, stream, positions[stream]); err != nil {

@@ -20,34 +20,48 @@ type sessionKey struct{}
 // A session is one run of a Handler. The handler gets a copy of the Envelope
 // whose verdict comes here, and reaches the real one after the transaction.
 type session struct {
+	in        *inbox
 	store     *Store
+	name      string // with id, its record in the inbox
+	id        []byte
 	tx        *sql.Tx
 	real      *envelope.Envelope
 	copy      envelope.Envelope
 	origin    hook.Origin
+	outer     *session // the one whose Handler was given real, if any
+	host      *session // the one whose transaction this one shares, if any
 	published atomic.Bool
 
 	mu       sync.Mutex
 	verdict  envelope.Verdict
 	unwanted bool // in Auto mode, it was given a verdict that cannot be carried out
 	ended    bool
-	err      error // of the end
+	err      error      // of the end
+	joined   []*session // those that commit with this one
 }
 
-func newSession(store *Store, tx *sql.Tx, e *envelope.Envelope, origin hook.Origin) *session {
-	s := &session{store: store, tx: tx, real: e, copy: *e, origin: origin}
-	hook.Attach[envelope.Verdict](&s.copy, s)
-	return s
+// begin records the message in a transaction. It reports false for a duplicate.
+func (s *session) begin(ctx context.Context) (fresh bool, err error) {
+	if s.host != nil {
+		return s.join(ctx)
+	}
+	s.tx, err = s.in.await(ctx, s.name, s.id)
+	if err != nil && s.outer != nil && ctx.Err() == nil {
+		s.store.log.Warn("a Wrap inside another cannot begin; if both use one database, give them the same *sql.DB", "consumer", s.name, "error", err)
+	}
+	return s.tx != nil, err
 }
 
 func (s *session) run(ctx context.Context, h Handler) (err error) {
+	s.copy = *s.real
+	hook.Attach[envelope.Verdict](&s.copy, s)
 	returned := false
 	defer func() {
 		if !returned { // a panic or a Goexit, which goes on
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.ended, s.err = true, errors.New("transact: the handler did not return")
-			_ = s.tx.Rollback()
+			s.rollBack(ctx)
 		}
 	}()
 	err = h(context.WithValue(ctx, sessionKey{}, s), s.tx, &s.copy)
@@ -78,7 +92,7 @@ func (s *session) end(ctx context.Context, succeeded bool) error {
 			v.Outcome = envelope.Postponed
 		}
 	}
-	_ = s.tx.Rollback()
+	s.rollBack(ctx)
 	switch {
 	case v.Outcome == envelope.Retried && v.Delay == hook.ByPolicy:
 		s.err = s.real.Retry(v.Cause)
@@ -94,30 +108,45 @@ func (s *session) end(ctx context.Context, succeeded bool) error {
 	return s.err
 }
 
+func (s *session) rollBack(ctx context.Context) {
+	if s.host != nil {
+		s.rollBackToSavepoint(ctx)
+		return
+	}
+	_ = s.tx.Rollback()
+}
+
 func (s *session) commit(ctx context.Context) error {
+	if s.host != nil {
+		return s.release(ctx)
+	}
 	if err := s.raisePosition(ctx); err != nil {
 		return err
 	}
 	if err := s.tx.Commit(); err != nil {
 		return fmt.Errorf("transact: commit: %w", err)
 	}
-	if s.published.Load() {
-		s.store.Wake()
+	for _, done := range append(s.joined, s) {
+		if done.published.Load() {
+			done.store.Wake()
+		}
 	}
 	return nil
 }
 
 // raisePosition writes a stream's position. Only the lowest unsettled message
 // moves it, so workers do not queue for its row; the inbox remembers the rest.
+// An inner session never does, since the outer one may yet roll back.
 func (s *session) raisePosition(ctx context.Context) error {
-	if kept, ok := s.origin.Store.(offsets); !ok || kept.db != s.store.db {
+	row := s.origin.Row
+	if row.DB != s.store.db || s.outer != nil {
 		return nil
 	}
 	now := hook.OriginOf(s.real)
 	if !now.Advances {
 		return nil
 	}
-	if _, err := s.tx.ExecContext(ctx, s.store.sql.raise, now.Position, now.Group, s.real.Stream); err != nil {
+	if _, err := s.tx.ExecContext(ctx, s.store.sql.raise, now.Position, row.Group, row.Stream); err != nil {
 		var coded interface{ SQLState() string }
 		if errors.As(err, &coded) && coded.SQLState() == "40001" {
 			return errOvertaken
@@ -137,7 +166,9 @@ func (s *session) Decide(v envelope.Verdict) error {
 	defer s.mu.Unlock()
 	switch {
 	case s.origin.Auto && v.Outcome != envelope.Acked:
-		s.unwanted = true
+		if s.unwanted = true; s.outer != nil {
+			return s.outer.Decide(v)
+		}
 		return envelope.ErrAutoAcked
 	case s.ended, s.verdict.Outcome != envelope.Undecided:
 		return envelope.ErrFinalized
@@ -145,6 +176,9 @@ func (s *session) Decide(v envelope.Verdict) error {
 	s.verdict = v
 	return nil
 }
+
+// Origin serves hook.OriginOf, for a Wrap inside this one.
+func (s *session) Origin() hook.Origin { return hook.OriginOf(s.real) }
 
 // Verdict implements hook.Target.
 func (s *session) Verdict() envelope.Verdict {

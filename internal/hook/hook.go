@@ -36,6 +36,9 @@ type Holder[V any] interface{ hookSlot() *Slot[V] }
 // Attach sends h's verdicts to t. Call it before h is shared.
 func Attach[V any](h Holder[V], t Target[V]) { h.hookSlot().target = t }
 
+// Attached returns the Target that was attached to h, or nil.
+func Attached[V any](h Holder[V]) Target[V] { return h.hookSlot().target }
+
 // Of returns h's Target. If none was attached it makes one, once, with spare.
 func Of[V any](h Holder[V], spare func() Target[V]) Target[V] {
 	s := h.hookSlot()

@@ -8,9 +8,9 @@ type Origin struct {
 	// Name is that of its dead letters, if that is not the Envelope's Queue.
 	Name string
 
-	// For a stream: the reader's store and group, and if this is the lowest
-	// unsettled message, the position once it is acked.
-	Store    any
+	// For a stream: the reader's group, the row of its position if that is in SQL,
+	// and if this is the lowest unsettled message, the position once it is acked.
+	Row      Row
 	Group    string
 	Position int64
 	Advances bool

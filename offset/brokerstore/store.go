@@ -36,10 +36,8 @@ var errClosed = errors.New("the store is closed")
 // connection. When that is lost the next call makes another, trying each URL once.
 //
 // RabbitMQ forgets a position once retention has removed that part of the stream.
-// A stream.Reader reports that as a gap.
+// A stream.Reader reports that as a gap, also if the Store is wrapped.
 type Store struct {
-	forgetful //nolint:unused // package hook looks for the method that it promotes
-
 	nodes   []node
 	timeout time.Duration
 
@@ -58,6 +56,7 @@ var _ offset.Store = (*Store)(nil)
 // Load returns the group's position in a stream, and whether there is one. The
 // stream must exist, and the group must have 1 to 255 bytes.
 func (s *Store) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
+	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Forgets = true })
 	var got answer // not the results, which an abandoned call would write to late
 	if err = checkNames(group, stream); err == nil {
 		err = s.do(ctx, func(_ context.Context, c *conn) (err error) {
@@ -216,5 +215,3 @@ func checkNames(group string, streams ...string) error {
 	}
 	return nil
 }
-
-type forgetful = hook.Forgetful //nolint:unused // see Store

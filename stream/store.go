@@ -1,0 +1,71 @@
+package stream
+
+import (
+	"context"
+	"sync"
+
+	"github.com/ackq/ackq/internal/hook"
+	"github.com/ackq/ackq/offset"
+)
+
+// A watchedStore is Config.Store, and remembers what its calls have told of it.
+type watchedStore struct {
+	store offset.Store
+
+	mu    sync.Mutex
+	facts map[string]hook.StoreFacts // by stream, from Load
+	saved map[string]bool            // that Save reaches the row that Load read
+}
+
+func watchStore(store offset.Store) *watchedStore {
+	return &watchedStore{store: store, facts: map[string]hook.StoreFacts{}, saved: map[string]bool{}}
+}
+
+// table returns a Table in front of the Store, if there is one.
+func (w *watchedStore) table(group string) *offset.Table {
+	if w.store == nil {
+		return offset.NewTable(nil, group)
+	}
+	return offset.NewTable(w, group)
+}
+
+// Load implements offset.Store.
+func (w *watchedStore) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
+	told := hook.AskStore(ctx, func(ctx context.Context) { position, found, err = w.store.Load(ctx, group, stream) })
+	if told != (hook.StoreFacts{}) { // a wrapper may answer from its cache
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.facts[stream] = told
+	}
+	return position, found, err
+}
+
+// Save implements offset.Store.
+func (w *watchedStore) Save(ctx context.Context, group string, positions map[string]int64) (err error) {
+	told := hook.AskStore(ctx, func(ctx context.Context) { err = w.store.Save(ctx, group, positions) })
+	if err == nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		for stream := range positions {
+			w.saved[stream] = told.Row.DB == w.facts[stream].Row.DB
+		}
+	}
+	return err
+}
+
+func (w *watchedStore) about(stream string) hook.StoreFacts {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.facts[stream]
+}
+
+// row returns where a transaction may write the position, if anywhere. It must
+// not write what a wrapper keeps from being saved.
+func (w *watchedStore) row(stream string) hook.Row {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.saved[stream] {
+		return hook.Row{}
+	}
+	return w.facts[stream].Row
+}
