@@ -24,6 +24,7 @@ type layout struct {
 	made       []int // the partitions that were missing at first
 	template   topology.Queue
 	declarer   *topology.Declarer // nil with NoDeclare
+	log        *quiet.Logger
 
 	// unbound holds the partitions that may lack their binding. No other is bound
 	// again: a binding that differs only in the width of its integer would be a
@@ -43,14 +44,18 @@ func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Option
 	if conn == nil {
 		return nil, errNoConn
 	}
-	l := &layout{name: name, template: template}
+	l := &layout{name: name, template: template, log: link.Of(conn).Log.With("stream", name)}
 	if !noDeclare { // it would warn only of retention that nobody asked about
 		l.declarer = &topology.Declarer{Log: quiet.New(slog.New(slog.DiscardHandler))}
 	}
 	consume := link.Of(conn).Consume
-	l.partitions, err = link.Do(ctx, consume, func(s *link.Session) (int, error) { return discover(s, name, opts.Partitions) })
+	seen, err := link.Do(ctx, consume, func(s *link.Session) (census, error) { return l.discover(s, opts.Partitions) })
 	if err != nil {
 		return nil, err
+	}
+	l.partitions = seen.partitions
+	for _, i := range seen.deleted {
+		l.log.Warn("a partition was missing, so it is declared empty", "partition", l.stream(i))
 	}
 	if l.partitions > 0 && len(template.Bindings) > 0 {
 		return nil, fmt.Errorf("%q is a super stream, which takes no Options.Bindings", name)
@@ -79,39 +84,6 @@ func (l *layout) stream(partition int) string {
 
 func partitionName(name string, partition int) string { return name + "-" + strconv.Itoa(partition) }
 
-// discover returns the number of partitions. Two processes that disagree on it
-// would leave some unread, or split a key's messages.
-func discover(s *link.Session, name string, want int) (int, error) {
-	plain, err := queueExists(s, name)
-	switch {
-	case link.Code(err) == amqp.AccessRefused: // some brokers want configure permission even to look
-		return want, nil
-	case err != nil:
-		return 0, err
-	case plain && want > 0:
-		return 0, fmt.Errorf("%q exists and is no super stream; remove Options.Partitions, or use another name", name)
-	case plain:
-		return 0, nil
-	}
-	super, err := exchangeExists(s, name)
-	have := 0
-	for super && err == nil {
-		if super, err = queueExists(s, partitionName(name, have)); super {
-			have++
-		}
-	}
-	switch {
-	case err != nil:
-		return 0, err
-	case have == 0:
-		return want, nil
-	case want > 0 && want != have:
-		return 0, fmt.Errorf("super stream %q has %d partitions, not %d, and another number would send keys elsewhere; "+
-			"set Options.Partitions to match", name, have, want)
-	}
-	return have, nil
-}
-
 // ensureAll makes partition 0 last, so that whoever sees it can count the rest.
 func (l *layout) ensureAll(s *link.Session) (made []int, err error) {
 	for i := l.count() - 1; i >= 0; i-- {
@@ -121,7 +93,7 @@ func (l *layout) ensureAll(s *link.Session) (made []int, err error) {
 			made = append(made, i)
 		}
 	}
-	return made, nil
+	return made, l.mark(s)
 }
 
 // ensure declares one partition, and reports whether it was missing.

@@ -1,0 +1,125 @@
+package stream
+
+import (
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// lookAhead is how many names in a row must be free before a super stream with no
+// markers is taken to end. The broker logs each as an error.
+const lookAhead = 8
+
+// markerName is that of the exchange which records that a partition belongs to its
+// super stream. AMQP cannot list bindings, and a deleted stream leaves no trace.
+func markerName(name string, partition int) string {
+	return partitionName(name, partition) + "@partition"
+}
+
+// A census is how many partitions a stream has, and which of them are missing.
+type census struct {
+	partitions int
+	deleted    []int
+}
+
+// discover counts the partitions. Two processes that disagree on the number
+// would leave some unread, or split a key's messages.
+func (l *layout) discover(s *link.Session, want int) (census, error) {
+	plain, err := queueExists(s, l.name)
+	switch {
+	case link.Code(err) == amqp.AccessRefused: // some brokers want configure permission even to look
+		return census{partitions: want}, nil
+	case err != nil:
+		return census{}, err
+	case plain && want > 0:
+		return census{}, fmt.Errorf("%q exists and is no super stream; remove Options.Partitions, or use another name", l.name)
+	case plain:
+		return census{}, nil
+	}
+	if super, err := exchangeExists(s, l.name); !super {
+		return census{partitions: want}, err
+	}
+	have, deleted, err := l.countPartitions(s, want)
+	switch {
+	case err != nil:
+		return census{}, err
+	case have == 0:
+		return census{partitions: want}, nil
+	case want > have:
+		return census{}, fmt.Errorf("super stream %q has %d partitions, not %d, and another number would send keys elsewhere; "+
+			"if %q was deleted, declare and bind it again, as docs/streams.md shows; set Options.Partitions to %d only if it never had more",
+			l.name, have, want, partitionName(l.name, have), have)
+	case want > 0 && want < have:
+		return census{}, fmt.Errorf("super stream %q has %d partitions, not %d, and another number would send keys elsewhere; "+
+			"set Options.Partitions to %d, or delete its exchange and streams to start afresh", l.name, have, want, have)
+	case len(deleted) > 0 && (want == 0 || l.declarer == nil):
+		// Without its Options it would be made with no retention.
+		return census{}, fmt.Errorf("%w or stream: %q, one of the %d partitions of super stream %q; "+
+			"declare the super stream again, with Options.Partitions %d and its other Options; a smaller number would send keys elsewhere",
+			broker.ErrNotFound, partitionName(l.name, deleted[0]), have, l.name, have)
+	}
+	return census{have, deleted}, nil
+}
+
+// countPartitions counts up to the last that has a stream or a marker.
+func (l *layout) countPartitions(s *link.Session, want int) (have int, deleted []int, err error) {
+	marked, err := visible(exchangeExists(s, markerName(l.name, 0)))
+	ahead := lookAhead
+	if marked || len(l.template.Bindings) > 0 { // Bindings say that the exchange is an ordinary one
+		ahead = 1
+	}
+	var missing []int
+	for i := 0; err == nil && i < max(have+ahead, want); i++ {
+		var exists bool
+		if exists, err = queueExists(s, partitionName(l.name, i)); len(missing) > len(deleted) {
+			exists, err = visible(exists, err) // a user's permissions may end with the partitions
+		}
+		if !exists {
+			missing = append(missing, i)
+		}
+		if !exists && marked && err == nil {
+			exists, err = visible(exchangeExists(s, markerName(l.name, i)))
+		}
+		if exists {
+			have, deleted = i+1, missing
+		}
+	}
+	return have, deleted, err
+}
+
+// visible takes what the user may not look at to be missing.
+func visible(exists bool, err error) (bool, error) {
+	if link.Code(err) == amqp.AccessRefused {
+		return false, nil
+	}
+	return exists, err
+}
+
+// mark declares the markers, that of partition 0 last. Each is auto-delete and the
+// source of a binding to the super stream's exchange, so it goes when that does.
+// A user who may not declare them does without.
+func (l *layout) mark(s *link.Session) error {
+	if l.declarer == nil {
+		return nil
+	}
+	for i := l.partitions - 1; i >= 0; i-- {
+		marker := topology.Exchange{Name: markerName(l.name, i), Kind: amqp.ExchangeFanout, AutoDelete: true, Internal: true}
+		err := l.declarer.Exchange(s, &marker)
+		if err == nil {
+			if err = s.With(func(ch *amqp.Channel) error { return ch.ExchangeBind(l.name, "", marker.Name, false, nil) }); link.Code(err) == amqp.AccessRefused {
+				_ = s.With(func(ch *amqp.Channel) error { return ch.ExchangeDelete(marker.Name, true, false) }) // or it would stay for good
+			}
+		}
+		if link.Code(err) == amqp.AccessRefused {
+			l.log.Info("cannot mark the partitions, so a deleted last one may go unnoticed; grant the permission, or set Options.Partitions", "error", err)
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
