@@ -73,7 +73,9 @@ type Config struct {
 
 	// Prefetch bounds the messages of a partition that have no verdict yet. As
 	// many more can wait behind them. Here an adaptive window, which is the
-	// default, is as large as its bounds and the messages' sizes allow.
+	// default, is as large as its bounds allow, up to 16 MiB over all partitions,
+	// with up to 32 MiB behind it. It always has room for Workers times BatchSize
+	// messages, and for 4, with up to twice as many behind them.
 	Prefetch prefetch.Policy
 
 	// Retry says how often and when a failed message runs again. It waits in

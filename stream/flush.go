@@ -55,7 +55,9 @@ func (r *Reader) flush(ctx context.Context) error {
 	}
 	limited, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
+	saved := r.flushWaits.begin()
 	err := r.table.Persist(limited)
+	saved()
 	if ctx.Err() == nil || err == nil {
 		r.mu.Lock()
 		r.storeErr = err

@@ -30,6 +30,7 @@ type partition struct {
 	mu      sync.Mutex
 	pass    *pass // nil unless it is being read
 	window  int
+	shrunk  bool // large messages have overrun the window once, so it grows by steps
 	state   health.State
 	err     error
 	changed chan struct{} // closed and replaced when state or pass changes
@@ -124,7 +125,7 @@ func (p *partition) hold(s *link.Session) error {
 // on from the oldest message, by way of a gap, and not from Config.From.
 func (p *partition) resumeMarked(s *link.Session) error {
 	if err := p.load(); err != nil {
-		return err
+		return storeError{err}
 	}
 	if !p.r.store.about(p.name).Forgets {
 		return p.resume(p.origin)
@@ -140,7 +141,7 @@ func (p *partition) resumeMarked(s *link.Session) error {
 		return err
 	}
 	if err := p.r.commit(p.ctx); err != nil {
-		return err
+		return storeError{err}
 	}
 	return new(topology.Declarer).Exchange(s, &mark)
 }

@@ -22,6 +22,7 @@ type pass struct {
 
 	mu      sync.Mutex
 	track   track
+	bytes   int   // of the messages that are unsettled
 	rooted  bool  // the position that it began at is stored
 	stored  int64 // how many messages are at or below the stored position
 	asked   int64 // track.passed when a flush was last asked for
@@ -39,9 +40,28 @@ func signal(c chan<- struct{}) {
 func (ps *pass) hasRoom(window int) bool {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	ps.blocked = !ps.rooted || ps.track.open >= window || ps.tooFarAhead()
+	ps.blocked = ps.limit(window) != noLimit
 	ps.askForFlush()
 	return !ps.blocked
+}
+
+func (ps *pass) limit(window int) limit {
+	r := ps.p.r
+	switch ahead := ps.tooFarAhead(); {
+	case !ps.rooted, ahead && ps.track.passed > ps.stored:
+		return storeLimit
+	case ahead:
+		return aheadLimit
+	case ps.track.open >= window, ps.bytes >= r.budget() && ps.track.open >= r.window(0):
+		return windowLimit
+	}
+	return noLimit
+}
+
+func (ps *pass) holdUp(window int) holdUp {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	return holdUp{ps.limit(window), ps.p.name, ps.track.position() + 1}
 }
 
 func (ps *pass) tooFarAhead() bool { return ps.track.arrived()-ps.stored >= int64(ps.p.r.cfg.MaxAhead) }
@@ -58,14 +78,16 @@ func (ps *pass) askForFlush() {
 func (ps *pass) push(d *delivery) {
 	ps.mu.Lock()
 	d.number = ps.track.add(d.offset)
+	ps.bytes += d.size
 	ps.mu.Unlock()
 	ps.p.r.dispatch.Push(&d.task, ps.epoch, d)
 }
 
-func (ps *pass) settle(number int64) {
+func (ps *pass) settle(d *delivery) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	ps.track.settle(number)
+	ps.track.settle(d.number)
+	ps.bytes -= d.size
 	ps.askForFlush()
 	ps.wake()
 }
@@ -111,6 +133,7 @@ type delivery struct {
 	raw      amqp.Delivery
 	offset   int64
 	number   int64
+	size     int
 	frameMax int
 
 	// Set by a dead letter. parked is closed when it is confirmed or given up.
@@ -128,7 +151,7 @@ func (d *delivery) Open(e *envelope.Envelope) {
 // Settle implements dispatch.Delivery. Every other verdict waits in place.
 func (d *delivery) Settle(v envelope.Verdict, attempt int) {
 	if v.Outcome == envelope.Acked {
-		d.pass.settle(d.number)
+		d.pass.settle(d)
 		return
 	}
 	p := d.pass.p
@@ -136,8 +159,9 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) {
 	p.r.copies.add(1)
 	go func() { // the window bounds these
 		defer p.r.copies.add(-1)
+		defer p.r.copyWaits.begin()()
 		if d.parkErr = p.r.copier.Park(d.pass.epoch.Context(), &d.raw, p.name, d.offset, v, attempt, d.frameMax); d.parkErr == nil {
-			d.pass.settle(d.number)
+			d.pass.settle(d)
 		}
 		d.task.Parked()
 		close(d.parked)
@@ -171,7 +195,9 @@ func (d *delivery) Commit(ctx context.Context) error {
 	ps := d.pass
 	var err error
 	if ps.p.current() == ps {
+		committed := ps.p.r.commitWaits.begin()
 		err = ps.p.r.commit(ctx)
+		committed()
 	}
 	ps.mu.Lock()
 	stored := d.number < ps.stored

@@ -53,6 +53,8 @@ type Reader struct {
 	voids   map[int]int64 // by partition, positions in a former stream; under steer
 	life    lifecycle
 
+	copyWaits, flushWaits, commitWaits waitList // for Status
+
 	mu         sync.Mutex
 	partitions []*partition // those assigned, in order; replaced, never changed
 	started    bool
@@ -140,6 +142,7 @@ func (r *Reader) start() {
 		p.start()
 	}
 	go r.keepFlushing()
+	go r.logHoldUps()
 }
 
 // Run calls h for each message, on Config.Workers goroutines, until ctx ends or

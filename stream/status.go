@@ -2,6 +2,7 @@ package stream
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/ackq/ackq/health"
 )
@@ -9,50 +10,59 @@ import (
 // Status returns the present state of the Reader. It is Subscribing if any of
 // its partitions is, and Standby only if all are.
 func (r *Reader) Status() health.Status {
+	s, held := r.status()
+	r.explainHoldUp(&s, held)
+	return s
+}
+
+// status also returns the partition that is held up, or of several the worst.
+func (r *Reader) status() (s health.Status, held holdUp) {
 	r.mu.Lock()
 	partitions, started, paused, storeErr := r.partitions, r.started, r.paused, r.storeErr
 	r.mu.Unlock()
-	s := health.Status{State: health.Standby}
-	active, _ := r.dispatch.Load()
-	full := false
+	s.State = health.Standby
+	usingStore := false
 	for _, p := range partitions {
 		p.mu.Lock()
 		if p.state == health.Subscribing || p.state == health.Subscribed && s.State == health.Standby {
 			s.State, s.Err = p.state, cmp.Or(p.err, s.Err)
 		}
+		usingStore = usingStore || errors.As(p.err, new(storeError))
 		if ps := p.pass; ps != nil {
 			s.Window += p.window
-			ps.mu.Lock()
-			full = full || ps.blocked
-			ps.mu.Unlock()
+			if h := ps.holdUp(p.window); h.limit > held.limit {
+				held = h
+			}
 		}
 		p.mu.Unlock()
 	}
 	select {
 	case <-r.life.done:
 		s.State, s.Err = health.Closed, nil
-		return r.dispatch.Complete(s, r.conn.Publish.Trouble())
+		return r.dispatch.Complete(s, r.conn.Publish.Trouble()), held
 	default:
 	}
-	switch tripped := r.dispatch.Tripped(); {
+	switch trouble := r.conn.Consume.Trouble(); {
 	case r.life.open.Err() != nil:
 		s.State, s.Err = health.Draining, nil
 	case paused:
 		s.State, s.Err = health.Paused, nil
 	case !started:
 		s.State = health.Idle
-	case s.State != health.Subscribed:
-		if trouble := r.conn.Consume.Trouble(); trouble != nil {
-			s.State, s.Err = health.Reconnecting, trouble
+	case s.State == health.Subscribed:
+		r.explainStall(&s, held, storeErr)
+		if tripped := r.dispatch.Tripped(); tripped != nil && s.State != health.Stalled {
+			s.State, s.Err = health.Paused, tripped
 		}
-	case tripped != nil:
-		s.State, s.Err = health.Paused, tripped
-	default:
-		if s.Err = cmp.Or(storeErr, r.copier.Trouble()); s.Err != nil && full && active == 0 {
-			s.State = health.Stalled
-		}
+	case trouble != nil:
+		s.State, s.Err = health.Reconnecting, trouble
+		s.WaitingFor, s.Reason = "broker", "the connection to the broker is down"
+	case usingStore:
+		s.WaitingFor, s.Reason = "store", "a partition waits for the store to load or save its position"
+	case s.Err != nil:
+		s.WaitingFor, s.Reason = "broker", "a partition waits for the broker to let it be read"
 	}
-	return r.dispatch.Complete(s, r.conn.Publish.Trouble())
+	return r.dispatch.Complete(s, r.conn.Publish.Trouble()), held
 }
 
 // Progress is how far a Reader has got in one partition.

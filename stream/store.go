@@ -8,6 +8,11 @@ import (
 	"github.com/ackq/ackq/offset"
 )
 
+// A storeError is a failure of the Store that keeps a partition from starting.
+type storeError struct{ error }
+
+func (e storeError) Unwrap() error { return e.error }
+
 // A watchedStore is Config.Store, and remembers what its calls have told of it.
 type watchedStore struct {
 	store offset.Store

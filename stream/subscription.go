@@ -7,16 +7,18 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/health"
-	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/link"
 )
 
 const (
-	// windowBytes is what the windows of a Reader hold together, as far as past sizes tell.
+	// windowBytes is what the windows of a Reader hold together.
 	windowBytes = 16 << 20
 
 	// firstWindow is small, since nothing is known of the sizes yet.
 	firstWindow = 4
+
+	// regrowth is how many times larger a window gets at a step, once it has been overrun.
+	regrowth = 4
 
 	lookEvery = time.Second
 )
@@ -25,17 +27,19 @@ var errCancelled = errors.New("the broker cancelled the subscription: the stream
 
 // A subscription feeds a pass from one channel. On a stream an ack only asks for
 // more, so a delivery is acked as it is taken. While the pass has no room none is
-// taken, and up to a window of them waits in amqp091-go.
+// taken, and up to a window of them waits in its intake.
 type subscription struct {
 	*pass
 	session *link.Session
 	ch      *amqp.Channel
+	intake  *intake
 	window  int
 
 	last       int64  // the latest offset that the pass has
 	tag, acked uint64 // of the latest delivery, and of the latest ack
 	sized      int    // deliveries since the window was last considered
-	bytes      int
+	bytes      int    // of those
+	largest    int    // of those
 	watch      watch
 }
 
@@ -68,26 +72,33 @@ func (p *partition) read(s *link.Session, ps *pass, lk *lock) error {
 		return err
 	}
 	p.report(health.Subscribed, nil)
-	return sub.serve(deliveries, closes, lk.lost())
+	sub.intake = sub.startIntake(deliveries)
+	defer close(sub.intake.stop)
+	return sub.serve(closes, lk.lost())
 }
 
-func (sub *subscription) serve(deliveries <-chan amqp.Delivery, closes <-chan *amqp.Error, lost <-chan struct{}) error {
+func (sub *subscription) serve(closes <-chan *amqp.Error, lost <-chan struct{}) error {
 	ticks := time.NewTicker(lookEvery)
 	defer ticks.Stop()
 	ended := sub.epoch.Context().Done()
 	for {
-		from := deliveries
+		from := sub.intake.out
 		if !sub.hasRoom(sub.window) {
 			from, sub.watch.lagged = nil, true
 		}
 		select {
-		case raw, ok := <-from:
-			if !ok && sub.ch.IsClosed() {
+		case d, ok := <-from:
+			switch {
+			case ok:
+			case sub.ch.IsClosed():
 				return closeError(<-closes)
-			} else if !ok {
+			case sub.intake.overflowed.Load():
+				sub.shrink()
+				return nil
+			default:
 				return errCancelled
 			}
-			if again, err := sub.take(&delivery{pass: sub.pass, raw: raw, frameMax: sub.session.FrameMax()}); !again || err != nil {
+			if again, err := sub.take(d); !again || err != nil {
 				return err
 			}
 		case <-sub.room:
@@ -124,12 +135,13 @@ func (sub *subscription) take(d *delivery) (again bool, err error) {
 		}
 	}
 	sub.sized++
-	sub.bytes += len(d.raw.Body) + field.Size(d.raw.Headers)
+	sub.bytes, sub.largest = sub.bytes+d.size, max(sub.largest, d.size)
+	sub.intake.bytes.Add(-int64(d.size))
 	if d.offset > sub.last {
 		sub.last = d.offset
 		sub.push(d)
 	}
-	if sub.tag-sub.acked > uint64(sub.window/4) {
+	if sub.tag-sub.acked > uint64(sub.window/4) && !sub.intake.overflowed.Load() {
 		err = sub.ack()
 	}
 	return !sub.resize(), err
@@ -147,19 +159,37 @@ func (sub *subscription) ack() error {
 // twice or at most half this one, and sets that for the next subscription.
 func (sub *subscription) resize() bool {
 	p, r := sub.p, sub.p.r
-	budget := windowBytes / r.layout.count()
-	if sub.sized < sub.window && sub.bytes < 2*budget {
-		return false
+	if sub.sized < sub.window {
+		overrun := sub.bytes >= 2*r.budget() && sub.window > r.window(0)
+		if overrun {
+			sub.shrink()
+		}
+		return overrun
 	}
-	want := r.window(budget / (sub.bytes/sub.sized + 1))
-	if sub.sized, sub.bytes = 0, 0; want < 2*sub.window && want > sub.window/2 {
+	want := r.window(r.budget() / (sub.bytes/sub.sized + 1))
+	// After an overflow, larger messages are known to follow.
+	if sub.sized, sub.bytes, sub.largest = 0, 0, 0; want < 2*sub.window && want > sub.window/2 || sub.intake.overflowed.Load() {
 		return false
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.window = want
+	if p.window = want; p.shrunk {
+		p.window = min(want, regrowth*sub.window)
+	}
 	return true
 }
+
+// shrink sets the next window by the largest recent message, since a mean would
+// still count the small ones before it.
+func (sub *subscription) shrink() {
+	p, r := sub.p, sub.p.r
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.window, p.shrunk = r.window(min(sub.window/2, r.budget()/(sub.largest+1))), true
+}
+
+// budget is a partition's share of windowBytes.
+func (r *Reader) budget() int { return windowBytes / r.layout.count() }
 
 // window returns the allowed window nearest to n that keeps the workers busy.
 func (r *Reader) window(n int) int {

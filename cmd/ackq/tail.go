@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -28,7 +27,7 @@ func (a *app) tailCommand() *cobra.Command {
 		Example: "  ackq tail orders --from 15m\n  ackq tail orders --from first --limit 10 --json",
 		Args:    takes("STREAM"), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			cfg := stream.Config{Stream: args[0], From: from.Point, Assign: partitions, BatchSize: 256, BatchWait: 10 * time.Millisecond}
+			cfg := stream.Config{Stream: args[0], From: from.Point, Assign: partitions}
 			err := a.connected(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error { return a.tail(ctx, conn, cfg, int(limit)) })
 			if cmd.Context().Err() != nil { // that is how a tail ends
 				return nil
@@ -51,24 +50,24 @@ func (a *app) tail(ctx context.Context, conn *broker.Conn, cfg stream.Config, li
 	a.notes.printf("following %s from %v", cfg.Stream, cfg.From)
 	var widths []int
 	for n := 0; ; {
-		batch, err := r.NextBatch(ctx)
+		e, err := r.Next(ctx) // a batch would widen the window, however large the messages
 		if err != nil {
 			return err
 		}
-		for _, e := range batch {
-			if widths == nil && !a.json {
-				widths = []int{max(len(e.Stream), 6), 8, max(len(e.RoutingKey)+2, 8)}
-				_ = a.out.row(widths, "STREAM", "OFFSET", "KEY", "BODY")
-			}
-			if err := a.printEntry(widths, e); err != nil {
+		if widths == nil && !a.json {
+			widths = []int{max(len(e.Stream), 6), 8, max(len(e.RoutingKey)+2, 8)}
+			_ = a.out.row(widths, "STREAM", "OFFSET", "KEY", "BODY")
+		}
+		if err := a.printEntry(widths, e); err != nil {
+			return err
+		}
+		if n++; n == limit {
+			return nil
+		}
+		if r.Status().Waiting == 0 {
+			if err := a.out.Flush(); err != nil {
 				return err
 			}
-			if n++; n == limit {
-				return nil
-			}
-		}
-		if err := a.out.Flush(); err != nil {
-			return err
 		}
 	}
 }

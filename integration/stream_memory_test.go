@@ -1,0 +1,50 @@
+package integration_test
+
+import (
+	"runtime"
+	"strconv"
+	"testing"
+
+	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/stream"
+)
+
+func streamHeapMiB() int {
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int(m.HeapAlloc >> 20)
+}
+
+// It measures the heap, so it is not parallel.
+func TestStreamBytesStayBoundedWhenLargeMessagesFollowSmallOnes(t *testing.T) {
+	const large = 160 // of 1 MiB
+	for name, unread := range map[string]int{"with room in the window": 0, "behind a full window": 2000} {
+		t.Run(name, func(t *testing.T) {
+			c := newCreekOn(newBed(t, "stream"), stream.Options{})
+			c.fill(100 + unread)
+			r := c.reader()
+			c.ack(c.take(r, 100)...)
+			rig.Eventually(t, "the window has grown", func() bool { s := r.Status(); return s.Window == 2000 && s.Waiting == unread })
+
+			for range large / 4 {
+				c.append(c.queue, 4, 1<<20)
+			}
+			most := 0
+			for id := 100; id < c.sent; id++ {
+				if id == 100 || id >= 100+unread && id%20 == 0 {
+					most = max(most, streamHeapMiB())
+				}
+				e := c.take(r, 1)[0]
+				if c.ack(e); e.ID != strconv.Itoa(id) {
+					t.Fatalf("got message %s, want %d", e.ID, id)
+				}
+			}
+			c.must(r.Close(c.ctx))
+			most -= streamHeapMiB() // which has the embedded broker's own copy
+			if t.Logf("the reader held %d MiB", most); most > 80 {
+				t.Errorf("that is too much of a backlog of %d MiB", large)
+			}
+		})
+	}
+}

@@ -1,0 +1,50 @@
+package stream
+
+import (
+	"sync/atomic"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/field"
+)
+
+// An intake holds the deliveries that a subscription has not taken yet. The broker
+// limits only their number, and amqp091-go would keep them all, whatever their size.
+// Once they are too large together it throws the rest away, for the next
+// subscription to read again.
+type intake struct {
+	out        chan *delivery // closed with the deliveries, or after an overflow
+	stop       chan struct{}
+	bytes      atomic.Int64
+	overflowed atomic.Bool
+}
+
+func (sub *subscription) startIntake(deliveries <-chan amqp.Delivery) *intake {
+	r := sub.p.r
+	// Twice the window, since RabbitMQ 3.13 overshoots it.
+	in := &intake{out: make(chan *delivery, 2*sub.window), stop: make(chan struct{})}
+	go func() {
+		in.fill(deliveries, sub.pass, sub.session.FrameMax(), 2*r.window(0), 2*int64(r.budget()))
+		close(in.out)
+		for range deliveries { // until the channel is closed
+		}
+	}()
+	return in
+}
+
+// fill overflows when it holds both count deliveries and that many bytes.
+func (in *intake) fill(deliveries <-chan amqp.Delivery, ps *pass, frameMax, count int, bytes int64) {
+	for raw := range deliveries {
+		if len(in.out) >= count && in.bytes.Load() >= bytes {
+			in.overflowed.Store(true)
+			return
+		}
+		d := &delivery{pass: ps, raw: raw, frameMax: frameMax, size: len(raw.Body) + field.Size(raw.Headers)}
+		in.bytes.Add(int64(d.size))
+		select {
+		case in.out <- d:
+		case <-in.stop:
+			return
+		}
+	}
+}
