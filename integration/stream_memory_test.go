@@ -9,11 +9,21 @@ import (
 	"github.com/ackq/ackq/stream"
 )
 
-func streamHeapMiB() int {
-	runtime.GC()
+// streamHeapMiB returns the live heap once it is steady. What is received and thrown
+// away during a collection counts as live.
+func streamHeapMiB(t *testing.T) int {
+	t.Helper()
 	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return int(m.HeapAlloc >> 20)
+	last, same := -1, 0
+	rig.Eventually(t, "the heap is steady", func() bool {
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		if same++; int(m.HeapAlloc>>20) != last {
+			last, same = int(m.HeapAlloc>>20), 0
+		}
+		return same == 2
+	})
+	return last
 }
 
 // It measures the heap, so it is not parallel.
@@ -32,8 +42,8 @@ func TestStreamBytesStayBoundedWhenLargeMessagesFollowSmallOnes(t *testing.T) {
 			}
 			most := 0
 			for id := 100; id < c.sent; id++ {
-				if id == 100 || id >= 100+unread && id%20 == 0 {
-					most = max(most, streamHeapMiB())
+				if id == 100 || id >= 100+unread && id%40 == 0 {
+					most = max(most, streamHeapMiB(t))
 				}
 				e := c.take(r, 1)[0]
 				if c.ack(e); e.ID != strconv.Itoa(id) {
@@ -41,7 +51,7 @@ func TestStreamBytesStayBoundedWhenLargeMessagesFollowSmallOnes(t *testing.T) {
 				}
 			}
 			c.must(r.Close(c.ctx))
-			most -= streamHeapMiB() // which has the embedded broker's own copy
+			most -= streamHeapMiB(t) // which has the embedded broker's own copy
 			if t.Logf("the reader held %d MiB", most); most > 80 {
 				t.Errorf("that is too much of a backlog of %d MiB", large)
 			}

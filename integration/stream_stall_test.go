@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
@@ -139,30 +140,61 @@ func TestStreamSaysThatItWaitsForTheBroker(t *testing.T) {
 	c.waitsFor(r, health.Subscribed, "", "")
 }
 
-func TestStreamSaysWhatAPostponedMessageHoldsUp(t *testing.T) {
-	for word, setting := range map[string]string{"key": "Config.Prefetch", "retry": "Config.MaxAhead"} {
-		t.Run(word, func(t *testing.T) {
-			c := newCreek(t, stream.Options{})
-			c.fill(30)
-			if c.cfg.Workers = 4; word == "key" {
-				c.cfg.Prefetch, c.cfg.Key = prefetch.Fixed(10), func(*envelope.Envelope) string { return "hot" }
-			} else {
-				c.cfg.MaxAhead = 10
-			}
+func TestStreamSaysWhatAnUnsettledMessageHoldsUp(t *testing.T) {
+	hot := func(*envelope.Envelope) string { return "hot" }
+	for name, tc := range map[string]struct {
+		cfg        stream.Config
+		partitions int
+		size       int
+		state      health.State
+		word, says string
+	}{
+		"a hot key":        {stream.Config{Key: hot, Prefetch: prefetch.Fixed(10)}, 1, 0, health.Stalled, "key", "window of 10 is full"},
+		"in one partition": {stream.Config{Key: hot, Prefetch: prefetch.Fixed(10)}, 2, 0, health.Subscribed, "key", "offset 0 is not settled"},
+		"by its bytes":     {stream.Config{Key: hot}, 1, 1 << 20, health.Stalled, "key", "is full"},
+		"at MaxAhead":      {stream.Config{MaxAhead: 10}, 1, 0, health.Stalled, "retry", "Config.MaxAhead"},
+		"a long handler":   {stream.Config{MaxAhead: 10}, 1, 0, health.Subscribed, "handler", "Config.MaxAhead"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCreek(t, stream.Options{Partitions: tc.partitions})
+			c.append(c.partition(0), 20, tc.size)
+			c.cfg.Workers, c.cfg.Key, c.cfg.Prefetch, c.cfg.MaxAhead = 4, tc.cfg.Key, tc.cfg.Prefetch, tc.cfg.MaxAhead
 			r := c.reader()
 			go func() {
-				_ = r.Run(c.ctx, func(_ context.Context, e *envelope.Envelope) error {
-					if e.Offset == 0 {
+				_ = r.Run(c.ctx, func(ctx context.Context, e *envelope.Envelope) error {
+					if e.Offset == 0 && tc.word == "handler" {
+						<-ctx.Done()
+					} else if e.Offset == 0 {
 						return e.Postpone(time.Hour)
 					}
 					return e.Ack()
 				})
 			}()
-			c.waitsFor(r, health.Subscribed, word, setting)
-			c.logged(setting)
-			if s := r.Status(); !strings.Contains(s.Reason, "offset 0") {
-				t.Errorf("the reason is %q", s.Reason)
-			}
+			c.waitsFor(r, tc.state, tc.word, tc.says)
+			c.logged(tc.says)
 		})
+	}
+}
+
+func TestStreamCountsWhatAutoModeDrops(t *testing.T) {
+	c := newCreek(t, stream.Options{})
+	c.fill(20)
+	c.cfg.Acking, c.cfg.Drain = acking.Auto, 100*time.Millisecond
+	r := c.reader()
+	ctx, stop := context.WithCancel(c.ctx)
+	defer stop()
+	_ = r.Run(ctx, func(handling context.Context, e *envelope.Envelope) error {
+		switch e.Offset {
+		case 0:
+			return nil
+		case 2: // the shutdown cuts it short, and those behind it stay in the stream
+			stop()
+			<-handling.Done()
+		}
+		return errBoom
+	})
+	rig.Eventually(t, "both failures are counted", func() bool { return r.Status().Dropped >= 2 })
+	if c.storedIs(2); r.Status().Dropped != 2 {
+		t.Errorf("got %+v", r.Status())
 	}
 }

@@ -61,7 +61,7 @@ func (ps *pass) limit(window int) limit {
 func (ps *pass) holdUp(window int) holdUp {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	return holdUp{ps.limit(window), ps.p.name, ps.track.position() + 1}
+	return holdUp{limit: ps.limit(window), partition: ps.p.name, offset: ps.track.position() + 1}
 }
 
 func (ps *pass) tooFarAhead() bool { return ps.track.arrived()-ps.stored >= int64(ps.p.r.cfg.MaxAhead) }

@@ -53,7 +53,8 @@ type Reader struct {
 	voids   map[int]int64 // by partition, positions in a former stream; under steer
 	life    lifecycle
 
-	copyWaits, flushWaits, commitWaits waitList // for Status
+	copyWaits, flushWaits, commitWaits waitList               // for Status
+	lasting                            atomic.Pointer[holdUp] // one that was there at two looks in a row
 
 	mu         sync.Mutex
 	partitions []*partition // those assigned, in order; replaced, never changed
@@ -142,7 +143,7 @@ func (r *Reader) start() {
 		p.start()
 	}
 	go r.keepFlushing()
-	go r.logHoldUps()
+	go r.watchHoldUps()
 }
 
 // Run calls h for each message, on Config.Workers goroutines, until ctx ends or

@@ -21,7 +21,7 @@ func (r *Reader) status() (s health.Status, held holdUp) {
 	partitions, started, paused, storeErr := r.partitions, r.started, r.paused, r.storeErr
 	r.mu.Unlock()
 	s.State = health.Standby
-	usingStore := false
+	usingStore, everywhere := false, true
 	for _, p := range partitions {
 		p.mu.Lock()
 		if p.state == health.Subscribing || p.state == health.Subscribed && s.State == health.Standby {
@@ -30,12 +30,14 @@ func (r *Reader) status() (s health.Status, held holdUp) {
 		usingStore = usingStore || errors.As(p.err, new(storeError))
 		if ps := p.pass; ps != nil {
 			s.Window += p.window
-			if h := ps.holdUp(p.window); h.limit > held.limit {
+			h := ps.holdUp(p.window)
+			if everywhere = everywhere && h.limit != noLimit; h.limit > held.limit {
 				held = h
 			}
 		}
 		p.mu.Unlock()
 	}
+	held.everywhere = everywhere
 	select {
 	case <-r.life.done:
 		s.State, s.Err = health.Closed, nil

@@ -9,10 +9,8 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/dispatch"
 )
-
-// stallAfter is how long a dead letter or a call of the Store may take before Status says so.
-const stallAfter = 2 * time.Second
 
 var (
 	errSlowCopy  = errors.New("the broker has not confirmed a dead letter")
@@ -36,12 +34,12 @@ func (w *waitList) begin() (end func()) {
 	}
 }
 
-// overdue reports that one has lasted for stallAfter.
+// overdue reports that one has lasted long enough for Status to say so.
 func (w *waitList) overdue() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	oldest := w.began.Front()
-	return oldest != nil && time.Since(oldest.Value.(time.Time)) >= stallAfter
+	return oldest != nil && time.Since(oldest.Value.(time.Time)) >= dispatch.StalledAfter
 }
 
 // A limit is what keeps a pass from taking more messages.
@@ -56,9 +54,10 @@ const (
 
 // A holdUp is a partition that reads no further, and why.
 type holdUp struct {
-	limit     limit
-	partition string
-	offset    int64 // the lowest with no final verdict
+	limit      limit
+	partition  string
+	offset     int64 // the lowest with no final verdict
+	everywhere bool  // no other partition can be read either
 }
 
 func (h holdUp) String() string {
@@ -84,7 +83,8 @@ func (r *Reader) explainStall(s *health.Status, held holdUp, storeErr error) {
 	}
 }
 
-// explainHoldUp adds held to a complete Status, if it leaves a worker idle.
+// explainHoldUp adds held to a complete Status, and reports whether it leaves a worker
+// idle. The dispatcher sees only the sum of the windows, and neither bytes nor MaxAhead.
 func (r *Reader) explainHoldUp(s *health.Status, held holdUp) bool {
 	if s.State != health.Subscribed || held.limit != windowLimit && held.limit != aheadLimit {
 		return false
@@ -92,28 +92,25 @@ func (r *Reader) explainHoldUp(s *health.Status, held holdUp) bool {
 	switch {
 	case s.WaitingFor == "key", s.WaitingFor == "retry":
 		s.Reason += "; " + held.String()
-		return true
-	case s.WaitingFor != "", s.Active >= r.cfg.Workers:
+		if lasting := r.lasting.Load(); lasting != nil && *lasting == held && held.everywhere && s.Active == 0 {
+			s.State, s.Err = health.Stalled, errors.New(s.Reason)
+		}
+	case s.WaitingFor != "", s.Active >= r.cfg.Workers, s.Waiting > 0:
 		return false
-	case s.Waiting > 0 && (r.cfg.Key == nil || !r.running.Load()):
-		return false
-	case s.Waiting > 0:
-		s.WaitingFor = "key"
 	case r.copies.add(0) > 0:
-		s.WaitingFor = "copy"
-	case s.Active == 0:
-		s.WaitingFor = "retry"
+		s.WaitingFor, s.Reason = "copy", held.String()
+	case s.Active > 0:
+		s.WaitingFor, s.Reason = "handler", held.String()
 	default:
-		s.WaitingFor = "handler"
+		return false
 	}
-	s.Reason = held.String()
 	return true
 }
 
-// logHoldUps logs, once each, the hold-ups that last for stallAfter.
-func (r *Reader) logHoldUps() {
+// watchHoldUps finds the hold-ups that last, and logs each once.
+func (r *Reader) watchHoldUps() {
 	var before, logged holdUp
-	ticks := time.NewTicker(stallAfter)
+	ticks := time.NewTicker(dispatch.StalledAfter)
 	defer ticks.Stop()
 	for {
 		select {
@@ -122,10 +119,14 @@ func (r *Reader) logHoldUps() {
 			return
 		}
 		s, held := r.status()
-		if held == before && held != logged && r.explainHoldUp(&s, held) {
+		if held != before {
+			before = held
+			r.lasting.Store(nil)
+			continue
+		}
+		if r.lasting.Store(&held); held != logged && r.explainHoldUp(&s, held) {
 			r.log.Warn("a partition is held up while workers are idle", "waiting_for", s.WaitingFor, "reason", s.Reason)
 			logged = held
 		}
-		before = held
 	}
 }
