@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ackq/ackq/internal/exactjson"
 	"github.com/ackq/ackq/internal/record"
 )
 
@@ -45,6 +46,9 @@ func (l Letter) MarshalJSON() ([]byte, error) {
 // UnmarshalJSON implements [json.Unmarshaler]. It replaces all of l, and refuses
 // JSON that is not an export line of a version that it knows.
 func (l *Letter) UnmarshalJSON(data []byte) error {
+	if err := exactjson.CheckText(data); err != nil {
+		return fmt.Errorf("dlx: the export line is not valid text; save it as UTF-8: %w", err)
+	}
 	var in line
 	err := json.Unmarshal(data, &in)
 	switch {

@@ -1,29 +1,40 @@
 package envelope
 
 import (
-	"bytes"
 	"context"
-	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"unicode/utf16"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/ackq/ackq/internal/exactjson"
 )
 
-// JSON is [Decode] with [UnmarshalJSON].
+// JSON is [Decode] with [UnmarshalJSON], and takes each body for JSON whatever
+// its content type. So it reads compressed bodies, and other charsets than UTF-8.
 func JSON[T any](h func(ctx context.Context, e *Envelope, body T) error) Handler {
-	return Decode(UnmarshalJSON, h)
+	return func(ctx context.Context, e *Envelope) error {
+		body, err := decodeBody[T](UnmarshalJSON, &e.Message, true)
+		if err != nil {
+			return reject(e, err)
+		}
+		return h(ctx, e, body)
+	}
 }
 
 // Decode returns a Handler that decodes each body into a new T and passes it to
 // h. A body that does not decode never will, so it is dead-lettered at once,
 // intact, with the decoder's error.
 //
-// decode is given a *T, as by [json.Unmarshal], and must not change the bytes.
+// decode is given a *T, as by json.Unmarshal, and must not change the bytes. It
+// first gets the body as it arrived, so it can unpack or convert that itself. If it
+// fails, and the message declares an encoding or a charset, it gets
+// [Message.DecodedBody]. JSON in a declared charset is always converted.
 func Decode[T any](decode func([]byte, any) error, h func(ctx context.Context, e *Envelope, body T) error) Handler {
 	return func(ctx context.Context, e *Envelope) error {
-		var body T
-		if err := decode(e.Body, &body); err != nil {
+		body, err := decodeBody[T](decode, &e.Message, false)
+		if err != nil {
 			return reject(e, err)
 		}
 		return h(ctx, e, body)
@@ -37,8 +48,7 @@ func DecodeBatch[T any](decode func([]byte, any) error, h func(ctx context.Conte
 		good, bodies := make([]*Envelope, 0, len(batch)), make([]T, 0, len(batch))
 		var lost error
 		for _, e := range batch {
-			var body T
-			if err := decode(e.Body, &body); err != nil {
+			if body, err := decodeBody[T](decode, &e.Message, false); err != nil {
 				lost = errors.Join(lost, reject(e, err))
 			} else {
 				good, bodies = append(good, e), append(bodies, body)
@@ -53,6 +63,39 @@ func DecodeBatch[T any](decode func([]byte, any) error, h func(ctx context.Conte
 	}
 }
 
+// decodeBody follows the rules of Decode. onlyJSON says that decode is UnmarshalJSON.
+func decodeBody[T any](decode func([]byte, any) error, m *Message, onlyJSON bool) (body T, _ error) {
+	f := formatOf(m)
+	var asArrived error
+	// A JSON decoder takes any bytes for UTF-8, so it might accept another charset and misread it.
+	if f.charset == "" || !onlyJSON && !isJSON(m.ContentType) || isASCII(m.Body) {
+		if asArrived = decode(m.Body, &body); asArrived == nil || f.plain() {
+			return body, asArrived
+		}
+		body = *new(T)
+	}
+	data, err := f.undo(m.Body)
+	if err == nil {
+		err = decode(data, &body)
+		if err != nil && f.charset != "" {
+			err = fmt.Errorf("read in charset %q: %w", f.charset, err)
+		}
+	}
+	if err != nil && asArrived != nil && !onlyJSON { // either may be the real cause
+		err = fmt.Errorf("%w (as it arrived: %w)", err, asArrived)
+	}
+	return body, err
+}
+
+func isJSON(contentType string) bool {
+	media, _, _ := strings.Cut(contentType, ";")
+	return strings.HasSuffix(strings.ToLower(strings.TrimSpace(media)), "json")
+}
+
+func isASCII(text []byte) bool {
+	return !slices.ContainsFunc(text, func(c byte) bool { return c >= utf8.RuneSelf })
+}
+
 // reject dead-letters e. Where it cannot, as in Auto mode, the error keeps the cause.
 func reject(e *Envelope, cause error) error {
 	cause = fmt.Errorf("decode the body: %w", cause)
@@ -62,25 +105,24 @@ func reject(e *Envelope, cause error) error {
 	return nil
 }
 
-// UnmarshalJSON is [json.Unmarshal] for text that may start with a byte-order mark,
-// as .NET and PowerShell write it, in UTF-8 or UTF-16.
+// UnmarshalJSON is json.Unmarshal, with three differences:
+//
+//   - The text may start with a byte-order mark, as .NET and PowerShell write it, in UTF-8 or UTF-16.
+//   - Invalid UTF-8, and an escape that is half of a surrogate pair, are errors, not U+FFFD.
+//   - An integer that a float64 cannot hold, such as 9007199254740993, is not rounded. In an
+//     any, at any depth, it becomes a json.Number. In a float64 it is an error.
+//
+// Every other number in an any is a float64, as is one with a fraction or an exponent.
 func UnmarshalJSON(data []byte, v any) error {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xFF, 0xFE}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xFE, 0xFF}):
-		order = binary.BigEndian
+	data, err := withoutMark(data)
+	if err != nil {
+		return err
 	}
-	if order != nil {
-		if len(data)%2 != 0 {
-			return errors.New("it is marked as UTF-16, but has an odd number of bytes")
+	if err := exactjson.CheckText(data); err != nil {
+		if !utf8.Valid(data) {
+			return fmt.Errorf("%w; have the sender use UTF-8, or declare its charset or content encoding", err)
 		}
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		data = []byte(string(utf16.Decode(units)))
+		return err
 	}
-	return json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), v)
+	return exactjson.Unmarshal(data, v)
 }

@@ -23,7 +23,8 @@ type Message struct {
 
 	// Headers holds numbers, strings, bools, times, nil, and slices and
 	// string-keyed maps of those. An int arrives as int64, a slice as []any, a
-	// map as map[string]any, and a time in whole seconds.
+	// map as map[string]any, and a time in whole seconds. Other producers choose
+	// other types, so read a header with [Message.HeaderInt] and its like.
 	//
 	// On an Envelope these are the sender's own: none of ackq's ("ackq-*") or
 	// the broker's ("x-death" and its kin, "x-delivery-count", "CC").
@@ -42,7 +43,9 @@ type Message struct {
 	// Timestamp travels in whole seconds.
 	Timestamp time.Time
 
-	// Priority counts on a queue that has priorities. Higher goes first.
+	// Priority lets a message overtake others: higher goes first. A quorum queue
+	// needs no setting: RabbitMQ 4.0 to 4.2 have two levels, and above 4 is high;
+	// 3.13 ignores it. A classic queue needs QueueOptions.MaxPriority.
 	Priority uint8
 
 	// TTL is how long the message may wait in a queue before the broker

@@ -1,14 +1,15 @@
 package publisher
 
 import (
-	"encoding/json"
 	"fmt"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/exactjson"
 )
 
 // JSON returns a message whose body is v as JSON, for [envelope.JSON] to decode.
-func JSON(v any) (envelope.Message, error) { return Encode(json.Marshal, "application/json", v) }
+// A string that is not UTF-8 is [ErrInvalid], since JSON cannot carry it.
+func JSON(v any) (envelope.Message, error) { return Encode(exactjson.Marshal, "application/json", v) }
 
 // Encode returns a message of that content type whose body is encode(v). If
 // encode fails, the error matches [ErrInvalid].

@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/exactjson"
 )
 
 const (
@@ -119,12 +121,14 @@ func readValue(data []byte, depth int) (any, error) {
 		return items, err
 	case (data[0] == '-' || data[0] >= '0' && data[0] <= '9') && !bytes.ContainsAny(data, ".eE"):
 		return read[int64](data)
+	case data[0] == '-' || data[0] >= '0' && data[0] <= '9':
+		return read[float64](data)
 	}
 	return read[any](data)
 }
 
 func read[T any](data []byte) (v T, err error) {
-	err = json.Unmarshal(data, &v)
+	err = exactjson.Unmarshal(data, &v)
 	return v, err
 }
 

@@ -1,0 +1,65 @@
+package envelope
+
+import (
+	"bytes"
+	"errors"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/ianaindex"
+	"golang.org/x/text/encoding/unicode"
+)
+
+const utf8Mark = "\uFEFF"
+
+// findCharset returns nil for a name that is unknown or unsupported.
+func findCharset(name string) encoding.Encoding {
+	charset, _ := ianaindex.IANA.Encoding(name)
+	return charset
+}
+
+// toUTF8 converts text from the named charset. A byte-order mark overrules the name.
+func toUTF8(name string, text []byte) ([]byte, error) {
+	if hasUTF16Mark(text) || bytes.HasPrefix(text, []byte(utf8Mark)) {
+		return withoutMark(text)
+	}
+	charset := findCharset(name)
+	if charset == nil {
+		return nil, errors.New("it is not supported; send UTF-8, or use the charset's IANA name, such as windows-1252")
+	}
+	return convert(charset, text)
+}
+
+func hasUTF16Mark(text []byte) bool {
+	return bytes.HasPrefix(text, []byte("\xFF\xFE")) || bytes.HasPrefix(text, []byte("\xFE\xFF"))
+}
+
+// withoutMark removes a byte-order mark, and converts text that it marks as UTF-16.
+func withoutMark(text []byte) ([]byte, error) {
+	switch {
+	case !hasUTF16Mark(text):
+		return bytes.TrimPrefix(text, []byte(utf8Mark)), nil
+	case len(text)%2 != 0:
+		return nil, errors.New("it is marked as UTF-16, but has an odd number of bytes")
+	}
+	order := unicode.BigEndian
+	if text[0] == 0xFF {
+		order = unicode.LittleEndian
+	}
+	converted, err := convert(unicode.UTF16(order, unicode.IgnoreBOM), text[2:])
+	if err != nil {
+		return nil, errors.New("it is marked as UTF-16, but has half of a surrogate pair")
+	}
+	return converted, nil
+}
+
+func convert(charset encoding.Encoding, text []byte) ([]byte, error) {
+	converted, err := charset.NewDecoder().Bytes(text)
+	if err != nil || !bytes.Contains(converted, []byte("\uFFFD")) {
+		return converted, err
+	}
+	// A decoder writes U+FFFD for bytes that it cannot read. Only one that the sender wrote converts back.
+	if back, err := charset.NewEncoder().Bytes(converted); err != nil || !bytes.HasSuffix(back, text) {
+		return nil, errors.New("the body has bytes that are not valid in it; have the sender declare the charset that it uses")
+	}
+	return converted, nil
+}
