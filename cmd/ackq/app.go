@@ -82,7 +82,7 @@ func (a *app) rootCommand() *cobra.Command {
 		}
 		a.started = true
 		// An unset shell variable must not turn into another broker, or into no filter.
-		for _, name := range []string{"url", "stream-url", "dead-letter-queue", "error", "reason", "file", "output", "exchange", "group", "before"} {
+		for _, name := range []string{"url", "stream-url", "dead-letter-queue", "error", "reason", "file", "output", "exchange", "group", "before", "split", "from-export"} {
 			if f := cmd.Flags().Lookup(name); f != nil && f.Changed && f.Value.String() == "" {
 				return usagef("--%s is empty; give it a value or leave it out", name)
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -10,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -110,12 +112,16 @@ func (a *app) printLetter(l *dlx.Letter) error {
 	for _, name := range slices.Sorted(maps.Keys(l.Headers)) {
 		rows = append(rows, []string{"Header", name + ": " + headerText(l.Headers[name])})
 	}
-	rows = append(rows, []string{"Body", plural(len(l.Body), "byte")})
+	size, shown := plural(len(l.Body), "byte"), l.Body
+	if decoded, err := l.DecodedBody(); err == nil && !bytes.Equal(decoded, l.Body) {
+		size, shown = size+", shown decoded", decoded
+	}
+	rows = append(rows, []string{"Body", size})
 	if err := a.out.table(rows); err != nil || len(l.Body) == 0 {
 		return err
 	}
 	// Indented, so that a body cannot pass for the fields of another letter.
-	body := escapeText(strings.TrimSuffix(string(l.Body), "\n"))
+	body := escapeText(strings.TrimSuffix(string(shown), "\n"))
 	_, err := a.out.WriteString("    " + strings.ReplaceAll(body, "\n", "\n    ") + "\n")
 	return err
 }
@@ -130,9 +136,26 @@ func headerText(v any) string {
 	case time.Time:
 		return clock(v)
 	case []any, map[string]any:
-		if data, err := json.Marshal(v); err == nil {
+		if data, err := json.Marshal(v); err == nil && !hasInvalidPart(v) {
 			return string(data)
 		}
 	}
 	return fmt.Sprint(v)
+}
+
+// hasInvalidPart reports whether a header has parts with text that is not UTF-8, which JSON would alter.
+func hasInvalidPart(v any) bool {
+	var parts []any
+	switch v := v.(type) {
+	case []any:
+		parts = v
+	case map[string]any:
+		for name, part := range v {
+			parts = append(parts, name, part)
+		}
+	}
+	return slices.ContainsFunc(parts, func(part any) bool {
+		text, _ := part.(string)
+		return !utf8.ValidString(text) || hasInvalidPart(part)
+	})
 }

@@ -28,6 +28,21 @@ func (c *count) Set(s string) error {
 	return nil
 }
 
+// A byteLimit is the most bytes of input that one message may take.
+type byteLimit int
+
+func (b *byteLimit) String() string { return strconv.Itoa(int(*b)) }
+func (*byteLimit) Type() string     { return "N" }
+
+func (b *byteLimit) Set(s string) error {
+	n, err := strconv.Atoi(s)
+	if err != nil || n < 1 || n > largestMaxBytes {
+		return errors.New("use a number of bytes from 1 to " + strconv.Itoa(largestMaxBytes))
+	}
+	*b = byteLimit(n)
+	return nil
+}
+
 // An age is a positive duration, which may also be given in days.
 type age time.Duration
 

@@ -3,11 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -15,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/broker"
-	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/stream"
@@ -35,6 +31,10 @@ type publishing struct {
 	fromExport bool
 	perSecond  pace
 
+	split    string
+	splitter splitter
+	maxBytes byteLimit
+
 	to interface {
 		Send(context.Context, string, envelope.Message) (*publisher.Receipt, error)
 	}
@@ -49,13 +49,14 @@ type publishResult struct {
 }
 
 func (a *app) publishCommand() *cobra.Command {
-	p := &publishing{app: a, headers: map[string]any{}}
+	p := &publishing{app: a, headers: map[string]any{}, maxBytes: defaultMaxBytes}
 	var headers []string
 	cmd := &cobra.Command{
 		Use: "publish KEY", Short: "Publish each line of stdin or a file as a confirmed message",
-		Long: "Publish each line of stdin or a file as a confirmed message.\n" +
+		Long: "Publish each line of stdin or a file as a confirmed message. --split cuts the input in other ways.\n" +
 			"Without --exchange, KEY is the name of a queue, a stream or a super stream, which must exist.",
-		Example: "  echo '{\"order\":42}' | ackq publish payments\n  ackq publish payments --from-export --file dead.jsonl",
+		Example: "  echo '{\"order\":42}' | ackq publish payments\n  ackq publish payments --split json --file orders.json\n" +
+			"  ackq publish payments --from-export --file dead.jsonl",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if p.exchange != "" && len(args) == 1 && args[0] == "" { // as for a fanout
 				return nil
@@ -74,15 +75,20 @@ func (a *app) publishCommand() *cobra.Command {
 				}
 				p.headers[name] = value
 			}
-			if p.file != "" && p.file != "-" {
-				f, err := os.Open(p.file)
-				if err != nil {
-					return err
+			if err := p.chooseSplitter(); err != nil {
+				return err
+			}
+			in, done, err := a.openInput(p.file)
+			if err != nil {
+				return err
+			}
+			defer done()
+			if a.stdin = in; a.stdinIsTerminal && (p.file == "" || p.file == "-") {
+				if p.split == byNone {
+					a.notes.printf("type the message, and end with Ctrl-D")
+				} else {
+					a.notes.printf("type one message on each line, and end with Ctrl-D")
 				}
-				defer f.Close() //nolint:errcheck // it was only read
-				a.stdin = f
-			} else if a.stdinIsTerminal {
-				a.notes.printf("type one message on each line, and end with Ctrl-D")
 			}
 			return a.connected(cmd.Context(), p.run)
 		},
@@ -90,7 +96,9 @@ func (a *app) publishCommand() *cobra.Command {
 	f := cmd.Flags()
 	f.StringVar(&p.exchange, "exchange", "", "publish to this `exchange`, with KEY as the routing key")
 	f.StringVarP(&p.file, "file", "f", "", "read this `file` instead of stdin")
-	f.BoolVar(&p.fromExport, "from-export", false, "the lines are from 'dlq export' or 'tail --json'")
+	f.BoolVar(&p.fromExport, "from-export", false, "the input is from 'dlq export' or 'tail --json', in any layout")
+	f.StringVar(&p.split, "split", "", "`how` to cut the input into messages: lines (the default), json (each value, or each element of an array) or none")
+	f.Var(&p.maxBytes, "max-bytes", "refuse a line, JSON value or whole input of more than N bytes")
 	f.StringVar(&p.contentType, "content-type", "", "the messages' content `type`")
 	f.StringArrayVar(&headers, "header", nil, "add a string header, as `NAME=VALUE` (repeatable)")
 	f.StringVar(&p.partitionKey, "partition-key", "", "the `key` that picks a super stream's partition")
@@ -123,7 +131,7 @@ func (p *publishing) open(ctx context.Context, conn *broker.Conn) (err error) {
 	return err
 }
 
-// A flight is a line on its way, or the reason that it was not sent.
+// A flight is a message on its way, or the reason that it was not sent.
 type flight struct {
 	line    int
 	receipt *publisher.Receipt
@@ -184,39 +192,37 @@ func (p *publishing) run(ctx context.Context, conn *broker.Conn) error {
 	return fmt.Errorf("line %d: %w (%s)", failed.line, failed.err, sent)
 }
 
-// sendAll sends the lines in order, up to the first that it cannot.
+// sendAll sends the items in order, up to the first that it cannot.
 func (p *publishing) sendAll(ctx context.Context, flights chan<- flight) {
 	defer close(flights)
-	lines, wait := readLines(ctx, p.stdin), p.perSecond.pacer()
+	if bad := p.checkFile(ctx); bad.err != nil {
+		flights <- flight{line: bad.line, err: bad.err}
+		return
+	}
+	items, wait := inBackground(ctx, p.splitter(p.stdin, int(p.maxBytes))), p.perSecond.pacer()
 	for f := (flight{}); f.err == nil; flights <- f {
 		select {
 		case <-ctx.Done():
 			f = flight{line: f.line + 1, err: ctx.Err()}
-		case line, ok := <-lines:
+		case it, ok := <-items:
 			if !ok {
 				return
 			}
-			if f = (flight{line: line.number, err: cmp.Or(line.err, wait(ctx))}); f.err == nil {
-				f.receipt, f.err = p.send(ctx, line.text)
+			first := f.line == 0
+			if f = (flight{line: it.line, err: cmp.Or(it.err, wait(ctx))}); f.err == nil {
+				f.receipt, f.err = p.send(ctx, it.text)
+			}
+			if first && f.err == nil {
+				p.warnOfPrettyJSON(it.text)
 			}
 		}
 	}
 }
 
-func (p *publishing) send(ctx context.Context, line []byte) (*publisher.Receipt, error) {
-	l := dlx.Letter{Message: envelope.Message{Body: line}}
-	if p.fromExport {
-		if err := json.Unmarshal(line, &l); err != nil {
-			return nil, fmt.Errorf("%w; --from-export takes only what 'dlq export' wrote", err)
-		}
-		// The broker would refuse another user's ID, and an old TTL would expire it again.
-		l.UserID, l.TTL = "", 0
-	}
-	l.ContentType = cmp.Or(p.contentType, l.ContentType)
-	if l.Headers == nil {
-		l.Headers = p.headers
-	} else {
-		maps.Copy(l.Headers, p.headers)
+func (p *publishing) send(ctx context.Context, text []byte) (*publisher.Receipt, error) {
+	l, err := p.letter(text)
+	if err != nil {
+		return nil, err
 	}
 	if p.byKey {
 		return p.to.Send(ctx, cmp.Or(p.partitionKey, l.RoutingKey), l.Message)

@@ -31,7 +31,7 @@ func TestPublishNamesTheBadLine(t *testing.T) {
 	if s.holds("q", "a"); s.messages("q")[0].TTL != 0 {
 		t.Error("it kept its TTL")
 	}
-	s.start(input("\xff\xfea\x00"), "publish", "q").exits(exitFailed).says("UTF-16")
+	s.start(input("\xff\xfe\x3d\xd8"), "publish", "q").exits(exitFailed).says("UTF-16")
 	s.start(input("a"), "publish", "k", "--exchange=amq.direct").exits(exitNotFound).says("line 1:")
 	s.broker.NackPublishes(true)
 	s.start(input("a\nb"), "publish", "q").exits(exitFailed).says("line 1:", "refused")

@@ -62,7 +62,7 @@ func messageEnv(e *envelope.Envelope) (env []string) {
 	for _, header := range slices.Sorted(maps.Keys(e.Headers)) {
 		name, value := "HEADER_"+strings.Map(envRune, header), headerText(e.Headers[header])
 		size := len("ACKQ_=\x00") + len(name) + len(value)
-		if taken[name] || len(value) > maxHeaderValue || size > room || strings.Contains(value, "\x00") {
+		if taken[name] || len(value) > maxHeaderValue || size > room || strings.Contains(value, "\x00") || hasInvalidPart(e.Headers[header]) {
 			omitted++
 			continue
 		}

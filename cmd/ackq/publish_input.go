@@ -1,0 +1,123 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/envelope"
+)
+
+// The values of --split.
+const (
+	byLines = "lines"
+	byJSON  = "json"
+	byNone  = "none"
+)
+
+// chooseSplitter checks the flags that describe the input, and fills in their defaults.
+func (p *publishing) chooseSplitter() error {
+	switch {
+	case p.fromExport && p.split != "":
+		return usagef("--from-export reads JSON in any layout; leave out --split")
+	case p.fromExport:
+		p.splitter = asText(splitJSON)
+	case p.split == byJSON:
+		p.splitter, p.contentType = asText(splitJSON), cmp.Or(p.contentType, "application/json")
+	case p.split == byNone:
+		p.splitter = splitNone
+	case p.split == byLines || p.split == "":
+		p.splitter = asText(splitLines)
+	default:
+		return usagef("--split is %q; use %s, %s or %s", p.split, byLines, byJSON, byNone)
+	}
+	return nil
+}
+
+// checkFile reads a regular file once beforehand, and returns the first item that is wrong, if any.
+func (p *publishing) checkFile(ctx context.Context) item {
+	f, ok := p.stdin.(*os.File)
+	if !ok || p.split == byNone { // a single message is checked before it is sent anyway
+		return item{}
+	}
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return item{}
+	}
+	start, err := f.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return item{}
+	}
+	for it := range p.splitter(f, int(p.maxBytes)) {
+		if it.err = cmp.Or(it.err, ctx.Err()); it.err == nil {
+			_, it.err = p.letter(it.text)
+		}
+		if it.err != nil {
+			return it
+		}
+	}
+	_, err = f.Seek(start, io.SeekStart)
+	return item{line: 1, err: err}
+}
+
+// letter returns the message for one item, and for an export its routing key.
+func (p *publishing) letter(text []byte) (l dlx.Letter, err error) {
+	if p.fromExport {
+		// Its body is not checked: it may be a dead letter because it is not JSON.
+		l, err = readExported(text)
+		// The broker would refuse another user's ID, and an old TTL would expire it again.
+		l.UserID, l.TTL, l.ContentType = "", 0, cmp.Or(p.contentType, l.ContentType)
+	} else {
+		l.Body, l.ContentType = text, p.contentType
+		err = p.checkJSON(l.Message)
+	}
+	if l.Headers == nil {
+		l.Headers = p.headers
+	} else {
+		maps.Copy(l.Headers, p.headers)
+	}
+	return l, err
+}
+
+func readExported(text []byte) (l dlx.Letter, _ error) {
+	if err := l.UnmarshalJSON(text); err != nil {
+		return l, fmt.Errorf("%w; --from-export takes only what 'dlq export' wrote", err)
+	}
+	return l, nil
+}
+
+// checkJSON refuses a body that is not the JSON which its content type promises.
+func (p *publishing) checkJSON(m envelope.Message) error {
+	media, _, _ := strings.Cut(strings.ToLower(m.ContentType), ";")
+	if media = strings.TrimSpace(media); !strings.HasSuffix(media, "/json") && !strings.HasSuffix(media, "+json") {
+		return nil
+	}
+	if utf8.Valid(m.Body) && json.Valid(m.Body) {
+		return nil
+	}
+	body, err := m.DecodedBody()
+	if err == nil {
+		err = envelope.UnmarshalJSON(body, new(json.RawMessage))
+	}
+	switch {
+	case err == nil:
+		return nil
+	case p.split == byJSON || p.split == byNone || !utf8.Valid(m.Body):
+		return fmt.Errorf("it is not JSON, as its content type says: %w", err)
+	}
+	return fmt.Errorf("it is not JSON, as its content type says: %w; for JSON that spans lines, pass --split json or --split none", err)
+}
+
+// warnOfPrettyJSON speaks up when the first line only opens a JSON value.
+func (p *publishing) warnOfPrettyJSON(first []byte) {
+	if text := bytes.TrimSpace(first); p.split == "" && (string(text) == "[" || string(text) == "{") {
+		p.notes.printf("each line becomes a message, also %q; for JSON that spans lines, pass --split json or --split none", text)
+	}
+}
