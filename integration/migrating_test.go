@@ -110,3 +110,25 @@ func TestAStrandedDeadLetterSaysWhereItWasSent(t *testing.T) {
 		rig.Eventually(t, "the trouble is over", func() bool { return w.Status().Err == nil })
 	})
 }
+
+func TestAConsumerWithNoCopyWaitingHasNoTroubleWithThePublishingSocket(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "classic")
+	c := b.consumer()
+	mq.Fill(t, b.queue, 1)
+	e := b.next(c)
+	b.proxy.Refuse(true) // the consuming socket is open already
+	if _, err := publisher.New(dialCtx(t, dialBrief), b.conn, publisher.Config{}); err == nil {
+		t.Fatal("the publishing socket connected")
+	}
+	if err := c.Status().Err; err != nil {
+		t.Errorf("with no copy to send, Status has %v", err)
+	}
+	b.must(e.DeadLetter(errBoom))
+	rig.Eventually(t, "Status says why the copy waits", func() bool {
+		return strings.Contains(fmt.Sprint(c.Status().Err), "cannot send a retry or dead letter: not connected")
+	})
+	b.proxy.Refuse(false)
+	b.holds(b.dlq, 1)
+	rig.Eventually(t, "the trouble is over", func() bool { return c.Status().Err == nil })
+}
