@@ -118,7 +118,7 @@ func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
 	work := dispatch.Config{
 		Auto: c.auto, Measure: !c.auto && c.limits.Adaptive(), Retry: cfg.Retry, Timeout: cfg.HandlerTimeout, Log: c.log,
 		StuckAfter: cfg.StuckAfter, Source: observe.Source{Name: cfg.Queue, Temporary: cfg.temporary()}, Hooks: c.conn.Hooks(),
-		InPlace: cfg.temporary(), Key: cfg.Key, Ordered: cfg.ordered(), MaxHold: cfg.maxHold(),
+		WindowFull: c.windowFull, InPlace: cfg.temporary(), Key: cfg.Key, Ordered: cfg.ordered(), MaxHold: cfg.maxHold(),
 		BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Limiter: cfg.RateLimit, Breaker: dispatch.BreakerOf(cfg.Breaker, cfg.BatchSize),
 	}
 	c.dispatch = dispatch.New(work)

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -41,7 +43,9 @@ type guard struct {
 	first chan bool   // gets whether the channel's first delivery was a redelivery
 	once  sync.Once   // for first
 
-	release func() // lets the channel's deliveries start; safe to call again
+	holding atomic.Bool           // until release
+	failed  atomic.Pointer[error] // the latest check that did
+	release func()                // lets the channel's deliveries start; safe to call again
 	done    chan struct{}
 	err     error // why, after done
 }
@@ -60,7 +64,9 @@ func (ch *channel) addGuard() error {
 	if err := g.side.declare(); err != nil {
 		return g.turnOffIfRefused(err)
 	}
-	g.release = sync.OnceFunc(ch.c.dispatch.HoldForAhead(ch.epoch))
+	release := ch.c.dispatch.HoldForAhead(ch.epoch)
+	g.holding.Store(true)
+	g.release = sync.OnceFunc(func() { g.holding.Store(false); release() })
 	ch.guard = g
 	return nil
 }
@@ -81,8 +87,8 @@ func (g *guard) screen(d *delivery) {
 		return
 	}
 	g.once.Do(func() { g.first <- d.raw.Redelivered })
-	if g.ch.c.returns.unexplained(&d.raw) >= watchAfter && !g.off.Load() {
-		d.task.Watch = newWatched(g.side, &d.task, &d.raw, d)
+	if (g.ch.c.returns.unexplained(&d.raw) >= watchAfter || header.HasCrashes(&d.raw)) && !g.off.Load() {
+		newWatched(g.side, &d.task, &d.raw, d)
 	}
 }
 
@@ -111,10 +117,14 @@ func (g *guard) run() error {
 		if err := g.turnOffIfRefused(g.check(standby)); err != nil {
 			if next = pauses.NextBackOff(); g.ctx.Err() == nil && !g.ch.session.Lost() {
 				c.dispatch.Note(err)
+				g.failed.Store(&err)
 				c.log.Warn("cannot check for crash suspects; trying again", "error", err)
 			}
-		} else if pauses.Reset(); !standby {
-			g.release()
+		} else {
+			pauses.Reset()
+			if g.failed.Store(nil); !standby {
+				g.release()
+			}
 		}
 		select {
 		case redelivered := <-first:
@@ -125,9 +135,21 @@ func (g *guard) run() error {
 			return err
 		case <-time.After(next):
 		case <-g.ctx.Done():
+			g.excuseRunning()
 			return nil
 		}
 	}
+}
+
+// excuseRunning marks the copies as not running when a drain runs out of time.
+// The process may exit before their handlers return, and that is no crash.
+func (g *guard) excuseRunning() {
+	if !errors.Is(context.Cause(g.ctx), ErrClosed) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), leaveGrace/2)
+	defer cancel()
+	g.side.eachHeld(func(w *watched) { w.update(ctx, header.NotRunning) })
 }
 
 // check takes over what waits in the side queue, and declares that again if it was deleted.
@@ -143,13 +165,28 @@ func (g *guard) check(standby bool) error {
 		}
 		waiting, err = g.side.waiting()
 	}
-	switch {
-	case link.Code(err) == amqp.NotFound:
-		return g.side.declare()
-	case !waiting:
+	if link.Code(err) == amqp.NotFound {
+		g.side.redeclared.Store(true)
+		err = g.side.declare()
+	}
+	if err == nil && g.side.redeclared.Swap(false) {
+		g.side.eachHeld(func(w *watched) { w.update(g.ctx, w.running) })
+	}
+	// A paused consumer would only keep them from others, unless they must go before what it holds.
+	if c := g.ch.c; !waiting || c.isPaused() && c.cfg.Key == nil {
 		return err
 	}
-	return g.side.takeOver()
+	return g.side.takeOver(standby)
+}
+
+// trouble says why the channel's deliveries cannot start, or returns nil. g may be nil.
+func (g *guard) trouble() error {
+	if g == nil || !g.holding.Load() {
+		return nil
+	} else if err := g.failed.Load(); err != nil {
+		return fmt.Errorf("cannot check %q for messages that must go first: %w", g.side.queue.Name, *err)
+	}
+	return nil
 }
 
 // close hands back what the guard holds. Call it once the channel's Epoch has ended.

@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -16,13 +15,14 @@ import (
 // returns recognizes the messages that come back from this Consumer itself, after
 // a Requeue, a pause or a reconnect. It is alive, so those returns were no crash.
 type returns struct {
-	id     string // begins the name of each copy that it puts in the side queue
-	copies atomic.Int64
+	id string // begins the name of each copy that it puts in the side queue
 
 	mu       sync.Mutex
 	seed     maphash.Seed
 	size     int                 // of one generation
 	new, old map[uint64]sighting // by a hash of the message
+	copies   int
+	spares   map[string]bool
 }
 
 // A sighting is the last delivery of a message.
@@ -57,8 +57,33 @@ func (r *returns) unexplained(d *amqp.Delivery) int64 {
 	return now.unexplained
 }
 
-// nameCopy returns a name that no other copy has.
-func (r *returns) nameCopy() string { return r.id + strconv.FormatInt(r.copies.Add(1), 10) }
+// nameCopy returns a name that no other copy has. The copy is a spare until keepCopy.
+func (r *returns) nameCopy() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.spares == nil || len(r.spares) >= r.size { // forgetting one costs a duplicate
+		r.spares = map[string]bool{}
+	}
+	r.copies++
+	name := r.id + strconv.Itoa(r.copies)
+	r.spares[name] = true
+	return name
+}
+
+// keepCopy notes that a copy takes the place of its message.
+func (r *returns) keepCopy(name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.spares, name)
+}
+
+// spare reports whether a copy turned up too late to take the place of its
+// message. Running it would repeat that, perhaps after later ones of its key.
+func (r *returns) spare(name string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.spares[name]
+}
 
 // named reports whether a copy's name came from nameCopy.
 func (r *returns) named(name string) bool { return strings.HasPrefix(name, r.id) }

@@ -1,10 +1,14 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -23,28 +27,27 @@ type sideQueue struct {
 	queue topology.Queue
 	lost  chan error // gets why the AMQP channel closed, if copies went with it
 
-	// mu is held across calls to the broker, so that a new copy is fetched by
-	// the worker that published it.
-	mu       sync.Mutex
-	amqp     *amqp.Channel // nil while it is not needed
-	held     map[*watched]heldCopy
-	acks     int // on this AMQP channel
+	entering   atomic.Int32 // messages whose handlers wait for a copy
+	redeclared atomic.Bool  // the queue was deleted, and the held copies with it
+
+	replacing sync.RWMutex // read-locked by each replace, for close to wait on
+
+	mu       sync.Mutex          // also held across calls on amqp
+	amqp     *amqp.Channel       // nil while it is not needed
+	held     map[*watched]uint64 // delivery tags
+	expected map[string]uint64   // copies on their way, by name; the tag once one is fetched
+	acks     int                 // on this AMQP channel
 	lastAck  time.Time
 	retryAt  time.Time // after a failure, no copy is tried before this
 	closed   bool
 	closeErr error // why the last acks of a closed AMQP channel may be lost
 }
 
-// A heldCopy is an unacked delivery from the side queue.
-type heldCopy struct {
-	tag uint64
-
-	// counts says that handing it back would add a crash to its record.
-	counts bool
-}
-
 func newSideQueue(ch *channel) *sideQueue {
-	return &sideQueue{ch: ch, queue: topology.SuspectQueue(&ch.c.queue), lost: make(chan error, 1), held: map[*watched]heldCopy{}}
+	return &sideQueue{
+		ch: ch, queue: topology.SuspectQueue(&ch.c.queue), lost: make(chan error, 1),
+		held: map[*watched]uint64{}, expected: map[string]uint64{},
+	}
 }
 
 func (s *sideQueue) declare() error {
@@ -62,11 +65,14 @@ func (s *sideQueue) waiting() (bool, error) {
 	return q.Messages > 0, err
 }
 
+// inUse reports whether the AMQP channel is needed. Call it with mu held.
+func (s *sideQueue) inUse() bool { return len(s.held)+len(s.expected) > 0 }
+
 // open makes sure of the AMQP channel. Call it with mu held.
 func (s *sideQueue) open() error {
 	if s.closed {
 		return amqp.ErrClosed
-	} else if s.amqp != nil && (!s.amqp.IsClosed() || len(s.held) > 0) {
+	} else if s.amqp != nil && (!s.amqp.IsClosed() || s.inUse()) {
 		return nil
 	}
 	ch, err := s.ch.session.Channel()
@@ -85,106 +91,154 @@ func (s *sideQueue) open() error {
 	return nil
 }
 
-// takeOver fetches what waits in the queue, and gives it to the dispatcher.
-func (s *sideQueue) takeOver() error {
+// takeOver fetches what waits in the queue, and gives it to the dispatcher. A
+// consumer that may be a standby sends it to the work queue instead: the active one
+// could get the next message of its key at any time.
+func (s *sideQueue) takeOver(standby bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	err := s.open()
-	if err == nil {
-		_, err = s.fetch("")
+	if err := s.open(); err != nil {
+		return err
 	}
-	return err
+	return s.fetch("", standby)
 }
 
-// fetch gets messages until it has the copy of that name, and returns its tag, or
-// 0 if the queue is empty first. It takes over the others. Call it with mu held.
-func (s *sideQueue) fetch(name string) (tag uint64, _ error) {
+// fetch gets messages until it has the copy of that name, or the queue is empty.
+// Call it with mu held.
+func (s *sideQueue) fetch(wanted string, standby bool) error {
 	var others []dispatch.Ahead
 	defer func() { s.ch.c.dispatch.PushAhead(s.ch.epoch, others) }()
-	for {
+	for s.expected[wanted] == 0 {
 		raw, ok, err := s.amqp.Get(s.queue.Name, false)
 		if err != nil {
-			return 0, fmt.Errorf("read %q: %w", s.queue.Name, err)
-		} else if !ok || name != "" && header.ReadCrashes(&raw).Copy == name {
-			return raw.DeliveryTag, nil
+			return fmt.Errorf("read %q: %w", s.queue.Name, err)
+		} else if !ok {
+			break
 		}
-		w, counts := takenOver(s, &raw)
-		s.held[w] = heldCopy{raw.DeliveryTag, counts}
-		if cause := w.guilt(); cause != nil {
-			w.deadLetter(cause)
+		name := header.ReadCrashes(&raw).Copy
+		if tag, expected := s.expected[name]; expected && tag == 0 {
+			s.expected[name] = raw.DeliveryTag
+		} else if standby && name != "" { // without a record it would be no suspect there
+			_ = s.send(raw.DeliveryTag, ledger.Discard)
 		} else {
+			w := newWatched(s, new(dispatch.Task), &raw, nil)
+			s.held[w] = raw.DeliveryTag
 			others = append(others, dispatch.Ahead{Task: w.task, From: w})
 		}
 	}
+	return nil
 }
 
-// put publishes a copy of w with a new record, and returns its name.
-func (s *sideQueue) put(ctx context.Context, w *watched, running header.Running) (string, error) {
+// put publishes a copy of w under that name.
+func (s *sideQueue) put(ctx context.Context, w *watched, name string, running header.Running) error {
 	c, record := s.ch.c, w.crashes
-	record.Copy, record.Running = c.returns.nameCopy(), running
+	record.Copy, record.Running = name, running
 	err := c.copier.Isolate(ctx, w.raw, record, s.ch.session.FrameMax())
-	if errors.Is(err, pipe.ErrUnroutable) && s.declare() == nil { // it was deleted
+	if errors.Is(err, pipe.ErrUnroutable) && s.declare() == nil {
+		s.redeclared.Store(true)
 		err = c.copier.Isolate(ctx, w.raw, record, s.ch.session.FrameMax())
 	}
-	return record.Copy, err
+	return err
 }
 
 // replace puts a new copy of w in place of the one that is held, if any, and
 // reports whether it did. Another consumer can fetch the new one first, and w is
-// then no longer held. Call it with mu held.
-func (s *sideQueue) replace(w *watched, running header.Running) bool {
-	ctx := s.ch.epoch.Context()
+// then no longer held. Call it with w.mu held.
+func (s *sideQueue) replace(ctx context.Context, w *watched) bool {
+	s.replacing.RLock()
+	defer s.replacing.RUnlock()
+	c := s.ch.c
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if ctx.Err() != nil || time.Now().Before(s.retryAt) {
 		return false
 	}
-	tag, err := s.putAndFetch(ctx, w, running)
-	if err != nil {
-		if ctx.Err() == nil {
-			s.retryAt = time.Now().Add(checkEvery) // each try could cost a worker seconds
-			s.ch.c.log.Warn("a message that may be crashing the process cannot be set apart", "id", w.raw.MessageId, "error", err)
-		}
+	name := c.returns.nameCopy()
+	tag, err := s.putAndFetch(ctx, w, name)
+	switch {
+	case err != nil && ctx.Err() == nil:
+		s.retryAt = time.Now().Add(checkEvery) // each try could cost a worker seconds
+		c.log.Warn("a message that may be crashing the process cannot be set apart", "id", w.raw.MessageId, "error", err)
+		return false
+	case err != nil, tag == 0 && s.ch.queue.SingleActive(): // a standby has it, and sends it back as a spare
 		return false
 	}
-	if _ = s.settle(w, ledger.Ack); tag != 0 {
-		s.held[w] = heldCopy{tag, running != header.NotRunning}
+	c.returns.keepCopy(name)
+	if s.settle(w, ledger.Ack) == nil {
+		_ = s.prove() // or a crash would leave both copies
+	}
+	if tag != 0 {
+		s.held[w] = tag
 	}
 	return true
 }
 
-func (s *sideQueue) putAndFetch(ctx context.Context, w *watched, running header.Running) (tag uint64, _ error) {
+// putAndFetch returns the tag of a new copy, or 0 if another consumer has it.
+// Call it with mu held. It unlocks that meanwhile, so that copies go side by side.
+func (s *sideQueue) putAndFetch(ctx context.Context, w *watched, name string) (tag uint64, _ error) {
 	if err := s.open(); err != nil {
 		return 0, err
 	}
-	name, err := s.put(ctx, w, running)
-	if err != nil {
-		return 0, err
+	s.expected[name] = 0
+	defer delete(s.expected, name)
+	s.mu.Unlock()
+	err := s.put(ctx, w, name, w.running)
+	s.mu.Lock()
+	if err == nil {
+		err = s.fetch(name, false)
 	}
-	return s.fetch(name)
+	if s.amqp.IsClosed() {
+		return 0, cmp.Or[error](err, amqp.ErrClosed)
+	} else if tag = s.expected[name]; tag != 0 { // whatever became of its confirm
+		return tag, nil
+	}
+	return 0, err
 }
 
-// holds reports whether a copy of w is held. Call it with mu held.
+// holds reports whether a copy of w is held.
 func (s *sideQueue) holds(w *watched) bool {
-	_, held := s.held[w]
-	return held
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.held[w] != 0
+}
+
+// eachHeld calls f on each message that is held, side by side, with its mu held.
+func (s *sideQueue) eachHeld(f func(*watched)) {
+	s.mu.Lock()
+	all := slices.Collect(maps.Keys(s.held))
+	s.mu.Unlock()
+	var calls sync.WaitGroup
+	for _, w := range all {
+		calls.Go(func() {
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			if s.holds(w) {
+				f(w)
+			}
+		})
+	}
+	calls.Wait()
 }
 
 // settle acks w's copy, or rejects it, which sends it back to the work queue.
-// It does nothing if none is held. Call it with mu held.
-func (s *sideQueue) settle(w *watched, op ledger.Op) (err error) {
-	held, ok := s.held[w]
+// Call it with mu held.
+func (s *sideQueue) settle(w *watched, op ledger.Op) error {
+	tag, ok := s.held[w]
 	if !ok {
-		return nil
+		return amqp.ErrClosed
 	}
-	if op == ledger.Ack {
-		err = s.amqp.Ack(held.tag, false)
-	} else {
-		err = s.amqp.Reject(held.tag, false)
-	}
+	err := s.send(tag, op)
 	if err == nil {
 		delete(s.held, w)
-		s.acks, s.lastAck = s.acks+1, time.Now()
 	}
 	return err
+}
+
+func (s *sideQueue) send(tag uint64, op ledger.Op) error {
+	if s.acks, s.lastAck = s.acks+1, time.Now(); op == ledger.Ack {
+		return s.amqp.Ack(tag, false)
+	}
+	return s.amqp.Reject(tag, false)
 }
 
 // prove makes a round trip behind the acks, which have no reply of their own.
@@ -212,36 +266,34 @@ func (s *sideQueue) closeChannel() {
 func (s *sideQueue) closeIfUnused() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.held) == 0 {
+	if !s.inUse() {
 		s.closeChannel()
 	}
 }
 
-// close hands back every copy. This process is alive, so those that say they are
-// running are first replaced with ones that do not.
+// close leaves a fresh copy in the queue for each that is held. One that was only
+// handed back would look like a crash, and may have been deleted with its queue.
 func (s *sideQueue) close() {
+	s.replacing.Lock()
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.closed = true
-	if s.amqp != nil && !s.amqp.IsClosed() {
+	usable := s.amqp != nil && !s.amqp.IsClosed()
+	s.mu.Unlock()
+	s.replacing.Unlock()
+
+	if usable {
 		ctx, cancel := context.WithTimeout(context.Background(), leaveGrace/2)
 		defer cancel()
-		replaced := make(chan *watched, len(s.held))
-		var puts sync.WaitGroup
-		for w, held := range s.held {
-			puts.Go(func() {
-				if !held.counts {
-					return
-				}
-				if _, err := s.put(ctx, w, header.NotRunning); err == nil {
-					replaced <- w
-				}
-			})
-		}
-		puts.Wait()
-		for range len(replaced) {
-			_ = s.settle(<-replaced, ledger.Ack)
-		}
+		s.eachHeld(func(w *watched) {
+			if name := s.ch.c.returns.nameCopy(); s.put(ctx, w, name, header.NotRunning) == nil {
+				s.ch.c.returns.keepCopy(name)
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				_ = s.settle(w, ledger.Ack)
+			}
+		})
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.closeChannel()
 }

@@ -29,11 +29,45 @@ func (c *Consumer) Status() health.Status {
 		if _, stuck := ch.copyCounts(); stuck > 0 {
 			s.State, s.Err = health.Stalled, c.copyTrouble()
 			s.WaitingFor, s.Reason = "copy", fmt.Sprintf("the broker has not taken the retry or dead-letter copies of %d messages", stuck)
+		} else if err := ch.guard.trouble(); err != nil {
+			s.State, s.Err = health.Stalled, err
 		} else if err := c.dispatch.Tripped(); err != nil {
 			s.State, s.Err = health.Paused, err
 		}
 	}
-	return c.dispatch.Complete(s, c.conn.Publish.Trouble())
+	if s = c.dispatch.Complete(s, c.conn.Publish.Trouble()); s.Reason == "" && s.State == health.Subscribed {
+		s.WaitingFor, s.Reason = ch.reason(s.Active < c.cfg.slots())
+	}
+	return s
+}
+
+// reason says what the messages that the dispatcher does not have are waiting for.
+func (ch *channel) reason(idle bool) (word, reason string) {
+	ch.mu.Lock()
+	requeues, copies := ch.requeues, ch.copies
+	ch.mu.Unlock()
+	switch g := ch.guard; {
+	case g != nil && g.side.entering.Load() > 0:
+		return "copy", fmt.Sprintf("messages that have often come back are copied to %q before they run", g.side.queue.Name)
+	case idle && requeues > 0:
+		return "retry", fmt.Sprintf("requeued messages are held for up to a second before they go back: %d in all", requeues)
+	case idle && copies > 0:
+		return "copy", fmt.Sprintf("waiting for the broker to confirm retry or dead-letter copies: %d in all", copies)
+	}
+	return "", ""
+}
+
+// windowFull reports whether the broker can send nothing more.
+func (c *Consumer) windowFull() bool {
+	c.mu.Lock()
+	ch := c.channel
+	c.mu.Unlock()
+	if ch == nil || c.auto {
+		return false
+	}
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	return ch.full()
 }
 
 // copyTrouble says why a copy is overdue.

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -25,16 +26,17 @@ const (
 // A watched is a message that runs from the side queue, so that a crash is
 // recorded against it. It implements dispatch.Watcher.
 type watched struct {
-	side    *sideQueue
-	task    *dispatch.Task
-	raw     *amqp.Delivery // as it arrived
-	crashes header.Crashes
+	side *sideQueue
+	task *dispatch.Task
+	raw  *amqp.Delivery // as it arrived
+	name string         // of the copy that it arrived as, if any
 
 	// original is its delivery from the work queue. It is nil once that is acked,
 	// and for a message that was found in the side queue.
 	original atomic.Pointer[delivery]
 
-	// Guarded by side.mu.
+	mu      sync.Mutex // held while its copy is replaced or settled
+	crashes header.Crashes
 	running header.Running
 	shared  bool // Share can come before Enter
 
@@ -43,34 +45,33 @@ type watched struct {
 	err     error         // set before done
 }
 
+// newWatched sets task up for a delivery from the work queue or, with no original,
+// from the side queue. It brings the message's record up to date.
 func newWatched(s *sideQueue, task *dispatch.Task, raw *amqp.Delivery, original *delivery) *watched {
-	w := &watched{side: s, task: task, raw: raw, done: make(chan struct{})}
-	w.original.Store(original)
-	return w
-}
-
-// takenOver returns a message that was found in the side queue, with its record
-// brought up to date. It reports whether one more return would add a crash to that.
-func takenOver(s *sideQueue, raw *amqp.Delivery) (w *watched, counts bool) {
-	w = newWatched(s, new(dispatch.Task), raw, nil)
 	r, returned := header.ReadCrashes(raw), header.DeliveryCount(raw)
+	older := r.Copy == "" && original == nil // from a worker that writes no record, and runs each of these alone
 	switch {
-	case r.Copy == "": // from a worker that writes no record, and runs each of these alone
-		r, counts = header.Crashes{Total: returned, Alone: returned}, true
-	case r.Running == header.NotRunning:
-	case returned == 0 || s.ch.c.returns.named(r.Copy): // it never started, or it ran here
-		counts = true
+	case older:
+		r = header.Crashes{Total: returned, Alone: returned}
+	case r.Copy == "":
+		r = header.Crashes{}
+	case r.Running == header.NotRunning, s.ch.c.returns.named(r.Copy):
+	case returned == 0 && original == nil: // it never started
 	case r.Running == header.RunningAlone:
 		r.Total, r.Alone = r.Total+1, r.Alone+1
 	default:
 		r.Total++
 	}
-	if w.crashes, w.task.Watch = r, w; r.Total > 1 {
-		w.task.Suspicion = dispatch.RepeatSuspect
-	} else if r.Total == 1 || r.Copy == "" {
-		w.task.Suspicion = dispatch.Suspect
+	w := &watched{side: s, task: task, raw: raw, name: r.Copy, crashes: r, done: make(chan struct{})}
+	w.original.Store(original)
+	switch task.Watch = w; {
+	case w.guilt() != nil: // it will not run
+	case r.Total > 1:
+		task.Suspicion = dispatch.RepeatSuspect
+	case r.Total == 1 || older:
+		task.Suspicion = dispatch.Suspect
 	}
-	return w, counts
+	return w
 }
 
 // guilt returns why the message must not run again, or nil.
@@ -85,17 +86,6 @@ func (w *watched) guilt() error {
 	return nil
 }
 
-// deadLetter parks the message without running it.
-func (w *watched) deadLetter(cause error) {
-	ch, v := w.side.ch, envelope.Verdict{Outcome: envelope.DeadLettered, Cause: cause}
-	ch.c.dispatch.Record(v)
-	ch.count(1, 0)
-	go func() {
-		defer ch.count(-1, 0)
-		_ = w.carryOut(v, header.Read(w.raw, ch.queue.Name).Attempts)
-	}()
-}
-
 // Open implements dispatch.Delivery.
 func (w *watched) Open(e *envelope.Envelope) {
 	header.Open(e, w.raw, w.side.ch.queue.Name)
@@ -105,38 +95,46 @@ func (w *watched) Open(e *envelope.Envelope) {
 // Enter implements dispatch.Watcher. A message that cannot be copied runs
 // unwatched, since waiting would keep its worker from every other.
 func (w *watched) Enter(alone bool) bool {
-	s, original := w.side, w.original.Load()
-	if alone {
-		s.ch.c.log.Info("a message that may be crashing the process is run alone", "id", w.raw.MessageId, "crashes", w.crashes.Total)
+	s, c, original := w.side, w.side.ch.c, w.original.Load()
+	s.entering.Add(1)
+	defer s.entering.Add(-1)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if c.returns.spare(w.name) {
+		w.Settle(envelope.Verdict{Outcome: envelope.Acked}, 0)
+		return false
+	} else if cause := w.guilt(); cause != nil {
+		v := envelope.Verdict{Outcome: envelope.DeadLettered, Cause: cause}
+		c.dispatch.Record(v)
+		w.Settle(v, header.Read(w.raw, s.ch.queue.Name).Attempts)
+		return false
 	}
-	s.mu.Lock()
+
 	if w.running = header.RunningShared; alone && !w.shared {
 		w.running = header.RunningAlone
+		c.log.Info("a message that may be crashing the process is run alone", "id", w.raw.MessageId, "crashes", w.crashes.Total)
 	}
-	replaced := (original != nil || s.holds(w)) && s.replace(w, w.running)
-	held := s.holds(w)
-	s.mu.Unlock()
-
 	ctx := s.ch.epoch.Context()
-	if original != nil {
-		if !replaced {
-			return ctx.Err() == nil
-		}
+	if original == nil {
+		w.update(ctx, w.running)
+	} else if !s.replace(ctx, w) {
+		return ctx.Err() == nil
+	} else {
 		w.original.Store(nil)
 		original.record(ledger.Ack)
 		if original.Commit(ctx) != nil { // before it runs, or a crash would leave it in both queues
 			return false
 		}
 	}
-	return held && ctx.Err() == nil
+	return s.holds(w) && ctx.Err() == nil
 }
 
 // Share implements dispatch.Watcher.
 func (w *watched) Share() {
-	w.side.mu.Lock()
-	defer w.side.mu.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if w.shared = true; w.running == header.RunningAlone {
-		w.update(header.RunningShared)
+		w.update(w.side.ch.epoch.Context(), header.RunningShared)
 	}
 }
 
@@ -146,15 +144,16 @@ func (w *watched) Exit() {
 	if w.decided.Load() {
 		within(w.done, dispatch.StalledAfter)
 	}
-	w.side.mu.Lock()
-	defer w.side.mu.Unlock()
-	w.update(header.NotRunning)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.shared = false
+	w.update(w.side.ch.epoch.Context(), header.NotRunning)
 }
 
-// update changes what the copy says, if one is held. Call it with side.mu held.
-func (w *watched) update(running header.Running) {
+// update changes what the copy says, if one is held. Call it with mu held.
+func (w *watched) update(ctx context.Context, running header.Running) {
 	if w.running = running; w.side.holds(w) {
-		w.side.replace(w, running)
+		w.side.replace(ctx, w)
 	}
 }
 
@@ -176,20 +175,26 @@ func (w *watched) Settle(v envelope.Verdict, attempt int) {
 }
 
 func (w *watched) carryOut(v envelope.Verdict, attempt int) error {
-	s, op, ok := w.side, ledger.Ack, true
+	s, ctx, op, ok := w.side, w.side.ch.epoch.Context(), ledger.Ack, true
 	switch v.Outcome {
 	case envelope.Acked:
 	case envelope.Requeued:
-		op, ok = ledger.Discard, link.Sleep(s.ch.epoch.Context(), dispatch.FirstRequeue)
+		op, ok = ledger.Discard, link.Sleep(ctx, dispatch.FirstRequeue)
 	default:
 		op, ok = s.ch.sendCopy(w.raw, v, attempt)
 	}
 	if !ok {
 		return errGivenUp
 	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if v.Outcome == envelope.Requeued { // the copy goes back to the work queue, with its record
+		w.crashes = header.Crashes{}
+		w.update(ctx, header.NotRunning)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.holds(w) || s.settle(w, op) != nil {
+	if s.settle(w, op) != nil {
 		return envelope.ErrStale
 	}
 	return nil

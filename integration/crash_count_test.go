@@ -16,7 +16,6 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
-	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/prefetch"
 )
 
@@ -198,7 +197,7 @@ func TestALongSuspectLetsOthersRunAndIsNotBlamedForTheirCrashes(t *testing.T) {
 	b.crash(1) // alone, twice: once more would park it
 	b.crash(1)
 	seen.Sent(mq.Fill(t, b.queue, 1)...)
-	b.crash(2, func(p *proxy.Proxy) bool { return p.Sent(proxy.Basic, proxy.BasicAck) == 2 }) // its copy is replaced twice
+	b.crash(2)
 	w := b.run(acker(&seen))
 	seen.Wait(t)
 	b.must(w.stop(t))

@@ -12,7 +12,6 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
-	"github.com/ackq/ackq/internal/proxy"
 )
 
 // handedBack fills the queue with messages that have been handed back 5 times.
@@ -32,8 +31,8 @@ func (b *bed) handedBack(n int) []string {
 }
 
 // crash starts handlers on n messages, and loses their consumer for good, which is
-// what the broker sees of a process that dies. If given, it first waits for more.
-func (b *bed) crash(n int, after ...func(*proxy.Proxy) bool) {
+// what the broker sees of a process that dies.
+func (b *bed) crash(n int) {
 	b.t.Helper()
 	doomed := *b
 	doomed.proxy, doomed.url = mq.Proxy(b.t)
@@ -45,9 +44,6 @@ func (b *bed) crash(n int, after ...func(*proxy.Proxy) bool) {
 		return ctx.Err()
 	})
 	started.wait(b.t, n)
-	for _, f := range after {
-		rig.Eventually(b.t, "it is time to crash", func() bool { return f(doomed.proxy) })
-	}
 	doomed.proxy.Refuse(true)
 	doomed.proxy.Cut()
 	rig.Eventually(b.t, "its handlers have ended", func() bool { return w.Status().Active == 0 })

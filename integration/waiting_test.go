@@ -45,7 +45,6 @@ func (b *bed) parkNowhere() (mend func()) {
 
 func TestStatusSaysWhyAWorkerIsIdle(t *testing.T) {
 	t.Parallel()
-	oneKey := func(*envelope.Envelope) string { return "k" }
 	block := func(ctx context.Context, _ *envelope.Envelope) error { <-ctx.Done(); return ctx.Err() }
 	ack := func(_ context.Context, e *envelope.Envelope) error { return e.Ack() }
 	for word, c := range map[string]struct {
@@ -53,7 +52,7 @@ func TestStatusSaysWhyAWorkerIsIdle(t *testing.T) {
 		handler envelope.Handler
 		says    string
 	}{
-		"key":  {func(cfg *consumer.Config) { cfg.Key = oneKey }, block, `key "k"`},
+		"key":  {func(cfg *consumer.Config) { cfg.Key = sameKey }, block, `key "k"`},
 		"rate": {func(cfg *consumer.Config) { cfg.RateLimit = rate.NewLimiter(0.001, 1) }, ack, "rate limit"},
 		"retry": {
 			func(cfg *consumer.Config) { cfg.QueueOptions.Exclusive = true },
@@ -71,7 +70,7 @@ func TestStatusSaysWhyAWorkerIsIdle(t *testing.T) {
 			c.adjust(&b.cfg)
 			w := b.run(c.handler)
 			b.await(w.Consumer, health.Subscribed)
-			if s := w.Status(); s.Reason != "" && s.WaitingFor != "suspect" {
+			if s := w.Status(); s.Reason != "" {
 				t.Errorf("with nothing in hand the reason is %q", s.Reason)
 			}
 			mq.Fill(t, b.queue, 5)
@@ -80,6 +79,13 @@ func TestStatusSaysWhyAWorkerIsIdle(t *testing.T) {
 			}
 		})
 	}
+
+	t.Run("requeue", func(t *testing.T) {
+		t.Parallel()
+		b := newBed(t, "quorum")
+		b.fill(1)
+		b.waitsFor(b.run(func(_ context.Context, e *envelope.Envelope) error { return e.Requeue() }).Consumer, "retry")
+	})
 
 	t.Run("batch, pause and drain", func(t *testing.T) {
 		t.Parallel()

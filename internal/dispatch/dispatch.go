@@ -64,6 +64,10 @@ type Config struct {
 	Limiter *rate.Limiter
 	Breaker retry.Breaker // off if zero
 
+	// WindowFull reports whether the source can get nothing more. It is called
+	// unlocked. If it is nil, what is here is compared with Status.Window.
+	WindowFull func() bool
+
 	// Measure makes Observe work, for the price of reading the clock.
 	Measure bool
 

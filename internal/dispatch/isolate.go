@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -9,13 +10,16 @@ import (
 // alone. They then run for at least as long before they wait again.
 const MaxIsolation = 5 * time.Second
 
+// shareTime is the last part of MaxIsolation, in which a suspect's record is changed.
+const shareTime = time.Second
+
 // A Watcher is a Delivery that records on the broker when it is in a handler, so
 // that a crash can be traced to it. These methods do I/O, and are called unlocked.
 type Watcher interface {
 	Delivery
 
-	// Enter is called before a handler run. It reports false if the message has
-	// gone to another consumer, and must not run here.
+	// Enter is called before a handler run. It reports false if the message must
+	// not run: the Watcher has settled it, or another consumer has it.
 	Enter(alone bool) bool
 
 	// Share says that a run which began alone no longer is.
@@ -40,6 +44,7 @@ type isolation struct {
 	running *Task
 	alone   bool          // nothing else has run beside it
 	until   time.Duration // others wait for the suspects until then
+	shareBy time.Duration // or until then for its Share, once that is called
 	again   time.Duration // when they may next be made to wait
 }
 
@@ -79,7 +84,7 @@ func (d *Dispatcher) lineOf(t *Task) *fifo {
 		return &d.ready
 	}
 	if now := d.now(); now >= i.again {
-		i.until, i.again = now+MaxIsolation, now+2*MaxIsolation
+		i.until, i.again = now+MaxIsolation-shareTime, now+2*MaxIsolation
 	}
 	return &i.waiting
 }
@@ -88,7 +93,8 @@ func (d *Dispatcher) lineOf(t *Task) *fifo {
 // nothing may start.
 func (d *Dispatcher) nextLine() *fifo {
 	i := &d.isolation
-	if now := d.now(); now < i.until {
+	now := d.now()
+	if now < i.until {
 		if d.active == 0 {
 			return &i.waiting
 		}
@@ -106,49 +112,80 @@ func (d *Dispatcher) nextLine() *fifo {
 	if i.running == nil && i.waiting.len > 0 {
 		return &i.waiting
 	}
+	if i.alone && d.ready.len > 0 && !d.share(now) {
+		return nil
+	}
 	return &d.ready
 }
 
-// started notes that t is about to be counted as active, while there are suspects.
-func (d *Dispatcher) started(t *Task) {
-	switch i := &d.isolation; {
-	case t.Suspicion != 0:
-		t.alone = d.active == 0
-		i.running, i.alone = t, t.alone
-		d.more.Signal() // for an idle worker to set the alarm, or to start another
-	case i.running != nil && i.alone:
-		i.alone = false
-		go i.running.first.Watch.Share()
+// share reports whether the running suspect's record allows for others beside it.
+// Until it does, their crashes would count as its own.
+func (d *Dispatcher) share(now time.Duration) bool {
+	i := &d.isolation
+	if t := i.running; i.shareBy == 0 {
+		i.shareBy = now + shareTime
+		go func() {
+			t.first.Watch.Share()
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			if i.running == t {
+				i.alone = false
+				d.more.Broadcast()
+			}
+		}()
 	}
+	if now < i.shareBy {
+		d.wakeAt(i.shareBy, now)
+	}
+	return now >= i.shareBy
+}
+
+// started notes that the suspect t is about to be counted as active.
+func (d *Dispatcher) started(t *Task) {
+	i := &d.isolation
+	t.alone = d.active == 0 && (d.ready.len == 0 || d.now() < i.until)
+	i.running, i.alone, i.shareBy = t, t.alone, 0
+	d.more.Broadcast() // for idle workers to set the alarm, or to start others
 }
 
 // returned notes that t's handler has returned.
 func (d *Dispatcher) returned(t *Task) {
 	if i := &d.isolation; i.running == t {
-		i.running = nil
+		i.running, i.alone = nil, false
 		d.more.Broadcast()
 	}
 }
 
 // enter tells the Watchers among the worker's Tasks that they start, and gives up
-// those that have gone elsewhere.
+// those that must not.
 func (w *worker) enter() {
-	d := w.d
-	for n := 0; n < len(w.tasks); n++ {
-		t := w.tasks[n]
-		if t.first.Watch == nil || t.first.Watch.Enter(t.alone) {
-			continue
-		}
-		d.mu.Lock()
-		d.journal.counters.HandedOut--
-		d.returned(t)
-		t.unpin()
-		d.finish(1)
-		d.more.Signal()
-		d.mu.Unlock()
-		w.tasks = slices.Delete(w.tasks, n, n+1)
-		n--
+	if !slices.ContainsFunc(w.tasks, func(t *Task) bool { return t.first.Watch != nil }) {
+		return
 	}
+	var calls sync.WaitGroup
+	for n, t := range w.tasks {
+		if t.first.Watch != nil {
+			calls.Go(func() {
+				if !t.first.Watch.Enter(t.alone) {
+					w.tasks[n] = nil
+					w.d.skip(t)
+				}
+			})
+		}
+	}
+	calls.Wait()
+	w.tasks = slices.DeleteFunc(w.tasks, func(t *Task) bool { return t == nil })
+}
+
+// skip finishes a Task that was taken and will not run.
+func (d *Dispatcher) skip(t *Task) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.journal.counters.HandedOut--
+	d.returned(t)
+	t.unpin()
+	d.finish(1)
+	d.more.Signal()
 }
 
 func (w *worker) exit() {

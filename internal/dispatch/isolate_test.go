@@ -36,8 +36,13 @@ func (w *watcher) Enter(alone bool) bool {
 	}
 	return !w.gone
 }
-func (w *watcher) Share() { w.line.note(string(w.body) + " shared") }
-func (w *watcher) Exit()  {}
+
+func (w *watcher) Share() {
+	time.Sleep(500 * time.Millisecond)
+	w.line.note(string(w.body) + " shared")
+}
+
+func (w *watcher) Exit() {}
 
 // A name is the key, a number, and how long the handler takes.
 func TestSuspectsHoldOthersUpForALimitedTime(t *testing.T) {
@@ -52,11 +57,11 @@ func TestSuspectsHoldOthersUpForALimitedTime(t *testing.T) {
 		},
 		"a long job is not waited for": {
 			running: []string{"r1 1h"}, suspects: []string{"a1 1m", "b1 1m"}, others: []string{"c1 1s", "a2 1s"}, suspicion: Suspect,
-			want: []string{"0s r1 1h", "1m5s a2 1s", "5s a1 1m", "5s b1 1m", "5s c1 1s"},
+			want: []string{"0s r1 1h", "1m4s a2 1s", "4s a1 1m", "4s b1 1m", "4s c1 1s"},
 		},
 		"repeat suspects never meet": {
 			suspects: []string{"a1 1m", "b1 1m"}, others: []string{"c1 1s"}, suspicion: RepeatSuspect,
-			want: []string{"0s a1 1m", "0s a1 1m alone", "1m0s b1 1m", "1m0s b1 1m alone", "5s a1 1m shared", "5s c1 1s"},
+			want: []string{"0s a1 1m", "0s a1 1m alone", "1m0s b1 1m", "1m0s b1 1m alone", "4.5s a1 1m shared", "4.5s c1 1s"},
 		},
 		"one that has gone elsewhere frees its key": {
 			suspects: []string{"g1 gone"}, others: []string{"g2 1s"}, suspicion: Suspect,

@@ -12,12 +12,11 @@ import (
 const StalledAfter = 2 * time.Second
 
 // explain says why messages wait, unless every worker is busy or the source has said so.
-func (d *Dispatcher) explain(s *health.Status) {
+func (d *Dispatcher) explain(s *health.Status, full bool) {
 	if s.State == health.Closed {
 		return
 	}
 	word, reason := d.reason()
-	full := s.Window > 0 && d.active+d.waiting+d.delayed >= s.Window
 	if full && (word == "key" || word == "retry") {
 		reason += fmt.Sprintf("; the window of %d is full, so no other message can arrive", s.Window)
 		if s.State == health.Subscribed && d.active == 0 && d.delayed > 0 && d.now()-d.journal.moved >= StalledAfter {
@@ -47,8 +46,8 @@ func (d *Dispatcher) reason() (word, reason string) {
 		return "pause", "paused until Resume is called"
 	case d.circuit.open:
 		return "breaker", "the circuit breaker is open, so only one message at a time runs, as a probe"
-	case i.busy() && now < i.until:
-		return "suspect", fmt.Sprintf("a message that may crash the process is run alone; the others wait for at most %v more", (i.until - now).Round(time.Millisecond))
+	case i.busy() && now < i.until, i.alone && now < i.shareBy:
+		return "suspect", fmt.Sprintf("a message that may crash the process is run alone; the others wait for at most %v more", max(i.until+shareTime-now, i.shareBy-now).Round(time.Millisecond))
 	case i.running != nil && i.waiting.len > 0:
 		return "suspect", fmt.Sprintf("%d messages that were running in several crashes are run one after another", i.waiting.len+1)
 	case d.meter.idle == 0 || d.waiting+d.delayed == 0:

@@ -74,12 +74,16 @@ func (d *Dispatcher) Drop(n int) {
 // Complete adds what the Dispatcher knows to a source's account of itself. While
 // the broker takes no publishes, a handler that waits is not stuck.
 func (d *Dispatcher) Complete(s health.Status, publishing error) health.Status {
+	full := d.cfg.WindowFull != nil && d.cfg.WindowFull()
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if d.cfg.WindowFull == nil {
+		full = s.Window > 0 && d.active+d.waiting+d.delayed >= s.Window
+	}
 	j := &d.journal
 	s.Name, s.Active, s.Waiting = d.cfg.Source.Name, d.active, d.waiting
 	s.Counters, s.LastErr, s.LastErrAt = j.counters, j.lastErr, j.lastErrAt
-	d.explain(&s)
+	d.explain(&s, full)
 	limit := cmp.Or(d.cfg.StuckAfter, max(defaultStuckAfter, 2*min(d.cfg.Timeout, 1<<61)))
 	switch still := d.now() - j.moved; {
 	case d.active == 0 || still < limit || s.State == health.Draining || s.State == health.Closed:

@@ -15,8 +15,8 @@ func (d *Dispatcher) take(tasks []*Task, n int) []*Task {
 		defer d.keepPlace()
 	}
 	d.notice()
-	from, suspects := &d.ready, d.isolation.busy()
-	if suspects && !d.over() {
+	from := &d.ready
+	if d.isolation.busy() && !d.over() {
 		if from = d.nextLine(); from == nil {
 			return tasks
 		} else if from != &d.ready {
@@ -38,7 +38,7 @@ func (d *Dispatcher) take(tasks []*Task, n int) []*Task {
 	for ; n > 0 && from.head != nil; n-- {
 		t := from.pop()
 		d.uncount(t)
-		if t.first.pins++; suspects {
+		if t.first.pins++; t.Suspicion != 0 {
 			d.started(t)
 		}
 		d.journal.counters.HandedOut++

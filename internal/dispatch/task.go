@@ -206,6 +206,9 @@ func (t *Task) wait() {
 			delay = LaterRequeue
 		}
 	}
+	if t.Suspicion == RepeatSuspect { // it may be a later attempt that crashes
+		again.Suspicion = RepeatSuspect
+	}
 	again.attach(d, t.epoch, t.from, t.first)
 	t.first.pins++
 	t.epoch.waits[t] = delayed{id: again.envelope.ID, due: d.now() + delay, timer: time.AfterFunc(delay, func() {

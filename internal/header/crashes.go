@@ -41,6 +41,15 @@ type Crashes struct {
 	Total, Alone int64
 }
 
+// HasCrashes reports whether d carries a record with anything in it.
+func HasCrashes(d *amqp.Delivery) bool {
+	if d.Headers[keyCopy] == nil {
+		return false
+	}
+	c := ReadCrashes(d)
+	return c.Total > 0 || c.Running != NotRunning
+}
+
 // ReadCrashes returns d's record.
 func ReadCrashes(d *amqp.Delivery) Crashes {
 	count := func(key string) int64 {

@@ -1,0 +1,160 @@
+package integration_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/proxy"
+	"github.com/ackq/ackq/prefetch"
+)
+
+func sameKey(*envelope.Envelope) string { return "k" }
+
+// untilCut notes each message, and works on it until its context ends.
+func untilCut(started *journal[string]) envelope.Handler {
+	return func(ctx context.Context, e *envelope.Envelope) error {
+		started.add(e.ID)
+		<-ctx.Done()
+		return ctx.Err()
+	}
+}
+
+func TestAStandbySendsACutShortJobToTheActiveConsumer(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	b.cfg.Key, b.cfg.Workers, b.cfg.Drain = sameKey, 2, time.Millisecond
+	b.handedBack(1)
+	var first, next, third journal[string]
+	old := b.run(untilCut(&first))
+	first.wait(t, 1)
+	active := b.run(untilCut(&next))
+	b.await(active.Consumer, health.Subscribed)
+	_ = old.stop(t)
+	b.run(untilCut(&third))
+	rig.Eventually(t, "it runs again", func() bool { return len(next.all())+len(third.all()) > 0 })
+	if len(third.all()) > 0 {
+		t.Error("the standby ran it, so the active consumer could run the next of its key beside it")
+	}
+}
+
+func TestExitingAfterACloseThatRanOutOfTimeIsNoCrash(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	b.handedBack(1)
+	var started journal[string]
+	returned := make(chan struct{})
+	defer close(returned)
+	w := b.run(func(_ context.Context, e *envelope.Envelope) error {
+		started.add(e.ID)
+		<-returned
+		return nil
+	})
+	started.wait(t, 1)
+	ended, cancel := context.WithCancel(b.ctx)
+	cancel()
+	if w.Close(ended) == nil {
+		t.Error("the drain was clean")
+	}
+	rig.Eventually(t, "its copy is replaced", func() bool { return b.proxy.Sent(proxy.Basic, proxy.BasicAck) >= 2 })
+	b.must(b.conn.Close())
+
+	b.conn = b.dial(b.url)
+	var seen rig.Ledger
+	seen.Sent(started.all()...)
+	b.run(acker(&seen))
+	seen.Wait(t)
+	b.nothingRanAlone()
+}
+
+func TestDeletingTheSuspectsQueueLosesNothingInHand(t *testing.T) {
+	t.Parallel()
+	for _, keyed := range []bool{false, true} {
+		t.Run(fmt.Sprint("keyed ", keyed), func(t *testing.T) {
+			t.Parallel()
+			b := newBed(t, "quorum")
+			if keyed {
+				b.cfg.Key = sameKey
+			}
+			var seen rig.Ledger
+			seen.Sent(b.handedBack(1)...)
+			var started journal[string]
+			deleted := make(chan struct{})
+			w := b.run(func(_ context.Context, e *envelope.Envelope) error {
+				started.add(e.ID)
+				if <-deleted; keyed {
+					return e.Postpone(5 * time.Minute)
+				}
+				return e.Requeue()
+			})
+			started.wait(t, 1)
+			mq.Delete(t, b.queue+".suspects") // it shows no ready message
+			close(deleted)
+			b.must(w.stop(t))
+			b.run(acker(&seen))
+			seen.Wait(t)
+		})
+	}
+}
+
+func TestACopyThatArrivesAfterAnAlarmDoesNotRunAgain(t *testing.T) {
+	b := newBed(t, "quorum")
+	b.cfg.Key, b.cfg.Workers = sameKey, 2
+	ids := b.handedBack(3)
+	lift := mq.Alarm(t)
+	var order journal[string]
+	w := b.run(func(_ context.Context, e *envelope.Envelope) error { order.add(e.ID); return e.Ack() })
+	order.wait(t, 3)
+	lift()
+	b.holds(b.queue+".suspects", 1)
+	b.proxy.Cut() // for it to look now
+	b.holds(b.queue+".suspects", 0)
+	mq.Publish(t, "", b.queue, amqp.Publishing{MessageId: "last"})
+	rig.Eventually(t, "the last has run", func() bool { return slices.Contains(order.all(), "last") })
+	if b.must(w.stop(t)); !slices.Equal(order.all(), append(ids, "last")) {
+		t.Errorf("they ran as %v", order.all())
+	}
+}
+
+func TestWatchedMessagesThatWaitDoNotFillTheWindow(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	b.cfg.Workers, b.cfg.Prefetch, b.cfg.Key = 2, prefetch.Fixed(4), func(e *envelope.Envelope) string { return e.ID }
+	b.handedBack(10)
+	w := b.run(func(_ context.Context, e *envelope.Envelope) error { return e.Postpone(5 * time.Minute) })
+	rig.Eventually(t, "all wait", func() bool { s := w.Status(); return s.Postponed == 10 && s.Active == 0 })
+	if s := b.waitsFor(w.Consumer, "retry"); strings.Contains(s.Reason, "is full") {
+		t.Errorf("the reason is %q", s.Reason)
+	}
+}
+
+func TestReplicasShareWatchedMessages(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	b.cfg.Workers, b.cfg.Prefetch = 4, prefetch.Fixed(8)
+	var seen rig.Ledger
+	seen.Sent(b.handedBack(200)...)
+	var replicas []*worker
+	for range 4 {
+		replica := *b
+		replica.conn = b.dial(b.url)
+		replicas = append(replicas, replica.run(acker(&seen)))
+	}
+	seen.Wait(t)
+	for _, w := range replicas {
+		b.must(w.stop(t))
+	}
+	if b.left(0, 0); len(seen.Duplicates()) > 0 {
+		t.Error(seen.String())
+	}
+	b.holds(b.queue+".suspects", 0)
+	b.nothingRanAlone()
+}
