@@ -76,7 +76,8 @@ func (p Policy) Delay(attempt int) (time.Duration, bool) {
 
 // Permanent marks err as one that retrying cannot cure. A handler that returns
 // it, or passes it to Retry, dead-letters the message at once. It is the same
-// as [backoff.Permanent], and survives wrapping. Permanent(nil) is nil.
+// as [backoff.Permanent], and survives wrapping and joining. The Permanent of
+// backoff/v5 counts too; its RetryAfter does not. Permanent(nil) is nil.
 func Permanent(err error) error { return backoff.Permanent(err) }
 
 // Declare creates the delay queues of queue for delays up to longest.

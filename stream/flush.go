@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
-
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/permanent"
 )
 
 // storeTimeout keeps a Store that hangs from going unreported.
@@ -83,13 +82,12 @@ func (r *Reader) flush(ctx context.Context) error {
 func (r *Reader) commit(ctx context.Context) error {
 	for attempt, pauses := 1, link.NewBackOff(); ; attempt++ {
 		err := r.flush(ctx)
-		var permanent *backoff.PermanentError
 		switch {
 		case err == nil:
 			return nil
-		case errors.As(err, &permanent):
+		case permanent.Is(err):
 			// Not wrapped: a handler that returned it would dead-letter a good message.
-			return fmt.Errorf("stream: store positions: %w", permanent.Err)
+			return fmt.Errorf("stream: store positions: %w", errors.Unwrap(permanent.Find(err)))
 		case attempt == r.cfg.CommitAttempts:
 			return fmt.Errorf("stream: after %d attempts: %w", attempt, err)
 		case !link.Pause(ctx, pauses):

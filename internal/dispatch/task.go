@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
-
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/hook"
+	"github.com/ackq/ackq/internal/permanent"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/retry"
 )
@@ -151,7 +150,7 @@ func Resolve(v envelope.Verdict, policy retry.Policy, attempt int) (_ envelope.V
 	}
 	if v.Outcome == envelope.Retried {
 		dead := envelope.Verdict{Outcome: envelope.DeadLettered, Cause: v.Cause}
-		if errors.As(v.Cause, new(*backoff.PermanentError)) {
+		if permanent.Is(v.Cause) {
 			return dead, false, nil
 		}
 		delay, again := policy.Delay(attempt)
