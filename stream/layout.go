@@ -22,6 +22,7 @@ type layout struct {
 	name       string
 	partitions int   // 0 for a plain stream
 	made       []int // the partitions that were missing at first
+	created    created
 	template   topology.Queue
 	declarer   *topology.Declarer // nil with NoDeclare
 	log        *quiet.Logger
@@ -60,16 +61,7 @@ func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Option
 	if l.partitions > 0 && len(template.Bindings) > 0 {
 		return nil, fmt.Errorf("%q is a super stream, which takes no Options.Bindings", name)
 	}
-	l.made, err = link.Do(ctx, consume, l.ensureAll)
-	return l, err
-}
-
-// keep declares the layout again after every reconnect.
-func (l *layout) keep(ctx context.Context, conn *link.Conn) error {
-	return conn.Declare(ctx, link.Declaration{Key: fmt.Sprintf("stream %q %v", l.name, l.template.Bindings), Apply: func(s *link.Session) error {
-		_, err := l.ensureAll(s)
-		return err
-	}})
+	return l, l.create(ctx, link.Of(conn), seen)
 }
 
 // count returns the number of streams.

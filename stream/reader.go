@@ -75,9 +75,8 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Reader, error) {
 	return r, nil
 }
 
-func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (*Reader, error) {
-	err := cfg.check()
-	if err != nil {
+func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, err error) {
+	if err = cfg.check(); err != nil {
 		return nil, err
 	}
 	cfg = cfg.withDefaults()
@@ -94,15 +93,12 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (*Reader, err
 	}
 	r.conn = link.Of(conn)
 	r.log = r.conn.Log.With("stream", cfg.Stream)
-
-	auto := cfg.Acking == acking.Auto
-	var declarer *topology.Declarer
-	if !cfg.NoDeclare && !auto {
-		declarer = &topology.Declarer{Log: r.conn.Log}
-		if _, err := link.Do(ctx, r.conn.Consume, func(s *link.Session) (struct{}, error) { return struct{}{}, declarer.Parking(s, r.owner) }); err != nil {
-			return nil, err
+	defer func() {
+		if err != nil {
+			r.layout.undo(ctx, r.conn)
 		}
-	}
+	}()
+
 	numbers := cfg.Assign
 	if len(numbers) == 0 {
 		numbers = make([]int, r.layout.count())
@@ -115,6 +111,14 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (*Reader, err
 	}
 	if r.partitions, err = r.prepare(ctx, numbers); err != nil {
 		return nil, err
+	}
+	auto := cfg.Acking == acking.Auto
+	var declarer *topology.Declarer
+	if !cfg.NoDeclare && !auto { // last, so that no later failure leaves it behind
+		declarer = &topology.Declarer{Log: r.conn.Log}
+		if _, err := link.Do(ctx, r.conn.Consume, func(s *link.Session) (func(), error) { return declarer.CreateParking(s, r.owner) }); err != nil {
+			return nil, err
+		}
 	}
 
 	r.life.init()

@@ -43,9 +43,6 @@ type entry struct {
 
 const allApplying = math.MaxInt32
 
-// Declare applies d, which has no Bindings, now and again after every reconnect.
-func (c *Conn) Declare(ctx context.Context, d Declaration) error { return c.Create(ctx, d, d.Apply) }
-
 // Create runs create now, and if that succeeds applies d after every reconnect.
 func (c *Conn) Create(ctx context.Context, d Declaration, create func(*Session) error) error {
 	for {

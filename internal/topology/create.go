@@ -19,7 +19,7 @@ func (d *Declarer) CreateQueue(s *link.Session, q *Queue) (Found, error) {
 	create := d.adoptQueue
 	if !s.CanQuote(q.Name) { // so there is no telling what is new
 		create = d.Queue
-	} else if queueMissing(s, q.Name) {
+	} else if QueueMissing(s, q.Name) {
 		create = d.newQueue
 	}
 	found, err := create(s, q)
@@ -67,7 +67,7 @@ func (d *Declarer) newQueue(s *link.Session, q *Queue) (found Found, err error) 
 			removeIdleQueue(s, q.Name)
 		}
 	}
-	if err != nil && queueMissing(s, q.Name) {
+	if err != nil && QueueMissing(s, q.Name) {
 		removeParking()
 	}
 	// Two processes can be here at once, one creating the queue and one failing to.
@@ -86,7 +86,7 @@ func (d *Declarer) newQueue(s *link.Session, q *Queue) (found Found, err error) 
 // CreateParking is Parking that leaves nothing behind if it fails. Otherwise it
 // returns a function that removes what it created, if that is still unused.
 func (d *Declarer) CreateParking(s *link.Session, queue string) (remove func(), err error) {
-	newQueue, newExchange := queueMissing(s, DeadQueue(queue)), exchangeMissing(s, DeadExchange(queue))
+	newQueue, newExchange := QueueMissing(s, DeadQueue(queue)), ExchangeMissing(s, DeadExchange(queue))
 	remove = func() {
 		if newQueue {
 			removeIdleQueue(s, DeadQueue(queue))
@@ -108,7 +108,7 @@ func (d *Declarer) CreateExchange(s *link.Session, x *Exchange) error {
 	if err := CheckSources(s, x.Name, x.Bindings, x.Name); err != nil {
 		return err
 	}
-	isNew := len(x.Bindings) > 0 && exchangeMissing(s, x.Name) // only a binding can fail after it is created
+	isNew := len(x.Bindings) > 0 && ExchangeMissing(s, x.Name) // only a binding can fail after it is created
 	err := d.Exchange(s, x)
 	if err == nil {
 		WarnIgnoredHeaders(s, d.Log, x.Name, x.Bindings)

@@ -33,7 +33,7 @@ func FindDeadLetters(s *link.Session, q *Queue, declares bool) (Target, error) {
 		return Target{}, err
 	}
 	have, ok := found.DeadLetters()
-	if ok && (have.Exchange == want.Exchange || q.Parks && !declares && found.Verified && exchangeMissing(s, want.Exchange)) {
+	if ok && (have.Exchange == want.Exchange || q.Parks && !declares && found.Verified && ExchangeMissing(s, want.Exchange)) {
 		return have, nil
 	}
 	return want, nil

@@ -42,11 +42,12 @@ func checkExchange(s *link.Session, name string) error {
 	})
 }
 
-// queueMissing and exchangeMissing report false when the broker will not say.
-func queueMissing(s *link.Session, name string) bool {
+// QueueMissing reports whether the broker says that there is no such queue.
+func QueueMissing(s *link.Session, name string) bool {
 	return s.CanQuote(name) && Missing(checkQueue(s, name))
 }
 
-func exchangeMissing(s *link.Session, name string) bool {
+// ExchangeMissing reports whether the broker says that there is no such exchange.
+func ExchangeMissing(s *link.Session, name string) bool {
 	return s.CanQuote(name) && Missing(checkExchange(s, name))
 }
