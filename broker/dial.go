@@ -75,13 +75,14 @@ func Dial(ctx context.Context, urls ...string) (*Conn, error) {
 //
 //	amqp[s]://user:password@host:port/vhost
 //
-// with reserved characters percent-encoded. The query may set heartbeat,
-// connection_timeout, channel_max, auth_mechanism, cacertfile, certfile,
-// keyfile and server_name_indication.
+// with reserved characters percent-encoded. One string may name several nodes:
+// see [SplitURLs]. The query may set heartbeat, connection_timeout, channel_max,
+// auth_mechanism, cacertfile, certfile, keyfile and server_name_indication. Other
+// options draw a warning.
 //
 // Dial waits for a broker that is down or still starting, until ctx ends. It
-// fails at once if the login, the vhost or a certificate is refused. After Dial
-// returns, ctx has no effect on the Conn.
+// fails at once if the login, the vhost or a certificate is refused, or the port
+// speaks another protocol. After Dial returns, ctx has no effect on the Conn.
 func (d Dialer) Dial(ctx context.Context, urls ...string) (*Conn, error) {
 	switch {
 	case len(urls) == 0:

@@ -8,13 +8,33 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/ackq/ackq/broker"
 )
 
 const defaultURL = "amqp://localhost:5672/"
+
+// editURLs returns text with edit applied to each of its URLs, or "" if it is
+// malformed. There is no error, since that would quote the password.
+func editURLs(text string, edit func(*url.URL)) string {
+	urls, err := broker.SplitURLs(text)
+	if err != nil {
+		return ""
+	}
+	for i, raw := range urls {
+		u, err := url.Parse(raw)
+		if err != nil {
+			return ""
+		}
+		edit(u)
+		urls[i] = u.String()
+	}
+	return strings.Join(urls, ",")
+}
 
 type tlsFiles struct{ ca, cert, key, serverName string }
 

@@ -38,16 +38,13 @@ func (o *offsets) openStore(ctx context.Context, write bool) (offset.Store, func
 
 // streamURLOf returns where the stream plugin of a broker listens by default.
 func streamURLOf(amqpURL string) string {
-	u, err := url.Parse(strings.TrimSpace(amqpURL))
-	if err != nil { // the error would quote the password
-		return ""
-	}
-	scheme, port := "rabbitmq-stream", "5552"
-	if u.Scheme == "amqps" {
-		scheme, port = "rabbitmq-stream+tls", "5551"
-	}
-	u.Scheme, u.Host, u.RawQuery = scheme, net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), port), ""
-	return u.String()
+	return editURLs(amqpURL, func(u *url.URL) {
+		scheme, port := "rabbitmq-stream", "5552"
+		if u.Scheme == "amqps" {
+			scheme, port = "rabbitmq-stream+tls", "5551"
+		}
+		u.Scheme, u.Host, u.RawQuery = scheme, net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), port), ""
+	})
 }
 
 // openOffsetFile never makes a new file. To read, it opens a copy: the file's own

@@ -28,14 +28,11 @@ func baseEnv(env []string, brokerURL string) []string {
 }
 
 func withoutPassword(rawURL string) string {
-	u, err := url.Parse(strings.TrimSpace(rawURL))
-	if err != nil {
-		return ""
-	}
-	if u.User != nil {
-		u.User = url.User(u.User.Username())
-	}
-	return u.String()
+	return editURLs(rawURL, func(u *url.URL) {
+		if u.User != nil {
+			u.User = url.User(u.User.Username())
+		}
+	})
 }
 
 func messageEnv(e *envelope.Envelope) (env []string) {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"sync"
@@ -61,14 +60,12 @@ type Conn struct {
 // Dial connects the consuming socket. It keeps trying until ctx ends or the
 // broker refuses.
 func Dial(ctx context.Context, cfg Config, urls []string) (*Conn, error) {
-	c := &Conn{cfg: cfg, Log: quiet.New(cfg.Logger), Probe: make(chan struct{}, 1)}
-	for i, raw := range urls {
-		e, err := parseEndpoint(raw, &cfg)
-		if err != nil {
-			return nil, fmt.Errorf("URL %d: %w", i+1, err)
-		}
-		c.endpoints = append(c.endpoints, e)
+	endpoints, err := parseEndpoints(urls, &cfg)
+	if err != nil {
+		return nil, err
 	}
+	c := &Conn{cfg: cfg, endpoints: endpoints, Log: quiet.New(cfg.Logger), Probe: make(chan struct{}, 1)}
+	c.warnOfOptions()
 	c.ctx, c.close = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.Consume, c.Publish = newLink(c, "consume"), newLink(c, "publish")
 	if _, err := c.Consume.await(ctx, true); err != nil {
@@ -103,23 +100,6 @@ func (c *Conn) spawn(run func()) {
 			run()
 		}()
 	}
-}
-
-// connect tries each endpoint once, starting with the one that worked last.
-func (c *Conn) connect(ctx context.Context, role string) (*Session, error) {
-	var errs []error
-	first := int(c.last.Load())
-	for n := range c.endpoints {
-		i := (first + n) % len(c.endpoints)
-		e := &c.endpoints[i]
-		s, err := dial(ctx, &c.cfg, e, c.cfg.Name+" ("+role+")")
-		if err == nil {
-			c.last.Store(int32(i))
-			return s, nil
-		}
-		errs = append(errs, fmt.Errorf("%s: %w", e.addr, err))
-	}
-	return nil, errors.Join(errs...)
 }
 
 // A Handle is embedded in broker.Conn. It adds nothing to that type's API, and

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -18,9 +19,53 @@ func (r refusal) Unwrap() error { return r.error }
 
 func refused(err error) bool { return errors.As(err, new(refusal)) }
 
+// shortTimeout is the most that a connection_timeout meant in seconds comes to.
+const shortTimeout = 300 * time.Millisecond
+
+// A noAnswer is an attempt that ran out of time.
+type noAnswer time.Duration
+
+func (d noAnswer) Error() string { return fmt.Sprintf("no answer within %v", time.Duration(d)) }
+
+func (c *Conn) warnOfOptions() {
+	for _, e := range c.endpoints {
+		if e.warning != "" {
+			c.Log.Warn("check the options in the URL", "addr", e.addr, "reason", e.warning)
+		}
+	}
+}
+
+// connect tries each endpoint once, starting with the one that worked last. Those
+// whose own timeout may be too short ever to connect then get a longer try.
+func (c *Conn) connect(ctx context.Context, role string) (*Session, error) {
+	errs := make([]error, len(c.endpoints))
+	first := int(c.last.Load())
+	for _, longer := range []bool{false, true} {
+		for n := range c.endpoints {
+			i := (first + n) % len(c.endpoints)
+			e := c.endpoints[i]
+			if longer {
+				timedOut := errors.As(errs[n], new(noAnswer)) || errors.Is(errs[n], context.DeadlineExceeded)
+				if !timedOut || e.timeout > shortTimeout || e.timeout >= c.cfg.Timeout {
+					continue
+				}
+				c.Log.Warn("connection_timeout ran out, and is in milliseconds; trying for longer", "addr", e.addr, "timeout", e.timeout)
+				e.timeout = c.cfg.Timeout
+			}
+			s, err := dial(ctx, &c.cfg, &e, c.cfg.Name+" ("+role+")")
+			if err == nil {
+				c.last.Store(int32(i))
+				return s, nil
+			}
+			errs[n] = fmt.Errorf("%s: %w", e.addr, err)
+		}
+	}
+	return nil, errors.Join(errs...)
+}
+
 // dial makes one attempt at one endpoint.
 func dial(ctx context.Context, cfg *Config, e *endpoint, name string) (*Session, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, e.timeout, fmt.Errorf("no answer within %v", e.timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, e.timeout, noAnswer(e.timeout))
 	defer cancel()
 
 	auth := &login{mechanism: e.mechanism, user: e.user, password: e.password}
@@ -60,7 +105,9 @@ func handshake(raw net.Conn, e *endpoint, auth *login, name string) (*Session, e
 	delete(auth.properties, "version") // amqp091-go's
 	auth.properties.SetClientConnectionName(name)
 
-	sock := newSocket(raw, conn)
+	peer := &greeter{Conn: conn}
+	endWatch := peer.watch(e.addr, raw)
+	sock := newSocket(raw, peer)
 	c, err := amqp.Open(sock, amqp.Config{
 		SASL: []amqp.Authentication{auth}, Properties: auth.properties, Vhost: e.vhost, Locale: "en_US",
 		Heartbeat: e.heartbeat, ChannelMax: e.channelMax, FrameSize: maxFrame,
@@ -70,6 +117,8 @@ func handshake(raw net.Conn, e *endpoint, auth *login, name string) (*Session, e
 		if _, spoke := Reply(err); !spoke && !errors.Is(err, amqp.ErrSASL) && sock.err() != nil {
 			err = sock.err()
 		}
+	}
+	if err = endWatch(err); err != nil {
 		return nil, err
 	}
 	sock.expect(2 * c.Config.Heartbeat)
@@ -82,9 +131,9 @@ func explain(err error, e *endpoint) error {
 	reply, spoke := Reply(err)
 	switch {
 	case spoke && reply.Code == amqp.AccessRefused:
-		return refusal{fmt.Errorf("login refused; check the user and password: %w", err)}
+		return refusal{fmt.Errorf("login refused; check the user and password, and that any of #?/%%@ in them is percent-encoded: %w", err)}
 	case spoke && reply.Code == amqp.NotAllowed && !strings.Contains(reply.Reason, "limit"):
-		return refusal{fmt.Errorf("vhost %q refused; check that it exists and that the user may use it: %w", e.vhost, err)}
+		return refusal{fmt.Errorf("vhost %q refused; check that it exists and that the user may use it%s: %w", e.vhost, vhostHint(e.vhost), err)}
 	case errors.Is(err, amqp.ErrSASL):
 		return refusal{fmt.Errorf("the broker does not offer %s logins; set auth_mechanism in the URL", e.mechanism)}
 	case errors.As(err, new(*tls.CertificateVerificationError)):
@@ -97,6 +146,21 @@ func explain(err error, e *endpoint) error {
 		return refusal{fmt.Errorf("the broker refused the TLS handshake; check the client certificate: %w", err)}
 	}
 	return err
+}
+
+// vhostHint names what may have been taken for a part of the vhost by mistake.
+func vhostHint(vhost string) string {
+	switch {
+	case strings.Contains(vhost, "="):
+		return " (options follow a ?, as in /vhost?heartbeat=10)"
+	case strings.ContainsAny(vhost, ",;"):
+		return " (several hosts go before the vhost, as in h1:5672,h2:5672/vhost)"
+	case strings.Contains(vhost, "%"):
+		return " (it may have been percent-encoded twice)"
+	case vhost != "/" && strings.Contains(vhost, "/"):
+		return " (each slash but the one after the host is part of its name)"
+	}
+	return ""
 }
 
 // Reply returns the broker's own error within err, if there is one.

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +17,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/urls"
 )
 
 // An endpoint is one parsed URL. Only addr and vhost may be shown.
@@ -25,6 +28,7 @@ type endpoint struct {
 	heartbeat, timeout time.Duration
 	channelMax         uint16
 	tls                *tls.Config
+	warning            string // about its options
 }
 
 // errMalformed quotes nothing: when a URL does not parse as meant, any part of
@@ -32,26 +36,78 @@ type endpoint struct {
 var errMalformed = errors.New("it is not of the form amqp[s]://user:password@host:port/vhost; " +
 	"percent-encode any of #?/%@ and spaces in the user, password or vhost, or use Dialer.Credentials")
 
+var (
+	nameValue    = regexp.MustCompile(`^[\w ]+=`)
+	loginInVhost = regexp.MustCompile(`(?i)(^|[;&,])(password|pwd)=`)
+)
+
+// parseEndpoints returns the endpoints of all that was passed to Dial.
+func parseEndpoints(texts []string, cfg *Config) ([]endpoint, error) {
+	var all []endpoint
+	for i, text := range texts {
+		each, err := urls.Split(text)
+		if err != nil {
+			return nil, fmt.Errorf("URL %d: %w", i+1, err)
+		}
+		for j, raw := range each {
+			e, err := parseEndpoint(raw, cfg)
+			if err != nil && len(each) > 1 {
+				err = fmt.Errorf("host %d: %w", j+1, err)
+			}
+			if err != nil {
+				return nil, fmt.Errorf("URL %d: %w", i+1, err)
+			}
+			all = append(all, e)
+		}
+	}
+	return all, nil
+}
+
+func checkScheme(raw string) error {
+	const form = "it is not of the form amqp[s]://user:password@host:port/vhost"
+	scheme, _, ok := strings.Cut(strings.ToLower(raw), "://")
+	switch {
+	case ok && (scheme == "amqp" || scheme == "amqps"):
+		return nil
+	case ok && (scheme == "http" || scheme == "https"):
+		return errors.New(form + ", and may be the management UI's; use amqp:// and the AMQP port, usually 5672")
+	case ok && strings.HasPrefix(scheme, "rabbitmq-stream"):
+		return errors.New(form + ", but the stream plugin's, which only brokerstore takes; use amqp:// and the AMQP port, usually 5672")
+	case !ok && nameValue.MatchString(raw):
+		return errors.New(form + "; write the settings of a name=value connection string in that form")
+	}
+	return errors.New(form + "; start it with amqp://, or with amqps:// for TLS")
+}
+
+// parseEndpoint reads a URL with one host.
 func parseEndpoint(raw string, cfg *Config) (endpoint, error) {
 	raw = strings.TrimSpace(raw)
-	_, rest, ok := strings.Cut(raw, "://")
+	if err := checkScheme(raw); err != nil {
+		return endpoint{}, err
+	}
+	_, rest, _ := strings.Cut(raw, "://")
 	// An @ beyond the host means that a raw password ended the host early.
-	if end := strings.IndexAny(rest, "/?#"); !ok || end >= 0 && strings.Contains(rest[end:], "@") {
+	if end := strings.IndexAny(rest, "/?#"); end >= 0 && strings.Contains(rest[end:], "@") {
 		return endpoint{}, errMalformed
 	}
 	u, err := url.Parse(raw)
 	if err != nil {
 		return endpoint{}, errMalformed
 	}
-	uri, err := amqp.ParseURI(raw)
+	opts, base := parseOptions(u.RawQuery), raw[:strings.IndexAny(raw+"?", "?#")]
+	uri, err := amqp.ParseURI(base + "?" + opts.known.Encode())
 	if err != nil {
-		if _, err := amqp.ParseURI(strings.SplitN(raw, "?", 2)[0]); err == nil {
-			return endpoint{}, errors.New("heartbeat, connection_timeout and channel_max must be whole numbers")
+		if _, err := amqp.ParseURI(base); err == nil {
+			return endpoint{}, errors.New("heartbeat (seconds, to 65535), connection_timeout (milliseconds) and channel_max (to 65535) " +
+				"must be whole numbers with no unit, and options are joined by &")
 		}
 		return endpoint{}, errMalformed
 	}
 	if uri.Port < 1 || uri.Port > 65535 {
 		return endpoint{}, errMalformed
+	}
+	if loginInVhost.MatchString(uri.Vhost) { // errors show the vhost
+		return endpoint{}, errLoginPlace
 	}
 	if err := field.CheckText("the vhost", uri.Vhost); err != nil {
 		return endpoint{}, err
@@ -59,9 +115,9 @@ func parseEndpoint(raw string, cfg *Config) (endpoint, error) {
 	e := endpoint{
 		addr: net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)), vhost: uri.Vhost,
 		user: uri.Username, password: uri.Password, mechanism: "PLAIN",
-		heartbeat: cfg.Heartbeat, timeout: cfg.Timeout, channelMax: uri.ChannelMax,
+		heartbeat: cfg.Heartbeat, timeout: cfg.Timeout, channelMax: uri.ChannelMax, warning: opts.warning(),
 	}
-	if seconds, _ := strconv.Atoi(u.Query().Get("heartbeat")); seconds > 0 {
+	if seconds, _ := strconv.Atoi(opts.known.Get("heartbeat")); seconds > 0 {
 		e.heartbeat = time.Duration(seconds) * time.Second
 	}
 	if uri.ConnectionTimeout > 0 {
@@ -79,7 +135,7 @@ func parseEndpoint(raw string, cfg *Config) (endpoint, error) {
 	case cfg.TLS != nil || uri.CertFile != "" || uri.CACertFile != "":
 		err = errors.New("TLS is configured, but amqp:// would send the password in the clear; use amqps://")
 	}
-	return e, err
+	return e, cmp.Or(err, opts.check(&e, cfg))
 }
 
 // tlsConfig adds what the URL says to a copy of base.

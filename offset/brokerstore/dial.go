@@ -9,6 +9,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/ackq/ackq/internal/urls"
 )
 
 const defaultTimeout = 5 * time.Second
@@ -37,7 +39,8 @@ func Dial(ctx context.Context, urls ...string) (*Store, error) {
 //	rabbitmq-stream+tls://user:password@host:5551/vhost
 //
 // with reserved characters percent-encoded. The defaults are guest:guest, the
-// ports shown and the vhost "/". The Store outlives ctx.
+// ports shown and the vhost "/". One string may list several hosts, as in
+// h1:5552,h2:5552, or several URLs. The Store outlives ctx.
 func (d Dialer) Dial(ctx context.Context, urls ...string) (*Store, error) {
 	if len(urls) == 0 {
 		return nil, errors.New("brokerstore: no URL: pass one such as rabbitmq-stream://user:password@host:5552/")
@@ -46,12 +49,12 @@ func (d Dialer) Dial(ctx context.Context, urls ...string) (*Store, error) {
 		return nil, fmt.Errorf("brokerstore: Dialer.Timeout is %v: it cannot be negative", d.Timeout)
 	}
 	s := &Store{timeout: cmp.Or(d.Timeout, defaultTimeout), turn: make(chan struct{}, 1)}
-	for i, url := range urls {
-		n, err := parseNode(url, d.TLS)
+	for i, text := range urls {
+		nodes, err := parseNodes(text, d.TLS)
 		if err != nil {
 			return nil, fmt.Errorf("brokerstore: URL %d: %w", i+1, err)
 		}
-		s.nodes = append(s.nodes, n)
+		s.nodes = append(s.nodes, nodes...)
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.close = sync.OnceValue(s.shutDown)
@@ -60,6 +63,21 @@ func (d Dialer) Dial(ctx context.Context, urls ...string) (*Store, error) {
 		return nil, fmt.Errorf("brokerstore: %w", err)
 	}
 	return s, nil
+}
+
+// parseNodes returns a node for each host in text.
+func parseNodes(text string, config *tls.Config) ([]node, error) {
+	each, err := urls.Split(text)
+	if err != nil {
+		return nil, err
+	}
+	nodes := make([]node, len(each))
+	for i, raw := range each {
+		if nodes[i], err = parseNode(raw, config); err != nil {
+			return nil, err
+		}
+	}
+	return nodes, nil
 }
 
 // connect ignores the caller's context, or calls with short deadlines would never

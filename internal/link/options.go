@@ -1,0 +1,108 @@
+package link
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// options are the query of a URL, under the names that RabbitMQ documents.
+type options struct {
+	known     url.Values
+	misplaced url.Values // what belongs elsewhere in the URL
+	unknown   []string   // names, fit to show
+}
+
+const knownOptions = "heartbeat, connection_timeout, channel_max, auth_mechanism, cacertfile, certfile, keyfile and server_name_indication"
+
+var plainName = regexp.MustCompile(`^[\w.-]{1,40}$`)
+
+// optionName takes other clients' spellings too, where the meaning and the unit are the same.
+func optionName(written string) (name string, known bool) {
+	switch name = strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(written)); name {
+	case "heartbeat", "heartbeatinterval", "requestedheartbeat":
+		return "heartbeat", true
+	case "connectiontimeout":
+		return "connection_timeout", true
+	case "channelmax", "requestedchannelmax":
+		return "channel_max", true
+	case "authmechanism":
+		return "auth_mechanism", true
+	case "servernameindication":
+		return "server_name_indication", true
+	case "cacertfile", "certfile", "keyfile":
+		return name, true
+	case "vhost", "virtualhost":
+		return "vhost", false
+	case "user", "username":
+		return "user", false
+	case "password", "pwd":
+		return "password", false
+	case "ssl", "tls", "usessl", "usetls":
+		return "tls", false
+	}
+	return "", false
+}
+
+func parseOptions(query string) options {
+	o := options{known: url.Values{}, misplaced: url.Values{}}
+	written, err := url.ParseQuery(strings.NewReplacer("&amp;", "&", ";", "&").Replace(query))
+	if err != nil {
+		o.unknown = append(o.unknown, "(one with a % that is not written %25)")
+	}
+	for _, key := range slices.Sorted(maps.Keys(written)) {
+		switch name, known := optionName(key); {
+		case known:
+			if key == name || !o.known.Has(name) {
+				o.known[name] = written[key]
+			}
+		case name != "":
+			o.misplaced[name] = written[key]
+			o.unknown = append(o.unknown, key)
+		case plainName.MatchString(key):
+			o.unknown = append(o.unknown, key)
+		default:
+			o.unknown = append(o.unknown, "(one with an odd name)")
+		}
+	}
+	return o
+}
+
+var errLoginPlace = errors.New("the login goes before the host, as in amqp://user:password@host/")
+
+// check refuses a URL in which an option is the only word on TLS, the vhost or the
+// login, since e would use the default instead.
+func (o options) check(e *endpoint, cfg *Config) error {
+	lost := func(name, used, byDefault string) bool {
+		return used == byDefault && cmp.Or(o.misplaced.Get(name), used) != used
+	}
+	wantsTLS, _ := strconv.ParseBool(o.misplaced.Get("tls"))
+	switch {
+	case wantsTLS && e.tls == nil:
+		return errors.New("its options ask for TLS, but amqp:// would send the password in the clear; use amqps://")
+	case lost("vhost", e.vhost, "/"):
+		return errors.New("the vhost is not an option; it goes after the host, as in amqp://host/vhost")
+	case cfg.Credentials == nil && (lost("user", e.user, "guest") || lost("password", e.password, "guest")):
+		return errLoginPlace
+	}
+	return nil
+}
+
+// warning says what will not work as it was probably meant to. Other clients may
+// share the URL, so their options are no error.
+func (o options) warning() string {
+	var notes []string
+	if len(o.unknown) > 0 {
+		notes = append(notes, fmt.Sprintf("ackq ignores %s; its options are %s", strings.Join(o.unknown, ", "), knownOptions))
+	}
+	if seconds, _ := strconv.Atoi(o.known.Get("heartbeat")); seconds >= 1000 {
+		notes = append(notes, fmt.Sprintf("heartbeat=%d is in seconds, not milliseconds", seconds))
+	}
+	return strings.Join(notes, "; ")
+}
