@@ -18,6 +18,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/observe"
 	"github.com/ackq/ackq/publisher"
@@ -135,6 +136,29 @@ func TestWithChannelSaysWhyItWaited(t *testing.T) {
 	err := b.conn.WithChannel(dialCtx(t, 10*dialBrief), func(*amqp.Channel) error { return errBoom })
 	if dialWantErr(t, err, "channel_max is 2"); !errors.Is(err, context.DeadlineExceeded) {
 		t.Fatalf("got %v", err)
+	}
+}
+
+func TestManyBriefCallsShareOneChannel(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "classic")
+	b.limitChannels(2)
+	b.await(b.failTwice().Consumer, health.Subscribed)
+	var calls sync.WaitGroup
+	for range 20 {
+		calls.Go(func() {
+			for range 10 { // each has the broker close the channel, whose number is used again at once
+				if _, err := b.conn.Inspect(b.ctx, b.queue+".missing"); !errors.Is(err, broker.ErrNotFound) {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	mq.Fill(t, b.queue, 1)
+	calls.Wait()
+	b.holds(b.dlq, 1)
+	if n := b.conn.Status().Reconnects; n > 0 {
+		t.Errorf("it reconnected %d times", n)
 	}
 }
 
