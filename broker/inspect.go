@@ -34,7 +34,7 @@ func (c *Conn) Inspect(ctx context.Context, queue string) (QueueInfo, error) {
 	if err := field.CheckText("the queue's name", queue); err != nil {
 		return QueueInfo{}, fmt.Errorf("broker: %w", err)
 	}
-	info, err := link.Do(ctx, link.Of(c).Consume, func(s *link.Session) (info QueueInfo, err error) {
+	info, err := link.Ask(ctx, link.Of(c).Consume, func(s *link.Session) (info QueueInfo, err error) {
 		err = s.With(func(ch *amqp.Channel) error {
 			q, err := topology.Count(ch, queue)
 			info = QueueInfo{Ready: q.Messages, Consumers: q.Consumers}

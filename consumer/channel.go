@@ -65,7 +65,7 @@ type channel struct {
 }
 
 func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dispatch.Epoch) (*channel, error) {
-	raw, err := s.Channel()
+	raw, err := s.ReservedChannel()
 	if err != nil {
 		return nil, err
 	}

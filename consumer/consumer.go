@@ -39,6 +39,7 @@ type Consumer struct {
 	unnamed  bool // the queue's name is ours
 	limits   window.Limits
 	conn     *link.Conn
+	reserved *link.Reservation
 	log      *quiet.Logger
 	queue    topology.Queue
 	declarer *topology.Declarer
@@ -64,10 +65,13 @@ type Consumer struct {
 // New checks cfg and declares the queue, with its bindings and its dead-letter
 // queue. Nothing is consumed until the first call of Run, Next or All. After
 // New returns, ctx has no effect on the Consumer.
+//
+// It fails if channel_max leaves too few channels for the Consumer to finish its
+// work. They are reserved until Close.
 func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Consumer, error) {
 	c, err := newConsumer(conn, cfg)
 	if err == nil {
-		_, err = link.Do(ctx, c.conn.Consume, c.declare)
+		err = c.reserveAndDeclare(ctx)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("consumer: %w", err)

@@ -85,6 +85,7 @@ func (c *Consumer) stop(cause error) {
 			limit.Stop()
 			c.life.giveUp()
 			c.copier.Close()
+			c.reserved.Release()
 			c.report(health.Closed, nil, nil)
 			c.stopped()
 			close(c.life.done)

@@ -124,9 +124,14 @@ func (q *Queue) Browse(ctx context.Context, f Filter) iter.Seq2[*Letter, error] 
 // publisher.ErrRefused. After a lost connection the last letters sent may be in
 // both queues.
 func (q *Queue) Replay(ctx context.Context, f Filter) (int, error) {
+	reserved, err := q.conn.Reserve(ctx, link.Need{Publish: 1})
+	if err != nil {
+		return 0, q.explain("replay", err)
+	}
+	defer reserved.Release()
 	r := newReplayer(q.conn)
 	defer r.pipe.Abort()
-	err := q.scan(ctx, f, r)
+	err = q.scan(ctx, f, r)
 	return r.confirmed, q.explain("replay", cmp.Or(err, r.leftovers()))
 }
 
@@ -144,7 +149,7 @@ func (q *Queue) inspect(ctx context.Context) (*link.Session, int, error) {
 		session *link.Session
 		letters int
 	}
-	r, err := link.Do(ctx, q.conn.Consume, func(s *link.Session) (result, error) {
+	r, err := link.Ask(ctx, q.conn.Consume, func(s *link.Session) (result, error) {
 		r := result{session: s}
 		err := s.With(func(ch *amqp.Channel) (err error) {
 			r.letters, err = ready(ch, q.name)

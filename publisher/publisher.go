@@ -79,12 +79,14 @@ type Config struct {
 type Publisher struct {
 	cfg      Config
 	pipe     *pipe.Pipe
+	reserved *link.Reservation
 	frameMax int
 	hook     header.SendHook
 }
 
 // New returns a Publisher once conn's publishing socket is connected. It
-// declares nothing. After New returns, ctx has no effect on the Publisher.
+// declares nothing. After New returns, ctx has no effect on the Publisher. It
+// reserves one of that socket's channels until Close, and fails if none is left.
 func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error) {
 	if conn == nil {
 		return nil, errors.New("publisher: conn is nil; get one from broker.Dial")
@@ -100,7 +102,11 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 	if err != nil {
 		return nil, fmt.Errorf("publisher: connect: %w", err)
 	}
-	return &Publisher{cfg: cfg, pipe: pipe.New(c, cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)), frameMax: s.FrameMax(), hook: c.Hooks().Send}, nil
+	reserved, err := c.Reserve(ctx, link.Need{Publish: 1})
+	if err != nil {
+		return nil, fmt.Errorf("publisher: %w", err)
+	}
+	return &Publisher{cfg: cfg, reserved: reserved, pipe: pipe.New(c, cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)), frameMax: s.FrameMax(), hook: c.Hooks().Send}, nil
 }
 
 // Publish sends m with a routing key, and returns nil once the broker has
@@ -157,7 +163,10 @@ func (p *Publisher) prepare(ctx context.Context, it *pipe.Item, key string, m *e
 // except any whose Publish has already returned. If ctx ends first, they and
 // Close fail with [ErrUnconfirmed]. It leaves the Conn open, and is safe to
 // call again.
-func (p *Publisher) Close(ctx context.Context) error { return p.pipe.Close(ctx) }
+func (p *Publisher) Close(ctx context.Context) error {
+	defer p.reserved.Release()
+	return p.pipe.Close(ctx)
+}
 
 // A Receipt is the outcome, still to come, of one [Publisher.Send].
 type Receipt struct {

@@ -28,6 +28,9 @@ func (r *Reader) Assign(ctx context.Context, partitions ...int) error {
 		added, err := r.prepare(ctx, slices.DeleteFunc(slices.Clone(partitions), func(n int) bool {
 			return slices.ContainsFunc(assigned, func(p *partition) bool { return p.number == n })
 		}))
+		if err == nil {
+			err = r.reserved.Resize(ctx, r.need(len(assigned)+len(added)))
+		}
 		if err != nil {
 			return err
 		}
@@ -63,6 +66,7 @@ func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 		if len(staying) == 0 {
 			return ErrLastPartition
 		}
+		defer r.releaseUnassigned(ctx)
 		err = r.leave(ctx, leaving)
 		r.mu.Lock()
 		defer r.mu.Unlock()

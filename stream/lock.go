@@ -29,7 +29,7 @@ type lock struct {
 }
 
 func takeLock(s *link.Session, name string) (*lock, error) {
-	ch, err := s.Channel()
+	ch, err := s.ReservedChannel()
 	if err != nil {
 		return nil, err
 	}

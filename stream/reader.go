@@ -39,6 +39,7 @@ type Reader struct {
 	owner    string // the name in its dead letters
 	limits   window.Limits
 	conn     *link.Conn
+	reserved *link.Reservation
 	log      *quiet.Logger
 	layout   *layout
 	store    *watchedStore
@@ -96,6 +97,14 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 	defer func() {
 		if err != nil {
 			r.layout.undo(ctx, r.conn)
+		}
+	}()
+	if err = r.reserve(ctx); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			r.reserved.Release()
 		}
 	}()
 

@@ -84,6 +84,7 @@ func (r *Reader) stop(cause error) {
 			r.life.finish()
 			r.life.hurry()
 			r.copier.Close()
+			r.reserved.Release()
 			close(r.life.done)
 		}()
 	})

@@ -53,7 +53,7 @@ func (p *partition) read(s *link.Session, ps *pass, lk *lock) error {
 	if err != nil {
 		return err
 	}
-	ch, err := s.Channel()
+	ch, err := s.ReservedChannel()
 	if err != nil {
 		return err
 	}

@@ -65,6 +65,11 @@ func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) e
 	}
 	cfg.PollInterval = cmp.Or(cfg.PollInterval, defaultPoll)
 	r := &relay{Store: s, cfg: cfg, conn: link.Of(conn)}
+	reserved, err := r.conn.Reserve(ctx, link.Need{Publish: 1})
+	if err != nil {
+		return fmt.Errorf("transact: relay: %w", err)
+	}
+	defer reserved.Release()
 	r.pipe = pipe.New(r.conn, batchRows)
 	defer func() { r.pipe.Abort() }()
 
