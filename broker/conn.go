@@ -72,7 +72,7 @@ func (c *Conn) Status() Status {
 }
 
 // WithChannel is the escape hatch to amqp091-go, for what ackq has no call for,
-// such as deleting or unbinding a queue. It runs f once, on a new channel, and
+// such as purging or unbinding a queue. It runs f once, on a new channel, and
 // closes the channel afterwards. Nothing that f declares is restored after a
 // reconnect.
 //
