@@ -41,6 +41,10 @@ func (in *intake) fill(deliveries <-chan amqp.Delivery, ps *pass, frameMax, coun
 		}
 		d := &delivery{pass: ps, raw: raw, frameMax: frameMax, size: len(raw.Body) + field.Size(raw.Headers)}
 		in.bytes.Add(int64(d.size))
+		if len(in.out) < cap(in.out) { // a plain send costs less than a select
+			in.out <- d
+			continue
+		}
 		select {
 		case in.out <- d:
 		case <-in.stop:
