@@ -20,7 +20,7 @@ const (
 	MaxName = 255
 
 	// MaxEntries and maxDepth are what amqp091-go can read back. The broker
-	// accepts more, and such a message then disconnects every Go consumer.
+	// accepts more, and such a message then disconnects other Go consumers.
 	MaxEntries = 8192
 	maxDepth   = 32
 )

@@ -82,14 +82,14 @@ func TestReadableLeavesWhatCanBeRead(t *testing.T) {
 func TestReadableReplacesTheRest(t *testing.T) {
 	offset := wireField("x-stream-offset", wire.Int(3))
 	for cause, headers := range map[string]wire.Table{
-		`"v" is nested more than 32 deep (1 of 3 left out)`:  {wireField("v", wireNested(maxDepth+1))},
-		`"v" has more than 8192 entries (1 of 3 left out)`:   {wireField("v", wireList(MaxEntries+1))},
-		`"w" has more than 8192 entries (1 of 3 left out)`:   {wireField("w", wireFields(MaxEntries+1).Value())},
+		`"v" is nested more than 32 deep (1 of 2 left out)`:  {wireField("v", wireNested(maxDepth+1))},
+		`"v" has more than 8192 entries (1 of 2 left out)`:   {wireField("v", wireList(MaxEntries+1))},
+		`"w" has more than 8192 entries (1 of 2 left out)`:   {wireField("w", wireFields(MaxEntries+1).Value())},
 		`"v" is cut short or has an unknown type`:            {wireField("v", wire.Array(wire.Value{Type: '?'}))},
 		`"\x1b[0m" is nested`:                                {wireField("\x1b[0m", wireNested(40)), wireText(keyUnreadable, 1)},
-		"there are more than 8192 headers (65 of 8193 left":  wireFields(MaxEntries - 1),
-		"they take 131114 bytes, and a frame has room for 1": {wireText("big", testFrame)},
-		"they take 1048622 bytes":                            {wireText("x-death", MaxReadFrame)},
+		"there are more than 8192 headers (64 of 8192 left":  wireFields(MaxEntries - 1),
+		"they take 131093 bytes, and a frame has room for 1": {wireText("big", testFrame)},
+		"the broker's own are too large":                     {wireText("x-death", MaxReadFrame)},
 	} {
 		replacement := Readable(payloadOf(slices.Concat(wire.Table{wireText("a", 1)}, headers, wire.Table{offset})...), testFrame)
 		p, size, err := wire.ReadHeader(replacement)

@@ -23,7 +23,7 @@ const (
 	// framing is what a frame adds to its payload.
 	framing = 8
 
-	// A replacement leaves this much for the mark, and for the history of a copy.
+	// The sender's headers leave this much for the mark, the broker's, and the history of a copy.
 	spareBytes   = 4096
 	spareEntries = 64
 )
@@ -60,49 +60,61 @@ type entry struct{ name, data []byte }
 // rank puts first the headers that say where a message is and where it has been.
 func (e entry) rank() int {
 	switch {
-	case string(e.name) == "x-stream-offset":
+	case string(e.name) == "x-stream-offset", string(e.name) == "x-death":
 		return 0
-	case string(e.name) == "x-death":
+	case bytes.HasPrefix(e.name, []byte("ackq-")):
 		return 1
-	case addedByBroker(e.name), bytes.HasPrefix(e.name, []byte("ackq-")):
-		return 2
 	}
-	return 3
+	return 2
 }
 
 // salvage returns as many readable entries of table as fit in room bytes, and the mark.
+// The broker's are counted apart, so that a delivery count does not change the rest.
 func salvage(table []byte, room int) []byte {
-	var entries []entry
+	var senders, brokers []entry
 	var cause string
-	total := 0
+	total, sent, sentBytes := 0, 0, 0
 	for rest := table; len(rest) > 0; total++ {
 		name, size, err := scanEntry(rest, 0)
+		list := &brokers
+		if !addedByBroker(name) {
+			list, sent, sentBytes = &senders, sent+1, sentBytes+size
+		}
 		if err != nil && cause == "" {
 			cause = fmt.Sprintf("%.64q %v", name, err)
 		} else if err == nil && string(name) != keyUnreadable {
-			entries = append(entries, entry{name, rest[:size]})
+			*list = append(*list, entry{name, rest[:size]})
 		}
 		rest = rest[size:]
 	}
-	if cause == "" && total > MaxEntries {
+	switch {
+	case cause != "":
+	case total > MaxEntries:
 		cause = fmt.Sprintf("there are more than %d headers", MaxEntries)
-	} else if cause == "" {
-		cause = fmt.Sprintf("they take %d bytes, and a frame has room for %d", len(table), room)
+	case sentBytes+4 > room:
+		cause = fmt.Sprintf("they take %d bytes, and a frame has room for %d", sentBytes+4, room)
+	default:
+		cause = "the broker's own are too large"
 	}
 
-	slices.SortStableFunc(entries, func(a, b entry) int {
-		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(len(a.data), len(b.data)))
-	})
 	room -= min(spareBytes, room/2)
-	var out []byte
-	kept := 0
-	for _, e := range entries {
-		if len(out)+len(e.data) <= room && kept < MaxEntries-spareEntries {
-			out, kept = append(out, e.data...), kept+1
-		}
-	}
-	cause += fmt.Sprintf(" (%d of %d left out)", total-kept, total)
+	out, _ := appendEntries(nil, brokers, room, spareEntries/2)
+	out, kept := appendEntries(out, senders, room, MaxEntries-spareEntries)
+	cause += fmt.Sprintf(" (%d of %d left out)", sent-kept, sent)
 	out = append(append(out, byte(len(keyUnreadable))), keyUnreadable...)
 	out = binary.BigEndian.AppendUint32(append(out, 'S'), uint32(len(cause)))
 	return append(out, cause...)
+}
+
+// appendEntries appends up to most entries and room bytes, by rank and then smallest first.
+func appendEntries(out []byte, entries []entry, room, most int) (_ []byte, kept int) {
+	slices.SortFunc(entries, func(a, b entry) int {
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(len(a.data), len(b.data)), bytes.Compare(a.name, b.name))
+	})
+	for _, e := range entries {
+		if len(e.data) <= room && kept < most {
+			out, room, kept = append(out, e.data...), room-len(e.data), kept+1
+		}
+	}
+	return out, kept
 }
