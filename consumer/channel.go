@@ -56,6 +56,8 @@ type channel struct {
 	copies   int
 	stuck    int // the copies that have waited too long
 
+	unreadable unreadables
+
 	// Proofs, for Commit.
 	round     int           // how many have begun
 	proven    int           // how many have completed
@@ -136,4 +138,5 @@ func (ch *channel) close() {
 	if ch.ended != nil {
 		<-ch.ended
 	}
+	ch.awaitPartialCopies()
 }

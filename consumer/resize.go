@@ -124,7 +124,7 @@ func (ch *channel) review() error {
 	ch.mu.Lock()
 	arrived, held, older := ch.arrived, ch.ledger.Len(), ch.ledger.Len()-ch.ledger.Above(ch.floor)
 	o.Size, o.RoundTrip = ch.arrivedBytes/max(arrived, 1), s.roundTrip()
-	o.Held += ch.copies + min(ch.requeues, maxHeldRequeues)
+	o.Held += ch.copies + ch.unreadable.held + min(ch.requeues, maxHeldRequeues)
 	ch.arrived, ch.arrivedBytes = 0, 0
 	excess := s.excess.first != 0
 	asleep := arrived == 0 && held == 0 && ch.ended != nil

@@ -14,6 +14,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/ledger"
 	"github.com/ackq/ackq/internal/pipe"
@@ -118,7 +119,8 @@ func (s *sideQueue) fetch(wanted string, standby bool) error {
 		name := header.ReadCrashes(&raw).Copy
 		if tag, expected := s.expected[name]; expected && tag == 0 {
 			s.expected[name] = raw.DeliveryTag
-		} else if standby && name != "" { // without a record it would be no suspect there
+		} else if standby && name != "" || field.Unreadable(raw.Headers) != nil {
+			// Without a record it would be no suspect in the work queue. An unreadable one is set aside there.
 			_ = s.send(raw.DeliveryTag, ledger.Discard)
 		} else {
 			w := newWatched(s, new(dispatch.Task), &raw, nil)

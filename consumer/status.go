@@ -34,6 +34,7 @@ func (c *Consumer) Status() health.Status {
 		} else if err := c.dispatch.Tripped(); err != nil {
 			s.State, s.Err = health.Paused, err
 		}
+		ch.reportUnreadable(&s)
 	}
 	if s = c.dispatch.Complete(s, c.conn.Publish.Trouble()); s.Reason == "" && s.State == health.Subscribed {
 		s.WaitingFor, s.Reason = ch.reason(s.Active < c.cfg.slots())

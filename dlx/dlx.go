@@ -54,6 +54,11 @@ type Filter struct {
 	// AllQueues also considers the letters of other queues that share the
 	// dead-letter queue, and those of unknown origin.
 	AllQueues bool
+
+	// AllowHeaderLoss lets Replay and Purge take letters that are [Letter.Unreadable].
+	// Replay sends them without the headers that cannot be read. Otherwise both
+	// leave them, without counting them toward Limit, and return [ErrUnreadable].
+	AllowHeaderLoss bool
 }
 
 // A Queue is a dead-letter queue. It holds nothing between calls, and is safe

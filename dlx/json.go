@@ -23,6 +23,7 @@ type line struct {
 	OriginalUserID record.Text `json:"original_user_id,omitempty"`
 	Stream         record.Text `json:"stream,omitempty"`
 	Offset         *int64      `json:"offset,omitempty"`
+	Unreadable     bool        `json:"unreadable,omitempty"`
 	record.Record
 }
 
@@ -32,7 +33,7 @@ func (l Letter) MarshalJSON() ([]byte, error) {
 	out := line{
 		Version: lineVersion, Queue: record.Text(l.Queue), Reason: record.Text(l.Reason), Attempts: l.Attempts,
 		Error: record.Text(l.Error), OriginalUserID: record.Text(l.OriginalUserID), Stream: record.Text(l.Stream),
-		Record: record.New(l.Exchange, l.RoutingKey, &l.Message),
+		Record: record.New(l.Exchange, l.RoutingKey, &l.Message), Unreadable: l.Unreadable,
 	}
 	if !l.FailedAt.IsZero() {
 		out.FailedAt = (*instant)(&l.FailedAt)
@@ -62,7 +63,7 @@ func (l *Letter) UnmarshalJSON(data []byte) error {
 	*l = Letter{
 		Message: in.Message(), Queue: string(in.Queue), Stream: string(in.Stream),
 		Exchange: string(in.Exchange), RoutingKey: string(in.RoutingKey), OriginalUserID: string(in.OriginalUserID),
-		Reason: Reason(in.Reason), Attempts: in.Attempts, Error: string(in.Error),
+		Reason: Reason(in.Reason), Attempts: in.Attempts, Error: string(in.Error), Unreadable: in.Unreadable,
 	}
 	if in.FailedAt != nil {
 		l.FailedAt = time.Time(*in.FailedAt)

@@ -73,6 +73,10 @@ type Letter struct {
 	// FailedAt is when it was dead-lettered, or zero if that is unknown. The
 	// broker records whole seconds.
 	FailedAt time.Time
+
+	// Unreadable says that Headers lacks some of the sender's, which amqp091-go
+	// cannot read. Error then says why. See [Filter.AllowHeaderLoss].
+	Unreadable bool
 }
 
 // history returns what d says about its failure.
@@ -100,9 +104,10 @@ func isQueueName(s string) bool { return s != "" && len(s) <= field.MaxName }
 func newLetter(d *amqp.Delivery, h header.History, reason Reason) *Letter {
 	var e envelope.Envelope
 	header.Open(&e, d, h.Queue)
+	text, lacks := unreadable(d, h)
 	return &Letter{
 		Message: e.Message, OriginalUserID: e.OriginalUserID,
 		Queue: h.Queue, Stream: h.Stream, Offset: h.Offset, Exchange: h.Exchange, RoutingKey: h.RoutingKey,
-		Reason: reason, Attempts: h.Attempts, Error: h.Error, FailedAt: h.FailedAt,
+		Reason: reason, Attempts: h.Attempts, Error: text, FailedAt: h.FailedAt, Unreadable: lacks,
 	}
 }

@@ -35,6 +35,7 @@ type scan struct {
 	late   context.Context // the same, but outlives the caller's by grace
 
 	seen, selected int
+	left           leftLetters
 	settled        time.Time
 	unsettled      int // bytes
 }
@@ -64,7 +65,7 @@ func (q *Queue) scan(caller context.Context, f Filter, a action) (err error) {
 	defer func() { // deferred, so that a panic in Match does not hide the letters for good
 		settleErr := s.settle()
 		releaseErr := s.do(late, func() error { return s.reader.release(ctx) })
-		err = s.blame(cmp.Or(err, settleErr, releaseErr))
+		err = cmp.Or(s.blame(cmp.Or(err, settleErr, releaseErr)), s.left.err())
 	}()
 	if err = s.run(); errors.Is(err, errEnough) {
 		return nil
@@ -107,7 +108,7 @@ func (s *scan) visit(d *amqp.Delivery) error {
 	}
 	s.seen++
 	if h, reason := s.history(d); s.filter.AllQueues || h.Queue == s.source {
-		if l := newLetter(d, h, reason); s.filter.Match == nil || s.filter.Match(l) {
+		if l := newLetter(d, h, reason); (s.filter.Match == nil || s.filter.Match(l)) && !s.leaves(d, h) {
 			// A Match that paces may have returned only because the caller's context
 			// ended, which ours hears of a moment later.
 			if err := cmp.Or(s.caller.Err(), s.ctx.Err()); err != nil {

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
@@ -257,24 +255,6 @@ func TestOutageIsReportedAndOutlasted(t *testing.T) {
 			t.Errorf("with its Conn closed, Run returned %v", err)
 		}
 	})
-}
-
-func TestUnreadableMessageIsExplainedWithBackoff(t *testing.T) {
-	t.Parallel()
-	b := newBed(t, "classic")
-	deep := amqp.Table{}
-	for range 40 {
-		deep = amqp.Table{"in": deep}
-	}
-	var seen rig.Ledger
-	b.run(acker(&seen))
-	began := time.Now()
-	mq.Publish(t, "", b.queue, amqp.Publishing{Headers: deep})
-	b.logged("too deeply nested")
-	rig.Eventually(t, "it has tried 5 times", func() bool { return b.conn.Status().Reconnects >= 5 })
-	if took := time.Since(began); took < 700*time.Millisecond { // half of 50+100+200+400+800 ms
-		t.Errorf("5 tries took only %v", took)
-	}
 }
 
 func TestAcksGetThroughAMemoryAlarm(t *testing.T) {

@@ -80,7 +80,9 @@ func (ps *pass) push(d *delivery) {
 	d.number = ps.track.add(d.offset)
 	ps.bytes += d.size
 	ps.mu.Unlock()
-	ps.p.r.dispatch.Push(&d.task, ps.epoch, d)
+	if !d.passUnreadable() {
+		ps.p.r.dispatch.Push(&d.task, ps.epoch, d)
+	}
 }
 
 func (ps *pass) settle(d *delivery) {
@@ -163,7 +165,9 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) {
 		if d.parkErr = p.r.copier.Park(d.pass.epoch.Context(), &d.raw, p.name, d.offset, v, attempt, d.frameMax); d.parkErr == nil {
 			d.pass.settle(d)
 		}
-		d.task.Parked()
+		if attempt > 0 { // or the dispatcher never had it
+			d.task.Parked()
+		}
 		close(d.parked)
 	}()
 }

@@ -108,7 +108,7 @@ func handshake(raw net.Conn, e *endpoint, auth *login, name string) (*Session, e
 	peer := &greeter{Conn: conn}
 	endWatch := peer.watch(e.addr, raw)
 	sock := newSocket(raw, peer)
-	c, err := amqp.Open(sock, amqp.Config{
+	c, err := sock.open(amqp.Config{
 		SASL: []amqp.Authentication{auth}, Properties: auth.properties, Vhost: e.vhost, Locale: "en_US",
 		Heartbeat: e.heartbeat, ChannelMax: e.channelMax, FrameSize: maxFrame,
 	})

@@ -285,5 +285,4 @@ func (s *Session) cause(reason *amqp.Error) error {
 	return fmt.Errorf("%w: %w", errUnreadable, reason)
 }
 
-var errUnreadable = errors.New("the broker sent something that amqp091-go cannot read; if this repeats, " +
-	"a queue holds a message whose headers are too large or too deeply nested: move it away with another client")
+var errUnreadable = errors.New("the broker sent a frame that amqp091-go cannot read; if this repeats, check any proxy in between")

@@ -1,0 +1,55 @@
+package dlx
+
+import (
+	"errors"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/header"
+)
+
+// ErrUnreadable is matched by the error of a Replay or a Purge that has left
+// letters in place because they are [Letter.Unreadable]. It has dealt with the
+// others. See [Filter.AllowHeaderLoss].
+var ErrUnreadable = errors.New("letters with unreadable headers stay parked")
+
+// unreadable reports whether d lacks some of its sender's headers, and returns
+// its error, which then says why.
+func unreadable(d *amqp.Delivery, h header.History) (text string, lacks bool) {
+	cause := field.Unreadable(d.Headers)
+	switch {
+	case cause == nil:
+		return h.Error, field.IsPartial(h.Error)
+	case h.Error == "":
+		return cause.Error(), true
+	}
+	return fmt.Sprintf("%v; it last failed with: %s", cause, h.Error), true
+}
+
+// leftLetters counts the unreadable letters that a scan has left in place.
+type leftLetters struct {
+	count int
+	first string
+}
+
+// leaves reports whether the scan must leave a selected letter alone, and counts it if so.
+func (s *scan) leaves(d *amqp.Delivery, h header.History) bool {
+	text, lacks := unreadable(d, h)
+	if _, looks := s.action.(looker); !lacks || looks || s.filter.AllowHeaderLoss {
+		return false
+	}
+	if s.left.count++; s.left.count == 1 {
+		s.left.first = fmt.Sprintf("%q: %s", d.MessageId, text)
+	}
+	return true
+}
+
+func (l leftLetters) err() error {
+	if l.count == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: %d in all, and the first is %s; move them with a client that can read them, or set Filter.AllowHeaderLoss",
+		ErrUnreadable, l.count, l.first)
+}
