@@ -68,6 +68,8 @@ type letters struct {
 	filter dlx.Filter
 	total  int // selected or not
 	notes  *notes
+
+	unreadable int // how many of those that the latest pass selected
 }
 
 // letterCommand completes cmd with the filter flags, and makes it call f.
@@ -92,6 +94,7 @@ func (a *app) letterCommand(cmd *cobra.Command, limit count, f func(context.Cont
 		if l.filter, err = s.filter(); err != nil {
 			return err
 		}
+		l.filter.AllowHeaderLoss, _ = cmd.Flags().GetBool(headerLossFlag) // false where there is no such flag
 		return a.connected(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error {
 			l.total, err = within(ctx, a.timeout, func(ctx context.Context) (_ int, err error) {
 				if l.Queue, err = dlx.New(ctx, conn, dlx.Config{Queue: l.source, DeadLetterQueue: s.deadQueue}); err != nil {
@@ -114,10 +117,14 @@ func (a *app) letterCommand(cmd *cobra.Command, limit count, f func(context.Cont
 func (l *letters) apply(ctx context.Context, op func(context.Context, dlx.Filter) (int, error)) (int, error) {
 	var read, selected atomic.Int64
 	f := l.filter
+	l.unreadable = 0
 	f.Match = func(letter *dlx.Letter) bool {
 		match := l.filter.Match(letter)
 		if read.Add(1); match {
 			selected.Add(1)
+		}
+		if match && letter.Unreadable {
+			l.unreadable++
 		}
 		return match
 	}

@@ -47,6 +47,7 @@ func (a *app) replayCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only count what would be replayed")
 	cmd.Flags().Var(&perSecond, "rate", "replay at most N letters a second")
+	addHeaderLossFlag(cmd)
 	return a.letterCommand(cmd, 0, func(ctx context.Context, l *letters) error {
 		op := l.Count
 		if !dryRun {
@@ -61,6 +62,11 @@ func (a *app) replayCommand() *cobra.Command {
 			}
 		}
 		n, err := l.apply(ctx, op)
+		if dryRun {
+			var left error
+			n, left = l.withoutUnreadable(n)
+			l.note(left)
+		}
 		return a.report(outcome{Action: "replay", Queue: l.source, Count: n, DryRun: dryRun}, err)
 	})
 }

@@ -38,6 +38,7 @@ func (a *app) exportCommand() *cobra.Command {
 
 func export(ctx context.Context, l *letters, out *output) (int, error) {
 	n, err := l.each(ctx, func(letter *dlx.Letter) error { return out.json(letter) })
+	l.noteIncompleteExport()
 	return n, cmp.Or(err, out.Flush())
 }
 

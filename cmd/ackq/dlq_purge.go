@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,7 @@ func (a *app) purgeCommand() *cobra.Command {
 	f.StringVar(&p.exportFile, "from-export", "", "only the very letters in this unedited export `file`; - is stdin")
 	f.BoolVar(&p.allMatches, "all-matches", false, "let an --id delete several different letters")
 	f.Var(&p.maxBytes, "max-bytes", "refuse an export in which a letter has more than N bytes")
+	addHeaderLossFlag(cmd)
 	return a.letterCommand(cmd, 0, p.run)
 }
 
@@ -55,11 +57,16 @@ func (p *purging) run(ctx context.Context, l *letters) (err error) {
 		selectExactly = selectPresent
 	}
 	o := outcome{Action: "purge", Queue: l.source, DryRun: p.dryRun}
+	var left error
 	if selectExactly != nil {
 		if o.Count, err = selectExactly(ctx, l); err != nil {
 			return err
-		} else if p.dryRun || o.Count == 0 {
+		}
+		if o.Count, left = l.withoutUnreadable(o.Count); p.dryRun {
+			l.note(left)
 			return p.report(o, nil)
+		} else if o.Count == 0 {
+			return p.report(o, left)
 		}
 		if !p.yes {
 			if err := p.confirm(ctx, fmt.Sprintf("Delete %s of %q for good?", plural(o.Count, "dead letter"), l.source)); err != nil {
@@ -69,7 +76,7 @@ func (p *purging) run(ctx context.Context, l *letters) (err error) {
 		l.filter.Limit = o.Count
 	}
 	o.Count, err = l.apply(ctx, l.Purge)
-	return p.report(o, err)
+	return p.report(o, cmp.Or(err, left))
 }
 
 // selectPresent counts the selected letters, and narrows the filter so that none which arrives later takes the place of one.

@@ -80,6 +80,7 @@ var inOperatorTerms = strings.NewReplacer(
 	"Config.Exchange", "--exchange",
 	"Config.Group", "--group",
 	"Config.Workers", "--workers",
+	"set Filter.AllowHeaderLoss", "pass --allow-header-loss",
 	"a Filter.Limit", "--limit",
 	"or stream.End", "or end",
 	"move it there, or stop that member first", "stop the group's readers first",

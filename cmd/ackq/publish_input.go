@@ -71,7 +71,9 @@ func (p *publishing) checkFile(ctx context.Context) item {
 func (p *publishing) letter(text []byte) (l dlx.Letter, err error) {
 	if p.fromExport {
 		// Its body is not checked: it may be a dead letter because it is not JSON.
-		l, err = readExported(text)
+		if l, err = readExported(text); l.Unreadable {
+			err = errPartialExport
+		}
 		// The broker would refuse another user's ID, and an old TTL would expire it again.
 		l.UserID, l.TTL, l.ContentType = "", 0, cmp.Or(p.contentType, l.ContentType)
 	} else {

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ackq/ackq/dlx"
+)
+
+const headerLossFlag = "allow-header-loss"
+
+var errPartialExport = errors.New(`the letter lacks headers that could not be read; remove its "unreadable" field to publish it without them`)
+
+func addHeaderLossFlag(cmd *cobra.Command) {
+	cmd.Flags().Bool(headerLossFlag, false, "also take letters with unreadable headers, which are then lost")
+}
+
+// withoutUnreadable takes the count of the latest pass, and returns how many of those
+// a replay or a purge would take. The error tells of the rest.
+func (l *letters) withoutUnreadable(selected int) (int, error) {
+	if l.unreadable == 0 || l.filter.AllowHeaderLoss {
+		return selected, nil
+	}
+	return selected - l.unreadable, fmt.Errorf("%w: %d in all; move them with a client that can read them, or pass --%s",
+		dlx.ErrUnreadable, l.unreadable, headerLossFlag)
+}
+
+// note prints err, if there is one, and does not fail.
+func (l *letters) note(err error) {
+	if err != nil {
+		l.notes.printf("%v", err)
+	}
+}
+
+// noteIncompleteExport follows an export.
+func (l *letters) noteIncompleteExport() {
+	if l.unreadable > 0 {
+		l.notes.printf(`the export lacks the unreadable headers of %s, marked "unreadable": true`, plural(l.unreadable, "letter"))
+	}
+}
