@@ -115,11 +115,12 @@ func (w *watched) Enter(alone bool) bool {
 		c.log.Info("a message that may be crashing the process is run alone", "id", w.raw.MessageId, "crashes", w.crashes.Total)
 	}
 	ctx := s.ch.epoch.Context()
-	if original == nil {
+	switch {
+	case original == nil:
 		w.update(ctx, w.running)
-	} else if !s.replace(ctx, w) {
+	case !s.replace(ctx, w):
 		return ctx.Err() == nil
-	} else {
+	default:
 		w.original.Store(nil)
 		original.record(ledger.Ack)
 		if original.Commit(ctx) != nil { // before it runs, or a crash would leave it in both queues
