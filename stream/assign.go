@@ -53,8 +53,14 @@ func (r *Reader) Assign(ctx context.Context, partitions ...int) error {
 // another member of the group have them. Their Envelopes go stale, so whoever is
 // next repeats those that had no verdict. If the error comes from the Store,
 // they are given up all the same.
+//
+// With Config.Key, the next reader must not start a key that is still in hand. A
+// member of a group keeps the lock until those Envelopes have finished, and
+// returns without waiting. With no group, Unassign itself waits for the handlers
+// of Run, so do not call it from one. Either lasts up to Config.Drain.
 func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
-	return r.steering(ctx, func(ctx context.Context) error {
+	var left []*partition
+	err := r.steering(ctx, func(ctx context.Context) error {
 		if len(partitions) == 0 {
 			return nil
 		}
@@ -70,9 +76,15 @@ func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 		err = r.leave(ctx, leaving)
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.partitions = staying
+		r.partitions, left = staying, leaving
 		return err
 	})
+	if r.cfg.Group == "" && r.running.Load() {
+		if unfinished := r.awaitKeys(ctx, left...); unfinished != nil {
+			return errors.Join(err, fmt.Errorf("stream: unassigned, but %w", unfinished))
+		}
+	}
+	return err
 }
 
 // leave ends the reading of partitions: positions first, and only then the locks.
@@ -92,7 +104,11 @@ func (r *Reader) leave(ctx context.Context, partitions []*partition) error {
 		if r.cfg.Group != "" {
 			r.table.Remove(p.name)
 		}
-		if p.done != nil {
+		switch {
+		case p.done == nil:
+		case r.cfg.Group != "" && r.life.open.Err() == nil && p.hasKeysInHand():
+			p.releaseLater()
+		default:
 			p.cancel()
 			running = append(running, p)
 		}

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -25,7 +26,7 @@ func lockPause() time.Duration { return time.Second + rand.N(2*time.Second) }
 // Its exclusive consumer also keeps out the Readers that share that connection.
 type lock struct {
 	ch   *amqp.Channel
-	gone chan struct{}
+	held context.Context
 }
 
 func takeLock(s *link.Session, name string) (*lock, error) {
@@ -45,9 +46,10 @@ func takeLock(s *link.Session, name string) (*lock, error) {
 		}
 		return nil, fmt.Errorf("take the lock %q: %w", name, err)
 	}
-	l := &lock{ch: ch, gone: make(chan struct{})}
+	held, lose := context.WithCancel(context.Background())
+	l := &lock{ch: ch, held: held}
 	go func() {
-		defer close(l.gone)
+		defer lose()
 		for range deliveries { // only their end matters
 		}
 	}()
@@ -59,12 +61,24 @@ func (l *lock) lost() <-chan struct{} {
 	if l == nil {
 		return nil
 	}
-	return l.gone
+	return l.held.Done()
+}
+
+func (l *lock) isLost() bool { return l != nil && l.held.Err() != nil }
+
+// while runs a wait with a context that also ends when the lock is lost.
+func (l *lock) while(ctx context.Context, wait func(context.Context)) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if l != nil {
+		defer context.AfterFunc(l.held, cancel)()
+	}
+	wait(ctx)
 }
 
 // release ends the only consumer, upon which the broker deletes the queue.
 func (l *lock) release() {
 	_ = l.ch.Cancel("lock", false)
 	_ = l.ch.Close()
-	<-l.gone
+	<-l.held.Done()
 }

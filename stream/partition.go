@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/dispatch"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/offset"
@@ -35,6 +36,8 @@ type partition struct {
 	err     error
 	changed chan struct{} // closed and replaced when state or pass changes
 	retired bool
+	resumed bool              // from a stored position
+	stale   []*dispatch.Epoch // with Config.Key, of earlier passes that may have Envelopes in hand
 
 	// What a member knew when it lost its lock. See resume.
 	saved, reached *int64
@@ -94,6 +97,9 @@ func (p *partition) hold(s *link.Session) error {
 	if err := p.resumeMarked(s); err != nil {
 		return err
 	}
+	if p.takesKeysOver() {
+		lk.while(p.ctx, func(ctx context.Context) { link.Sleep(ctx, handover) })
+	}
 	for pauses := link.NewBackOff(); ; {
 		ps := p.current()
 		if ps == nil || ps.epoch.Context().Err() != nil && p.current() == ps {
@@ -104,6 +110,9 @@ func (p *partition) hold(s *link.Session) error {
 			case <-lk.lost():
 				return errRetired
 			}
+		}
+		if lk.isLost() {
+			return errLockLost
 		}
 		began := time.Now()
 		err := p.read(s, ps, lk)
@@ -116,7 +125,7 @@ func (p *partition) hold(s *link.Session) error {
 			pauses.Reset()
 		}
 		p.fail(err)
-		link.Pause(ps.epoch.Context(), pauses)
+		lk.while(ps.epoch.Context(), func(ctx context.Context) { link.Pause(ctx, pauses) })
 	}
 }
 
@@ -164,7 +173,7 @@ func (p *partition) resume(origin int64) error {
 	position, found, err := r.table.Read(p.ctx, p.name, offset.MemoryOnly)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch {
+	switch p.resumed = found; {
 	case err != nil:
 		return err
 	case p.retired:
@@ -189,7 +198,7 @@ func ptr(n int64) *int64 { return &n }
 func (p *partition) begin(position int64) {
 	r := p.r
 	if p.pass != nil {
-		r.dispatch.End(p.pass.epoch)
+		p.endPass()
 		r.table.Remove(p.name) // so that it is saved, whatever the Store is thought to have
 	}
 	p.pass = &pass{p: p, epoch: r.dispatch.Begin(), room: make(chan struct{}, 1), track: track{last: position}}
@@ -202,7 +211,7 @@ func (p *partition) begin(position int64) {
 // end ends the pass, if any, and leaves its position in the table. Call it with mu held.
 func (p *partition) end() {
 	if p.pass != nil {
-		p.r.dispatch.End(p.pass.epoch)
+		p.endPass()
 		position, _ := p.pass.progress()
 		p.r.table.Set(p.name, position)
 		p.pass, p.reached = nil, &position

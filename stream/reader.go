@@ -54,6 +54,8 @@ type Reader struct {
 	voids   map[int]int64 // by partition, positions in a former stream; under steer
 	life    lifecycle
 
+	keptLocks tally // of partitions that have been unassigned
+
 	copyWaits, flushWaits, commitWaits waitList               // for Status
 	lasting                            atomic.Pointer[holdUp] // one that was there at two looks in a row
 

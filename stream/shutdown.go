@@ -82,6 +82,10 @@ func (r *Reader) stop(cause error) {
 			defer cancel()
 			r.life.err = errors.Join(cut, r.leave(ctx, r.assigned()))
 			r.life.finish()
+			select {
+			case <-r.keptLocks.none():
+			case <-ctx.Done():
+			}
 			r.life.hurry()
 			r.copier.Close()
 			r.reserved.Release()

@@ -148,6 +148,7 @@ type Epoch struct {
 
 	// Guarded by Dispatcher.mu.
 	begun, ended bool
+	outstanding  outstanding
 	pulled       int
 	waits        map[*Task]delayed
 	holds        int // see Hold

@@ -184,6 +184,7 @@ func (d *Dispatcher) skip(t *Task) {
 	d.journal.counters.HandedOut--
 	d.returned(t)
 	t.unpin()
+	t.epoch.outstanding.add(-1)
 	d.finish(1)
 	d.more.Signal()
 }

@@ -42,6 +42,7 @@ func (d *Dispatcher) take(tasks []*Task, n int) []*Task {
 			d.started(t)
 		}
 		d.journal.counters.HandedOut++
+		t.epoch.outstanding.add(1)
 		if d.circuit.open {
 			d.circuit.probe = t
 		}

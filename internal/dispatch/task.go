@@ -119,6 +119,7 @@ func (t *Task) release() {
 	t.pulled = false
 	t.d.returned(t)
 	t.unpin()
+	t.epoch.outstanding.add(-1)
 	if !t.epoch.ended { // or End has counted it out
 		t.epoch.pulled--
 		t.d.finish(1)

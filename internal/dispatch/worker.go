@@ -92,6 +92,7 @@ func (w *worker) next() bool {
 		for _, t := range w.tasks {
 			d.returned(t)
 			t.unpin()
+			t.epoch.outstanding.add(-1)
 		}
 		d.finish(len(w.tasks))
 		clear(w.tasks)
