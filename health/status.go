@@ -55,7 +55,7 @@ type Status struct {
 	Reason string
 
 	// WaitingFor is Reason in one word, for a metric or a program: "pause",
-	// "breaker", "rate", "batch", "key", "retry", "handover", "suspect", "copy",
+	// "breaker", "rate", "batch", "key", "retry", "handover", "suspect", "copy", "handler",
 	// "store", "broker", "unreadable" or "drain". More may be added.
 	WaitingFor string
 
