@@ -55,8 +55,8 @@ type Status struct {
 	Reason string
 
 	// WaitingFor is Reason in one word, for a metric or a program: "pause",
-	// "breaker", "rate", "batch", "key", "retry", "handover", "suspect", "copy", "handler",
-	// "store", "broker", "unreadable" or "drain". More may be added.
+	// "breaker", "rate", "batch", "key", "retry", "handover", "suspect", "copy",
+	// "handler", "store", "broker", "unreadable" or "drain". More may be added.
 	WaitingFor string
 
 	// Window is how many messages with no verdict it may hold at present. It is

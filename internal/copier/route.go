@@ -17,7 +17,7 @@ import (
 
 // A copy that has no error yet is trouble after waiting this long.
 const (
-	linkGrace    = 500 * time.Millisecond // while a socket is down or blocked; the first copy has to dial
+	linkGrace    = 500 * time.Millisecond // while a socket is down; the first copy has to dial
 	confirmGrace = 5 * time.Second        // otherwise
 )
 
@@ -133,7 +133,7 @@ func (r *route) trouble(conn *link.Conn) error {
 	}
 	waited, failure := time.Since(r.created)-time.Duration(r.moved.Load()), r.failure.Load()
 	switch down := cmp.Or(conn.Publish.Trouble(), conn.Consume.Trouble()); {
-	case down != nil && waited >= linkGrace:
+	case down != nil && (waited >= linkGrace || conn.Publish.State().Blocked != ""):
 		return fmt.Errorf("cannot send a retry or dead letter: %w", down)
 	case failure != nil:
 		return *failure
