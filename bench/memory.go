@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/ackq/ackq/broker"
@@ -17,15 +18,15 @@ import (
 	"github.com/ackq/ackq/health"
 )
 
+const (
+	mixed                  = "mixed" // in place of a handler's time
+	mixedSmall, mixedLarge = 30_000, 120
+)
+
 func benchMemory(kind string) {
 	q := newQueue(kind)
 	defer q.remove()
-	peak := func(mode string, service time.Duration) string {
-		spec := strings.Join([]string{q.name, kind, mode, service.String()}, ",")
-		cmd := exec.Command(must(os.Executable()), "-url", *brokerURL, "-child", spec)
-		cmd.Stderr = os.Stderr
-		return string(must(cmd.Output()))
-	}
+	peak := func(mode string, service time.Duration) string { return q.peak(mode, service.String()) }
 	const slow = 10 * time.Millisecond
 	for _, backlog := range []int{100_000, 1_000_000} {
 		q.fill(backlog, bodySize)
@@ -34,25 +35,52 @@ func benchMemory(kind string) {
 	q.purge()
 	q.fill(1500, 1<<20)
 	fmt.Printf("  1 MiB bodies, Manual: slow handler %s, empty handler %s, target < 256 MiB\n", peak("manual", 100*time.Millisecond), peak("manual", 0))
+	benchMixed(kind)
+}
+
+// benchMixed has small messages grow the window before large ones arrive.
+func benchMixed(kind string) {
+	q := newQueue(kind)
+	defer q.remove()
+	for _, mode := range []string{"manual", "auto"} {
+		q.fill(mixedSmall, bodySize)
+		q.fill(mixedSmall+mixedLarge, 8<<20)
+		fmt.Printf("  %d small bodies, then %d of 8 MiB at 1 s each, %s: %s, target < 384 MiB\n", mixedSmall, mixedLarge, mode, q.peak(mode, mixed))
+	}
+}
+
+// peak returns the peak memory of a process that consumes q, with that time for each message.
+func (q *queue) peak(mode, service string) string {
+	cmd := exec.Command(must(os.Executable()), "-url", *brokerURL, "-child", strings.Join([]string{q.name, q.kind, mode, service}, ","))
+	cmd.Stderr = os.Stderr
+	return string(must(cmd.Output()))
 }
 
 // holdBacklog is a process of its own, which consumes for some seconds and prints its
 // peak resident memory. That is read from Linux's /proc.
 func holdBacklog(spec string) {
 	parts := strings.Split(spec, ",")
-	cfg, service := (&queue{name: parts[0], kind: parts[1]}).config(), must(time.ParseDuration(parts[3]))
+	cfg := (&queue{name: parts[0], kind: parts[1]}).config()
 	check(cfg.Acking.UnmarshalText([]byte(parts[2])))
 	cfg.Drain = time.Millisecond
 	conn := must(broker.Dial(ctx, *brokerURL))
 	defer conn.Close()
-	length := 8 * time.Second
-	if service == 0 {
-		length = 3 * time.Second
+	length, service := 2*time.Minute, time.Second
+	if parts[3] != mixed {
+		if length, service = 8*time.Second, must(time.ParseDuration(parts[3])); service == 0 {
+			length = 3 * time.Second
+		}
 	}
 	ctx, stop := context.WithTimeout(ctx, length)
 	defer stop()
+	var handled atomic.Int32
 	err := must(consumer.New(ctx, conn, cfg)).Run(ctx, func(_ context.Context, e *envelope.Envelope) error {
-		time.Sleep(service)
+		if parts[3] != mixed || len(e.Body) > bodySize {
+			time.Sleep(service)
+		}
+		if parts[3] == mixed && handled.Add(1) == mixedSmall+mixedLarge {
+			defer stop()
+		}
 		return e.Ack()
 	})
 	if !errors.As(err, new(*health.DrainError)) {
