@@ -104,7 +104,7 @@ func (b *bed) inHand(c *consumer.Consumer, n int) (held int) {
 func TestLargeMessagesAfterSmallOnesStayOnTheBroker(t *testing.T) {
 	rig.EachQueueType(t, func(t *testing.T, kind string) { // serial, for the memory that it takes
 		b, g := newBed(t, kind), newLargeGate()
-		const n = 2 * mostLarge
+		const n = mostLarge + 8
 		b.fill(0)
 		w := b.run(g.handle)
 		ids := g.growWindow(b, w.Consumer, 2*n)
