@@ -1,34 +1,119 @@
 package consumer
 
-// serveAuto keeps what has arrived between the dispatcher's marks. The broker
-// ignores prefetch without acks, and drops a client that stops reading, so the
-// only brake is to cancel the subscription.
+import (
+	"fmt"
+	"time"
+)
+
+// stopAfter is how long a subscription with a window outlasts the wish to end it.
+// The handlers may catch up meanwhile, and otherwise the window fills, so that
+// nothing is in transit at the cancel.
+const stopAfter = 100 * time.Millisecond
+
+// serveAuto keeps what has arrived between the dispatcher's marks.
+//
+// Without acks the only brake is a cancel, and the broker sends all that it can
+// until it has processed that. So no-ack is used only while the queue has no
+// backlog to send. A backlog comes through the intake.
 func (ch *channel) serveAuto() error {
 	c := ch.c
-	for {
-		var err error
+	var stop <-chan time.Time // nil unless the intake's subscription should end
+	for overdue := false; ; {
 		select {
 		case <-ch.wake:
 		case <-c.dispatch.Room():
 		case <-c.toggled:
+		case <-stop:
+			overdue = true
 		case <-ch.ended:
 			return ch.failure()
 		case reason := <-ch.closes:
 			return closeError(reason)
 		case <-c.life.open.Done():
-			return ch.cancel() // a close alone would lose what is in transit
+			return ch.endAuto()
 		}
-		switch full := c.dispatch.Full(); {
-		case full && ch.queue.Vanishes():
-			c.log.Warn("handlers are falling behind and memory is growing: Auto mode cannot pause a queue that is auto-delete or expires; " +
-				"use an exclusive queue or Manual mode")
-		case full, c.isPaused() && !ch.queue.Vanishes():
+
+		var err error
+		held, excess, outgrown := ch.intakeState()
+		switch wanted := ch.wantsMore(); {
+		case ch.ended == nil && !wanted:
+			if held > 0 && ch.whyKept() == "" { // another consumer may have room
+				err = ch.returnHeld()
+			}
+		case ch.ended == nil && held == 0:
+			err = ch.beginAuto()
+		case ch.ended == nil, ch.queue.Vanishes(), wanted && !excess && !outgrown:
+			stop, overdue, err = nil, false, ch.takeIfRoom()
+		case ch.intake.window == 0:
 			err = ch.cancel()
-		case ch.ended == nil:
-			err = ch.consume()
+		case excess, held == ch.intake.window && (wanted || overdue),
+			// The window has room, so a quorum queue may requeue something that is in transit.
+			overdue && (wanted || c.isPaused() || ch.whyKept() == ""):
+			stop, overdue, err = nil, false, ch.stopIntake(wanted)
+		case stop == nil:
+			stop = time.After(stopAfter)
 		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// endAuto cancels, since a close alone would lose what is in transit without acks.
+// What the intake holds goes back at the close or, if that could harm it, is taken.
+func (ch *channel) endAuto() error {
+	err := ch.cancel()
+	for err == nil && ch.whyKept() != "" {
+		if held, _, _ := ch.intakeState(); held == 0 {
+			break
+		}
+		err = ch.take(intakeWindow)
+	}
+	return err
+}
+
+func (ch *channel) wantsMore() bool {
+	return !ch.c.dispatch.Full() && (!ch.c.isPaused() || ch.queue.Vanishes())
+}
+
+// beginAuto subscribes, if more messages are wanted. Once a channel has met a
+// backlog it keeps to the intake, since it cannot see what the rest of that holds.
+func (ch *channel) beginAuto() error {
+	if !ch.wantsMore() && !ch.queue.Vanishes() {
+		return nil
+	}
+	in := &ch.intake
+	if in.window == 0 {
+		if whyFixed(&ch.queue) != "" { // it may have no way to stop, or get a backlog when it takes over
+			in.window = intakeWindow
+		} else if err := ch.lookAtBacklog(); err != nil {
+			return err
+		}
+	}
+	if in.window > 0 {
+		if err := ch.qos(in.window); err != nil {
+			return err
+		}
+	}
+	return ch.consume()
+}
+
+// lookAtBacklog takes the queue's first message, and gives the intake a window
+// unless all the rest would fit under the marks, at that size.
+func (ch *channel) lookAtBacklog() error {
+	_, waiting := ch.c.dispatch.Load()
+	raw, ok, err := ch.amqp.Get(ch.queue.Name, true)
+	if err != nil {
+		return fmt.Errorf("consume: %w", err)
+	} else if !ok {
+		return nil
+	}
+	backlog, size := int64(raw.MessageCount)+1, sizeOf(&raw)
+	if int64(waiting)+backlog > markCount || backlog*int64(size) > markBytes {
+		ch.intake.window = ch.windowFor(size)
+	}
+	if ch.push(&delivery{ch: ch, raw: raw}) {
+		ch.signal()
+	}
+	return nil
 }

@@ -24,6 +24,7 @@ type channel struct {
 	epoch   *dispatch.Epoch
 	guard   *guard // nil without crash-loop protection
 	wake    chan struct{}
+	intake  intake // in Auto mode
 
 	// These belong to the goroutine that owns the channel.
 	amqp    *amqp.Channel

@@ -29,6 +29,8 @@ func (ch *channel) hasExcess() bool {
 // queue, or returns "".
 func (ch *channel) whyKept() string {
 	switch q := &ch.queue; {
+	case q.Vanishes():
+		return "the queue is deleted when it has no consumer"
 	case q.Verified && q.Classic():
 		return ""
 	case !q.Verified || q.Args[topology.ArgDeliveryLimit] != topology.NoDeliveryLimit:

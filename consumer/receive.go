@@ -14,11 +14,7 @@ func sizeOf(d *amqp.Delivery) int { return len(d.Body) + field.Size(d.Headers) }
 func (ch *channel) receive(deliveries <-chan amqp.Delivery, ended chan<- struct{}) {
 	defer close(ended)
 	if ch.c.auto {
-		for raw := range deliveries {
-			if ch.push(&delivery{ch: ch, raw: raw}) {
-				ch.signal()
-			}
-		}
+		ch.receiveAuto(deliveries)
 		return
 	}
 	tally, why := ch.tally()

@@ -4,10 +4,9 @@ import "fmt"
 
 func (ch *channel) begin() error {
 	if ch.c.auto {
-		if (ch.c.dispatch.Full() || ch.c.isPaused()) && !ch.queue.Vanishes() {
-			return nil
-		}
-	} else if err := ch.qos(ch.window); err != nil {
+		return ch.beginAuto()
+	}
+	if err := ch.qos(ch.window); err != nil {
 		return err
 	}
 	return ch.consume()
@@ -25,7 +24,8 @@ func (ch *channel) consume() error {
 	ch.mu.Lock()
 	ch.floor = ch.ledger.Last()
 	ch.mu.Unlock()
-	deliveries, err := ch.amqp.Consume(ch.queue.Name, ch.tag, ch.c.auto, false, false, false, nil)
+	noAck := ch.c.auto && ch.intake.window == 0
+	deliveries, err := ch.amqp.Consume(ch.queue.Name, ch.tag, noAck, false, false, false, nil)
 	if err != nil {
 		return fmt.Errorf("consume: %w", err)
 	}

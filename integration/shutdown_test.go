@@ -206,8 +206,7 @@ func TestStandbyTakesOverInOrder(t *testing.T) {
 }
 
 func TestAutoModeLeavesTheBacklogOnTheBroker(t *testing.T) {
-	rig.EachQueueType(t, func(t *testing.T, kind string) { // serial: the broker's overshoot grows with its load
-		b := newBed(t, kind)
+	eachBed(t, func(t *testing.T, b *bed) {
 		const n = 30_000
 		b.cfg.Acking = acking.Auto
 		var seen rig.Ledger
@@ -222,7 +221,7 @@ func TestAutoModeLeavesTheBacklogOnTheBroker(t *testing.T) {
 			s := w.Status()
 			return s.Waiting > 0 && mq.Consumers(t, b.queue) == 0 && s.Active+s.Waiting+mq.Ready(t, b.queue) == n
 		})
-		if held := w.Status().Waiting; held > n/2 {
+		if held := w.Status().Waiting; held > autoMostHeld {
 			t.Errorf("it holds %d of %d", held, n)
 		}
 		t.Log("held", w.Status().Waiting)
@@ -230,6 +229,9 @@ func TestAutoModeLeavesTheBacklogOnTheBroker(t *testing.T) {
 		close(release)
 		seen.Wait(t)
 		b.must(w.stop(t))
+		if len(seen.Duplicates()) > 0 {
+			t.Error(seen.String())
+		}
 	})
 }
 
@@ -283,7 +285,10 @@ func TestAutoModeNeverPausesAnAutoDeleteQueue(t *testing.T) {
 	})
 	b.await(w.Consumer, health.Subscribed)
 	seen.Sent(mq.Fill(t, b.queue, 3000)...)
-	b.logged("memory is growing")
+	rig.Eventually(t, "it has reached its mark", func() bool { return w.Status().Waiting >= 999 })
+	if ready := mq.Ready(t, b.queue); ready < 3000-autoMostHeld-1 {
+		t.Errorf("only %d of 3000 are left in the queue", ready)
+	}
 	close(release)
 	seen.Wait(t)
 	if n := b.proxy.Sent(proxy.Basic, proxy.BasicCancel); n > 0 {
