@@ -168,9 +168,9 @@ func (cfg *Config) check() error {
 	case cfg.Queue == "" && (!cfg.QueueOptions.Exclusive || cfg.NoDeclare):
 		return errors.New("Config.Queue is empty; name the queue to consume")
 	case auto && cfg.Prefetch != (prefetch.Policy{}):
-		return errors.New("Config.Prefetch has no effect in Auto mode, where the broker ignores it; remove it or use Manual mode")
+		return errors.New("Config.Prefetch has no effect in Auto mode, where ackq controls the flow; remove it or use Manual mode")
 	case auto && (cfg.AckBatch != 0 || cfg.AckDelay != 0):
-		return errors.New("Config.AckBatch and AckDelay have no effect in Auto mode, which sends no acks; remove them or use Manual mode")
+		return errors.New("Config.AckBatch and AckDelay have no effect in Auto mode, which needs no verdicts; remove them or use Manual mode")
 	case cfg.AckBatch < 0 || cfg.AckDelay < 0:
 		return errors.New("Config.AckBatch or AckDelay is negative; 0 means the default")
 	case cfg.Key == nil && (cfg.UnorderedRetries || cfg.NoSingleActiveConsumer):
