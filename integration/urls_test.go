@@ -71,32 +71,32 @@ func TestURLsAsPeopleWriteThemConnect(t *testing.T) {
 func TestURLsThatCannotWorkAreRefusedWithTheFix(t *testing.T) {
 	t.Parallel()
 	for text, fix := range map[string]string{
-		" \n":                                      "is empty",
-		`""`:                                       "is empty",
-		"h1:5672":                                  "start it with amqp://",
-		"u:hunter@h1,h2":                           "start it with amqp://",
-		"ACKQ_URL=amqp://u:hunter@h1":              "start it with amqp://",
-		"host=h1;username=u;password=hunter":       "name=value",
-		"pyamqp://u:hunter@h1//":                   "start it with amqp://",
-		"https://u:hunter@h1:15671/":               "management",
-		"rabbitmq-stream://u:hunter@h1:5552/":      "stream plugin",
-		"amqps://u:hunter@amqps://h1:5671":         "two schemes",
-		"amqp://u:hunter@h1,h2:5673/":              "each host its port",
-		"amqp://u:hunter@h1:1,h2:x/":               "host:port",
-		"amqp://u:hunter@fd00::2/":                 "[::1]",
-		"amqp://u:hunter@h1:5672:5672/":            "host:port",
-		"amqp://u:hunter@$RABBIT_HOST/":            "variable",
-		"amqp://u:hunter@${RABBIT_HOST}/":          "variable",
-		"amqp://h1;password=hunter":                "host:port",
-		"amqp://h1/;username=u;password=hunter":    "user:password@",
-		"amqp://u:1,hunter/2@h1/":                  "percent-encode",
-		"amqp://u:hunter 2@h1,h2/":                 "percent-encode",
-		"amqp://u:100%hunter@h1/":                  "percent-encode",
-		"amqp://h1/?username=u&password=hunter":    "user:password@",
-		"amqp://u:hunter@h1/?vhost=app":            "after the host",
-		"amqp://u:hunter@h1/?ssl=true":             "amqps://",
-		"amqp://u:hunter@h1/?heartbeat=30s":        "seconds",
-		"amqp://u:hunter@h1/?connectionTimeout=5s": "milliseconds",
+		" \n":                                       "is empty",
+		`""`:                                        "is empty",
+		"h1:5672":                                   "start it with amqp://",
+		"u:hunter@h1,h2":                            "start it with amqp://",
+		"ACKQ_URL=amqp://u:hunter@h1":               "start it with amqp://",
+		"host=h1;username=u;password=hunter":        "name=value",
+		"pyamqp://u:hunter@h1//":                    "start it with amqp://",
+		"https://u:hunter@h1:15671/":                "management",
+		"rabbitmq-stream://u:hunter@h1:5552/":       "stream plugin",
+		"amqps://u:hunter@amqps://h1:5671":          "two schemes",
+		"amqp://u:hunter@h1,h2:5673/":               "each host its port",
+		"amqp://u:hunter@h1:1,h2:x/":                "host:port",
+		"amqp://u:hunter@fd00::2/":                  "[::1]",
+		"amqp://u:hunter@h1:5672:5672/":             "host:port",
+		"amqp://u:hunter@$RABBIT_HOST/":             "variable",
+		"amqp://u:hunter@${RABBIT_HOST}/":           "variable",
+		"amqp://h1;password=hunter":                 "host:port",
+		"amqp://h1/;username=u;password=hunter":     "user:password@",
+		"amqp://u:1,hunter/2@h1/":                   "percent-encode",
+		"amqp://u:hunter 2@h1,h2/":                  "percent-encode",
+		"amqp://u:100%hunter@h1/":                   "percent-encode",
+		"amqp://h1/?username=u&password=hunter":     "user:password@",
+		"amqp://u:hunter@h1/?vhost=app":             "after the host",
+		"amqp://u:hunter@h1/?ssl=true":              "amqps://",
+		"amqp://u:hunter@h1/?heartbeat=30s":         "seconds",
+		"amqp://u:hunter@h1/?connection_timeout=5s": "milliseconds",
 	} {
 		t.Run(fix, func(t *testing.T) {
 			t.Parallel()
@@ -128,7 +128,11 @@ func TestURLOptionsAreHonouredOrNamedInTheLog(t *testing.T) {
 			t.Errorf("%s drew a warning", query)
 		}
 	}
-	for query, want := range map[string]string{"hearbeat=5": "hearbeat", "token=hunter": "token", "heartbeat=30000": "seconds"} {
+	for query, want := range map[string]string{
+		"hearbeat=5": "hearbeat", "token=hunter": "token", "heartbeat=30000": "seconds",
+		"connectionTimeout=5s": "connectionTimeout", "requestedHeartbeat=PT30S": "requestedHeartbeat",
+		"channelMax=100000": "channelMax", "authMechanism=hunter": "authMechanism",
+	} {
 		_, logs := dialConn(t, d, spell(t, "amqp://LOGIN@h1/VHOST?"+query))
 		if logs.Count(want) != 1 || logs.Count("hunter") > 0 {
 			t.Errorf("%s logged %s", query, logs)

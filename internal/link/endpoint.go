@@ -125,7 +125,7 @@ func parseEndpoint(raw string, cfg *Config) (endpoint, error) {
 	}
 	if len(uri.AuthMechanism) > 0 {
 		e.mechanism = strings.ToUpper(uri.AuthMechanism[0])
-		if e.mechanism != "PLAIN" && e.mechanism != "AMQPLAIN" && e.mechanism != "EXTERNAL" {
+		if !usable("auth_mechanism", e.mechanism) {
 			return endpoint{}, errors.New("auth_mechanism must be plain, amqplain or external")
 		}
 	}

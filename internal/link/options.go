@@ -50,6 +50,20 @@ func optionName(written string) (name string, known bool) {
 	return "", false
 }
 
+// usable reports whether a known option can have that value.
+func usable(name, value string) bool {
+	var err error
+	switch name {
+	case "heartbeat", "channel_max":
+		_, err = strconv.ParseUint(value, 10, 16)
+	case "connection_timeout":
+		_, err = strconv.ParseUint(value, 10, 31)
+	case "auth_mechanism":
+		return slices.Contains([]string{"PLAIN", "AMQPLAIN", "EXTERNAL"}, strings.ToUpper(value))
+	}
+	return err == nil
+}
+
 func parseOptions(query string) options {
 	o := options{known: url.Values{}, misplaced: url.Values{}}
 	written, err := url.ParseQuery(strings.NewReplacer("&amp;", "&", ";", "&").Replace(query))
@@ -58,6 +72,8 @@ func parseOptions(query string) options {
 	}
 	for _, key := range slices.Sorted(maps.Keys(written)) {
 		switch name, known := optionName(key); {
+		case known && key != name && !usable(name, written.Get(key)): // it is for another client, which may have units
+			o.unknown = append(o.unknown, key+" (for its value)")
 		case known:
 			if key == name || !o.known.Has(name) {
 				o.known[name] = written[key]
