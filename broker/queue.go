@@ -92,7 +92,7 @@ type QueueOptions struct {
 // DeclareQueue makes sure that a queue exists, with its bindings and its
 // dead-letter exchange and queue, now and after every reconnect, until
 // [Conn.DeleteQueue] or [Conn.ForgetQueue]. A second call for the same name adds
-// its bindings to those of the first. A call that fails removes what it created.
+// its bindings to those of the first.
 //
 // A consumer declares its own queue. Use this where a publisher may start
 // first, with the same options.

@@ -51,7 +51,9 @@ func refusedOptions(b *bed) map[string]broker.QueueOptions {
 func TestAFailedDeclarationLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
 	eachWayToDeclare(t, func(t *testing.T, b *bed, declare func(broker.QueueOptions) error) {
-		for says, opts := range refusedOptions(b) {
+		refused := refusedOptions(b)
+		delete(refused, "x-match") // which is refused only once the queue exists
+		for says, opts := range refused {
 			dialWantErr(t, declare(opts), says)
 			b.wantTopology(false, false, false)
 		}
@@ -80,7 +82,10 @@ func TestAFailedDeclarationDeletesNothingThatExisted(t *testing.T) {
 	eachWayToDeclare(t, func(t *testing.T, b *bed, declare func(broker.QueueOptions) error) {
 		b.must(declare(b.cfg.QueueOptions))
 		for _, queue := range []bool{true, false} {
-			for _, opts := range refusedOptions(b) {
+			for says, opts := range refusedOptions(b) {
+				if !queue && says == "x-match" { // it would create the queue
+					continue
+				}
 				if declare(opts) == nil {
 					t.Fatalf("%+v was accepted", opts)
 				}
@@ -91,20 +96,20 @@ func TestAFailedDeclarationDeletesNothingThatExisted(t *testing.T) {
 	})
 }
 
-func TestAFailedDeclarationKeepsAQueueThatAMessageHasReached(t *testing.T) {
+func TestAFailedDeclarationKeepsAQueueThatAnotherProcessHasDeclared(t *testing.T) {
 	eachBed(t, func(t *testing.T, b *bed) {
-		s := snagged(b)
-		b.must(b.conn.DeclareQueue(b.ctx, b.queue, b.cfg.QueueOptions))
-		mq.Delete(t, b.queue)
-		s.hold(queueBind, 2, 0)
+		s, other, exchange := snagged(b), b.dial(b.url), mq.Exchange(t)
+		b.foreignExchange(exchange, "fanout")
+		s.hold(queueBind, 1, 0) // that of Q.dlq, by when it has seen that Q is missing
 		failed := dialAsync(func() error { return b.conn.DeclareQueue(b.ctx, b.queue, refusedOptions(b)["x-match"]) })
-		releaseNextCall(t, s) // of Q.dlq
-		b.holds(b.queue, 0)
-		ids := mq.Fill(t, b.queue, 1)
+		b.holds(b.dlq, 0)
+		b.cfg.QueueOptions.Bindings = []broker.Binding{{Exchange: exchange}}
+		b.must(other.DeclareQueue(b.ctx, b.queue, b.cfg.QueueOptions))
 		releaseNextCall(t, s)
 		dialWantErr(t, <-failed, "x-match")
 		b.wantTopology(true, true, true)
-		pubWantIDs(t, b.queue, ids...)
+		mq.Publish(t, exchange, "", amqp.Publishing{})
+		b.holds(b.queue, 1)
 	})
 }
 

@@ -6,8 +6,9 @@ import (
 	"github.com/ackq/ackq/internal/link"
 )
 
-// CreateQueue is Queue for a user's first declaration. If it fails, it removes
-// what it created, unless that has a message or a consumer by then.
+// CreateQueue is Queue for a user's first declaration. If the broker refuses q, it
+// leaves nothing behind. It never deletes q, even if a binding is refused: another
+// process may have declared it too, and would lose its messages from then on.
 func (d *Declarer) CreateQueue(s *link.Session, q *Queue) (Found, error) {
 	var own string
 	if q.Parks {
@@ -17,7 +18,7 @@ func (d *Declarer) CreateQueue(s *link.Session, q *Queue) (Found, error) {
 		return Found{}, err
 	}
 	create := d.adoptQueue
-	if !s.CanQuote(q.Name) { // so there is no telling what is new
+	if !q.Parks || !s.CanQuote(q.Name) { // there is nothing to remove, or no telling what is new
 		create = d.Queue
 	} else if QueueMissing(s, q.Name) {
 		create = d.newQueue
@@ -36,14 +37,14 @@ func (d *Declarer) adoptQueue(s *link.Session, q *Queue) (Found, error) {
 		return Found{}, err
 	}
 	// A queue that may dead-letter to Q.dlx needs it before a binding brings more messages.
-	needed := q.Parks && (!found.Verified || found.Args[ArgDeadExchange] == DeadExchange(q.Name))
+	needed := !found.Verified || found.Args[ArgDeadExchange] == DeadExchange(q.Name)
 	if needed {
 		err = d.Parking(s, q.Name)
 	}
 	if err == nil {
 		err = BindQueue(s, q.Name, q.Bindings)
 	}
-	if err == nil && q.Parks && !needed {
+	if err == nil && !needed {
 		_, err = d.CreateParking(s, q.Name)
 	}
 	if err == nil {
@@ -52,35 +53,30 @@ func (d *Declarer) adoptQueue(s *link.Session, q *Queue) (Found, error) {
 	return found, err
 }
 
-// newQueue creates a queue after the place that it dead-letters to, and after a
-// failure removes them in the opposite order.
-func (d *Declarer) newQueue(s *link.Session, q *Queue) (found Found, err error) {
-	removeParking := func() {}
-	if q.Parks {
-		if removeParking, err = d.CreateParking(s, q.Name); err != nil {
-			return Found{}, err
-		}
-	}
-	found, differences, err := declareQueue(s, q)
-	if err == nil {
-		if err = BindQueue(s, q.Name, q.Bindings); err != nil && len(differences) == 0 { // with a difference, it is another's
-			removeIdleQueue(s, q.Name)
-		}
-	}
-	if err != nil && QueueMissing(s, q.Name) {
-		removeParking()
+// newQueue creates a queue after the place that it dead-letters to, and removes
+// that again if the queue is refused.
+func (d *Declarer) newQueue(s *link.Session, q *Queue) (Found, error) {
+	removeParking, err := d.CreateParking(s, q.Name)
+	if err != nil {
+		return Found{}, err
 	}
 	// Two processes can be here at once, one creating the queue and one failing to.
 	// Whichever is later puts back the dead-letter queue that the second removed.
-	if q.Parks && (err == nil || checkQueue(s, q.Name) == nil) {
-		if again := d.Parking(s, q.Name); err == nil {
-			err = again
+	found, differences, err := declareQueue(s, q)
+	if err != nil {
+		if QueueMissing(s, q.Name) {
+			removeParking()
 		}
+		if checkQueue(s, q.Name) == nil {
+			_ = d.Parking(s, q.Name)
+		}
+		return Found{}, err
 	}
-	if err == nil {
-		d.warn(q.Name, differences)
+	if err := d.Parking(s, q.Name); err != nil {
+		return Found{}, err
 	}
-	return found, err
+	d.warn(q.Name, differences)
+	return found, BindQueue(s, q.Name, q.Bindings)
 }
 
 // CreateParking is Parking that leaves nothing behind if it fails. Otherwise it
