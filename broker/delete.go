@@ -36,7 +36,8 @@ type DeleteQueueOptions struct {
 // If any of the queues holds a message or has a consumer, it deletes nothing and
 // returns [ErrNotEmpty] or [ErrInUse]. Stop publishers and close consumers first:
 // a message that arrives during the call can be lost, and a consumer that is
-// still open declares its queue again.
+// still open declares its queue again. The broker does not count the messages that
+// a paused consumer or a running dlx operation holds, so those are lost too.
 func (c *Conn) DeleteQueue(ctx context.Context, name string, opts DeleteQueueOptions) error {
 	if name == "" {
 		return errors.New("broker: DeleteQueue needs the name of a queue")

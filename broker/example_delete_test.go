@@ -41,6 +41,27 @@ func ExampleConn_DeleteExchange() {
 	// <nil>
 }
 
+// An exchange that is made for someone else is theirs to delete.
+func ExampleConn_ForgetExchange() {
+	ctx, b, conn, stop := start()
+	defer stop()
+	check(conn.DeclareExchange(ctx, "tenant-7", broker.ExchangeOptions{}))
+	conn.ForgetExchange("tenant-7")
+
+	owner, err := broker.Dial(ctx, b.URL)
+	check(err)
+	check(owner.DeleteExchange(ctx, "tenant-7", broker.DeleteExchangeOptions{}))
+	check(owner.Close())
+
+	b.DropConnections()
+	for conn.Status().Reconnects == 0 {
+		time.Sleep(time.Millisecond)
+	}
+	err = conn.DeclareQueue(ctx, "audit", broker.QueueOptions{Bindings: []broker.Binding{{Exchange: "tenant-7"}}})
+	fmt.Println("there is nothing to bind to:", err != nil)
+	// Output: there is nothing to bind to: true
+}
+
 // A queue that is made for someone else is theirs to delete.
 func ExampleConn_ForgetQueue() {
 	ctx, b, conn, stop := start()

@@ -40,7 +40,7 @@ func (c *Conn) Inspect(ctx context.Context, queue string) (QueueInfo, error) {
 			info = QueueInfo{Ready: q.Messages, Consumers: q.Consumers}
 			return err
 		})
-		return info, err
+		return info, topology.ExplainLookUp(s, queue, err)
 	})
 	if topology.Missing(err) {
 		return QueueInfo{}, fmt.Errorf("%w: %q; check the name and the vhost", ErrNotFound, queue)

@@ -111,7 +111,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	return err
 }
 
-// declare is the first declaration, which removes what it created if it fails.
+// declare is the first declaration, which leaves nothing behind if the queue is refused.
 func (c *Consumer) declare(s *link.Session) (topology.Found, error) {
 	return c.declareWith(s, (*topology.Declarer).CreateQueue)
 }
@@ -131,7 +131,7 @@ func (c *Consumer) declareWith(
 		case amqp.AccessRefused: // some brokers want configure permission even to look
 			err = nil
 		}
-		return topology.Found{Queue: c.queue}, err
+		return topology.Found{Queue: c.queue}, topology.ExplainLookUp(s, c.queue.Name, err)
 	}
 
 	found, err := declare(c.declarer, s, &c.queue)

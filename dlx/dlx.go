@@ -158,7 +158,7 @@ func (q *Queue) inspect(ctx context.Context) (*link.Session, int, error) {
 		r := result{session: s}
 		err := s.With(func(ch *amqp.Channel) (err error) {
 			r.letters, err = ready(ch, q.name)
-			return err
+			return topology.ExplainLookUp(s, q.name, err)
 		})
 		return r, err
 	})

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 // A reader takes a queue's letters a window at a time, and holds those that are
@@ -102,15 +103,8 @@ func (r *reader) held() (n int) {
 
 // ready returns how many messages wait in a queue.
 func ready(ch *amqp.Channel, queue string) (int, error) {
-	// RabbitMQ reports 0 for a quorum queue that is too busy to answer in this time.
-	const busy, tries = 250 * time.Millisecond, 8
-	for try := 1; ; try++ {
-		asked := time.Now()
-		q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-		if err != nil || q.Messages > 0 || time.Since(asked) < busy || try == tries {
-			return q.Messages, err
-		}
-	}
+	q, err := topology.Count(ch, queue)
+	return q.Messages, err
 }
 
 // awaitReady waits until a queue has want messages. Another client may be taking

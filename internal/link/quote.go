@@ -5,11 +5,28 @@ import (
 	"unicode"
 )
 
-// CanQuote reports whether the broker can put name in an error. RabbitMQ 3 closes
-// the connection instead if the name, or the vhost's, is not Latin-1. So where it
-// cannot, ask nothing whose usual answer is an error, such as whether a queue exists.
+// RabbitMQ closes the connection when it cannot encode an error: version 3 if the text
+// is not Latin-1, and version 4 if it is not ASCII and has to be cut to 255 bytes.
+// So where that can happen, ask nothing whose usual answer is an error.
+
+// maxQuoted is the most bytes of a name and a vhost that leave room for the rest of a short error.
+const maxQuoted = 150
+
+// CanQuote reports whether the broker can put name in a short error, such as that it is missing.
 func (s *Session) CanQuote(name string) bool {
+	return s.CanQuoteAtLength(name) || !s.isVersion3() && len(name)+len(s.conn.Config.Vhost) <= maxQuoted
+}
+
+// CanQuoteAtLength is CanQuote for an error of any length, such as how a declaration differs.
+func (s *Session) CanQuoteAtLength(name string) bool {
+	highest := rune(unicode.MaxASCII)
+	if s.isVersion3() {
+		highest = unicode.MaxLatin1
+	}
+	return !strings.ContainsFunc(name+s.conn.Config.Vhost, func(r rune) bool { return r > highest })
+}
+
+func (s *Session) isVersion3() bool {
 	version, _ := s.conn.Properties["version"].(string)
-	return !strings.HasPrefix(version, "3.") ||
-		!strings.ContainsFunc(name+s.conn.Config.Vhost, func(r rune) bool { return r > unicode.MaxLatin1 })
+	return strings.HasPrefix(version, "3.")
 }

@@ -113,7 +113,7 @@ func ignoredHeaders(args amqp.Table) (ignored []string, better string) {
 // fromHeaders reports whether the exchange of b, which exists, is a headers
 // exchange. Where the broker will not say, x-match is taken as the sign of one.
 func fromHeaders(s *link.Session, b Binding) bool {
-	if s.CanQuote(b.Exchange) {
+	if s.CanQuoteAtLength(b.Exchange) {
 		err := s.Insist(func(ch *amqp.Channel) error {
 			return ch.ExchangeDeclare(b.Exchange, amqp.ExchangeHeaders, true, false, false, false, nil)
 		})

@@ -25,7 +25,9 @@ func (q *Queue) DeadLetters() (t Target, ok bool) {
 // own exchange too. It declares nothing, but needs configure permission on q.
 func FindDeadLetters(s *link.Session, q *Queue, declares bool) (Target, error) {
 	want, _ := q.DeadLetters()
-	if want.HasKey || q.Stream() || q.Exclusive || !s.CanQuote(q.Name) {
+	// A user who declares has had the same long replies already, and kept the connection.
+	mayAsk := declares && s.CanQuote(q.Name) || s.CanQuoteAtLength(q.Name+want.Exchange)
+	if want.HasKey || q.Stream() || q.Exclusive || !mayAsk {
 		return want, nil
 	}
 	found, err := look(s, q)

@@ -76,7 +76,7 @@ func family(queue string, deadLetters bool) []string {
 // idleQueues returns those of names that exist, or the reason not to delete one.
 func idleQueues(s *link.Session, queue string, names []string) (existing []string, err error) {
 	if !s.CanQuote(queue) {
-		return nil, errors.New("RabbitMQ 3 cannot be asked about a name that is not Latin-1; see that the queues are empty, and set Force")
+		return nil, errors.New(unquotable + "; see that the queues are empty, and set Force")
 	}
 	for _, name := range names {
 		err := s.With(func(ch *amqp.Channel) error { return checkIdle(ch, name, queue) })

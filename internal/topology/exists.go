@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -14,6 +15,17 @@ import (
 func Missing(err error) bool {
 	reply, ok := link.Reply(err)
 	return ok && reply.Code == amqp.NotFound && strings.HasPrefix(reply.Reason, "NOT_FOUND - no ")
+}
+
+const unquotable = "RabbitMQ closes the connection when asked about a missing queue whose name is not Latin-1 (version 3), " +
+	"or is long and not ASCII (version 4)"
+
+// ExplainLookUp adds the cause to err, if asking about queue has closed the connection.
+func ExplainLookUp(s *link.Session, queue string, err error) error {
+	if link.Code(err) == amqp.InternalError && !s.CanQuote(queue) {
+		return fmt.Errorf("%q is probably missing: %s: %w", queue, unquotable, err)
+	}
+	return err
 }
 
 // Count returns a queue's numbers of ready messages and of consumers.
