@@ -5,15 +5,16 @@ import (
 	"errors"
 
 	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/ianaindex"
+	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
 )
 
 const utf8Mark = "\uFEFF"
 
-// findCharset returns nil for a name that is unknown or unsupported.
+// findCharset returns nil for an unknown name. It goes by the WHATWG Encoding
+// Standard, which has the names that senders really write, such as cp1252.
 func findCharset(name string) encoding.Encoding {
-	charset, _ := ianaindex.IANA.Encoding(name)
+	charset, _ := htmlindex.Get(name)
 	return charset
 }
 
@@ -24,7 +25,7 @@ func toUTF8(name string, text []byte) ([]byte, error) {
 	}
 	charset := findCharset(name)
 	if charset == nil {
-		return nil, errors.New("it is not supported; send UTF-8, or use the charset's IANA name, such as windows-1252")
+		return nil, errors.New("it is not supported; send UTF-8, or use the charset's standard name, such as windows-1252")
 	}
 	return convert(charset, text)
 }
