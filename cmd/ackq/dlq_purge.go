@@ -40,7 +40,7 @@ func (a *app) purgeCommand() *cobra.Command {
 	f.BoolVar(&p.dryRun, "dry-run", false, "only count what would be deleted")
 	f.BoolVarP(&p.yes, "yes", "y", false, "do not ask first")
 	f.StringVar(&p.exportFile, "from-export", "", "only the very letters in this unedited export `file`; - is stdin")
-	f.BoolVar(&p.allMatches, "all-matches", false, "let an --id delete several different letters")
+	f.BoolVar(&p.allMatches, "all-matches", false, "let an --id delete several different messages")
 	f.Var(&p.maxBytes, "max-bytes", "refuse an export in which a letter has more than N bytes")
 	addHeaderLossFlag(cmd)
 	return a.letterCommand(cmd, 0, p.run)
@@ -95,26 +95,25 @@ func selectPresent(ctx context.Context, l *letters) (int, error) {
 }
 
 // selectByID narrows the filter to the letters that it selects now. It refuses an ID that different
-// letters share: one of them may be a repaired message that failed again.
+// messages share: one of them may be a repaired message that failed again.
 func (p *purging) selectByID(ctx context.Context, l *letters) (int, error) {
 	found, byID, shared := letterSet{}, map[string]digest{}, ""
 	n, err := l.each(ctx, func(letter *dlx.Letter) error {
-		d, err := digestOf(letter)
-		if other, ok := byID[letter.ID]; ok && other != d {
+		message, err := digestOf(&dlx.Letter{Message: letter.Message})
+		if other, ok := byID[letter.ID]; ok && other != message {
 			shared = letter.ID
 		}
-		byID[letter.ID] = d
-		found[d]++
-		return err
+		byID[letter.ID] = message
+		return cmp.Or(err, found.add(letter))
 	})
 	const advice = "see them with 'dlq show --id ID --limit 0', then choose with --from-export or --before, or pass --all-matches"
 	switch {
 	case err != nil:
 		return 0, err
 	case shared != "" && p.dryRun:
-		p.notes.printf("different letters have the ID %q, so purge will refuse; %s", shared, advice)
+		p.notes.printf("different messages have the ID %q, so purge will refuse; %s", shared, advice)
 	case shared != "":
-		return 0, fmt.Errorf("different letters have the ID %q, and nothing was deleted; %s", shared, advice)
+		return 0, fmt.Errorf("different messages have the ID %q, and nothing was deleted; %s", shared, advice)
 	}
 	l.filter.Match = found.narrow(l.filter.Match)
 	return n, nil
@@ -158,7 +157,7 @@ func (p *purging) readExport(ctx context.Context) (_ letterSet, total int, _ err
 			if !ok {
 				return set, total, nil
 			}
-			if err := set.add(it); err != nil {
+			if err := set.addExported(it); err != nil {
 				return nil, 0, fmt.Errorf("line %d: %w", it.line, err)
 			}
 		}

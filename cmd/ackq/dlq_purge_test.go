@@ -42,13 +42,21 @@ func TestPurgeByID(t *testing.T) {
 	asking.exits(exitOK).prints("purged 2")
 	s.holds("q.dlq", "ca")
 
-	s.park("once more", envelope.Message{ID: "a"})
+	s.park("once more", envelope.Message{ID: "a", Body: []byte("repaired")})
 	s.ackq("dlq", "purge", "q", "--id=a", "--dry-run").exits(exitOK).prints("would purge 2").says("will refuse")
 	s.ackq("dlq", "purge", "q", "--id=c", "--id=a", "--yes").exits(exitFailed).says(`ID "a"`, "--all-matches")
 	s.holds("q.dlq", "caa")
 	s.ackq("dlq", "purge", "q", "--id=a", "--error=again", "--yes").exits(exitOK).prints("purged 1")
 	s.ackq("dlq", "purge", "q", "--id=z", "--yes").exits(exitOK).prints("purged 0")
 	s.holds("q.dlq", "ca")
+}
+
+func TestPurgeByIDTakesDuplicatesOfOneMessage(t *testing.T) {
+	s := newScene(t)
+	m := envelope.Message{ID: "a", Body: []byte("same"), Timestamp: time.Now()}
+	s.park("timeout", m)
+	s.park("refused", m)
+	s.ackq("dlq", "purge", "q", "--id=a", "--yes").exits(exitOK).prints("purged 2")
 }
 
 func TestShowAndWorkDoNotAlterText(t *testing.T) {

@@ -18,8 +18,13 @@ func digestOf(l *dlx.Letter) (digest, error) {
 // A letterSet says how many of each letter it has.
 type letterSet map[digest]int
 
-// add adds an item of an export.
-func (s letterSet) add(it item) error {
+func (s letterSet) add(l *dlx.Letter) error {
+	d, err := digestOf(l)
+	s[d]++
+	return err
+}
+
+func (s letterSet) addExported(it item) error {
 	if it.err != nil {
 		return it.err
 	}
@@ -27,9 +32,7 @@ func (s letterSet) add(it item) error {
 	if err != nil {
 		return err
 	}
-	d, err := digestOf(&l)
-	s[d]++
-	return err
+	return s.add(&l)
 }
 
 // narrow returns a match for one pass, which also wants a letter to be in s, and takes each only as often as s has it.
