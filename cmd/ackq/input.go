@@ -18,6 +18,8 @@ const (
 	// defaultMaxBytes is the largest message that RabbitMQ 3.13 takes by default. RabbitMQ 4 takes 16 MiB.
 	defaultMaxBytes = 128 << 20
 	largestMaxBytes = 1 << 30
+
+	partSize = 64 << 10
 )
 
 // An item is the part of the input for one message, or the failure to read it.
@@ -77,7 +79,7 @@ func asText(split splitter) splitter {
 // splitLines yields each line that is not blank, without its ending.
 func splitLines(r io.Reader, limit int) iter.Seq[item] {
 	return func(yield func(item) bool) {
-		in := bufio.NewReaderSize(r, 64<<10)
+		in := bufio.NewReaderSize(r, partSize)
 		for line, last := 1, false; !last; line++ {
 			text, err := readLine(in, limit)
 			if last = err != nil; errors.Is(err, io.EOF) {
@@ -110,33 +112,27 @@ func readLine(in *bufio.Reader, limit int) ([]byte, error) {
 	}
 }
 
-// splitNone yields all of the input, byte for byte, unless it is empty.
+// splitNone yields all of the input, byte for byte, unless it is empty. Like readLine, it keeps it in parts until it ends.
 func splitNone(r io.Reader, limit int) iter.Seq[item] {
 	return func(yield func(item) bool) {
-		text, err := io.ReadAll(&limitedReader{r: r, left: limit + 1, err: tooLong("the input", limit)})
-		if err == nil && len(text) > limit {
-			err = tooLong("the input", limit)
-		}
-		if err != nil || len(text) > 0 {
-			yield(item{1, text, err})
+		var parts [][]byte
+		for size := 0; ; {
+			part := make([]byte, partSize)
+			n, err := io.ReadFull(r, part)
+			parts, size = append(parts, part[:n]), size+n
+			switch {
+			case size > limit:
+				yield(item{line: 1, err: tooLong("the input", limit)})
+			case err == nil:
+				continue
+			case !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF):
+				yield(item{line: 1, err: err})
+			case size > 0:
+				yield(item{line: 1, text: bytes.Join(parts, nil)})
+			}
+			return
 		}
 	}
-}
-
-// A limitedReader fails with err once it has given left bytes.
-type limitedReader struct {
-	r    io.Reader
-	left int
-	err  error
-}
-
-func (l *limitedReader) Read(p []byte) (int, error) {
-	if l.left <= 0 {
-		return 0, l.err
-	}
-	n, err := l.r.Read(p[:min(len(p), l.left)])
-	l.left -= n
-	return n, err
 }
 
 // inBackground reads on a goroutine, since a read of stdin cannot be interrupted.

@@ -117,6 +117,22 @@ func (r *jsonReader) line() int {
 
 func countLines(text []byte) int { return bytes.Count(text, []byte("\n")) }
 
+// A limitedReader fails with err once it has given left bytes.
+type limitedReader struct {
+	r    io.Reader
+	left int
+	err  error
+}
+
+func (l *limitedReader) Read(p []byte) (int, error) {
+	if l.left <= 0 {
+		return 0, l.err
+	}
+	n, err := l.r.Read(p[:min(len(p), l.left)])
+	l.left -= n
+	return n, err
+}
+
 // A lineCounter counts the line endings that were read through it.
 type lineCounter struct {
 	r     io.Reader

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -97,6 +98,19 @@ func TestInputIsRefusedAtTheLimit(t *testing.T) {
 		}
 	}
 	s.bodies()
+}
+
+func TestRefusingInputTakesNoMoreMemoryThanTheLimit(t *testing.T) {
+	const limit = 16 << 20
+	for name, split := range map[string]splitter{byLines: splitLines, byNone: splitNone} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		items := slices.Collect(split(&endless{b: '1'}, limit))
+		runtime.ReadMemStats(&after)
+		if took := after.TotalAlloc - before.TotalAlloc; items[0].err == nil || took > limit*3/2 {
+			t.Errorf("%s allocated %d bytes, and gave %v", name, took, items[0].err)
+		}
+	}
 }
 
 func TestAFileIsCheckedBeforeAnythingIsSent(t *testing.T) {
