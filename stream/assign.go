@@ -57,7 +57,8 @@ func (r *Reader) Assign(ctx context.Context, partitions ...int) error {
 // With Config.Key, the next reader must not start a key that is still in hand. A
 // member of a group keeps the lock until those Envelopes have finished, and
 // returns without waiting. With no group, Unassign itself waits for the handlers
-// of Run, so do not call it from one. Either lasts up to Config.Drain.
+// of Run. Either lasts up to Config.Drain. A handler that calls Unassign should
+// pass context.WithoutCancel of its own context: that call does not wait.
 func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 	var left []*partition
 	err := r.steering(ctx, func(ctx context.Context) error {
@@ -79,7 +80,7 @@ func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 		r.partitions, left = staying, leaving
 		return err
 	})
-	if r.cfg.Group == "" && r.running.Load() {
+	if r.cfg.Group == "" && r.running.Load() && !r.calledByHandler(ctx) {
 		if unfinished := r.awaitKeys(ctx, left...); unfinished != nil {
 			return errors.Join(err, fmt.Errorf("stream: unassigned, but %w", unfinished))
 		}

@@ -58,6 +58,16 @@ func (r *Reader) awaitKeys(ctx context.Context, partitions ...*partition) error 
 	return nil
 }
 
+// A handlerKey is in the contexts of one Reader's handlers.
+type handlerKey struct{ r *Reader }
+
+func (r *Reader) forHandlers(ctx context.Context) context.Context {
+	return context.WithValue(ctx, handlerKey{r}, true)
+}
+
+// calledByHandler reports a caller that must not wait for the handlers, being one of them.
+func (r *Reader) calledByHandler(ctx context.Context) bool { return ctx.Value(handlerKey{r}) != nil }
+
 // releaseLater keeps the lock of a retired partition until it has no keys in hand.
 func (p *partition) releaseLater() {
 	r := p.r

@@ -172,7 +172,7 @@ func (r *Reader) Run(ctx context.Context, h envelope.Handler) error {
 	if h == nil {
 		return errors.New("stream: Run needs a handler")
 	}
-	return r.run(ctx, func() { r.dispatch.Start(ctx, r.cfg.Workers, h) })
+	return r.run(ctx, func() { r.dispatch.Start(r.forHandlers(ctx), r.cfg.Workers, h) })
 }
 
 // RunBatch is [Reader.Run] for a handler that takes up to Config.BatchSize
@@ -181,7 +181,7 @@ func (r *Reader) RunBatch(ctx context.Context, h envelope.BatchHandler) error {
 	if h == nil {
 		return errors.New("stream: RunBatch needs a handler")
 	}
-	return r.run(ctx, func() { r.dispatch.StartBatch(ctx, r.cfg.Workers, h) })
+	return r.run(ctx, func() { r.dispatch.StartBatch(r.forHandlers(ctx), r.cfg.Workers, h) })
 }
 
 func (r *Reader) run(ctx context.Context, startWorkers func()) error {
