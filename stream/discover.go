@@ -29,6 +29,9 @@ type census struct {
 // discover counts the partitions. Two processes that disagree on the number
 // would leave some unread, or split a key's messages.
 func (l *layout) discover(s *link.Session, want int) (census, error) {
+	if want > 0 && !s.CanQuote(l.name) { // a super stream has no queue of that name
+		return census{}, cannotAsk(l.name)
+	}
 	plain, err := queueExists(s, l.name)
 	switch {
 	case link.Code(err) == amqp.AccessRefused: // some brokers want configure permission even to look

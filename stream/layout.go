@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"strconv"
-	"strings"
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -131,25 +130,4 @@ func (l *layout) ensureExchange(s *link.Session) error {
 		l.unbound.Store(i, true)
 	}
 	return l.declarer.Exchange(s, &topology.Exchange{Name: l.name, Kind: amqp.ExchangeDirect, Args: amqp.Table{"x-super-stream": true}})
-}
-
-func queueExists(s *link.Session, name string) (bool, error) {
-	return found(s.With(func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
-		return err
-	}))
-}
-
-func exchangeExists(s *link.Session, name string) (bool, error) {
-	return found(s.With(func(ch *amqp.Channel) error {
-		return ch.ExchangeDeclarePassive(name, amqp.ExchangeDirect, true, false, false, false, nil)
-	}))
-}
-
-// found takes a queue whose node is down for what it is, though the code is the same.
-func found(err error) (bool, error) {
-	if reply, ok := link.Reply(err); ok && reply.Code == amqp.NotFound && strings.HasPrefix(reply.Reason, "NOT_FOUND - no ") {
-		return false, nil
-	}
-	return err == nil, err
 }
