@@ -7,6 +7,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 // queueExists asks even where the broker cannot quote the name, since that works for a stream that is there.
@@ -15,10 +16,7 @@ func queueExists(s *link.Session, name string) (bool, error) {
 		_, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
 		return err
 	}))
-	if link.Code(err) == amqp.InternalError && !s.CanQuote(name) {
-		err = fmt.Errorf("%w: %w", cannotAsk(name), err)
-	}
-	return exists, err
+	return exists, topology.ExplainLookUp(s, name, err)
 }
 
 func exchangeExists(s *link.Session, name string) (bool, error) {
@@ -31,8 +29,8 @@ func exchangeExists(s *link.Session, name string) (bool, error) {
 }
 
 func cannotAsk(name string) error {
-	return fmt.Errorf("RabbitMQ 3 closes the connection rather than say that %q is missing; "+
-		"keep the names of streams, groups and the vhost to Latin-1, or use RabbitMQ 4", name)
+	return fmt.Errorf("RabbitMQ may close the connection rather than say that %q is missing; "+
+		"keep the names of streams, groups and the vhost to Latin-1 on version 3, and on version 4 to ASCII or to 150 bytes together", name)
 }
 
 // found takes a queue whose node is down for what it is, though the code is the same.
