@@ -1,0 +1,23 @@
+package server
+
+// A Count is how many messages a queue has. That of a stream is zero.
+type Count struct {
+	Ready       int
+	Unacked     int
+	Undelivered int // dead letters that wait for their target
+}
+
+// Counts returns the Count of every queue, by name.
+func (s *Server) Counts() map[string]Count {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	counts := make(map[string]Count, len(s.queues))
+	for name, q := range s.queues {
+		if q.kind == stream {
+			counts[name] = Count{}
+		} else {
+			counts[name] = Count{q.ready.len, q.unacked, len(q.undelivered)}
+		}
+	}
+	return counts
+}
