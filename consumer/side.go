@@ -31,9 +31,9 @@ type sideQueue struct {
 	entering   atomic.Int32 // messages whose handlers wait for a copy
 	redeclared atomic.Bool  // the queue was deleted, and the held copies with it
 
-	replacing sync.RWMutex // read-locked by each replace, for close to wait on
+	replacing slowMutex // read-locked by each replace, for close to wait on
 
-	mu       sync.Mutex          // also held across calls on amqp
+	mu       slowMutex           // also held across calls on amqp
 	amqp     *amqp.Channel       // nil while it is not needed
 	held     map[*watched]uint64 // delivery tags
 	expected map[string]uint64   // copies on their way, by name; the tag once one is fetched

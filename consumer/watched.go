@@ -3,7 +3,6 @@ package consumer
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -35,7 +34,7 @@ type watched struct {
 	// and for a message that was found in the side queue.
 	original atomic.Pointer[delivery]
 
-	mu      sync.Mutex // held while its copy is replaced or settled
+	mu      slowMutex // held while its copy is replaced or settled
 	crashes header.Crashes
 	running header.Running
 	shared  bool // Share can come before Enter

@@ -1,0 +1,100 @@
+package consumer_test
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/ackqtest"
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/consumer"
+	"github.com/ackq/ackq/envelope"
+)
+
+// A virtualQueue is a consumer of the queue "q", and its broker, on virtual time.
+type virtualQueue struct {
+	*ackqtest.Broker
+	*consumer.Consumer
+	t     *testing.T
+	plain *amqp.Channel
+}
+
+// slowConn takes a while over each read, so that a call to the broker takes time.
+type slowConn struct{ net.Conn }
+
+func (c slowConn) Read(p []byte) (int, error) {
+	defer time.Sleep(time.Millisecond)
+	return c.Conn.Read(p)
+}
+
+func onVirtualQueue(t *testing.T, cfg consumer.Config, f func(t *testing.T, q *virtualQueue)) {
+	synctest.Test(t, func(t *testing.T) {
+		defer time.Sleep(time.Minute) // for goroutines that end on a timer
+		q := &virtualQueue{Broker: ackqtest.NewInMemoryBroker(), t: t}
+		defer q.Broker.Close()
+		dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := q.NetDial(ctx, network, addr)
+			return slowConn{conn}, err
+		}
+		conn, err := broker.Dialer{NetDial: dial, Logger: slog.New(slog.DiscardHandler)}.Dial(t.Context(), q.URL)
+		q.must(err)
+		defer conn.Close()
+		plain, err := amqp.DialConfig(q.URL, amqp.Config{Dial: func(n, a string) (net.Conn, error) { return q.NetDial(t.Context(), n, a) }})
+		q.must(err)
+		q.plain, err = plain.Channel()
+		q.must(err)
+		cfg.Queue = "q"
+		q.Consumer, err = consumer.New(t.Context(), conn, cfg)
+		q.must(err)
+		f(t, q)
+		q.must(q.Consumer.Close(t.Context()))
+	})
+}
+
+func (q *virtualQueue) must(err error) {
+	q.t.Helper()
+	if err != nil {
+		q.t.Fatal(err)
+	}
+}
+
+// publish sends n messages, and hands them back that many times.
+func (q *virtualQueue) publish(n, returns int) {
+	for range n {
+		q.must(q.plain.Publish("", "q", false, false, amqp.Publishing{}))
+	}
+	for range n * returns {
+		d, _, err := q.plain.Get("q", false)
+		if q.must(err); d.MessageCount == 0 {
+			q.must(d.Nack(true, true))
+		}
+	}
+	synctest.Wait()
+}
+
+func (q *virtualQueue) run(h envelope.Handler) {
+	go func() { _ = q.Run(q.t.Context(), h) }()
+}
+
+func (q *virtualQueue) waitIdle() {
+	ctx, cancel := context.WithTimeout(q.t.Context(), time.Hour)
+	defer cancel()
+	q.must(q.WaitIdle(ctx, "q"))
+}
+
+// If a worker waited for a sync.Mutex here, the clock would stop and this would hang.
+func TestWatchedMessagesRunOnVirtualTime(t *testing.T) {
+	onVirtualQueue(t, consumer.Config{Workers: 8}, func(t *testing.T, q *virtualQueue) {
+		q.publish(20, 5)
+		q.run(func(_ context.Context, e *envelope.Envelope) error { return e.Ack() })
+		q.waitIdle()
+		if s := q.Status(); s.Acked != 20 {
+			t.Errorf("%d were acked", s.Acked)
+		}
+	})
+}
