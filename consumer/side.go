@@ -29,6 +29,7 @@ type sideQueue struct {
 	lost  chan error // gets why the AMQP channel closed, if copies went with it
 
 	entering   atomic.Int32 // messages whose handlers wait for a copy
+	exiting    atomic.Int32 // messages whose handlers have returned, and whose workers wait for the broker
 	redeclared atomic.Bool  // the queue was deleted, and the held copies with it
 
 	replacing slowMutex // read-locked by each replace, for close to wait on

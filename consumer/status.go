@@ -36,7 +36,8 @@ func (c *Consumer) Status() health.Status {
 		}
 		ch.reportUnreadable(&s)
 	}
-	if s = c.dispatch.Complete(s, c.conn.Publish.Trouble()); s.Reason == "" && s.State == health.Subscribed {
+	subscribed := s.State == health.Subscribed // Complete can make it Stuck or Stalled
+	if s = c.dispatch.Complete(s, c.conn.Publish.Trouble()); s.Reason == "" && subscribed {
 		s.WaitingFor, s.Reason = ch.reason(s.Active < c.cfg.slots())
 	}
 	return s
@@ -50,6 +51,8 @@ func (ch *channel) reason(idle bool) (word, reason string) {
 	switch g := ch.guard; {
 	case g != nil && g.side.entering.Load() > 0:
 		return "copy", fmt.Sprintf("messages that have often come back are copied to %q before they run", g.side.queue.Name)
+	case g != nil && g.side.exiting.Load() > 0:
+		return "copy", fmt.Sprintf("a worker waits for the broker to record in %q that a message has left its handler", g.side.queue.Name)
 	case idle && requeues > 0:
 		return "retry", fmt.Sprintf("requeued messages are held for up to a second before they go back: %d in all", requeues)
 	case idle && copies > 0:

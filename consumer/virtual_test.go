@@ -14,6 +14,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/prefetch"
 )
 
 // A virtualQueue is a consumer of the queue "q", and its broker, on virtual time.
@@ -96,5 +97,28 @@ func TestWatchedMessagesRunOnVirtualTime(t *testing.T) {
 		if s := q.Status(); s.Acked != 20 {
 			t.Errorf("%d were acked", s.Acked)
 		}
+	})
+}
+
+func TestStatusSaysThatAWorkerWaitsForTheVerdictOnAWatchedMessage(t *testing.T) {
+	// The reason must be there in whatever state StuckAfter puts it.
+	onVirtualQueue(t, consumer.Config{Prefetch: prefetch.Fixed(2), StuckAfter: 500 * time.Millisecond}, func(t *testing.T, q *virtualQueue) {
+		q.publish(2, 5)
+		blocked := make(chan struct{})
+		q.run(func(_ context.Context, e *envelope.Envelope) error {
+			if q.Status().HandedOut > 1 {
+				return e.Ack()
+			}
+			q.BlockPublishers(true)
+			close(blocked)
+			return e.Postpone(0)
+		})
+		<-blocked
+		time.Sleep(time.Second)
+		if s := q.Status(); s.Waiting != 1 || s.WaitingFor != "copy" || s.Reason == "" {
+			t.Errorf("while no handler runs, the status is %+v", s)
+		}
+		q.BlockPublishers(false)
+		q.waitIdle()
 	})
 }

@@ -141,6 +141,8 @@ func (w *watched) Share() {
 // Exit implements dispatch.Watcher. From now on a crash must not count against
 // the message, so its copy is settled, or replaced if it has to wait.
 func (w *watched) Exit() {
+	w.side.exiting.Add(1)
+	defer w.side.exiting.Add(-1)
 	if w.decided.Load() {
 		within(w.done, dispatch.StalledAfter)
 	}
