@@ -9,6 +9,7 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/time/rate"
 
 	"github.com/ackq/ackq/ackqtest"
 	"github.com/ackq/ackq/broker"
@@ -119,6 +120,27 @@ func TestStatusSaysThatAWorkerWaitsForTheVerdictOnAWatchedMessage(t *testing.T) 
 			t.Errorf("while no handler runs, the status is %+v", s)
 		}
 		q.BlockPublishers(false)
+		q.waitIdle()
+	})
+}
+
+func TestAnIdleWorkerLooksAgainWhenAnotherTakesItsTurn(t *testing.T) {
+	limiter := rate.NewLimiter(1, 1)
+	onVirtualQueue(t, consumer.Config{Workers: 2, Prefetch: prefetch.Fixed(3), RateLimit: limiter}, func(t *testing.T, q *virtualQueue) {
+		q.publish(3, 0)
+		next := make(chan struct{})
+		q.run(func(_ context.Context, e *envelope.Envelope) error {
+			<-next
+			return e.Ack()
+		})
+		time.Sleep(200 * time.Millisecond)
+		limiter.SetLimit(rate.Inf)
+		next <- struct{}{} // the busy worker comes back before the idle one's timer
+		synctest.Wait()
+		if s := q.Status(); s.Active < 2 && s.Reason == "" {
+			t.Errorf("a worker is idle, and the status is %+v", s)
+		}
+		close(next)
 		q.waitIdle()
 	})
 }

@@ -51,8 +51,8 @@ func (d *Dispatcher) take(tasks []*Task, n int) []*Task {
 		}
 		tasks = append(tasks, t)
 	}
-	if d.shift(len(tasks)); len(tasks) > 0 && from.len > 0 && d.cfg.BatchSize > 1 {
-		d.more.Signal() // the rest may be a batch too, or need its own alarm
+	if d.shift(len(tasks)); len(tasks) > 0 && from.len > 0 && (d.cfg.BatchSize > 1 || d.cfg.Limiter != nil) {
+		d.more.Signal() // the rest may start too, or need their own alarm and place in line
 	}
 	return tasks
 }
