@@ -56,10 +56,12 @@ func (d *Dispatcher) claimKeyFirst(t *Task) (claimed bool) {
 	if !taken {
 		return d.claimKey(t)
 	}
-	d.ready.remove(func(other *Task) bool { return other.key == t.key }, func(owner *Task) {
-		behind.pushFront(owner)
-		claimed = true
-	})
+	for _, line := range []*fifo{&d.ready, &d.isolation.waiting} {
+		line.remove(func(other *Task) bool { return other.key == t.key }, func(owner *Task) {
+			behind.pushFront(owner)
+			claimed = true
+		})
+	}
 	if !claimed {
 		behind.pushFront(t)
 	}
