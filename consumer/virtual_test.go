@@ -144,3 +144,22 @@ func TestAnIdleWorkerLooksAgainWhenAnotherTakesItsTurn(t *testing.T) {
 		q.waitIdle()
 	})
 }
+
+func TestReconnectsDoNotConvictAnOlderWorkersSuspect(t *testing.T) {
+	limiter := rate.NewLimiter(rate.Every(time.Hour), 1)
+	onVirtualQueue(t, consumer.Config{RateLimit: limiter}, func(t *testing.T, q *virtualQueue) {
+		limiter.Allow() // so that the suspect is held, and never started
+		q.run(func(_ context.Context, e *envelope.Envelope) error { return e.Ack() })
+		time.Sleep(time.Second)
+		q.must(q.plain.Publish("", "q.suspects", false, false, amqp.Publishing{}))
+		for range 4 {
+			time.Sleep(time.Minute)
+			q.DropConnections()
+		}
+		limiter.SetLimit(rate.Inf)
+		q.waitIdle()
+		if s := q.Status(); s.Acked != 1 || s.DeadLettered != 0 {
+			t.Errorf("%d were acked, and %d dead-lettered", s.Acked, s.DeadLettered)
+		}
+	})
+}

@@ -51,7 +51,8 @@ func newWatched(s *sideQueue, task *dispatch.Task, raw *amqp.Delivery, original 
 	older := r.Copy == "" && original == nil // from a worker that writes no record, and runs each of these alone
 	switch {
 	case older:
-		r = header.Crashes{Total: returned, Alone: returned}
+		crashes := s.ch.c.returns.unexplained(raw) // this Consumer's own reconnects were none
+		r = header.Crashes{Total: crashes, Alone: crashes}
 	case r.Copy == "":
 		r = header.Crashes{}
 	case r.Running == header.NotRunning, s.ch.c.returns.named(r.Copy):
