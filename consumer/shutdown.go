@@ -100,7 +100,8 @@ func (c *Consumer) shutdown() error {
 		reached(life.unsubscribed, timeout) // until then more may arrive
 	}
 	idle := c.dispatch.Drain()
-	if !reached(idle, timeout) {
+	// In Auto mode more can arrive after the workers have gone. The halt counts those.
+	if !reached(idle, timeout) || c.auto && life.patience.Err() != nil {
 		cut = c.halt()
 		within(idle, haltGrace)
 	}

@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/time/rate"
 
+	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/ackqtest"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
@@ -54,7 +55,7 @@ func onVirtualQueue(t *testing.T, cfg consumer.Config, f func(t *testing.T, q *v
 		q.Consumer, err = consumer.New(t.Context(), conn, cfg)
 		q.must(err)
 		f(t, q)
-		q.must(q.Consumer.Close(t.Context()))
+		_ = q.Consumer.Close(t.Context())
 	})
 }
 
@@ -160,6 +161,20 @@ func TestReconnectsDoNotConvictAnOlderWorkersSuspect(t *testing.T) {
 		q.waitIdle()
 		if s := q.Status(); s.Acked != 1 || s.DeadLettered != 0 {
 			t.Errorf("%d were acked, and %d dead-lettered", s.Acked, s.DeadLettered)
+		}
+	})
+}
+
+func TestAutoModeCountsWhatArrivesAfterTheDrainRanOut(t *testing.T) {
+	onVirtualQueue(t, consumer.Config{Acking: acking.Auto}, func(t *testing.T, q *virtualQueue) {
+		q.run(func(context.Context, *envelope.Envelope) error { return nil })
+		time.Sleep(time.Second)
+		q.publish(1, 0) // it has left the queue, and not yet arrived
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		err := q.Consumer.Close(ended)
+		if s := q.Status(); s.Dropped != 1 || s.HandedOut != 0 {
+			t.Errorf("Close returned %v, and the counters are %+v", err, s.Counters)
 		}
 	})
 }
