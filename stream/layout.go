@@ -21,7 +21,6 @@ type layout struct {
 	name       string
 	partitions int   // 0 for a plain stream
 	made       []int // the partitions that were missing at first
-	created    created
 	template   topology.Queue
 	declarer   *topology.Declarer // nil with NoDeclare
 	log        *quiet.Logger
@@ -60,7 +59,7 @@ func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Option
 	if l.partitions > 0 && len(template.Bindings) > 0 {
 		return nil, fmt.Errorf("%q is a super stream, which takes no Options.Bindings", name)
 	}
-	return l, l.create(ctx, link.Of(conn), seen)
+	return l, l.create(ctx, link.Of(conn))
 }
 
 // count returns the number of streams.

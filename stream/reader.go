@@ -96,11 +96,6 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 	}
 	r.conn = link.Of(conn)
 	r.log = r.conn.Log.With("stream", cfg.Stream)
-	defer func() {
-		if err != nil {
-			r.layout.undo(ctx, r.conn)
-		}
-	}()
 	if err = r.reserve(ctx); err != nil {
 		return nil, err
 	}
