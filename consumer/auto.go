@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 )
@@ -16,8 +17,12 @@ const stopAfter = 100 * time.Millisecond
 // until it has processed that. So no-ack is used only while the queue has no
 // backlog to send. A backlog comes through the intake.
 func (ch *channel) serveAuto() error {
-	c := ch.c
-	var stop <-chan time.Time // nil unless the intake's subscription should end
+	c, mayReturn := ch.c, ch.whyKept() == ""
+	var stop <-chan time.Time    // nil unless the intake's subscription should end
+	var ackSoon <-chan time.Time // nil if what is held can go back instead
+	if !mayReturn {
+		ackSoon = time.Tick(cmp.Or(c.cfg.QueueOptions.AckTimeout, defaultAckTimeout) / 2)
+	}
 	for overdue := false; ; {
 		select {
 		case <-ch.wake:
@@ -25,6 +30,10 @@ func (ch *channel) serveAuto() error {
 		case <-c.toggled:
 		case <-stop:
 			overdue = true
+		case <-ackSoon: // the broker's timeout would hand them back
+			if err := ch.takeAll(); err != nil {
+				return err
+			}
 		case <-ch.ended:
 			return ch.failure()
 		case reason := <-ch.closes:
@@ -33,22 +42,21 @@ func (ch *channel) serveAuto() error {
 			return ch.endAuto()
 		}
 
-		var err error
 		held, excess, outgrown := ch.intakeState()
-		switch wanted := ch.wantsMore(); {
-		case ch.ended == nil && !wanted:
-			if held > 0 && ch.whyKept() == "" { // another consumer may have room
-				err = ch.returnHeld()
-			}
-		case ch.ended == nil && held == 0:
-			err = ch.beginAuto()
-		case ch.ended == nil, ch.queue.Vanishes(), wanted && !excess && !outgrown:
+		wanted, full := ch.wantsMore(), held == ch.intake.window
+		// Unless the window is full, a quorum queue may requeue something that is in transit.
+		mayCancel := full || mayReturn
+		grow := wanted && outgrown && mayCancel
+
+		var err error
+		switch {
+		case ch.ended == nil:
+			err = ch.whileUnsubscribed(held, wanted)
+		case ch.queue.Vanishes(), wanted && !excess && !grow: // the subscription goes on
 			stop, overdue, err = nil, false, ch.takeIfRoom()
-		case ch.intake.window == 0:
+		case ch.intake.window == 0: // no-ack
 			err = ch.cancel()
-		case excess, held == ch.intake.window && (wanted || overdue),
-			// The window has room, so a quorum queue may requeue something that is in transit.
-			overdue && (wanted || c.isPaused() || ch.whyKept() == ""):
+		case excess, grow && full, overdue && (mayCancel || c.isPaused()):
 			stop, overdue, err = nil, false, ch.stopIntake(wanted)
 		case stop == nil:
 			stop = time.After(stopAfter)
@@ -59,17 +67,26 @@ func (ch *channel) serveAuto() error {
 	}
 }
 
+// whileUnsubscribed deals with what the last subscription left, and then begins the next.
+func (ch *channel) whileUnsubscribed(held int, wanted bool) error {
+	switch {
+	case wanted && held == 0:
+		return ch.beginAuto()
+	case wanted:
+		return ch.takeIfRoom()
+	case held > 0 && ch.whyKept() == "": // another consumer may have room
+		return ch.returnHeld()
+	}
+	return nil
+}
+
 // endAuto cancels, since a close alone would lose what is in transit without acks.
 // What the intake holds goes back at the close or, if that could harm it, is taken.
 func (ch *channel) endAuto() error {
-	err := ch.cancel()
-	for err == nil && ch.whyKept() != "" {
-		if held, _, _ := ch.intakeState(); held == 0 {
-			break
-		}
-		err = ch.take(intakeWindow)
+	if err := ch.cancel(); err != nil || ch.whyKept() == "" {
+		return err
 	}
-	return err
+	return ch.takeAll()
 }
 
 func (ch *channel) wantsMore() bool {

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"math"
 	"slices"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -105,17 +106,19 @@ func (ch *channel) takeIfRoom() error {
 		return nil
 	}
 	_, waiting := ch.c.dispatch.Load()
-	return ch.take(max(markCount+ch.c.cfg.BatchSize-1-waiting, 1))
+	return ch.take(max(markCount+ch.c.cfg.BatchSize-1-waiting, 1), intakeBytes)
 }
 
-// take acks up to n held deliveries, and gives them to the dispatcher once the
-// broker has processed that. Any sooner, a lost connection would repeat them.
-func (ch *channel) take(n int) error {
+func (ch *channel) takeAll() error { return ch.take(math.MaxInt, math.MaxInt) }
+
+// take acks held deliveries until it has n or maxBytes, and gives them to the dispatcher
+// once the broker has processed that. Any sooner, a lost connection would repeat them.
+func (ch *channel) take(n, maxBytes int) error {
 	in, bytes := &ch.intake, 0
 	batch := in.batch[:0]
 	ch.mu.Lock()
 	for _, d := range in.held[:min(n, len(in.held))] {
-		if bytes >= intakeBytes {
+		if bytes >= maxBytes {
 			break
 		}
 		batch, bytes = append(batch, d), bytes+sizeOf(&d.raw)
@@ -162,7 +165,7 @@ func (ch *channel) stopIntake(wanted bool) error {
 		in.window = ch.windowFor(size)
 	}
 	ch.signal()
-	if err := ch.take(intakeWindow); err != nil || !excess {
+	if err := ch.take(intakeWindow, intakeBytes); err != nil || !excess {
 		return err
 	}
 	return ch.returnHeld()

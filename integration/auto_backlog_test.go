@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/consumer"
@@ -123,4 +124,94 @@ func TestAutoModeShutsDownInABacklogWithNoLossOrRepeat(t *testing.T) {
 		b.must(w.stop(t))
 		b.left(n-seen.Distinct(), 0)
 	})
+}
+
+// A timeout would delete the one queue, and spend the other's delivery limit.
+func TestAutoModeHoldsNothingUntilTheAckTimeout(t *testing.T) {
+	t.Parallel()
+	for kind, adjust := range map[string]func(*consumer.Config){
+		"classic": func(cfg *consumer.Config) { cfg.QueueOptions.AutoDelete = true },
+		"quorum":  func(cfg *consumer.Config) { cfg.QueueOptions.Args = map[string]any{"x-delivery-limit": 0} },
+	} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			b := newBed(t, kind)
+			b.cfg.Acking, b.cfg.QueueOptions.AckTimeout = acking.Auto, 6*time.Second
+			adjust(&b.cfg)
+			ids := b.fill(1200) // past the mark, by less than a window
+			c := b.consumer()
+			b.next(c)
+			rig.Eventually(t, "all have been taken", func() bool {
+				s := c.Status()
+				b.must(s.LastErr)
+				return s.Waiting == len(ids)-1
+			})
+			for _, id := range ids[1:] {
+				if got := b.next(c).ID; got != id {
+					t.Fatalf("got %s, not %s", got, id)
+				}
+			}
+			b.must(c.Close(b.ctx))
+		})
+	}
+}
+
+// A quorum queue counts what is in transit at a cancel as delivered.
+func TestAutoModeRisksNoDeliveryLimitForALargerWindow(t *testing.T) {
+	b := newBed(t, "quorum")
+	b.cfg.Acking, b.cfg.QueueOptions.Args = acking.Auto, map[string]any{"x-delivery-limit": 0}
+	b.fill(0)
+	large := b.fillLarge(5) // which make the window 2
+	c := b.consumer()
+	for range large {
+		b.next(c)
+	}
+	oneByOne := func(n int) {
+		for range n {
+			mq.Fill(t, b.queue, 1)
+			b.next(c)
+		}
+	}
+	oneByOne(1)
+	before := b.proxy.Sent(proxy.Basic, proxy.BasicCancel)
+	oneByOne(130)
+	if b.proxy.Sent(proxy.Basic, proxy.BasicCancel) > before {
+		t.Error("it cancelled with room in the window")
+	}
+}
+
+func TestAutoModePausesInABacklogWithNoLossOrRepeat(t *testing.T) {
+	for name, adjust := range map[string]func(*consumer.Config){
+		"defaults": func(*consumer.Config) {},
+		"keys":     func(cfg *consumer.Config) { cfg.Key = func(*envelope.Envelope) string { return "one" } },
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachBed(t, func(t *testing.T, b *bed) {
+				b.cfg.Acking = acking.Auto
+				adjust(&b.cfg)
+				ids := b.fill(5000)
+				c := b.consumer()
+				var got []string
+				for i := range ids {
+					e := b.next(c)
+					got = append(got, e.ID)
+					b.must(e.Ack())
+					if i%900 == 0 {
+						c.Pause()
+						rig.Eventually(t, "the flow has stopped", func() bool { return mq.Consumers(t, b.queue) == 0 })
+						c.Resume()
+					}
+				}
+				if b.cfg.Key == nil && b.kind == "quorum" {
+					slices.Sort(got)
+					slices.Sort(ids)
+				}
+				if !slices.Equal(got, ids) {
+					t.Error("some were lost, repeated or out of order")
+				}
+				b.must(c.Close(b.ctx))
+				b.left(0, 0)
+			})
+		})
+	}
 }
