@@ -51,7 +51,7 @@ func (ch *channel) handBack() error {
 	ch.mu.Lock()
 	first, last := s.excess.first, ch.ledger.Last()
 	size := max(s.tally.Mean(), s.excess.bytes/int(last-first+1))
-	s.excess = excess{}
+	s.excess, s.noRoom = excess{}, true
 	ch.mu.Unlock()
 
 	s.controller, s.period = s.controller.Shrink(size), firstLook
@@ -78,6 +78,7 @@ func (ch *channel) subscribeIfRoom() error {
 	s := ch.sizer
 	ch.mu.Lock()
 	room := s.tally.Room(s.least)
+	s.noRoom = !room
 	ch.mu.Unlock()
 	if !room {
 		return nil

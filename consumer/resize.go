@@ -56,10 +56,11 @@ type sizer struct {
 	refill  time.Duration
 	nextTry time.Time
 
-	// The bound on bytes. channel.mu guards the last two.
+	// The bound on bytes. channel.mu guards the last three.
 	least  int
 	tally  window.Tally
 	excess excess
+	noRoom bool // unsubscribed until enough of what is in hand is done
 }
 
 // plan sets the channel's first window, and returns its sizer if that may change.

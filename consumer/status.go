@@ -38,15 +38,16 @@ func (c *Consumer) Status() health.Status {
 	}
 	subscribed := s.State == health.Subscribed // Complete can make it Stuck or Stalled
 	if s = c.dispatch.Complete(s, c.conn.Publish.Trouble()); s.Reason == "" && subscribed {
-		s.WaitingFor, s.Reason = ch.reason(s.Active < c.cfg.slots())
+		s.WaitingFor, s.Reason = ch.reason(s.Active < c.cfg.slots(), !c.running.Load() && s.Waiting == 0)
 	}
 	return s
 }
 
 // reason says what the messages that the dispatcher does not have are waiting for.
-func (ch *channel) reason(idle bool) (word, reason string) {
+// nextWaits is whether a call of Next would have to wait.
+func (ch *channel) reason(idle, nextWaits bool) (word, reason string) {
 	ch.mu.Lock()
-	requeues, copies := ch.requeues, ch.copies
+	requeues, copies, noRoom := ch.requeues, ch.copies, ch.sizer != nil && ch.sizer.noRoom
 	ch.mu.Unlock()
 	switch g := ch.guard; {
 	case g != nil && g.side.entering.Load() > 0:
@@ -57,6 +58,8 @@ func (ch *channel) reason(idle bool) (word, reason string) {
 		return "retry", fmt.Sprintf("requeued messages are held for up to a second before they go back: %d in all", requeues)
 	case idle && copies > 0:
 		return "copy", fmt.Sprintf("waiting for the broker to confirm retry or dead-letter copies: %d in all", copies)
+	case (idle || nextWaits) && noRoom:
+		return "memory", "large messages with no verdict fill the memory for them; more arrive once those are down to 32 MiB"
 	}
 	return "", ""
 }

@@ -56,7 +56,7 @@ type Status struct {
 
 	// WaitingFor is Reason in one word, for a metric or a program: "pause",
 	// "breaker", "rate", "batch", "key", "retry", "handover", "suspect", "copy",
-	// "handler", "store", "broker", "unreadable" or "drain". More may be added.
+	// "handler", "store", "broker", "unreadable", "memory" or "drain". More may be added.
 	WaitingFor string
 
 	// Window is how many messages with no verdict it may hold at present. It is
