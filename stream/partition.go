@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -117,7 +118,9 @@ func (p *partition) hold(s *link.Session) error {
 		began := time.Now()
 		err := p.read(s, ps, lk)
 		switch {
-		case s.Lost(), errors.Is(err, errLockLost), p.ctx.Err() != nil:
+		case s.Lost():
+			return cmp.Or[error](err, amqp.ErrClosed)
+		case errors.Is(err, errLockLost), p.ctx.Err() != nil:
 			return err
 		case err == nil:
 			continue
