@@ -44,7 +44,7 @@ type guard struct {
 	once  sync.Once   // for first
 
 	holding atomic.Bool           // until release
-	failed  atomic.Pointer[error] // the latest check that did
+	failed  atomic.Pointer[error] // why the latest check failed, if it did
 	release func()                // lets the channel's deliveries start; safe to call again
 	done    chan struct{}
 	err     error // why, after done

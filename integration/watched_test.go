@@ -158,3 +158,22 @@ func TestReplicasShareWatchedMessages(t *testing.T) {
 	b.holds(b.queue+".suspects", 0)
 	b.nothingRanAlone()
 }
+
+func TestASlowDeadlyMessageIsParkedAtItsTenthCrash(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	b.suspects(1)
+	var runs rig.Ledger
+	for _, crashes := range []int64{9, 10} {
+		mq.Publish(t, "", b.queue+".suspects", amqp.Publishing{
+			MessageId: fmt.Sprint(crashes), Headers: amqp.Table{"ackq-copy": fmt.Sprint("other/", crashes), "ackq-crashes": crashes},
+		})
+	}
+	w := b.run(acker(&runs))
+	parked := mq.Take(t, b.dlq, 1)[0]
+	rig.Eventually(t, "the others have run", func() bool { return runs.Distinct() == 2 })
+	b.must(w.stop(t))
+	if cause := fmt.Sprint(parked.Headers["ackq-error"]); parked.MessageId != "10" || runs.Times("10") > 0 || !strings.Contains(cause, "ended 10 times") {
+		t.Errorf("parked %q for %s; %v", parked.MessageId, cause, &runs)
+	}
+}
