@@ -70,6 +70,12 @@ func (s *sideQueue) waiting() (bool, error) {
 // inUse reports whether the AMQP channel is needed. Call it with mu held.
 func (s *sideQueue) inUse() bool { return len(s.held)+len(s.expected) > 0 }
 
+// canAck reports whether the held copies can still be settled. A lost connection
+// closes its channels a moment later. Call it with mu held.
+func (s *sideQueue) canAck() bool {
+	return s.amqp != nil && !s.amqp.IsClosed() && !s.ch.session.Lost()
+}
+
 // open makes sure of the AMQP channel. Call it with mu held.
 func (s *sideQueue) open() error {
 	if s.closed {
@@ -190,7 +196,7 @@ func (s *sideQueue) putAndFetch(ctx context.Context, w *watched, name string) (t
 	if err == nil {
 		err = s.fetch(name, false)
 	}
-	if s.amqp.IsClosed() {
+	if !s.canAck() {
 		return 0, cmp.Or[error](err, amqp.ErrClosed)
 	} else if tag = s.expected[name]; tag != 0 { // whatever became of its confirm
 		return tag, nil
@@ -280,7 +286,7 @@ func (s *sideQueue) close() {
 	s.replacing.Lock()
 	s.mu.Lock()
 	s.closed = true
-	usable := s.amqp != nil && !s.amqp.IsClosed()
+	usable := s.canAck()
 	s.mu.Unlock()
 	s.replacing.Unlock()
 
@@ -288,10 +294,12 @@ func (s *sideQueue) close() {
 		ctx, cancel := context.WithTimeout(context.Background(), leaveGrace/2)
 		defer cancel()
 		s.eachHeld(func(w *watched) {
-			if name := s.ch.c.returns.nameCopy(); s.put(ctx, w, name, header.NotRunning) == nil {
+			name := s.ch.c.returns.nameCopy()
+			err := s.put(ctx, w, name, header.NotRunning)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if err == nil && s.canAck() { // otherwise the old copy comes back, and the new one is a spare
 				s.ch.c.returns.keepCopy(name)
-				s.mu.Lock()
-				defer s.mu.Unlock()
 				_ = s.settle(w, ledger.Ack)
 			}
 		})

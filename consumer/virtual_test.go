@@ -165,6 +165,26 @@ func TestReconnectsDoNotConvictAnOlderWorkersSuspect(t *testing.T) {
 	})
 }
 
+func TestALostConnectionDoesNotDoubleAHeldSuspect(t *testing.T) {
+	limiter := rate.NewLimiter(rate.Every(24*time.Hour), 1)
+	onVirtualQueue(t, consumer.Config{RateLimit: limiter}, func(t *testing.T, q *virtualQueue) {
+		limiter.Allow() // so that the suspect is held, and never started
+		q.run(func(_ context.Context, e *envelope.Envelope) error { return e.Ack() })
+		time.Sleep(time.Second)
+		q.must(q.plain.Publish("", "q.suspects", false, false, amqp.Publishing{}))
+		time.Sleep(time.Minute)
+		for range 300 { // only now and then is the loss seen before the channels have closed
+			q.DropConnections()
+			time.Sleep(15 * time.Second)
+		}
+		limiter.SetLimit(rate.Inf)
+		q.waitIdle()
+		if s := q.Status(); s.HandedOut != 1 {
+			t.Errorf("one message ran %d times", s.HandedOut)
+		}
+	})
+}
+
 func TestAutoModeCountsWhatArrivesAfterTheDrainRanOut(t *testing.T) {
 	onVirtualQueue(t, consumer.Config{Acking: acking.Auto}, func(t *testing.T, q *virtualQueue) {
 		q.run(func(context.Context, *envelope.Envelope) error { return nil })
