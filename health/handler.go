@@ -50,6 +50,7 @@ type report struct {
 	WaitingFor   string    `json:"waiting_for,omitempty"`
 	LastErr      string    `json:"last_error,omitempty"`
 	LastErrAt    time.Time `json:"last_error_at,omitzero"`
+	LastLoss     string    `json:"last_loss,omitempty"`
 	Window       int       `json:"window"`
 	Active       int       `json:"active"`
 	Waiting      int       `json:"waiting"`
@@ -60,6 +61,7 @@ type report struct {
 	Requeued     int64     `json:"requeued"`
 	DeadLettered int64     `json:"dead_lettered"`
 	Dropped      int64     `json:"dropped,omitempty"`
+	Losses       int64     `json:"losses,omitempty"`
 }
 
 func newReport(s Status) report {
@@ -67,6 +69,7 @@ func newReport(s Status) report {
 		Name: s.Name, State: s.State.String(), Err: text(s.Err), LastErr: text(s.LastErr), LastErrAt: s.LastErrAt.UTC(),
 		Reason: s.Reason, WaitingFor: s.WaitingFor, Window: s.Window, Active: s.Active, Waiting: s.Waiting, HandedOut: s.HandedOut,
 		Acked: s.Acked, Retried: s.Retried, Postponed: s.Postponed, Requeued: s.Requeued, DeadLettered: s.DeadLettered, Dropped: s.Dropped,
+		Losses: s.Losses, LastLoss: text(s.LastLoss),
 	}
 }
 

@@ -50,6 +50,10 @@ type Status struct {
 	LastErr   error
 	LastErrAt time.Time
 
+	// LastLoss tells of the latest of [Counters.Losses], and names the policy that
+	// is the likely cause. It stays until the next one.
+	LastLoss error
+
 	// Reason says, in plain words, why messages are in hand while a worker is
 	// idle. It is empty when nothing waits, or all workers are busy.
 	Reason string
@@ -81,6 +85,10 @@ type Counters struct {
 	// Dropped counts the messages that are lost: dead letters with nowhere to go,
 	// and in Auto mode those whose handler failed or that a shutdown left unhandled.
 	Dropped int64
+
+	// Losses counts the times that the broker was found to have removed messages,
+	// or deleted a queue, that ackq had left with it.
+	Losses int64
 }
 
 // Live reports false when only a restart will help: it is Stuck or Closed. An

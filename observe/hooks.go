@@ -38,6 +38,9 @@ type Hooks struct {
 	// Drop is called when n messages are lost, as [health.Counters] counts them.
 	Drop func(from Source, n int)
 
+	// Loss is called for each of [health.Counters.Losses], with its description.
+	Loss func(from Source, what error)
+
 	// Start is called as a consumer or a stream reader is first asked for a
 	// message. status can be called until stopped is.
 	Start func(from Source, status func() health.Status) (stopped func())

@@ -25,10 +25,10 @@ const maxNames = 100
 var seconds = metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
 
 type metrics struct {
-	sent, consumed, verdicts, dropped, reconnects metric.Int64Counter
-	operation, process                            metric.Float64Histogram
-	inFlight, window, consumers, waiting          metric.Int64ObservableGauge
-	blockedTime                                   metric.Float64ObservableCounter
+	sent, consumed, verdicts, dropped, losses, reconnects metric.Int64Counter
+	operation, process                                    metric.Float64Histogram
+	inFlight, window, consumers, waiting                  metric.Int64ObservableGauge
+	blockedTime                                           metric.Float64ObservableCounter
 
 	exchanges, queues, groups names
 
@@ -68,6 +68,7 @@ func newMetrics(meter metric.Meter) *metrics {
 		process:    histogram("messaging.process.duration", "Duration of processing operation."),
 		verdicts:   counter("ackq.verdicts", "{verdict}", "Verdicts that were accepted, by outcome."),
 		dropped:    counter("ackq.dropped", "{message}", "Messages that were lost: dead letters with nowhere to go, and failures or a shutdown in Auto mode."),
+		losses:     counter("ackq.losses", "{loss}", "Times that the broker was found to have removed messages, or deleted a queue."),
 		reconnects: counter("ackq.reconnects", "{reconnect}", "Sockets that were lost and replaced."),
 		inFlight:   gauge("ackq.in_flight", "{message}", "Messages that are being handled, or have arrived and wait for that."),
 		window:     gauge("ackq.window", "{message}", "Messages with no verdict that may be held at present."),
@@ -132,6 +133,10 @@ func (m *metrics) verdict(from observe.Source, v envelope.Verdict) {
 
 func (m *metrics) drop(from observe.Source, n int) {
 	m.dropped.Add(context.Background(), int64(n), metric.WithAttributes(m.source(from).labels...))
+}
+
+func (m *metrics) loss(from observe.Source, _ error) {
+	m.losses.Add(context.Background(), 1, metric.WithAttributes(m.source(from).labels...))
 }
 
 func (m *metrics) start(from observe.Source, status func() health.Status) func() {

@@ -52,7 +52,7 @@ func Hooks(cfg Config) observe.Hooks {
 	}
 	return observe.Hooks{
 		Send: o.send, Enqueue: o.enqueue, Handle: o.handle, Receive: o.receive,
-		Verdict: o.metrics.verdict, Drop: o.metrics.drop, Start: o.metrics.start, Reconnect: o.metrics.reconnect, Block: o.metrics.block,
+		Verdict: o.metrics.verdict, Drop: o.metrics.drop, Loss: o.metrics.loss, Start: o.metrics.start, Reconnect: o.metrics.reconnect, Block: o.metrics.block,
 	}
 }
 

@@ -18,6 +18,7 @@ type journal struct {
 	excused   time.Duration // when the broker was last to blame for a standstill
 	lastErr   error
 	lastErrAt time.Time
+	lastLoss  error
 
 	status   func() health.Status // the source's, once it has started
 	watching bool                 // see watchWindow
@@ -71,6 +72,18 @@ func (d *Dispatcher) Drop(n int) {
 	}
 }
 
+// NoteLoss counts one loss in the broker. The caller logs it.
+func (d *Dispatcher) NoteLoss(what error) {
+	d.mu.Lock()
+	d.journal.counters.Losses++
+	d.journal.lastLoss = what
+	d.journal.note(what)
+	d.mu.Unlock()
+	if d.cfg.Hooks.Loss != nil {
+		d.cfg.Hooks.Loss(d.cfg.Source, what)
+	}
+}
+
 // Complete adds what the Dispatcher knows to a source's account of itself. While
 // the broker takes no publishes, a handler that waits is not stuck.
 func (d *Dispatcher) Complete(s health.Status, publishing error) health.Status {
@@ -82,7 +95,7 @@ func (d *Dispatcher) Complete(s health.Status, publishing error) health.Status {
 	}
 	j := &d.journal
 	s.Name, s.Active, s.Waiting = d.cfg.Source.Name, d.active, d.waiting
-	s.Counters, s.LastErr, s.LastErrAt = j.counters, j.lastErr, j.lastErrAt
+	s.Counters, s.LastErr, s.LastErrAt, s.LastLoss = j.counters, j.lastErr, j.lastErrAt, j.lastLoss
 	d.explain(&s, full)
 	limit := cmp.Or(d.cfg.StuckAfter, max(defaultStuckAfter, 2*min(d.cfg.Timeout, 1<<61)))
 	switch still := d.now() - j.moved; {
