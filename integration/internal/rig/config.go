@@ -44,7 +44,7 @@ func brokerFiles(certs *certificates) (io.Reader, error) {
 	return archive(map[string][]byte{
 		"conf.d/20-ackq.conf": []byte(tlsConf),
 		"advanced.config":     advanced(),
-		"enabled_plugins":     []byte("[rabbitmq_auth_mechanism_ssl, rabbitmq_stream].\n"),
+		"enabled_plugins":     []byte("[rabbitmq_auth_mechanism_ssl, rabbitmq_management, rabbitmq_stream].\n"),
 		"ca.pem":              certs.caPEM,
 		"server.pem":          certs.serverPEM,
 		"server.key":          certs.serverKeyPEM,

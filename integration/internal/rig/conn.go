@@ -61,7 +61,7 @@ func (r *Rig) adminConn() (*amqp.Connection, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.admin == nil || r.admin.IsClosed() {
-		conn, err := amqp.Dial(r.backend.url())
+		conn, err := amqp.Dial(r.url())
 		if err != nil {
 			return nil, err
 		}

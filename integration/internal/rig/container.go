@@ -34,6 +34,7 @@ type container struct {
 	image, name       string
 	amqpPort, tlsPort string
 	streamPort        string
+	managementPort    string
 	certs             *certificates
 	addCertUser       func() error
 }
@@ -46,6 +47,7 @@ var _ interface {
 	alarmer
 	tlsServer
 	streamServer
+	managed
 	promptTimeouts
 	promptDeadLetters
 } = (*container)(nil)
@@ -96,6 +98,8 @@ func (c *container) streamURL() string {
 	return "rabbitmq-stream://guest:guest@127.0.0.1:" + c.streamPort + "/"
 }
 
+func (c *container) managementURL() string { return "http://127.0.0.1:" + c.managementPort }
+
 func (c *container) tls() (TLS, error) {
 	return TLS{
 		URL:         c.secureURL(),
@@ -121,11 +125,11 @@ func (c *container) create() error {
 	if err := c.pull(); err != nil {
 		return err
 	}
-	ports, err := freePorts(3)
+	ports, err := freePorts(4)
 	if err != nil {
 		return err
 	}
-	c.amqpPort, c.tlsPort, c.streamPort = ports[0], ports[1], ports[2]
+	c.amqpPort, c.tlsPort, c.streamPort, c.managementPort = ports[0], ports[1], ports[2], ports[3]
 	_, err = c.pool.Client.CreateContainer(docker.CreateContainerOptions{
 		Name: c.name,
 		Config: &docker.Config{
@@ -133,13 +137,14 @@ func (c *container) create() error {
 			Hostname:     "rabbit",
 			Env:          brokerEnv,
 			Labels:       map[string]string{"ackq-test": ""},
-			ExposedPorts: map[docker.Port]struct{}{"5672/tcp": {}, "5671/tcp": {}, "5552/tcp": {}},
+			ExposedPorts: map[docker.Port]struct{}{"5672/tcp": {}, "5671/tcp": {}, "5552/tcp": {}, "15672/tcp": {}},
 			StopSignal:   "SIGWINCH", // Expire needs a signal that the broker ignores
 		},
 		HostConfig: &docker.HostConfig{PortBindings: map[docker.Port][]docker.PortBinding{
-			"5672/tcp": {{HostIP: "127.0.0.1", HostPort: c.amqpPort}},
-			"5671/tcp": {{HostIP: "127.0.0.1", HostPort: c.tlsPort}},
-			"5552/tcp": {{HostIP: "127.0.0.1", HostPort: c.streamPort}},
+			"5672/tcp":  {{HostIP: "127.0.0.1", HostPort: c.amqpPort}},
+			"5671/tcp":  {{HostIP: "127.0.0.1", HostPort: c.tlsPort}},
+			"5552/tcp":  {{HostIP: "127.0.0.1", HostPort: c.streamPort}},
+			"15672/tcp": {{HostIP: "127.0.0.1", HostPort: c.managementPort}},
 		}},
 	})
 	return err

@@ -6,6 +6,7 @@
 //	ACKQ_TEST_URL         use this broker instead of starting one; "embedded" is ackqtest's
 //	ACKQ_TEST_CTL         with ACKQ_TEST_URL, a command that runs rabbitmqctl on it; split on spaces, no shell
 //	ACKQ_TEST_STREAM_URL  with ACKQ_TEST_URL, the rabbitmq-stream:// URL of the same broker
+//	ACKQ_TEST_MANAGEMENT_URL  with ACKQ_TEST_URL, the http:// URL of its management API
 //	ACKQ_TEST_IMAGE       the image that Docker starts otherwise; rabbitmq:4 by default
 //	ACKQ_TEST_POSTGRES the directory of PostgreSQL's initdb, if that is neither on PATH nor Debian's
 //	ACKQ_TEST_REQUIRE     1 fails without Docker, and turns a missing capability from a skip into a failure
@@ -17,6 +18,7 @@
 package rig
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -42,6 +44,8 @@ type Rig struct {
 	backend backend
 	require bool
 	version string
+	// vhostURL, which In sets, replaces the backend's URL.
+	vhostURL string
 
 	mu    sync.Mutex
 	admin *amqp.Connection
@@ -96,8 +100,10 @@ func (r *Rig) URL(t testing.TB) string {
 	t.Helper()
 	// go test caches a result unless the test itself reads what it depends on.
 	_, _ = os.Getenv("ACKQ_TEST_URL"), os.Getenv("ACKQ_TEST_IMAGE")
-	return r.backend.url()
+	return r.url()
 }
+
+func (r *Rig) url() string { return cmp.Or(r.vhostURL, r.backend.url()) }
 
 // Version returns the version that the server reports, such as "4.2.5".
 func (r *Rig) Version(t testing.TB) string {
