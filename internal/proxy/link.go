@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"net"
@@ -23,6 +22,7 @@ type link struct {
 	client, broker *net.TCPConn
 	delay          *atomic.Int64
 	methods        *methods
+	denier         *denier // nil without Deny
 	done           chan struct{}
 
 	mu       sync.Mutex
@@ -83,7 +83,7 @@ func (l *link) read(h *half) {
 				return
 			}
 		}
-		if !l.push(h, chunk{data: bytes.Clone(buf[:n]), end: err}) || err != nil {
+		if !l.push(h, chunk{data: l.denier.filter(h.dir, buf[:n]), end: err}) || err != nil {
 			return
 		}
 	}

@@ -36,6 +36,7 @@ type Proxy struct {
 	target   string
 	links    map[*link]struct{}
 	stallNew Direction
+	rule     func(Request) *Denial
 	refusing bool
 	closed   bool
 	accepted int
@@ -204,6 +205,7 @@ func (p *Proxy) admit(client, broker *net.TCPConn) *link {
 		return nil
 	}
 	l := newLink(client, broker, p.stallNew, &p.delay, &p.methods)
+	l.denier = newDenier(p.rule)
 	p.links[l] = struct{}{}
 	p.accepted++
 	return l

@@ -17,15 +17,37 @@ func Missing(err error) bool {
 	return ok && reply.Code == amqp.NotFound && strings.HasPrefix(reply.Reason, "NOT_FOUND - no ")
 }
 
+// Down reports whether err says that a queue exists and cannot be reached, most
+// often because its node is down.
+func Down(err error) bool { return link.Code(err) == amqp.NotFound && !Missing(err) }
+
+// Hidden reports whether the broker refused a passive declare for lack of a
+// permission, as RabbitMQ does from 4.2.6 on. The queue or exchange may exist or not.
+func Hidden(err error) bool { return link.Code(err) == amqp.AccessRefused }
+
+// Explain adds the cause and the fix to the error of a passive declare of name,
+// if that is Hidden or Down.
+func Explain(name string, err error) error {
+	switch {
+	case Hidden(err):
+		return fmt.Errorf("the user may not look at %q; grant it read permission on that name, "+
+			"or configure permission on RabbitMQ 4.2.6 and 4.3.0: %w", name, err)
+	case Down(err):
+		return fmt.Errorf("%q exists but is unavailable; start its node, or wait for it: %w", name, err)
+	}
+	return err
+}
+
 const unquotable = "RabbitMQ closes the connection when asked about a missing queue whose name is not Latin-1 (version 3), " +
 	"or is long and not ASCII (version 4)"
 
-// ExplainLookUp adds the cause to err, if asking about queue has closed the connection.
+// ExplainLookUp adds the cause to err, if asking about queue has closed the
+// connection. Otherwise it is Explain.
 func ExplainLookUp(s *link.Session, queue string, err error) error {
 	if link.Code(err) == amqp.InternalError && !s.CanQuote(queue) {
 		return fmt.Errorf("%q is probably missing: %s: %w", queue, unquotable, err)
 	}
-	return err
+	return Explain(queue, err)
 }
 
 // Count returns a queue's numbers of ready messages and of consumers.
