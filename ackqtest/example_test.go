@@ -101,3 +101,28 @@ func ExampleBroker_NackPublishes() {
 	// <nil>
 	// true
 }
+
+// From RabbitMQ 4.3 on, a quorum queue takes a message with no priority for one of 4.
+func ExampleBroker_SetVersion() {
+	ctx := context.Background()
+	b := ackqtest.NewBroker()
+	defer b.Close()
+	b.SetVersion(ackqtest.RabbitMQ43)
+	conn := must(broker.Dial(ctx, b.URL))
+	defer conn.Close()
+	fmt.Println(conn.DeclareQueue(ctx, "payments", broker.QueueOptions{}))
+
+	pub := must(publisher.New(ctx, conn, publisher.Config{}))
+	for _, priority := range []uint8{0, 1, 5, 9} {
+		_ = pub.Publish(ctx, "payments", envelope.Message{Priority: priority})
+	}
+	for _, m := range must(b.Messages("payments")) {
+		fmt.Println(m.Priority)
+	}
+	// Output:
+	// <nil>
+	// 9
+	// 5
+	// 0
+	// 1
+}

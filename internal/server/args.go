@@ -34,7 +34,7 @@ const (
 
 const maxTTL = 315360000000 // milliseconds
 
-// typeArgs lists each type's arguments, in the order that RabbitMQ compares them.
+// typeArgs lists each type's arguments on 4.2, in the order that RabbitMQ compares them.
 var typeArgs = map[string][]string{
 	classic: {
 		argExpires, argTTL, argDeadExchange, argDeadKey, argMaxLength, argMaxBytes, argMaxPriority, argOverflow,
@@ -135,10 +135,10 @@ func checkInt(v wire.Value, least, most int64, tooLarge string) string {
 }
 
 // checkKind reports an argument that belongs to another type of queue.
-func checkKind(what, kind string, args wire.Table) *fault {
+func checkKind(v Version, what, kind string, args wire.Table) *fault {
 	for _, f := range args {
-		for _, names := range typeArgs {
-			if slices.Contains(names, f.Name) && !slices.Contains(typeArgs[kind], f.Name) {
+		for other := range typeArgs {
+			if slices.Contains(v.queueArgs(other), f.Name) && !slices.Contains(v.queueArgs(kind), f.Name) {
 				return foreignArg(what, kind, f.Name)
 			}
 		}

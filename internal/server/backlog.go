@@ -11,17 +11,13 @@ type backlog struct {
 	lanes      []lane
 	len, bytes int
 
-	// A quorum queue's high lane yields one message in three to its normal one.
+	// On 4.2, a quorum queue's high lane yields one message in three to its normal one.
 	fair   bool
 	streak int
 }
 
-// The lanes of a quorum queue.
-const (
-	normalLane = iota
-	highLane
-	returnedLane
-)
+// returnedLane is a quorum queue's top lane, for messages that have come back.
+func (b *backlog) returnedLane() int { return len(b.lanes) - 1 }
 
 type lane []*entry
 
@@ -40,7 +36,7 @@ func (l *lane) Pop() any {
 func (b *backlog) push(e *entry) {
 	heap.Push(&b.lanes[e.lane], e)
 	b.len++
-	b.bytes += len(e.body)
+	b.bytes += e.size
 }
 
 // peek returns the next message. The backlog must not be empty.
@@ -55,14 +51,16 @@ func (b *backlog) peek() *entry {
 	return b.lanes[i][0]
 }
 
-func (b *backlog) pop() *entry {
-	e := b.peek()
+func (b *backlog) pop() *entry { return b.take(b.peek()) }
+
+// take removes e, which must be the first of its lane.
+func (b *backlog) take(e *entry) *entry {
 	heap.Pop(&b.lanes[e.lane])
 	if b.streak++; e.lane != highLane {
 		b.streak = 0
 	}
 	b.len--
-	b.bytes -= len(e.body)
+	b.bytes -= e.size
 	return e
 }
 

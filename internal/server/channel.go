@@ -20,9 +20,10 @@ type channel struct {
 	id      uint16
 	closing bool // the client has not yet answered channel.close
 
-	lastQueue string // what an empty queue name means
-	prefetch  int    // of later subscriptions
-	consumers map[string]*consumer
+	lastQueue     string // what an empty queue name means
+	prefetch      int    // of later subscriptions
+	consumers     map[string]*consumer
+	subscriptions int // so far
 
 	tags     uint64
 	unacked  list.List // of *delivery, by tag
@@ -150,7 +151,7 @@ func (ch *channel) release() {
 	for _, sub := range ch.consumers {
 		sub.end()
 	}
-	ch.requeueAll()
+	ch.requeueAll(failed)
 }
 
 func (ch *channel) flow(r *request) *fault {

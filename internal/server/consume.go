@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/ackq/ackq/internal/wire"
 )
@@ -15,6 +16,8 @@ type consumer struct {
 	channel          *channel
 	queue            *queue
 	tag              string
+	number           int // among those of its channel, from 1
+	ackTimeout       time.Duration
 	noAck, exclusive bool
 	priority         int64
 	prefetch         int // 0 is no limit
@@ -31,9 +34,11 @@ func (ch *channel) qos(r *request) *fault {
 		return r.end()
 	case size != 0:
 		return faultf(notImplemented, "prefetch_size!=0 (%d)", size)
-	case global && count != 0:
-		return unsupported("global qos")
-	case !global:
+	case global:
+		if f := ch.server.version.globalQos(ch, int(count)); f != nil {
+			return f
+		}
+	default:
 		ch.prefetch = int(count)
 	}
 	return ch.reply(r, nil)
@@ -69,6 +74,11 @@ func (ch *channel) consume(r *request) *fault {
 	case sub.tag == "":
 		sub.tag = ch.server.newName("amq.ctag")
 	}
+	ch.subscriptions++
+	sub.number, sub.ackTimeout = ch.subscriptions, q.ackTimeout
+	if ms, ok := args.Get(argAckTimeout).Int(); ok {
+		sub.ackTimeout = millis(ms)
+	}
 	sub.queue, ch.consumers[sub.tag] = q, sub
 	q.consumers = append(q.consumers, sub)
 	q.use()
@@ -99,6 +109,17 @@ func (sub *consumer) end() {
 	q.use()
 	q.touch()
 }
+
+// cancel ends a subscription that the client did not ask to end.
+func (sub *consumer) cancel() {
+	sub.end()
+	if sub.channel.conn.capabilities.Get("consumer_cancel_notify").True() {
+		sub.channel.send(wire.BasicCancel.Begin().ShortString(sub.tag).Flag(true))
+	}
+}
+
+// subscribed reports whether sub, which may be nil, has not ended.
+func (ch *channel) subscribed(sub *consumer) bool { return sub != nil && ch.consumers[sub.tag] == sub }
 
 func (sub *consumer) ready() bool {
 	c := sub.channel.conn

@@ -5,6 +5,7 @@ type Count struct {
 	Ready       int
 	Unacked     int
 	Undelivered int // dead letters that wait for their target
+	Delayed     int // by the delayed retry of 4.3
 }
 
 // Counts returns the Count of every queue, by name.
@@ -16,7 +17,7 @@ func (s *Server) Counts() map[string]Count {
 		if q.kind == stream {
 			counts[name] = Count{}
 		} else {
-			counts[name] = Count{q.ready.len, q.unacked, len(q.undelivered)}
+			counts[name] = Count{q.ready.len, q.unacked, len(q.undelivered), len(q.delayed)}
 		}
 	}
 	return counts

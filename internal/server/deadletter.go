@@ -30,7 +30,7 @@ type death struct {
 }
 
 func (q *queue) deadLetter(m *message, reason string) {
-	exchange, ok := q.args.Get(argDeadExchange).Text()
+	exchange, ok := q.settings.Get(argDeadExchange).Text()
 	if !ok || q.removed {
 		return
 	}
@@ -45,7 +45,8 @@ func (q *queue) deadLetter(m *message, reason string) {
 	letter := m.died(q.name, reason)
 	letter.budget = budget
 	letter.exchange = exchange
-	if key, ok := q.args.Get(argDeadKey).Text(); ok {
+	letter.marked = q.server.version.marksLetter(q, reason)
+	if key, ok := q.settings.Get(argDeadKey).Text(); ok {
 		letter.keys = []string{key}
 	}
 	if !q.forward(letter) {
@@ -62,7 +63,7 @@ func (q *queue) forward(letter *message) bool {
 		targets = q.server.route(x, letter.keys, letter.props.Headers)
 	}
 	targets = slices.DeleteFunc(targets, letter.cycles)
-	strategy, _ := q.args.Get(argDeadStrategy).Text()
+	strategy, _ := q.settings.Get(argDeadStrategy).Text()
 	atLeastOnce := strategy == "at-least-once" && q.rejects()
 	if atLeastOnce && (len(targets) == 0 || slices.ContainsFunc(targets, func(t *queue) bool { return t.full(letter) })) {
 		return false
@@ -103,8 +104,8 @@ func (m *message) cycles(q *queue) bool {
 // delaysFor reports whether q holds messages on their way back to the queue of
 // that name, as a delay queue does.
 func (q *queue) delaysFor(name string) bool {
-	exchange, ok := q.args.Get(argDeadExchange).Text()
-	key, _ := q.args.Get(argDeadKey).Text()
+	exchange, ok := q.settings.Get(argDeadExchange).Text()
+	key, _ := q.settings.Get(argDeadKey).Text()
 	return ok && exchange == "" && key == name
 }
 

@@ -80,7 +80,7 @@ func (s *Server) declare(q *queue) (*queue, *fault) {
 	if unnamed {
 		q.name = s.newName("amq.gen")
 	}
-	if f := checkValues(q.String(), q.args); f != nil {
+	if f := cmp.Or(checkValues(q.String(), q.args), s.version.checkNewQueue(q)); f != nil {
 		return nil, f
 	}
 	invalid := func(property string) (*queue, *fault) {
@@ -97,7 +97,7 @@ func (s *Server) declare(q *queue) (*queue, *fault) {
 	case !q.durable:
 		return invalid("non-durable")
 	}
-	if f := checkKind(q.String(), q.kind, q.args); f != nil {
+	if f := checkKind(s.version, q.String(), q.kind, q.args); f != nil {
 		return nil, f
 	}
 	if q.kind == stream {
@@ -105,7 +105,7 @@ func (s *Server) declare(q *queue) (*queue, *fault) {
 			return nil, f
 		}
 	}
-	q.configure()
+	q.create()
 	s.queues[q.name] = q
 	return q, nil
 }
@@ -121,7 +121,7 @@ func (q *queue) equivalent(other *queue) *fault {
 	return cmp.Or(
 		durable,
 		compare(q.String(), "auto_delete", strconv.FormatBool(other.autoDelete), strconv.FormatBool(q.autoDelete)),
-		compareArgs(q.String(), typeArgs[q.kind], other.args, q.args),
+		compareArgs(q.String(), q.server.version.queueArgs(q.kind), other.args, q.args),
 	)
 }
 
@@ -138,7 +138,7 @@ func (ch *channel) purgeQueue(r *request) *fault {
 	}
 	n := q.ready.len
 	q.ready.clear()
-	q.undelivered = nil
+	q.undelivered, q.delayed = nil, nil
 	return ch.reply(r, wire.Buffer{}.Long(uint32(n)))
 }
 

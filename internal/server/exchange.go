@@ -17,9 +17,6 @@ const (
 	headers = "headers"
 )
 
-// pluginTypes are those that some RabbitMQ has.
-var pluginTypes = []string{"x-consistent-hash", "x-delayed-message", "x-local-random", "x-modulus-hash", "x-random", "x-recent-history"}
-
 const argAlternate = "alternate-exchange"
 
 var errDefaultExchange = faultf(accessRefused, "operation not permitted on the default exchange")
@@ -67,7 +64,7 @@ func (ch *channel) declareExchange(r *request) *fault {
 	case passive && missing != nil:
 		return missing
 	case passive:
-	case slices.Contains(pluginTypes, x.kind):
+	case slices.Contains(ch.server.version.pluginTypes(), x.kind):
 		return unsupported("the exchange type " + x.kind)
 	case strings.HasPrefix(x.kind, "x-"):
 		return faultf(preconditionFailed, "unknown exchange type '%s'", x.kind)
@@ -165,6 +162,8 @@ func (ch *channel) bind(r *request) *fault {
 		ch.server.unbind(source, b.equal)
 	case source.kind == headers && checkMatch(b.args) != nil:
 		return checkMatch(b.args)
+	case ch.server.version.checkBinding(source, b.key) != nil:
+		return ch.server.version.checkBinding(source, b.key)
 	case !slices.ContainsFunc(source.bindings, b.equal):
 		source.bindings = append(source.bindings, b)
 	}

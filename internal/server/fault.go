@@ -22,6 +22,7 @@ var codeNames = map[uint16]string{
 	accessRefused: "ACCESS_REFUSED", notFound: "NOT_FOUND", resourceLocked: "RESOURCE_LOCKED",
 	preconditionFailed: "PRECONDITION_FAILED", frameError: "FRAME_ERROR", commandInvalid: "COMMAND_INVALID",
 	channelError: "CHANNEL_ERROR", unexpectedFrame: "UNEXPECTED_FRAME", notAllowed: "NOT_ALLOWED", notImplemented: "NOT_IMPLEMENTED",
+	internalError: "INTERNAL_ERROR",
 }
 
 // A fault closes the channel that caused it or, from code 500, the connection.

@@ -18,7 +18,7 @@ func (c *conn) start() {
 	properties := wire.Table{}.
 		With("capabilities", capabilities.Value()).
 		With("product", wire.String("ackqtest")).
-		With("version", wire.String("4.2.0")). // the RabbitMQ that it follows
+		With("version", wire.String(c.server.version.String())). // the RabbitMQ that it follows
 		With("platform", wire.String("Go")).
 		With("information", wire.String("For tests and demos only: it keeps nothing on disk"))
 	c.send(0, wire.ConnectionStart.Begin().Octet(0).Octet(9).Table(properties).LongString("PLAIN AMQPLAIN").LongString("en_US"))

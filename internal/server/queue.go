@@ -1,7 +1,6 @@
 package server
 
 import (
-	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -21,6 +20,7 @@ type message struct {
 	props    wire.Properties
 	body     []byte
 	deaths   []death // latest first
+	marked   bool    // a dead letter that arrives as redelivered
 	budget   *int    // deaths left to it and its copies; nil before the first
 }
 
@@ -31,16 +31,19 @@ type entry struct {
 	seq         uint64
 	expires     time.Time // zero is never
 	redelivered bool
-	returns     int64
+	size        int   // toward max-length-bytes
+	returns     int64 // to a quorum queue
+	failures    int64 // those of the returns that count toward its delivery limit
 }
 
 type queue struct {
 	server              *Server
 	name, kind          string
 	durable, autoDelete bool
-	owner               *conn // of an exclusive queue
-	args                wire.Table
+	owner               *conn      // of an exclusive queue
+	args                wire.Table // as declared
 
+	settings                                wire.Table // the arguments in effect, from which the next fields come
 	ttl, maxLength, maxBytes, deliveryLimit int64
 	overflow                                string
 	ackTimeout                              time.Duration
@@ -49,36 +52,13 @@ type queue struct {
 	log         *log // of a stream, whose backlog stays empty
 	seq         uint64
 	unacked     int
-	consumers   []*consumer // by turn; with a single active one, by age
-	undelivered []*message  // dead letters that wait for their target
+	consumers   []*consumer    // by turn; with a single active one, by age
+	undelivered []*message     // dead letters that wait for their target
+	delayed     []delayedEntry // soonest first
 
-	touched, removed         bool
-	expiry, unused, redirect *time.Timer
-	expiryAt                 time.Time
-}
-
-func (q *queue) configure() {
-	number := func(arg string, otherwise int64) int64 {
-		if n, ok := q.args.Get(arg).Int(); ok {
-			return n
-		}
-		return otherwise
-	}
-	q.ttl, q.deliveryLimit = number(argTTL, none), none
-	q.maxLength, q.maxBytes = number(argMaxLength, math.MaxInt64), number(argMaxBytes, math.MaxInt64)
-	q.ackTimeout = millis(number(argAckTimeout, ackTimeout.Milliseconds()))
-	q.overflow, _ = q.args.Get(argOverflow).Text()
-	q.ready.lanes = make([]lane, number(argMaxPriority, 0)+1)
-	if q.kind == stream {
-		q.log = newLog(q.args)
-	}
-	if q.kind == quorum {
-		q.deliveryLimit = number(argDeliveryLimit, defaultDeliveryLimit)
-		q.ready = backlog{lanes: make([]lane, returnedLane+1), fair: true}
-		if q.overflow == "reject-publish-dlx" { // accepted, but not supported
-			q.overflow = ""
-		}
-	}
+	touched, removed                     bool
+	expiry, unused, redirect, delayTimer *time.Timer
+	expiryAt                             time.Time
 }
 
 func millis(n int64) time.Duration { return time.Duration(min(max(n, 0), maxTTL)) * time.Millisecond }
@@ -118,7 +98,7 @@ func (q *queue) enqueue(m *message) {
 		return
 	}
 	q.seq++
-	e := &entry{message: m, seq: q.seq, lane: q.laneOf(m)}
+	e := &entry{message: m, seq: q.seq, lane: q.laneOf(m), size: q.sizeOf(m), redelivered: m.marked}
 	ttl := q.ttl
 	if own, err := strconv.ParseInt(m.props.Expiration, 10, 64); err == nil && (ttl == none || own < ttl) {
 		ttl = own
@@ -136,38 +116,49 @@ func (q *queue) enqueue(m *message) {
 }
 
 func (q *queue) laneOf(m *message) int {
-	if q.kind != quorum {
-		return min(int(m.props.Priority), len(q.ready.lanes)-1)
-	} else if m.props.Priority > 4 {
-		return highLane
+	if q.kind == quorum {
+		return q.server.version.quorumLane(&m.props)
 	}
-	return normalLane
+	return min(int(m.props.Priority), len(q.ready.lanes)-1)
 }
 
-// giveBack takes back a message that was delivered. A classic queue puts it in
-// its old place, and a quorum queue behind those that came back before it.
-func (q *queue) giveBack(e *entry) {
-	e.redelivered = true
+func (q *queue) sizeOf(m *message) int {
 	if q.kind == quorum {
-		if e.returns++; q.deliveryLimit >= 0 && e.returns > q.deliveryLimit {
-			q.deadLetter(e.message, deliveryLimit)
-			return
-		}
-		q.seq++
-		if e.seq, e.lane = q.seq, returnedLane; q.deliveryLimit < 0 {
-			e.lane = q.laneOf(e.message)
-		}
+		return q.server.version.quorumSize(m)
 	}
+	return len(m.body)
+}
+
+// giveBack takes back a message that was delivered. A classic queue puts it in its old place.
+func (q *queue) giveBack(e *entry, why returnCause) {
+	if e.redelivered = true; q.kind != quorum {
+		q.ready.push(e)
+		return
+	}
+	e.returns++
+	q.server.version.quorumReturn(q, e, why)
+}
+
+// pushLast puts e at the back of a lane.
+func (q *queue) pushLast(e *entry, lane int) {
+	q.seq++
+	e.seq, e.lane = q.seq, lane
 	q.ready.push(e)
 }
 
 // properties returns those that e is delivered with.
 func (q *queue) properties(e *entry) wire.Properties {
 	p := e.props
-	if e.returns > 0 {
-		p.Headers = p.Headers.With("x-delivery-count", wire.Int(e.returns))
-	}
+	p.Headers = q.server.version.countHeaders(p.Headers, e)
 	return p
+}
+
+// withCount sets a header that is left out while it is 0.
+func withCount(h wire.Table, name string, n int64) wire.Table {
+	if n == 0 {
+		return h
+	}
+	return h.With(name, wire.Int(n))
 }
 
 func (q *queue) touch() {
@@ -192,20 +183,23 @@ func (q *queue) advance() {
 			break
 		}
 	}
-	if e := q.head(); e != nil && !e.expires.IsZero() && !e.expires.Equal(q.expiryAt) {
+	if q.head() == nil {
+		return
+	}
+	if e := q.server.version.nextToExpire(q); !e.expires.IsZero() && !e.expires.Equal(q.expiryAt) {
 		stop(q.expiry)
 		q.expiry, q.expiryAt = q.server.after(time.Until(e.expires), q.touch), e.expires
 	}
 }
 
-// head returns the next message that has not expired. Only the head expires,
-// so a short TTL waits behind a long one.
+// head returns the next message that has not expired.
 func (q *queue) head() *entry {
 	for q.ready.len > 0 {
-		if e := q.ready.peek(); e.expires.IsZero() || time.Now().Before(e.expires) {
-			return e
+		e := q.server.version.nextToExpire(q)
+		if e.expires.IsZero() || time.Now().Before(e.expires) {
+			return q.ready.peek()
 		}
-		q.deadLetter(q.ready.pop().message, expired)
+		q.deadLetter(q.ready.take(e).message, expired)
 	}
 	return nil
 }
@@ -213,7 +207,7 @@ func (q *queue) head() *entry {
 // use restarts the time after which x-expires deletes a queue with no consumers.
 func (q *queue) use() {
 	stop(q.unused)
-	if ms, ok := q.args.Get(argExpires).Int(); ok && len(q.consumers) == 0 && !q.removed {
+	if ms, ok := q.settings.Get(argExpires).Int(); ok && len(q.consumers) == 0 && !q.removed {
 		var t *time.Timer
 		t = q.server.after(millis(ms), func() {
 			if q.unused == t && len(q.consumers) == 0 {
@@ -232,15 +226,12 @@ func (q *queue) remove() {
 	q.removed = true
 	delete(q.server.queues, q.name)
 	q.ready.clear()
-	q.undelivered = nil
-	for _, t := range []*time.Timer{q.expiry, q.unused, q.redirect} {
+	q.undelivered, q.delayed = nil, nil
+	for _, t := range []*time.Timer{q.expiry, q.unused, q.redirect, q.delayTimer} {
 		stop(t)
 	}
 	for _, sub := range slices.Clone(q.consumers) {
-		sub.end()
-		if sub.channel.conn.capabilities.Get("consumer_cancel_notify").True() {
-			sub.channel.send(wire.BasicCancel.Begin().ShortString(sub.tag).Flag(true))
-		}
+		sub.cancel()
 	}
 	for _, x := range q.server.exchanges {
 		q.server.unbind(x, func(b binding) bool { return b.queue == q })

@@ -1,5 +1,5 @@
-// Package server is the embedded broker: AMQP 0-9-1 as RabbitMQ 4.2 speaks it,
-// in memory. It imports none of ackq's client packages.
+// Package server is the embedded broker: AMQP 0-9-1 as RabbitMQ 4.2 or 4.3
+// speaks it, in memory. It imports none of ackq's client packages.
 //
 // One lock guards all state. Nothing blocks while it is held: what a client
 // should receive is queued for its connection's writer.
@@ -45,6 +45,8 @@ type Server struct {
 
 	mu        sync.Mutex
 	changed   sync.Cond // after anything has happened
+	now       time.Time // when the current do began, so that what happens together has one deadline
+	version   Version
 	exchanges map[string]*exchange
 	queues    map[string]*queue
 	conns     map[*conn]bool
@@ -56,7 +58,7 @@ type Server struct {
 
 // New returns a Server with RabbitMQ's built-in exchanges.
 func New() *Server {
-	s := &Server{exchanges: map[string]*exchange{}, queues: map[string]*queue{}, conns: map[*conn]bool{}}
+	s := &Server{version: V42, exchanges: map[string]*exchange{}, queues: map[string]*queue{}, conns: map[*conn]bool{}}
 	s.changed.L = &s.mu
 	for name, kind := range map[string]string{
 		"": direct, "amq.direct": direct, "amq.fanout": fanout, "amq.topic": topic, "amq.headers": headers, "amq.match": headers,
@@ -71,6 +73,7 @@ func New() *Server {
 func (s *Server) do(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.now = time.Now()
 	f()
 	for len(s.touched) > 0 {
 		q := s.touched[0]
@@ -236,10 +239,10 @@ func (s *Server) WaitIdle(ctx context.Context, name string) error {
 		if q.kind == stream {
 			return fmt.Errorf("%q is a stream, and a stream never empties", name)
 		}
-		delayed := len(q.undelivered)
+		delayed := len(q.undelivered) + len(q.delayed)
 		for _, other := range s.queues {
 			if other != q && other.delaysFor(name) {
-				delayed += other.ready.len + other.unacked + len(other.undelivered)
+				delayed += other.ready.len + other.unacked + len(other.undelivered) + len(other.delayed)
 			}
 		}
 		if q.ready.len+q.unacked+delayed == 0 {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -11,10 +10,12 @@ import (
 // A delivery is a message that a client has and has not settled.
 type delivery struct {
 	*entry
-	tag      uint64
-	queue    *queue
-	consumer *consumer // nil after basic.get
-	deadline time.Time
+	tag       uint64
+	queue     *queue
+	consumer  *consumer // nil after basic.get
+	timeout   time.Duration
+	deadline  time.Time // zero is never
+	takenBack bool      // its queue no longer waits for it, so settling it does nothing
 }
 
 // track gives e its delivery tag and, unless noAck, waits for the client's word.
@@ -22,12 +23,15 @@ func (ch *channel) track(q *queue, sub *consumer, e *entry, noAck bool) uint64 {
 	if ch.tags++; noAck {
 		return ch.tags
 	}
-	d := &delivery{entry: e, tag: ch.tags, queue: q, consumer: sub, deadline: time.Now().Add(q.ackTimeout)}
+	d := &delivery{entry: e, tag: ch.tags, queue: q, consumer: sub}
 	ch.byTag[d.tag] = ch.unacked.PushBack(d)
 	if q.unacked++; sub != nil {
 		sub.unacked++
 	}
-	ch.watch(d.deadline)
+	if timeout, ok := ch.server.version.ackTimeout(q, sub); ok {
+		d.timeout, d.deadline = timeout, ch.server.now.Add(timeout)
+		ch.watch(d.deadline)
+	}
 	return d.tag
 }
 
@@ -40,15 +44,25 @@ func (ch *channel) watch(deadline time.Time) {
 	ch.deadline = deadline
 	ch.watchdog = ch.server.after(time.Until(deadline), func() {
 		ch.deadline = time.Time{}
+		var overdue []*delivery
 		for _, d := range ch.upTo(ch.tags) {
-			if !time.Now().Before(d.deadline) {
-				ch.fail(faultf(preconditionFailed, "delivery acknowledgement on channel %d timed out. Timeout value used: %d ms. "+
-					"This timeout value can be configured, see consumers doc guide to learn more", ch.id, d.queue.ackTimeout.Milliseconds()), 0)
-				return
+			switch {
+			case d.deadline.IsZero(), d.takenBack:
+			case ch.server.now.Before(d.deadline):
+				ch.watch(d.deadline)
+			default:
+				overdue = append(overdue, d)
 			}
-			ch.watch(d.deadline)
+		}
+		if len(overdue) > 0 {
+			ch.server.version.timeOut(ch, overdue)
 		}
 	})
+}
+
+func (ch *channel) failOverdue(d *delivery) {
+	ch.fail(faultf(preconditionFailed, "delivery acknowledgement on channel %d timed out. Timeout value used: %d ms. "+
+		"This timeout value can be configured, see consumers doc guide to learn more", ch.id, d.timeout.Milliseconds()), 0)
 }
 
 func (ch *channel) upTo(tag uint64) (run []*delivery) {
@@ -83,8 +97,10 @@ func (ch *channel) settle(r *request) *fault {
 	for _, d := range run {
 		switch returnable := ch.forget(d); {
 		case !returnable || r.method == wire.BasicAck:
+		case requeue && r.method == wire.BasicReject:
+			d.queue.giveBack(d.entry, failed)
 		case requeue:
-			d.queue.giveBack(d.entry)
+			d.queue.giveBack(d.entry, released)
 		default:
 			d.queue.deadLetter(d.message, rejected)
 		}
@@ -92,11 +108,24 @@ func (ch *channel) settle(r *request) *fault {
 	return nil
 }
 
-// forget reports whether the queue of d can take it back: a deleted one cannot,
-// and to a stream every outcome is only credit.
+// forget ends d for its channel and its queue, and reports what takeBack does.
 func (ch *channel) forget(d *delivery) bool {
+	ch.untrack(d)
+	return d.takeBack()
+}
+
+func (ch *channel) untrack(d *delivery) {
 	ch.unacked.Remove(ch.byTag[d.tag])
 	delete(ch.byTag, d.tag)
+}
+
+// takeBack ends d for its queue, and reports whether the queue can have the
+// message again: a deleted one cannot, and to a stream every outcome is only credit.
+func (d *delivery) takeBack() bool {
+	if d.takenBack {
+		return false
+	}
+	d.takenBack = true
 	if d.queue.unacked--; d.consumer != nil {
 		d.consumer.unacked--
 	}
@@ -104,19 +133,17 @@ func (ch *channel) forget(d *delivery) bool {
 	return !d.queue.removed && d.queue.kind != stream
 }
 
-// requeueAll goes by consumer tag and then by age, as a quorum queue does.
-func (ch *channel) requeueAll() {
-	holder := func(d *delivery) string {
-		if d.consumer == nil {
-			return ""
-		}
-		return d.consumer.tag
-	}
+// inReturnOrder goes by subscription and then by age, as a quorum queue does.
+func (ch *channel) inReturnOrder() []*delivery {
 	all := ch.upTo(ch.tags)
-	slices.SortStableFunc(all, func(a, b *delivery) int { return cmp.Compare(holder(a), holder(b)) })
-	for _, d := range all {
+	slices.SortStableFunc(all, func(a, b *delivery) int { return ch.server.version.returnOrder(a.consumer, b.consumer) })
+	return all
+}
+
+func (ch *channel) requeueAll(why returnCause) {
+	for _, d := range ch.inReturnOrder() {
 		if ch.forget(d) {
-			d.queue.giveBack(d.entry)
+			d.queue.giveBack(d.entry, why)
 		}
 	}
 }
@@ -130,6 +157,6 @@ func (ch *channel) recover(r *request) *fault {
 	if !requeue {
 		return faultf(notImplemented, "requeue=false")
 	}
-	ch.requeueAll()
+	ch.requeueAll(released)
 	return ch.reply(r, nil)
 }

@@ -13,6 +13,12 @@ type Properties struct {
 	sent uint16 // the flags as they came, so that an explicit zero survives
 }
 
+// HasPriority tells an explicit priority of 0 from none.
+func (p *Properties) HasPriority() bool {
+	const flag = 0x8000 >> 4 // its place in list
+	return p.Priority != 0 || p.sent&flag != 0
+}
+
 // A property points to one of the four kinds of field.
 type property struct {
 	text  *string

@@ -16,6 +16,12 @@ var _ interface {
 	promptTimeouts
 } = embedded{}
 
+func startEmbedded(v ackqtest.Version) embedded {
+	b := ackqtest.NewBroker()
+	b.SetVersion(v)
+	return embedded{b}
+}
+
 func (embedded) String() string { return "the embedded broker" }
 func (e embedded) url() string  { return e.broker.URL }
 

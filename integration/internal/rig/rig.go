@@ -3,7 +3,7 @@
 //
 // The environment chooses the broker:
 //
-//	ACKQ_TEST_URL         use this broker instead of starting one; "embedded" is ackqtest's
+//	ACKQ_TEST_URL         use this broker instead of starting one; "embedded" is ackqtest's, and "embedded-4.3" the same as RabbitMQ 4.3
 //	ACKQ_TEST_CTL         with ACKQ_TEST_URL, a command that runs rabbitmqctl on it; split on spaces, no shell
 //	ACKQ_TEST_STREAM_URL  with ACKQ_TEST_URL, the rabbitmq-stream:// URL of the same broker
 //	ACKQ_TEST_MANAGEMENT_URL  with ACKQ_TEST_URL, the http:// URL of its management API
@@ -57,7 +57,7 @@ func Start() (*Rig, error) {
 	r := &Rig{require: os.Getenv("ACKQ_TEST_REQUIRE") == "1"}
 	b, err := startBackend()
 	if errors.Is(err, errNoDocker) && !r.require {
-		b, err = embedded{ackqtest.NewBroker()}, nil
+		b, err = startEmbedded(ackqtest.RabbitMQ42), nil
 	}
 	if err != nil {
 		return nil, err
@@ -76,7 +76,9 @@ func Start() (*Rig, error) {
 
 func startBackend() (backend, error) {
 	if url := os.Getenv("ACKQ_TEST_URL"); url == "embedded" {
-		return embedded{ackqtest.NewBroker()}, nil
+		return startEmbedded(ackqtest.RabbitMQ42), nil
+	} else if url == "embedded-4.3" {
+		return startEmbedded(ackqtest.RabbitMQ43), nil
 	} else if url != "" {
 		return useExternal(url, strings.Fields(os.Getenv("ACKQ_TEST_CTL"))), nil
 	}
