@@ -34,7 +34,10 @@ type DeleteQueueOptions struct {
 // they are gone already. Q.dlx stays if another queue is bound to it.
 //
 // If any of the queues holds a message or has a consumer, it deletes nothing and
-// returns [ErrNotEmpty] or [ErrInUse]. Stop publishers and close consumers first:
+// returns [ErrNotEmpty] or [ErrInUse]. Nor does it if it cannot count one of them:
+// see [ErrUnavailable] and [ErrNoPermission].
+//
+// Stop publishers and close consumers first:
 // a message that arrives during the call can be lost, and a consumer that is
 // still open declares its queue again. The broker does not count the messages that
 // a paused consumer or a running dlx operation holds, so those are lost too.

@@ -15,6 +15,15 @@ import (
 // ErrNotFound means that a queue, a dead-letter queue or a stream does not exist.
 var ErrNotFound = errors.New("broker: no such queue")
 
+// ErrUnavailable means that a queue exists but the broker cannot reach it, most
+// often because its node is down. Its messages may still be there.
+var ErrUnavailable = topology.ErrUnavailable
+
+// ErrNoPermission means that the user may not count a queue, which may exist or not.
+// That needs configure permission on RabbitMQ 4.2.6 and 4.3.0, any one permission
+// on later releases, and none on earlier ones.
+var ErrNoPermission = topology.ErrNoPermission
+
 // QueueInfo is the broker's count of what a queue has.
 type QueueInfo struct {
 	// Ready counts the messages that wait. AMQP does not report those that are
@@ -25,8 +34,8 @@ type QueueInfo struct {
 	Consumers int
 }
 
-// Inspect returns the counts of a queue, or [ErrNotFound]. It declares nothing
-// and reads no message.
+// Inspect returns the counts of a queue, or [ErrNotFound], [ErrUnavailable] or
+// [ErrNoPermission]. It declares nothing and reads no message.
 func (c *Conn) Inspect(ctx context.Context, queue string) (QueueInfo, error) {
 	if queue == "" {
 		return QueueInfo{}, errors.New("broker: Inspect needs the name of a queue")

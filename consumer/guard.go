@@ -165,7 +165,7 @@ func (g *guard) check(standby bool) error {
 		}
 		waiting, err = g.side.waiting()
 	}
-	if link.Code(err) == amqp.NotFound {
+	if topology.Missing(err) {
 		g.side.redeclared.Store(true)
 		err = g.side.declare()
 	}

@@ -64,7 +64,7 @@ func (s *sideQueue) waiting() (bool, error) {
 		q, err = ch.QueueDeclarePassive(s.queue.Name, false, false, false, false, nil)
 		return err
 	})
-	return q.Messages > 0, err
+	return q.Messages > 0, topology.ExplainDown(err)
 }
 
 // inUse reports whether the AMQP channel is needed. Call it with mu held.

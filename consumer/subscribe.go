@@ -121,21 +121,18 @@ func (c *Consumer) declareWith(
 	s *link.Session, declare func(*topology.Declarer, *link.Session, *topology.Queue) (topology.Found, error),
 ) (topology.Found, error) {
 	if c.declarer == nil {
-		err := s.Insist(func(ch *amqp.Channel) error {
-			_, err := ch.QueueDeclarePassive(c.queue.Name, false, false, false, false, nil)
-			return err
-		})
-		switch link.Code(err) {
-		case amqp.NotFound:
+		err := topology.FindQueue(s, c.queue.Name)
+		switch {
+		case topology.Missing(err):
 			err = fmt.Errorf("%w: %q is missing and Config.NoDeclare is set; have it declared first: %w", broker.ErrNotFound, c.queue.Name, err)
-		case amqp.AccessRefused: // some brokers want configure permission even to look
+		case topology.Hidden(err): // the subscription will say which permission it lacks
 			err = nil
 		}
 		return topology.Found{Queue: c.queue}, topology.ExplainLookUp(s, c.queue.Name, err)
 	}
 
 	found, err := declare(c.declarer, s, &c.queue)
-	if link.Code(err) == amqp.NotFound && c.conn.RestoreSources(s, c.queue.Bindings) { // an exchange of the Conn's may have been deleted too
+	if topology.Missing(err) && c.conn.RestoreSources(s, c.queue.Bindings) { // an exchange of the Conn's may have been deleted too
 		found, err = declare(c.declarer, s, &c.queue)
 	}
 	switch {

@@ -85,14 +85,19 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Queue, error) {
 		return nil, fmt.Errorf("dlx: %w", err)
 	}
 	q := &Queue{conn: link.Of(conn), name: name, source: cfg.Queue}
-	if _, err := q.Len(ctx); err != nil {
-		return nil, err
+	if _, err := link.Ask(ctx, q.conn.Consume, func(s *link.Session) (struct{}, error) {
+		return struct{}{}, topology.ExplainLookUp(s, name, topology.FindQueue(s, name))
+	}); err != nil {
+		return nil, q.explain("inspect", err)
 	}
 	return q, nil
 }
 
 // Len returns the broker's count of the letters that wait, whichever queue they
 // failed in. It reads none of them, so it is the call to monitor with.
+//
+// On RabbitMQ 4.2.6 and 4.3.0 it returns [broker.ErrNoPermission] to a user without
+// configure permission. The other operations do not need that.
 func (q *Queue) Len(ctx context.Context) (int, error) {
 	_, n, err := q.inspect(ctx)
 	return n, q.explain("inspect", err)
@@ -170,9 +175,9 @@ func (q *Queue) explain(verb string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case link.Code(err) == amqp.NotFound:
+	case topology.Missing(err):
 		return fmt.Errorf("%w: %q; check the name and the vhost, or start the consumer of %q, which declares it: %w",
 			broker.ErrNotFound, q.name, q.source, err)
 	}
-	return fmt.Errorf("dlx: %s %q: %w", verb, q.name, err)
+	return fmt.Errorf("dlx: %s %q: %w", verb, q.name, topology.ExplainDown(err))
 }

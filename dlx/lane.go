@@ -67,12 +67,12 @@ func (l *lane) full() bool { return l.windows >= laneWindows || l.held >= laneLe
 // and goes after them makes them stick.
 func (l *lane) unsure() bool { return l.acks > safeAcks }
 
-// fetch passes the next n letters to got, or fewer if the queue runs out.
+// fetch passes the next n letters to got, or fewer if count says that none waits.
 //
 // Each window is a subscription of its own, since letters that stay unacked
 // would stop a lasting one. It is cancelled when full, with nothing in transit,
 // and before any ack makes room: a quorum queue would requeue what is in transit.
-func (l *lane) fetch(ctx context.Context, queue string, n int, got func(amqp.Delivery)) error {
+func (l *lane) fetch(ctx context.Context, queue string, n int, count func() (int, error), got func(amqp.Delivery)) error {
 	return l.subscribe(queue, n, got, func(deliveries <-chan amqp.Delivery) error {
 		tick := time.NewTicker(lull)
 		defer tick.Stop()
@@ -80,7 +80,7 @@ func (l *lane) fetch(ctx context.Context, queue string, n int, got func(amqp.Del
 			select {
 			case d, ok := <-deliveries:
 				if !ok { // the queue or the channel is gone, and this says which
-					_, err := ready(l.ch, queue)
+					_, err := count()
 					return cmp.Or(err, errors.New("the broker cancelled the subscription; run it again"))
 				}
 				l.held++
@@ -94,7 +94,7 @@ func (l *lane) fetch(ctx context.Context, queue string, n int, got func(amqp.Del
 				if lulls++; lulls > maxLulls {
 					return errStarved
 				}
-				waiting, err := ready(l.ch, queue)
+				waiting, err := count()
 				if err != nil {
 					return err
 				}

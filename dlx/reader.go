@@ -19,6 +19,8 @@ type reader struct {
 	queue   string
 	lost    func(error) // called when the broker or the network closes a channel
 
+	uncounted bool // the user may not ask how many letters wait
+
 	left   int  // letters that were there at the start and are still to come
 	size   int  // of the next window
 	worn   bool // the latest letter had been delivered before
@@ -34,6 +36,9 @@ func (r *reader) next(ctx context.Context, most int) (*window, error) {
 	if r.left <= 0 {
 		return nil, nil
 	}
+	if r.uncounted && len(r.lanes) == 0 {
+		return r.takeOne()
+	}
 	n := min(r.size, most, r.left)
 	if len(r.lanes) > 0 && r.lane().full() && r.lane().unsure() {
 		n = 1 // makes its acks stick before the lane is left
@@ -48,7 +53,9 @@ func (r *reader) next(ctx context.Context, most int) (*window, error) {
 	if err := r.fill(ctx, n); err != nil {
 		return nil, err
 	}
-	if len(r.window.letters) == 0 { // someone else took the rest
+	if len(r.window.letters) == 0 && r.uncounted { // the broker may only be slow
+		return r.takeOne()
+	} else if len(r.window.letters) == 0 { // someone else took the rest
 		r.left = 0
 		return nil, nil
 	}
@@ -58,7 +65,7 @@ func (r *reader) next(ctx context.Context, most int) (*window, error) {
 
 func (r *reader) fill(ctx context.Context, n int) error {
 	r.window.reset()
-	return r.lane().fetch(ctx, r.queue, n, func(d amqp.Delivery) {
+	return r.lane().fetch(ctx, r.queue, n, r.waiting, func(d amqp.Delivery) {
 		r.left--
 		r.worn = d.Redelivered
 		r.window.add(d)
@@ -83,13 +90,17 @@ func (r *reader) release(ctx context.Context) error {
 	}
 	var waiting int
 	if err == nil && r.held() > 0 {
-		waiting, err = ready(r.lane().ch, r.queue)
+		waiting, err = r.waiting()
 	}
 	for _, l := range r.lanes { // oldest first, which is the order that they go back in
 		err = cmp.Or(err, l.close())
 	}
 	if err != nil || r.held() == 0 {
 		return err
+	}
+	if r.uncounted {
+		time.Sleep(lull)
+		return nil
 	}
 	return r.session.With(func(ch *amqp.Channel) error { return awaitReady(ch, r.queue, waiting+r.held()) })
 }

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 const (
@@ -46,7 +48,10 @@ func (q *Queue) scan(caller context.Context, f Filter, a action) (err error) {
 		return fmt.Errorf("Filter.Limit is %d; use a positive number, or 0 for no limit", f.Limit)
 	}
 	session, letters, err := q.inspect(caller)
-	if err != nil || letters == 0 {
+	uncounted := topology.Hidden(err)
+	if uncounted {
+		letters = math.MaxInt
+	} else if err != nil || letters == 0 {
 		return err
 	}
 
@@ -59,7 +64,7 @@ func (q *Queue) scan(caller context.Context, f Filter, a action) (err error) {
 
 	s := &scan{
 		Queue: q, filter: f, action: a, caller: caller, ctx: ctx, late: late, idle: make(chan struct{}), settled: time.Now(),
-		reader: &reader{session: session, queue: q.name, left: letters, size: firstWindow, lost: end},
+		reader: &reader{session: session, queue: q.name, left: letters, uncounted: uncounted, size: firstWindow, lost: end},
 	}
 	close(s.idle)
 	defer func() { // deferred, so that a panic in Match does not hide the letters for good

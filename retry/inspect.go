@@ -20,7 +20,8 @@ type DelayQueue struct {
 }
 
 // Inspect returns the delay queues that exist for queue, shortest tier first. It
-// declares nothing, and does not check that queue itself exists.
+// declares nothing, and does not check that queue itself exists. It fails with
+// [broker.ErrNoPermission] or [broker.ErrUnavailable] rather than leave a tier out.
 //
 // AMQP cannot list queues, so it asks for each of the 32 tiers, and RabbitMQ logs
 // every one that is missing. It is for an operator, not for frequent polling.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -66,7 +67,7 @@ type letters struct {
 	*dlx.Queue
 	source string // the queue that they failed in
 	filter dlx.Filter
-	total  int // selected or not
+	total  int // selected or not; -1 if the user may not count them
 	notes  *notes
 
 	unreadable int // how many of those that the latest pass selected
@@ -100,7 +101,10 @@ func (a *app) letterCommand(cmd *cobra.Command, limit count, f func(context.Cont
 				if l.Queue, err = dlx.New(ctx, conn, dlx.Config{Queue: l.source, DeadLetterQueue: s.deadQueue}); err != nil {
 					return 0, err
 				}
-				return l.Len(ctx)
+				if n, err := l.Len(ctx); !errors.Is(err, broker.ErrNoPermission) {
+					return n, err
+				}
+				return -1, nil
 			})
 			if codeOf(err) == exitNotFound && strings.HasSuffix(l.source, ".dlq") {
 				return failf(exitNotFound, "QUEUE is the queue that the messages failed in; use %q", strings.TrimSuffix(l.source, ".dlq"))
@@ -129,6 +133,9 @@ func (l *letters) apply(ctx context.Context, op func(context.Context, dlx.Filter
 		return match
 	}
 	defer l.notes.progress(func() string {
+		if l.total < 0 {
+			return fmt.Sprintf("read %d letters, selected %d", read.Load(), selected.Load())
+		}
 		return fmt.Sprintf("read %d of %d letters, selected %d", read.Load(), l.total, selected.Load())
 	})()
 	return op(ctx, f)
@@ -154,6 +161,8 @@ func (l *letters) each(ctx context.Context, see func(*dlx.Letter) error) (int, e
 func (l *letters) none() string {
 	if l.total == 0 {
 		return fmt.Sprintf("no dead letters of %q wait", l.source)
+	} else if l.total < 0 {
+		return fmt.Sprintf("no dead letters of %q wait, or the filters select none", l.source)
 	}
 	return fmt.Sprintf("none of the %s was selected; check the filters", plural(l.total, "dead letter"))
 }

@@ -61,7 +61,7 @@ func codeOf(err error) exitCode {
 		return exitNotFound
 	case is(stream.ErrStandby, offset.ErrLocked):
 		return exitInUse
-	case is(context.DeadlineExceeded):
+	case is(context.DeadlineExceeded, broker.ErrUnavailable):
 		return exitUnavailable
 	}
 	return exitFailed

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -17,11 +18,16 @@ type queueStatus struct {
 	Queue           string       `json:"queue"`
 	Ready           int          `json:"ready"`
 	Consumers       int          `json:"consumers"`
-	Retrying        int          `json:"retrying"`
+	Retrying        *int         `json:"retrying"`
 	RetryTiers      []tierStatus `json:"retry_tiers"`
-	Suspects        int          `json:"suspects"`
+	Suspects        *int         `json:"suspects"`
 	DeadLetterQueue string       `json:"dead_letter_queue"`
 	DeadLetters     *int         `json:"dead_letters"` // nil if there is no such queue
+
+	// NoPermission names the queues that the user may not count. Their numbers are nil.
+	NoPermission []string `json:"no_permission,omitempty"`
+
+	refusal error // why, for one of them
 }
 
 type tierStatus struct {
@@ -40,7 +46,11 @@ func (a *app) statusCommand() *cobra.Command {
 				s, err := within(ctx, a.timeout, func(ctx context.Context) (*queueStatus, error) { return readStatus(ctx, conn, args[0], dead) })
 				if err != nil {
 					return err
-				} else if a.json {
+				}
+				if s.refusal != nil {
+					a.notes.printf("some counts are unknown: %v", s.refusal)
+				}
+				if a.json {
 					return a.out.json(s)
 				}
 				return a.out.table(s.rows())
@@ -62,36 +72,55 @@ func readStatus(ctx context.Context, conn *broker.Conn, queue, dead string) (*qu
 		return nil, err
 	case deadErr == nil:
 		s.DeadLetters = &parked.Ready
+	case s.hides(s.DeadLetterQueue, deadErr):
 	case dead != "" || !errors.Is(deadErr, broker.ErrNotFound):
 		return nil, deadErr
 	}
 	s.Ready, s.Consumers = info.Ready, info.Consumers
 
-	tiers, err := retry.Inspect(ctx, conn, queue)
-	if err != nil {
+	if tiers, err := retry.Inspect(ctx, conn, queue); err == nil {
+		s.Retrying = new(int)
+		for _, t := range tiers {
+			*s.Retrying += t.Ready
+			s.RetryTiers = append(s.RetryTiers, tierStatus{t.Name, t.Tier.Milliseconds(), t.Ready})
+		}
+	} else if !s.hides(queue+".retry.*", err) {
 		return nil, err
 	}
-	for _, t := range tiers {
-		s.Retrying += t.Ready
-		s.RetryTiers = append(s.RetryTiers, tierStatus{t.Name, t.Tier.Milliseconds(), t.Ready})
-	}
-	suspects, err := conn.Inspect(ctx, queue+".suspects")
-	if err != nil && !errors.Is(err, broker.ErrNotFound) {
+	if suspects, err := conn.Inspect(ctx, queue+".suspects"); err == nil || errors.Is(err, broker.ErrNotFound) {
+		s.Suspects = &suspects.Ready
+	} else if !s.hides(queue+".suspects", err) {
 		return nil, err
 	}
-	s.Suspects = suspects.Ready
 	return s, nil
 }
 
+// hides reports whether err says that the user may not count queue, and notes it if so.
+func (s *queueStatus) hides(queue string, err error) bool {
+	if !errors.Is(err, broker.ErrNoPermission) {
+		return false
+	}
+	s.NoPermission, s.refusal = append(s.NoPermission, queue), cmp.Or(s.refusal, err)
+	return true
+}
+
 func (s *queueStatus) rows() [][]string {
+	const hidden = " (no permission)"
 	rows := [][]string{{"STATE", "MESSAGES", "QUEUE"}, {"ready", strconv.Itoa(s.Ready), s.Queue + " (" + plural(s.Consumers, "consumer") + ")"}}
+	if s.Retrying == nil {
+		rows = append(rows, []string{"retrying", "?", s.Queue + ".retry.*" + hidden})
+	}
 	for _, t := range s.RetryTiers {
 		rows = append(rows, []string{"retrying", strconv.Itoa(t.Waiting), t.Queue})
 	}
-	if s.Suspects > 0 {
-		rows = append(rows, []string{"suspect", strconv.Itoa(s.Suspects), s.Queue + ".suspects"})
+	if s.Suspects == nil {
+		rows = append(rows, []string{"suspect", "?", s.Queue + ".suspects" + hidden})
+	} else if *s.Suspects > 0 {
+		rows = append(rows, []string{"suspect", strconv.Itoa(*s.Suspects), s.Queue + ".suspects"})
 	}
-	if s.DeadLetters == nil {
+	if slices.Contains(s.NoPermission, s.DeadLetterQueue) {
+		return append(rows, []string{"dead", "?", s.DeadLetterQueue + hidden})
+	} else if s.DeadLetters == nil {
 		return append(rows, []string{"dead", "-", s.DeadLetterQueue + " (does not exist)"})
 	}
 	return append(rows, []string{"dead", strconv.Itoa(*s.DeadLetters), s.DeadLetterQueue})

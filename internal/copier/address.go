@@ -21,7 +21,7 @@ type address struct {
 // explain adds to the error of a copy where it was going, and what to do.
 func (a address) explain(err error) error {
 	var fix string
-	lost := errors.Is(err, pipe.ErrUnroutable) || link.Code(err) == amqp.NotFound
+	lost := errors.Is(err, pipe.ErrUnroutable) || topology.Missing(err)
 	if a.retry {
 		if lost {
 			fix = " (with NoDeclare, retry.Declare creates it)"

@@ -50,10 +50,14 @@ func (ch *channel) consume(r *request) *fault {
 	sub := &consumer{channel: ch, tag: r.ShortString(), prefetch: ch.prefetch}
 	r.Flags(new(bool), &sub.noAck, &sub.exclusive, &r.noWait)
 	args := r.Table()
-	sub.priority, _ = args.Get("x-priority").Int()
+	var isInteger bool
+	sub.priority, isInteger = args.Get("x-priority").Int()
 	q, missing := ch.queue(name)
 	if f := cmp.Or(r.end(), missing); f != nil {
 		return f
+	}
+	if args.Get("x-priority").Present() && !isInteger {
+		return faultf(preconditionFailed, "invalid arg 'x-priority' for %v: expected integer", q)
 	}
 	if f := q.checkConsumer(sub, args); f != nil {
 		return f

@@ -35,7 +35,7 @@ func bind(s *link.Session, to string, bindings []Binding, call bindCall) error {
 		err := s.Insist(func(ch *amqp.Channel) error {
 			for i, b := range todo {
 				if err := call(ch, to, b.Key, b.Exchange, false, b.Args); err != nil {
-					return &bindError{to: to, from: b.Exchange, index: i, cause: err}
+					return &bindError{to: to, from: b.Exchange, index: i, cause: ExplainDown(err)}
 				}
 			}
 			return nil
@@ -59,7 +59,7 @@ type bindError struct {
 func (e *bindError) Unwrap() error { return e.cause }
 
 func (e *bindError) Error() string {
-	if link.Code(e.cause) == amqp.NotFound {
+	if Missing(e.cause) {
 		return fmt.Sprintf("bind %q to exchange %q: declare the exchange first, with Conn.DeclareExchange: %v", e.to, e.from, e.cause)
 	}
 	return fmt.Sprintf("bind %q to exchange %q: %v", e.to, e.from, e.cause)

@@ -119,7 +119,7 @@ func declareQueue(s *link.Session, q *Queue) (Found, []difference, error) {
 		})
 	})
 	if err != nil {
-		err = fmt.Errorf("declare queue %q: %w", q.Name, err)
+		err = fmt.Errorf("declare queue %q: %w", q.Name, ExplainDown(err))
 	}
 	return found, differences, err
 }

@@ -45,7 +45,7 @@ func DeleteQueue(ctx context.Context, s *link.Session, queue string, o DeleteOpt
 			return err
 		})
 		if err != nil && !absent(err, name, queue) {
-			return err
+			return ExplainDown(err)
 		}
 	}
 	if name := DeadExchange(queue); !o.KeepDeadLetters && len(name) <= field.MaxName {
@@ -85,7 +85,7 @@ func idleQueues(s *link.Session, queue string, names []string) (existing []strin
 		}
 		if err == nil {
 			existing = append(existing, name)
-		} else if !absent(err, name, queue) {
+		} else if !Missing(err) {
 			return nil, err
 		}
 	}
@@ -101,8 +101,10 @@ func absent(err error, name, queue string) bool {
 // checkIdle reports why name, which is queue or named after it, must not be deleted.
 func checkIdle(ch *amqp.Channel, name, queue string) error {
 	switch q, err := Count(ch, name); {
+	case Hidden(err):
+		return fmt.Errorf("cannot see whether it is empty, and Force is not set: %w", Explain(name, err))
 	case err != nil:
-		return err
+		return ExplainDown(err)
 	case q.Consumers > 0:
 		return fmt.Errorf("%w: %q has consumers (%d); close them, or set Force", ErrInUse, q.Name, q.Consumers)
 	case q.Messages > 0 && q.Name == DeadQueue(queue):

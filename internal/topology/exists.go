@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -8,6 +9,12 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/link"
+)
+
+// The errors of package broker, which has their documentation.
+var (
+	ErrUnavailable  = errors.New("the queue exists but is unavailable")
+	ErrNoPermission = errors.New("no permission to look")
 )
 
 // Missing reports whether err says that a queue or exchange does not exist. A
@@ -30,12 +37,18 @@ func Hidden(err error) bool { return link.Code(err) == amqp.AccessRefused }
 func Explain(name string, err error) error {
 	switch {
 	case Hidden(err):
-		return fmt.Errorf("the user may not look at %q; grant it read permission on that name, "+
-			"or configure permission on RabbitMQ 4.2.6 and 4.3.0: %w", name, err)
-	case Down(err):
-		return fmt.Errorf("%q exists but is unavailable; start its node, or wait for it: %w", name, err)
+		return fmt.Errorf("%w at %q; grant the user read permission on that name, "+
+			"or configure permission on RabbitMQ 4.2.6 and 4.3.0: %w", ErrNoPermission, name, err)
 	}
-	return err
+	return ExplainDown(err)
+}
+
+// ExplainDown adds the cause and the fix to the error of any call on a queue, if that is Down.
+func ExplainDown(err error) error {
+	if !Down(err) || errors.Is(err, ErrUnavailable) {
+		return err
+	}
+	return fmt.Errorf("%w; start its node, or wait for it: %w", ErrUnavailable, err)
 }
 
 const unquotable = "RabbitMQ closes the connection when asked about a missing queue whose name is not Latin-1 (version 3), " +
@@ -68,6 +81,24 @@ func checkQueue(s *link.Session, name string) error {
 		_, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
 		return err
 	})
+}
+
+// FindQueue returns nil if a queue exists, and otherwise the broker's error. Read
+// permission is enough for it on every version.
+func FindQueue(s *link.Session, name string) error {
+	err := checkQueue(s, name)
+	if !Hidden(err) {
+		return err
+	}
+	// The broker looks for the queue before it refuses the argument.
+	err = s.Insist(func(ch *amqp.Channel) error {
+		_, err := ch.Consume(name, "", false, false, false, false, amqp.Table{"x-priority": "invalid"})
+		return err
+	})
+	if link.Code(err) == amqp.PreconditionFailed {
+		return nil
+	}
+	return err
 }
 
 func checkExchange(s *link.Session, name string) error {
