@@ -121,7 +121,13 @@ func TestProtocolRequeueAndGet(t *testing.T) {
 		}
 		r.must(r.Nack(2, true, true))
 		d := r.holds(r.q, "a b c")[1]
-		if want := map[string]any{"quorum": int64(1)}[r.kind]; !d.Redelivered || d.Headers["x-delivery-count"] != want {
+		var want amqp.Table
+		if r.kind == "quorum" && mq.AtLeast(t, 4, 3) { // a nack is not a failure
+			want = pairs("x-acquired-count", int64(1))
+		} else if r.kind == "quorum" {
+			want = pairs("x-delivery-count", int64(1))
+		}
+		if !d.Redelivered || !reflect.DeepEqual(d.Headers, want) {
 			t.Errorf("came back as %+v", d)
 		}
 		if _, ok, err := r.Get(r.q, true); ok || err != nil {
@@ -169,8 +175,15 @@ func TestProtocolDeadLetterReasons(t *testing.T) {
 					want[prefix+"queue"], want[prefix+"reason"], want[prefix+"exchange"] = r.q, reason, ""
 				}
 				delete(d.Headers, "x-delivery-count") // 3.13 leaves it on
-				if !reflect.DeepEqual(d.Headers, want) || d.RoutingKey != r.d || d.Redelivered {
+				if !reflect.DeepEqual(d.Headers, want) || d.RoutingKey != r.d {
 					t.Errorf("got  %v\nwant %v", d.Headers, want)
+				}
+				marked := kind == "quorum" && mq.AtLeast(t, 4, 3)
+				if marked && reason == "delivery_limit" {
+					return // no run of 4.3 has shown its flag
+				}
+				if d.Redelivered != (marked && reason == "rejected") {
+					t.Errorf("redelivered is %v", d.Redelivered)
 				}
 			})
 		}
@@ -230,7 +243,9 @@ func TestProtocolPriorities(t *testing.T) {
 		want := "9 5 7 6 8 4 0"
 		if r.kind == "classic" {
 			r.must(r.declare("x-max-priority", 5))
-		} else if r.must(r.declare()); mq.AtLeast(t, 4, 0) {
+		} else if r.must(r.declare()); mq.AtLeast(t, 4, 3) {
+			want = "9 8 7 6 5 0 4" // 0 is not sent, and none means 4
+		} else if mq.AtLeast(t, 4, 0) {
 			want = "9 5 0 7 6 4 8"
 		} else {
 			want = "0 4 9 5 7 6 8"

@@ -110,6 +110,9 @@ func TestProtocolStreamErrors(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRaw(t, "stream")
+			if mq.AtLeast(t, 4, 3) && name == "transient" {
+				c.want = transientRefused
+			}
 			_ = c.do(r) // the reply comes as a close
 			r.closedWith(c.want)
 		})

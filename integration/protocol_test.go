@@ -209,6 +209,9 @@ func TestProtocolErrors(t *testing.T) {
 				if !mq.AtLeast(t, 4, 0) && (name == "other type" || name == "quorum's arg" || name == "classic's arg") {
 					c.want, _, _ = strings.Cut(c.want, " "+inQ) // 3.13 words these otherwise
 				}
+				if mq.AtLeast(t, 4, 3) && name == "transient" {
+					c.want = transientRefused
+				}
 				got := ""
 				if c.do(r) != nil || r.Qos(0, 0, false) != nil || c.want != "" {
 					reason := rig.Receive(t, "the broker's reply", r.closes)

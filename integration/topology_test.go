@@ -72,7 +72,11 @@ func TestDeclareQueueLimits(t *testing.T) {
 				for ; err == nil && taken < 20; taken++ { // a quorum queue overshoots
 					err = pub.Publish(dialCtx(t, rig.Timeout), queue, envelope.Message{Body: []byte("x")})
 				}
-				if pubWant(t, err, publisher.ErrRefused); taken < 2 || mq.Ready(t, queue) != taken {
+				least := 2
+				if opts.MaxBytes > 0 && kind == broker.Quorum && mq.AtLeast(t, 4, 3) { // it counts more than the bodies
+					least = 1
+				}
+				if pubWant(t, err, publisher.ErrRefused); taken < least || mq.Ready(t, queue) != taken {
 					t.Fatalf("%d were confirmed and %d are queued", taken, mq.Ready(t, queue))
 				}
 			})
