@@ -30,8 +30,7 @@ type death struct {
 }
 
 func (q *queue) deadLetter(m *message, reason string) {
-	exchange, ok := q.settings.Get(argDeadExchange).Text()
-	if !ok || q.removed {
+	if !q.settings.Get(argDeadExchange).Present() || q.removed {
 		return
 	}
 	budget := m.budget
@@ -44,15 +43,35 @@ func (q *queue) deadLetter(m *message, reason string) {
 	}
 	letter := m.died(q.name, reason)
 	letter.budget = budget
-	letter.exchange = exchange
 	letter.marked = q.server.version.marksLetter(q, reason)
-	if key, ok := q.settings.Get(argDeadKey).Text(); ok {
-		letter.keys = []string{key}
-	}
+	q.address(letter)
 	if !q.forward(letter) {
 		if q.undelivered = append(q.undelivered, letter); len(q.undelivered) == 1 {
 			q.retryLater()
 		}
+	}
+}
+
+func (q *queue) address(letter *message) {
+	letter.exchange, _ = q.settings.Get(argDeadExchange).Text()
+	if key, ok := q.settings.Get(argDeadKey).Text(); ok {
+		letter.keys = []string{key}
+	}
+}
+
+func (q *queue) atLeastOnce() bool {
+	strategy, _ := q.settings.Get(argDeadStrategy).Text()
+	return strategy == "at-least-once" && q.rejects() && q.settings.Get(argDeadExchange).Present()
+}
+
+// readdressLetters follows a change of policy. One that ends at-least-once
+// dead-lettering deletes the letters that wait.
+func (q *queue) readdressLetters() {
+	if !q.atLeastOnce() {
+		q.undelivered = nil
+	}
+	for _, letter := range q.undelivered {
+		q.address(letter)
 	}
 }
 
@@ -63,9 +82,7 @@ func (q *queue) forward(letter *message) bool {
 		targets = q.server.route(x, letter.keys, letter.props.Headers)
 	}
 	targets = slices.DeleteFunc(targets, letter.cycles)
-	strategy, _ := q.settings.Get(argDeadStrategy).Text()
-	atLeastOnce := strategy == "at-least-once" && q.rejects()
-	if atLeastOnce && (len(targets) == 0 || slices.ContainsFunc(targets, func(t *queue) bool { return t.full(letter) })) {
+	if q.atLeastOnce() && (len(targets) == 0 || slices.ContainsFunc(targets, func(t *queue) bool { return t.full(letter) })) {
 		return false
 	}
 	for _, t := range targets {

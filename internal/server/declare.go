@@ -19,7 +19,7 @@ func (ch *channel) queue(name string) (*queue, *fault) {
 	case strings.HasPrefix(name, replyTo):
 		return nil, unsupported("direct reply-to")
 	case q == nil:
-		return nil, faultf(notFound, "no %s", describe("queue", name))
+		return nil, faultf(notFound, "no %s", ch.server.describe("queue", name))
 	case q.owner != nil && q.owner != ch.conn:
 		return nil, q.locked()
 	default:
@@ -27,7 +27,7 @@ func (ch *channel) queue(name string) (*queue, *fault) {
 	}
 }
 
-func (q *queue) String() string { return describe("queue", q.name) }
+func (q *queue) String() string { return q.server.describe("queue", q.name) }
 
 func (q *queue) locked() *fault {
 	return faultf(resourceLocked, "cannot obtain exclusive access to locked %v. It could be originally declared on another "+
@@ -52,8 +52,9 @@ func (ch *channel) declareQueue(r *request) *fault {
 	if problem != nil {
 		return problem
 	}
-	ch.lastQueue = q.name
-	q.use()
+	if ch.lastQueue = q.name; q.kind != quorum { // whose lease only a consumer or a get renews
+		q.use()
+	}
 	messages, consumers := q.ready.len, len(q.consumers)
 	if q.kind == quorum && q.singleActive() { // it does not count its standbys
 		consumers = min(consumers, 1)
@@ -136,9 +137,8 @@ func (ch *channel) purgeQueue(r *request) *fault {
 	if q.kind == stream {
 		return faultf(notImplemented, "queue.purge not supported by stream queues %v", q)
 	}
-	n := q.ready.len
+	n := q.ready.len + ch.server.version.purgeWaiting(q)
 	q.ready.clear()
-	q.undelivered, q.delayed = nil, nil
 	return ch.reply(r, wire.Buffer{}.Long(uint32(n)))
 }
 

@@ -45,7 +45,7 @@ func (s *Server) exchange(name string) (*exchange, *fault) {
 	if x := s.exchanges[name]; x != nil {
 		return x, nil
 	}
-	return nil, faultf(notFound, "no %s", describe("exchange", name))
+	return nil, faultf(notFound, "no %s", s.describe("exchange", name))
 }
 
 func (ch *channel) declareExchange(r *request) *fault {
@@ -71,7 +71,7 @@ func (ch *channel) declareExchange(r *request) *fault {
 	case x.kind != direct && x.kind != fanout && x.kind != topic && x.kind != headers:
 		return faultf(preconditionFailed, "invalid exchange type '%s'", x.kind)
 	case old != nil:
-		what := describe("exchange", x.name)
+		what := ch.server.describe("exchange", x.name)
 		if f := cmp.Or(
 			compare(what, "type", x.kind, old.kind),
 			compare(what, "durable", strconv.FormatBool(x.durable), strconv.FormatBool(old.durable)),
@@ -101,10 +101,10 @@ func (ch *channel) deleteExchange(r *request) *fault {
 	case name == "":
 		return errDefaultExchange
 	case strings.HasPrefix(name, "amq."):
-		return faultf(accessRefused, "deletion of system %s not allowed", describe("exchange", name))
+		return faultf(accessRefused, "deletion of system %s not allowed", ch.server.describe("exchange", name))
 	case x == nil:
 	case ifUnused && len(x.bindings) > 0:
-		return faultf(preconditionFailed, "%s in use", describe("exchange", name))
+		return faultf(preconditionFailed, "%s in use", ch.server.describe("exchange", name))
 	default:
 		ch.server.removeExchange(x)
 	}

@@ -52,6 +52,6 @@ func malformed(err error) *fault {
 }
 
 // describe names a queue or an exchange as RabbitMQ's errors do.
-func describe(kind, name string) string {
-	return fmt.Sprintf("%s '%s' in vhost '%s'", kind, name, vhost)
+func (s *Server) describe(kind, name string) string {
+	return fmt.Sprintf("%s '%s' in vhost '%s'", kind, name, s.vhost)
 }

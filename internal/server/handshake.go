@@ -38,7 +38,7 @@ func (c *conn) handshake(d *wire.Decoder) *fault {
 	if f := malformed(d.End()); f != nil {
 		return f
 	}
-	if name != vhost {
+	if name != c.server.vhost {
 		return faultf(notAllowed, "vhost %s not found", name)
 	}
 	c.expect = 0

@@ -74,7 +74,7 @@ func (ch *channel) route(m *message, mandatory bool) *fault {
 		return f
 	}
 	if x.internal {
-		return faultf(accessRefused, "cannot publish to internal %s", describe("exchange", x.name))
+		return faultf(accessRefused, "cannot publish to internal %s", s.describe("exchange", x.name))
 	}
 	m.keys = slices.Concat(m.keys, copyKeys(m.props.Headers, "CC"), copyKeys(m.props.Headers, "BCC"))
 	if m.props.Headers.Get("BCC").Present() {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -43,7 +44,8 @@ type queue struct {
 	owner               *conn      // of an exclusive queue
 	args                wire.Table // as declared
 
-	settings                                wire.Table // the arguments in effect, from which the next fields come
+	policies                                policyPair
+	settings                                wire.Table // what the arguments and policies come to, from which the next fields come
 	ttl, maxLength, maxBytes, deliveryLimit int64
 	overflow                                string
 	ackTimeout                              time.Duration
@@ -76,7 +78,13 @@ func (q *queue) full(m *message) bool {
 	return q.rejects() && q.over(1, len(m.body))
 }
 
+// Dead letters that wait for their target still count.
 func (q *queue) over(messages, bytes int) bool {
+	if messages += len(q.undelivered); q.maxBytes < math.MaxInt64 {
+		for _, letter := range q.undelivered {
+			bytes += q.sizeOf(letter)
+		}
+	}
 	return int64(q.ready.len+messages) > q.maxLength || int64(q.ready.bytes+bytes) > q.maxBytes
 }
 
@@ -202,20 +210,6 @@ func (q *queue) head() *entry {
 		q.deadLetter(q.ready.take(e).message, expired)
 	}
 	return nil
-}
-
-// use restarts the time after which x-expires deletes a queue with no consumers.
-func (q *queue) use() {
-	stop(q.unused)
-	if ms, ok := q.settings.Get(argExpires).Int(); ok && len(q.consumers) == 0 && !q.removed {
-		var t *time.Timer
-		t = q.server.after(millis(ms), func() {
-			if q.unused == t && len(q.consumers) == 0 {
-				q.remove()
-			}
-		})
-		q.unused = t
-	}
 }
 
 // remove deletes the queue, with its messages and bindings, and cancels its consumers.

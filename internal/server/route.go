@@ -35,7 +35,10 @@ func (s *Server) route(x *exchange, keys []string, hdrs wire.Table) []*queue {
 				follow(b.exchange)
 			}
 		}
-		if alternate, ok := x.args.Get(argAlternate).Text(); ok && !matched {
+		if matched {
+			continue
+		}
+		if alternate, ok := s.alternate(x); ok {
 			follow(s.exchanges[alternate])
 		}
 	}

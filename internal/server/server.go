@@ -16,11 +16,10 @@ import (
 	"github.com/ackq/ackq/internal/wire"
 )
 
-// The one login and vhost.
+// The one login.
 const (
 	User     = "guest"
 	Password = "guest"
-	vhost    = "/"
 )
 
 // RabbitMQ's defaults.
@@ -41,6 +40,7 @@ var ErrRefused = errors.New("connection refused")
 
 // A Server is safe for concurrent use.
 type Server struct {
+	vhost string // the only one
 	tasks sync.WaitGroup
 
 	mu        sync.Mutex
@@ -49,6 +49,7 @@ type Server struct {
 	version   Version
 	exchanges map[string]*exchange
 	queues    map[string]*queue
+	policies  []*policy
 	conns     map[*conn]bool
 	touched   []*queue // those that may have something to deliver or expire
 	names     int      // server-made names so far
@@ -57,8 +58,11 @@ type Server struct {
 }
 
 // New returns a Server with RabbitMQ's built-in exchanges.
-func New() *Server {
-	s := &Server{version: V42, exchanges: map[string]*exchange{}, queues: map[string]*queue{}, conns: map[*conn]bool{}}
+func New() *Server { return NewVhost("/") }
+
+// NewVhost is New for a Server whose one vhost has another name.
+func NewVhost(name string) *Server {
+	s := &Server{vhost: name, version: V42, exchanges: map[string]*exchange{}, queues: map[string]*queue{}, conns: map[*conn]bool{}}
 	s.changed.L = &s.mu
 	for name, kind := range map[string]string{
 		"": direct, "amq.direct": direct, "amq.fanout": fanout, "amq.topic": topic, "amq.headers": headers, "amq.match": headers,

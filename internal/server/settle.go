@@ -13,7 +13,7 @@ type delivery struct {
 	tag       uint64
 	queue     *queue
 	consumer  *consumer // nil after basic.get
-	timeout   time.Duration
+	sent      time.Time
 	deadline  time.Time // zero is never
 	takenBack bool      // its queue no longer waits for it, so settling it does nothing
 }
@@ -23,16 +23,20 @@ func (ch *channel) track(q *queue, sub *consumer, e *entry, noAck bool) uint64 {
 	if ch.tags++; noAck {
 		return ch.tags
 	}
-	d := &delivery{entry: e, tag: ch.tags, queue: q, consumer: sub}
+	d := &delivery{entry: e, tag: ch.tags, queue: q, consumer: sub, sent: ch.server.now}
 	ch.byTag[d.tag] = ch.unacked.PushBack(d)
 	if q.unacked++; sub != nil {
 		sub.unacked++
 	}
-	if timeout, ok := ch.server.version.ackTimeout(q, sub); ok {
-		d.timeout, d.deadline = timeout, ch.server.now.Add(timeout)
+	ch.setDeadline(d)
+	return d.tag
+}
+
+func (ch *channel) setDeadline(d *delivery) {
+	if timeout, ok := ch.server.version.ackTimeout(d.queue, d.consumer); ok {
+		d.deadline = d.sent.Add(timeout)
 		ch.watch(d.deadline)
 	}
-	return d.tag
 }
 
 // watch makes sure that the ack timeout is checked no later than deadline.
@@ -62,7 +66,7 @@ func (ch *channel) watch(deadline time.Time) {
 
 func (ch *channel) failOverdue(d *delivery) {
 	ch.fail(faultf(preconditionFailed, "delivery acknowledgement on channel %d timed out. Timeout value used: %d ms. "+
-		"This timeout value can be configured, see consumers doc guide to learn more", ch.id, d.timeout.Milliseconds()), 0)
+		"This timeout value can be configured, see consumers doc guide to learn more", ch.id, d.deadline.Sub(d.sent).Milliseconds()), 0)
 }
 
 func (ch *channel) upTo(tag uint64) (run []*delivery) {
@@ -128,6 +132,9 @@ func (d *delivery) takeBack() bool {
 	d.takenBack = true
 	if d.queue.unacked--; d.consumer != nil {
 		d.consumer.unacked--
+	}
+	if d.queue.kind == quorum && !d.queue.inUse() {
+		d.queue.use()
 	}
 	d.queue.touch()
 	return !d.queue.removed && d.queue.kind != stream

@@ -51,7 +51,6 @@ func newLog(args wire.Table) *log {
 	if n, ok := args.Get(argSegmentSize).Int(); ok {
 		l.segmentSize = n
 	}
-	l.maxAge, _ = interval(string(args.Get(argMaxAge).Data))
 	return l
 }
 

@@ -33,6 +33,8 @@ func (v42) globalQos(_ *channel, count int) *fault {
 	return nil
 }
 
+func (v42) policyKeys() map[string]policyKey { return policyKeys42 }
+
 func (v42) quorumBacklog() backlog { return backlog{lanes: make([]lane, highLane+2), fair: true} }
 
 func (v42) quorumLane(p *wire.Properties) int {
@@ -43,6 +45,8 @@ func (v42) quorumLane(p *wire.Properties) int {
 }
 
 func (v42) quorumSize(m *message) int { return len(m.body) }
+
+func (v42) purgeWaiting(*queue) int { return 0 }
 
 // Only the next message expires, so a short TTL waits behind a long one.
 func (v42) nextToExpire(q *queue) *entry { return q.ready.peek() }

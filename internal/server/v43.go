@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -70,6 +71,14 @@ func (v43) globalQos(ch *channel, count int) *fault {
 	return nil
 }
 
+func (v43) policyKeys() map[string]policyKey {
+	keys := maps.Clone(policyKeys42)
+	keys[argDisconnectedTimeout] = policyKey{valid: atLeast(0)}
+	keys[argRetryType] = policyKey{oneOf(retryTypes...), true}
+	keys[argRetryMin], keys[argRetryMax] = policyKey{atLeast(1), true}, policyKey{atLeast(1), true}
+	return keys
+}
+
 func (v43) quorumBacklog() backlog { return backlog{lanes: make([]lane, topPriority+2)} }
 
 func (v43) quorumLane(p *wire.Properties) int {
@@ -81,6 +90,12 @@ func (v43) quorumLane(p *wire.Properties) int {
 
 // The properties count too. The number is near RabbitMQ's, and not the same.
 func (v43) quorumSize(m *message) int { return len(m.body) + len(m.props.Header(0)) }
+
+func (v43) purgeWaiting(q *queue) int {
+	n := len(q.undelivered) + len(q.delayed)
+	q.undelivered, q.delayed = nil, nil
+	return n
+}
 
 // A quorum queue checks the first message of each priority.
 func (v43) nextToExpire(q *queue) *entry {

@@ -20,12 +20,15 @@ type Version interface {
 	// pluginTypes lists the exchange types that it has or can have, and this broker lacks.
 	pluginTypes() []string
 	globalQos(ch *channel, count int) *fault
+	policyKeys() map[string]policyKey
 
 	// quorumBacklog returns an empty backlog, and quorumLane the place in it of a new message.
 	quorumBacklog() backlog
 	quorumLane(p *wire.Properties) int
 	// quorumSize is what m counts toward max-length-bytes.
 	quorumSize(m *message) int
+	// purgeWaiting removes what a purge does beside the ready messages, and counts it.
+	purgeWaiting(q *queue) int
 	// nextToExpire returns the message whose TTL is checked next. The backlog must not be empty.
 	nextToExpire(q *queue) *entry
 

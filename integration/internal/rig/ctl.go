@@ -72,7 +72,11 @@ func (r *Rig) Vhost(t testing.TB) string {
 // URLFor returns the broker's URL for another login and vhost, escaped.
 func (r *Rig) URLFor(t testing.TB, user, password, vhost string) string {
 	t.Helper()
-	return editURL(t, r.URL(t), func(u *url.URL) {
+	base := r.URL(t)
+	if e, ok := r.backend.(*embedded); ok {
+		base = e.urlOf(vhost)
+	}
+	return editURL(t, base, func(u *url.URL) {
 		u.User = url.UserPassword(user, password)
 		u.Path, u.RawPath = "/"+vhost, "/"+url.PathEscape(vhost)
 	})

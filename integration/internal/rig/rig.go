@@ -28,7 +28,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/ackq/ackq/ackqtest"
+	"github.com/ackq/ackq/internal/server"
 )
 
 // A backend is a running broker. Each further thing that it can do is an
@@ -57,12 +57,12 @@ func Start() (*Rig, error) {
 	r := &Rig{require: os.Getenv("ACKQ_TEST_REQUIRE") == "1"}
 	b, err := startBackend()
 	if errors.Is(err, errNoDocker) && !r.require {
-		b, err = startEmbedded(ackqtest.RabbitMQ42), nil
+		b, err = startEmbedded(server.V42)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if _, ok := b.(embedded); ok && r.require {
+	if _, ok := b.(*embedded); ok && r.require {
 		return nil, errors.Join(errors.New("ACKQ_TEST_REQUIRE asks for a real broker"), b.stop())
 	}
 	r.backend = b
@@ -76,9 +76,9 @@ func Start() (*Rig, error) {
 
 func startBackend() (backend, error) {
 	if url := os.Getenv("ACKQ_TEST_URL"); url == "embedded" {
-		return startEmbedded(ackqtest.RabbitMQ42), nil
+		return startEmbedded(server.V42)
 	} else if url == "embedded-4.3" {
-		return startEmbedded(ackqtest.RabbitMQ43), nil
+		return startEmbedded(server.V43)
 	} else if url != "" {
 		return useExternal(url, strings.Fields(os.Getenv("ACKQ_TEST_CTL"))), nil
 	}
