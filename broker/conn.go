@@ -44,11 +44,16 @@ func (c *Conn) Close() error {
 
 // Status is a snapshot of a Conn.
 type Status struct {
-	// Connected reports that every socket in use is connected.
+	// Connected reports that every socket in use is connected, with a token
+	// that has not expired if it has one.
 	Connected bool
 
 	// Err is why it is not connected, or nil.
 	Err error
+
+	// Renewal is why [Dialer.Credentials] is not being renewed, or nil. The Conn
+	// goes on working until the token that it has expires.
+	Renewal error
 
 	// Blocked is the broker's reason for not reading from publishers, such as
 	// "low on memory", or empty. The broker tells only a Conn that publishes.
@@ -63,12 +68,21 @@ func (c *Conn) Status() Status {
 	conn := link.Of(c)
 	in, out := conn.Consume.State(), conn.Publish.State()
 	s := Status{
-		Err:        cmp.Or(context.Cause(conn.Context()), in.Err, out.Err),
+		Err:        cmp.Or(context.Cause(conn.Context()), in.Err, out.Err, expiry(conn.Consume), expiry(conn.Publish)),
+		Renewal:    conn.Renewal(),
 		Blocked:    cmp.Or(out.Blocked, in.Blocked),
 		Reconnects: in.Reconnects + out.Reconnects,
 	}
 	s.Connected = s.Err == nil
 	return s
+}
+
+// expiry returns an error if the token of l has expired.
+func expiry(l *link.Link) error {
+	if expired, err := l.Renewal(); expired {
+		return err
+	}
+	return nil
 }
 
 // WithChannel is the escape hatch to amqp091-go, for what ackq has no call for,

@@ -53,6 +53,11 @@ type Dialer struct {
 	// Credentials, when set, replaces the user and password of the URLs. It is
 	// called for every attempt, so it can return rotated secrets. An error
 	// fails that attempt only, and is logged: keep secrets out of it.
+	//
+	// It is also called while connected, from several goroutines, and a new password
+	// is given to the broker without a reconnect. If the password is a JWT, such as
+	// an OAuth token, that starts when half of its life is over and goes on until
+	// there is a newer one. For any other password it is once a minute.
 	Credentials func(ctx context.Context) (user, password string, err error)
 
 	// BackOff gives the pauses between rounds of attempts. Nil means 50 ms

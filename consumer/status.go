@@ -36,6 +36,9 @@ func (c *Consumer) Status() health.Status {
 		}
 		ch.reportUnreadable(&s)
 	}
+	if s.Err == nil && s.State < health.Draining {
+		s.Err = c.conn.Renewal()
+	}
 	subscribed := s.State == health.Subscribed // Complete can make it Stuck or Stalled
 	if s = c.dispatch.Complete(s, c.conn.Publish.Trouble()); s.Reason == "" && subscribed {
 		s.WaitingFor, s.Reason = ch.reason(s.Active < c.cfg.slots(), !c.running.Load() && s.Waiting == 0)

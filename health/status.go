@@ -41,8 +41,8 @@ type Status struct {
 	// State is what it is doing.
 	State State
 
-	// Err is why it is not simply Subscribed, or why its copies or its store are
-	// failing. It is nil when all is well.
+	// Err is why it is not simply Subscribed, or why its copies, its store or the
+	// renewal of its token are failing. It is nil when all is well.
 	Err error
 
 	// LastErr is the latest failure, over or not, and LastErrAt its time: that of

@@ -64,6 +64,9 @@ func (r *Reader) status() (s health.Status, held holdUp) {
 	case s.Err != nil:
 		s.WaitingFor, s.Reason = "broker", "a partition waits for the broker to let it be read"
 	}
+	if s.Err == nil && s.State < health.Draining {
+		s.Err = r.conn.Renewal()
+	}
 	return r.dispatch.Complete(s, r.conn.Publish.Trouble()), held
 }
 

@@ -72,6 +72,7 @@ var inOperatorTerms = strings.NewReplacer(
 	"context canceled", "interrupted",
 	"context deadline exceeded", "no answer within --timeout",
 	", or use Dialer.Credentials", "",
+	"set Dialer.Credentials to a function that returns a fresh one", "run it again with a fresh one",
 	"Dialer.TLS.RootCAs", "--tls-ca",
 	"Config.Drain", "--drain",
 	"Config.DeadLetterQueue", "--dead-letter-queue",

@@ -49,6 +49,8 @@ type Conn struct {
 	last      atomic.Int32 // the endpoint that worked last
 	dialed    atomic.Bool
 
+	credentialCalls chan struct{} // the slots of credentials
+
 	ctx   context.Context
 	close context.CancelCauseFunc
 	links sync.WaitGroup
@@ -65,6 +67,7 @@ func Dial(ctx context.Context, cfg Config, urls []string) (*Conn, error) {
 		return nil, err
 	}
 	c := &Conn{cfg: cfg, endpoints: endpoints, Log: quiet.New(cfg.Logger), Probe: make(chan struct{}, 1)}
+	c.credentialCalls = make(chan struct{}, maxCredentialCalls)
 	c.warnOfOptions()
 	c.ctx, c.close = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.Consume, c.Publish = newLink(c, "consume"), newLink(c, "publish")

@@ -52,7 +52,7 @@ func (c *Conn) connect(ctx context.Context, role string) (*Session, error) {
 				c.Log.Warn("connection_timeout ran out, and is in milliseconds; trying for longer", "addr", e.addr, "timeout", e.timeout)
 				e.timeout = c.cfg.Timeout
 			}
-			s, err := dial(ctx, &c.cfg, &e, c.cfg.Name+" ("+role+")")
+			s, err := c.dial(ctx, &e, role)
 			if err == nil {
 				c.last.Store(int32(i))
 				return s, nil
@@ -64,30 +64,34 @@ func (c *Conn) connect(ctx context.Context, role string) (*Session, error) {
 }
 
 // dial makes one attempt at one endpoint.
-func dial(ctx context.Context, cfg *Config, e *endpoint, name string) (*Session, error) {
+func (c *Conn) dial(ctx context.Context, e *endpoint, role string) (_ *Session, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, e.timeout, noAnswer(e.timeout))
 	defer cancel()
 
-	auth := &login{mechanism: e.mechanism, user: e.user, password: e.password}
-	if cfg.Credentials != nil {
-		var err error
-		if auth.user, auth.password, err = cfg.Credentials(ctx); err != nil {
-			return nil, fmt.Errorf("Dialer.Credentials: %w", err)
+	with := newSecret(e.user, e.password)
+	if c.cfg.Credentials != nil {
+		if with, err = c.credentials(ctx); err != nil {
+			return nil, err
 		}
 	}
-	raw, err := cfg.NetDial(ctx, "tcp", e.addr)
+	return c.login(ctx, e, with, role)
+}
+
+func (c *Conn) login(ctx context.Context, e *endpoint, with secret, role string) (*Session, error) {
+	raw, err := c.cfg.NetDial(ctx, "tcp", e.addr)
 	if err != nil {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	s, err := handshake(raw, e, auth, name)
+	s, err := handshake(raw, e, &login{mechanism: e.mechanism, user: with.user, password: with.password}, c.cfg.Name+" ("+role+")")
 	if !stop() {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
 		_ = raw.Close()
-		return nil, explain(err, e)
+		return nil, explain(err, e, c.explainLogin(with))
 	}
+	s.endpoint, s.secret = e, with
 	return s, nil
 }
 
@@ -126,12 +130,12 @@ func handshake(raw net.Conn, e *endpoint, auth *login, name string) (*Session, e
 }
 
 // explain marks the failures that are refusals, and adds the fix.
-func explain(err error, e *endpoint) error {
+func explain(err error, e *endpoint, loginFix string) error {
 	var remote *net.OpError
 	reply, spoke := Reply(err)
 	switch {
 	case spoke && reply.Code == amqp.AccessRefused:
-		return refusal{fmt.Errorf("login refused; check the user and password, and that any of #?/%%@ in them is percent-encoded: %w", err)}
+		return refusal{fmt.Errorf("login refused; %s: %w", loginFix, err)}
 	case spoke && reply.Code == amqp.NotAllowed && !strings.Contains(reply.Reason, "limit"):
 		return refusal{fmt.Errorf("vhost %q refused; check that it exists and that the user may use it%s: %w", e.vhost, vhostHint(e.vhost), err)}
 	case errors.Is(err, amqp.ErrSASL):

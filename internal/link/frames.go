@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -32,11 +33,16 @@ const (
 //   - The broker can make a content header larger than frame_max, by adding x-death.
 //     So amqp091-go is told of a larger frame_max than the broker is.
 //   - Any other content header that it would refuse is replaced: see field.Readable.
+//
+// It also ends a connection whose token is no longer good: see screen.
 type frameFilter struct {
 	in       *bufio.Reader
 	asked    int          // the largest frame_max to agree to
 	frameMax atomic.Int64 // as agreed with the broker; 0 until its tune
 	tuned    bool         // tune-ok is written; the writer's own
+
+	expires atomic.Pointer[time.Time] // when the connection's token does
+	fail    func(error) error         // ends the connection
 
 	// What is left of the present frame: in memory, or still to come from in.
 	held    []byte
@@ -45,7 +51,7 @@ type frameFilter struct {
 
 // open is amqp.Open on s, with a frameFilter between them.
 func (s *socket) open(cfg amqp.Config) (*amqp.Connection, error) {
-	s.filter = &frameFilter{in: s.in, asked: cfg.FrameSize}
+	s.filter = &frameFilter{in: s.in, asked: cfg.FrameSize, fail: s.check}
 	cfg.FrameSize = field.MaxReadFrame
 	c, err := amqp.Open(s, cfg)
 	if err == nil {
@@ -88,6 +94,11 @@ func (f *frameFilter) next() error {
 		if f.held, err = f.take(size); err == nil {
 			f.held = readable(f.held, frameMax)
 		}
+	case frameMax > 0 && head[0] == frameMethod:
+		if err = f.screen(size); err != nil {
+			return f.fail(err)
+		}
+		f.passing = size
 	default:
 		f.passing = size
 	}

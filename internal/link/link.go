@@ -31,6 +31,7 @@ type Link struct {
 	session *Session
 	changed chan struct{} // closed and replaced when session or state changes
 	state   State
+	expiry  expiry
 }
 
 // State describes a Link.
@@ -198,11 +199,12 @@ func (l *Link) run() {
 	}
 }
 
+const dialCallbacks = "a function in Dialer.NetDial or TLS"
+
 // connect makes one round of attempts. A crash in the user's code is a refusal.
 func (l *Link) connect(ctx context.Context) (s *Session, err error) {
-	const callbacks = "a function in Dialer.Credentials, NetDial or TLS"
-	if failure := l.conn.protect(callbacks, func() { s, err = l.conn.connect(ctx, l.role) }); failure != nil {
-		return nil, refusal{fmt.Errorf("%s did not return: %w", callbacks, failure)}
+	if failure := l.conn.protect(dialCallbacks, func() { s, err = l.conn.connect(ctx, l.role) }); failure != nil {
+		return nil, refusal{fmt.Errorf("%s did not return: %w", dialCallbacks, failure)}
 	}
 	return s, err
 }
@@ -211,6 +213,7 @@ func (l *Link) connect(ctx context.Context) (s *Session, err error) {
 func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
 	s.channels = l.budget.begin(int(s.conn.Config.ChannelMax))
 	defer l.budget.end()
+	defer l.keepRenewed(ctx, s)()
 
 	closed := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() { s.close(); close(closed) })

@@ -22,6 +22,9 @@ type Session struct {
 	sock *socket
 	addr string
 
+	endpoint *endpoint
+	secret   secret // of the login
+
 	channels *channels
 
 	onSlow func() // nil on a Link's first Session

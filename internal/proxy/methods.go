@@ -15,25 +15,26 @@ const (
 // AMQP 0-9-1 methods that clients send, each named after its class:
 // p.CutOn(proxy.Basic, proxy.BasicConsume).
 const (
-	ConnectionStartOk = 11
-	ConnectionOpen    = 40
-	ConnectionClose   = 50
-	ChannelOpen       = 10
-	ChannelClose      = 40
-	ExchangeDeclare   = 10
-	QueueDeclare      = 10
-	QueueBind         = 20
-	QueuePurge        = 30
-	QueueDelete       = 40
-	BasicQos          = 10
-	BasicConsume      = 20
-	BasicCancel       = 30
-	BasicPublish      = 40
-	BasicGet          = 70
-	BasicAck          = 80
-	BasicReject       = 90
-	BasicNack         = 120
-	ConfirmSelect     = 10
+	ConnectionStartOk      = 11
+	ConnectionOpen         = 40
+	ConnectionClose        = 50
+	ConnectionUpdateSecret = 70
+	ChannelOpen            = 10
+	ChannelClose           = 40
+	ExchangeDeclare        = 10
+	QueueDeclare           = 10
+	QueueBind              = 20
+	QueuePurge             = 30
+	QueueDelete            = 40
+	BasicQos               = 10
+	BasicConsume           = 20
+	BasicCancel            = 30
+	BasicPublish           = 40
+	BasicGet               = 70
+	BasicAck               = 80
+	BasicReject            = 90
+	BasicNack              = 120
+	ConfirmSelect          = 10
 )
 
 type methodID struct{ class, method uint16 }

@@ -108,7 +108,11 @@ func (c *conn) handle(f wire.Frame) {
 	case c.expect != 0:
 		problem = c.handshake(d)
 	case m == wire.ConnectionSecret:
-		problem = unsupported("connection.update-secret")
+		d.LongString() // RabbitMQ's internal users have no use for it either
+		d.ShortString()
+		if problem = malformed(d.End()); problem == nil {
+			c.send(0, m.Ok().Begin())
+		}
 	case f.Channel == 0:
 		problem = faultf(commandInvalid, "unexpected method on channel 0")
 	default:

@@ -52,7 +52,7 @@ func openConn(n node, timeout time.Duration) (*conn, error) {
 func explainOpen(err error) error {
 	switch {
 	case errors.Is(err, client.AuthenticationFailure), errors.Is(err, client.AuthenticationFailureLoopbackError):
-		return fmt.Errorf("%w: check the user and the password", err)
+		return fmt.Errorf("%w: check the user and the password; a token expires, and needs Dialer.DialWithCredentials", err)
 	case errors.Is(err, client.VirtualHostAccessFailure):
 		return fmt.Errorf("%w: check that the vhost exists and that the user has permissions in it", err)
 	}

@@ -42,13 +42,17 @@ func Dial(ctx context.Context, urls ...string) (*Store, error) {
 // ports shown and the vhost "/". One string may list several hosts, as in
 // h1:5552,h2:5552, or several URLs. The Store outlives ctx.
 func (d Dialer) Dial(ctx context.Context, urls ...string) (*Store, error) {
+	return d.dial(ctx, nil, urls)
+}
+
+func (d Dialer) dial(ctx context.Context, login credentials, urls []string) (*Store, error) {
 	if len(urls) == 0 {
 		return nil, errors.New("brokerstore: no URL: pass one such as rabbitmq-stream://user:password@host:5552/")
 	}
 	if d.Timeout < 0 {
 		return nil, fmt.Errorf("brokerstore: Dialer.Timeout is %v: it cannot be negative", d.Timeout)
 	}
-	s := &Store{timeout: cmp.Or(d.Timeout, defaultTimeout), turn: make(chan struct{}, 1)}
+	s := &Store{credentials: login, timeout: cmp.Or(d.Timeout, defaultTimeout), turn: make(chan struct{}, 1)}
 	for i, text := range urls {
 		nodes, err := parseNodes(text, d.TLS)
 		if err != nil {
@@ -127,7 +131,11 @@ func (s *Store) open(n node) (*conn, error) {
 	defer cancel()
 	opened := make(chan result)
 	s.dialing.Go(func() {
-		c, err := openConn(n, s.timeout)
+		var c *conn
+		n, err := s.withLogin(ctx, n)
+		if err == nil {
+			c, err = openConn(n, s.timeout)
+		}
 		select {
 		case opened <- result{c, err}:
 		case <-ctx.Done():

@@ -38,8 +38,9 @@ var errClosed = errors.New("the store is closed")
 // RabbitMQ forgets a position once retention has removed that part of the stream.
 // A stream.Reader reports that as a gap, also if the Store is wrapped.
 type Store struct {
-	nodes   []node
-	timeout time.Duration
+	nodes       []node
+	timeout     time.Duration
+	credentials credentials // nil if the URLs have them
 
 	life    context.Context // ends at Close
 	end     context.CancelFunc
@@ -167,7 +168,7 @@ func (s *Store) do(ctx context.Context, f func(context.Context, *conn) error) er
 }
 
 // withConn gives f a second try if the connection was an old one, which may have
-// died while it was idle.
+// died, or outlived its token, while it was idle.
 func (s *Store) withConn(ctx context.Context, f func(context.Context, *conn) error) error {
 	for {
 		fresh := s.conn == nil

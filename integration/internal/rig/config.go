@@ -36,15 +36,15 @@ auth_mechanisms.3 = EXTERNAL
 const advancedConf = `[{rabbit, [
   {channel_tick_interval, %d},
   {dead_letter_worker_publisher_confirm_timeout, %d}
-]}].
+]}%s].
 `
 
 // brokerFiles returns a tar archive of what goes into a container's configDir.
 func brokerFiles(certs *certificates) (io.Reader, error) {
 	return archive(map[string][]byte{
-		"conf.d/20-ackq.conf": []byte(tlsConf),
+		"conf.d/20-ackq.conf": []byte(tlsConf + authBackends),
 		"advanced.config":     advanced(),
-		"enabled_plugins":     []byte("[rabbitmq_auth_mechanism_ssl, rabbitmq_management, rabbitmq_stream].\n"),
+		"enabled_plugins":     []byte("[rabbitmq_auth_backend_oauth2, rabbitmq_auth_mechanism_ssl, rabbitmq_management, rabbitmq_stream].\n"),
 		"ca.pem":              certs.caPEM,
 		"server.pem":          certs.serverPEM,
 		"server.key":          certs.serverKeyPEM,
@@ -52,7 +52,7 @@ func brokerFiles(certs *certificates) (io.Reader, error) {
 }
 
 func advanced() []byte {
-	return fmt.Appendf(nil, advancedConf, channelTick.Milliseconds(), deadLetterRetry.Milliseconds())
+	return fmt.Appendf(nil, advancedConf, channelTick.Milliseconds(), deadLetterRetry.Milliseconds(), oauthSettings())
 }
 
 func archive(files map[string][]byte) (io.Reader, error) {

@@ -48,6 +48,7 @@ var _ interface {
 	tlsServer
 	streamServer
 	managed
+	oauthServer
 	promptTimeouts
 	promptDeadLetters
 } = (*container)(nil)

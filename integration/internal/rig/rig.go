@@ -7,6 +7,7 @@
 //	ACKQ_TEST_CTL         with ACKQ_TEST_URL, a command that runs rabbitmqctl on it; split on spaces, no shell
 //	ACKQ_TEST_STREAM_URL  with ACKQ_TEST_URL, the rabbitmq-stream:// URL of the same broker
 //	ACKQ_TEST_MANAGEMENT_URL  with ACKQ_TEST_URL, the http:// URL of its management API
+//	ACKQ_TEST_OAUTH_KEY   with ACKQ_TEST_URL, the HS256 key "ackq" of its OAuth plugin, whose resource server is "rabbitmq"
 //	ACKQ_TEST_IMAGE       the image that Docker starts otherwise; rabbitmq:4 by default
 //	ACKQ_TEST_POSTGRES the directory of PostgreSQL's initdb, if that is neither on PATH nor Debian's
 //	ACKQ_TEST_REQUIRE     1 fails without Docker, and turns a missing capability from a skip into a failure
