@@ -3,6 +3,7 @@ package consumer
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -24,7 +25,8 @@ type channel struct {
 	epoch   *dispatch.Epoch
 	guard   *guard // nil without crash-loop protection
 	wake    chan struct{}
-	intake  intake // in Auto mode
+	intake  intake       // in Auto mode
+	early   atomic.Int32 // retries that came back early, and wait here
 
 	// These belong to the goroutine that owns the channel.
 	amqp    *amqp.Channel

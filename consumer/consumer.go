@@ -22,6 +22,7 @@ import (
 	"github.com/ackq/ackq/internal/copier"
 	"github.com/ackq/ackq/internal/dispatch"
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
@@ -45,15 +46,17 @@ type Consumer struct {
 	declarer *topology.Declarer
 	dispatch *dispatch.Dispatcher
 	copier   *copier.Copier
+	losses   *loss.Watcher
 
-	started sync.Once
-	stopped func() // for the hooks; set by started
-	running atomic.Bool
-	returns *returns      // for crash protection
-	toggled chan struct{} // signalled by Pause and Resume
-	rooted  bool          // its queue needs it subscribed, even when paused; the owner of the channel uses it
-	window  atomic.Int32  // of the latest subscription
-	life    lifecycle
+	started   sync.Once
+	stopped   func() // for the hooks; set by started
+	running   atomic.Bool
+	returns   *returns      // for crash protection
+	toggled   chan struct{} // signalled by Pause and Resume
+	rooted    bool          // its queue needs it subscribed, even when paused; the owner of the channel uses it
+	queueSeen bool          // its queue existed when last asked for; the owner of the channel uses it
+	window    atomic.Int32  // of the latest subscription
+	life      lifecycle
 
 	mu      sync.Mutex
 	state   health.State
@@ -77,7 +80,11 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Consumer, error) 
 		return nil, fmt.Errorf("consumer: %w", err)
 	}
 	c.life.init()
-	c.copier = copier.New(copier.Config{Conn: c.conn, Queue: &c.queue, Log: c.log, Declarer: c.declarer, Patient: c.life.open, Dropped: func() { c.dispatch.Drop(1) }})
+	c.queueSeen, c.losses = true, loss.NewWatcher(c.conn, c.log, c.dispatch.NoteLoss)
+	c.copier = copier.New(copier.Config{
+		Conn: c.conn, Queue: &c.queue, Log: c.log, Declarer: c.declarer, Patient: c.life.open,
+		Dropped: func() { c.dispatch.Drop(1) }, Losses: c.losses,
+	})
 	return c, nil
 }
 

@@ -166,7 +166,7 @@ func (g *guard) check(standby bool) error {
 		waiting, err = g.side.waiting()
 	}
 	if topology.Missing(err) {
-		g.side.redeclared.Store(true)
+		g.side.deleted()
 		err = g.side.declare()
 	}
 	if err == nil && g.side.redeclared.Swap(false) {

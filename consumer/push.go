@@ -9,5 +9,5 @@ func (ch *channel) push(d *delivery) (full bool) {
 		d.setAside(cause)
 		return false
 	}
-	return ch.c.dispatch.Push(&d.task, ch.epoch, d)
+	return !d.deferEarly() && ch.c.dispatch.Push(&d.task, ch.epoch, d)
 }

@@ -57,6 +57,13 @@ func (s *sideQueue) declare() error {
 	return err
 }
 
+// deleted records that the queue was found missing. The held copies are made again.
+func (s *sideQueue) deleted() {
+	if !s.redeclared.Swap(true) {
+		s.ch.c.losses.Deleted(s.queue.Name, "any messages that a stopped worker had left in it")
+	}
+}
+
 // waiting reports whether the queue has a message that nobody holds.
 func (s *sideQueue) waiting() (bool, error) {
 	var q amqp.Queue
@@ -144,7 +151,7 @@ func (s *sideQueue) put(ctx context.Context, w *watched, name string, running he
 	record.Copy, record.Running = name, running
 	err := c.copier.Isolate(ctx, w.raw, record, s.ch.session.FrameMax())
 	if errors.Is(err, pipe.ErrUnroutable) && s.declare() == nil {
-		s.redeclared.Store(true)
+		s.deleted()
 		err = c.copier.Isolate(ctx, w.raw, record, s.ch.session.FrameMax())
 	}
 	return err

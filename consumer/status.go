@@ -59,6 +59,8 @@ func (ch *channel) reason(idle, nextWaits bool) (word, reason string) {
 		return "copy", fmt.Sprintf("a worker waits for the broker to record in %q that a message has left its handler", g.side.queue.Name)
 	case idle && requeues > 0:
 		return "retry", fmt.Sprintf("requeued messages are held for up to a second before they go back: %d in all", requeues)
+	case idle && ch.early.Load() > 0:
+		return "retry", fmt.Sprintf("retries that the broker sent back before they were due are held for up to a second: %d in all", ch.early.Load())
 	case idle && copies > 0:
 		return "copy", fmt.Sprintf("waiting for the broker to confirm retry or dead-letter copies: %d in all", copies)
 	case (idle || nextWaits) && noRoom:

@@ -21,6 +21,7 @@ func (c *Consumer) start() {
 	c.started.Do(func() {
 		c.report(health.Subscribing, nil, nil)
 		c.stopped = c.dispatch.Announce(c.Status)
+		c.copier.WatchDeadLetters()
 		go c.maintain()
 	})
 }
@@ -82,10 +83,14 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	if !c.unnamed { // or Close could delete the queue before it is declared
 		s = s.While(c.life.open)
 	}
+	if resumed {
+		c.reportDeleted(s)
+	}
 	found, err := c.declareWith(s, (*topology.Declarer).Queue)
 	if err != nil || c.life.open.Err() != nil {
 		return err
 	}
+	c.queueSeen = true
 	c.rooted = c.cfg.temporary() || found.Vanishes()
 	ch, err := c.openChannel(s, found, epoch)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 
 // A DelayQueue is one tier of a queue's retries.
 type DelayQueue struct {
-	Name  string        // such as "payments.retry.4s"
+	Name  string        // such as "payments.retry.4s", or "payments.retry.high.4s" for priorities over 4
 	Tier  time.Duration // the longest delay that it holds
 	Ready int           // messages whose delay is not over
 }
@@ -23,7 +23,7 @@ type DelayQueue struct {
 // declares nothing, and does not check that queue itself exists. It fails with
 // [broker.ErrNoPermission] or [broker.ErrUnavailable] rather than leave a tier out.
 //
-// AMQP cannot list queues, so it asks for each of the 32 tiers, and RabbitMQ logs
+// AMQP cannot list queues, so it asks for each of the 64 names, and RabbitMQ logs
 // every one that is missing. It is for an operator, not for frequent polling.
 func Inspect(ctx context.Context, conn *broker.Conn, queue string) ([]DelayQueue, error) {
 	if conn == nil {
@@ -33,8 +33,8 @@ func Inspect(ctx context.Context, conn *broker.Conn, queue string) ([]DelayQueue
 		return nil, nil
 	}
 	var tiers []DelayQueue
-	for tier := topology.Tier(0); tier <= topology.MaxDelay; tier *= 2 {
-		tiers = append(tiers, DelayQueue{Name: topology.DelayQueueName(queue, tier), Tier: tier})
+	for tier, name := range topology.DelayQueues(queue) {
+		tiers = append(tiers, DelayQueue{Name: name, Tier: tier})
 	}
 	exists := make([]bool, len(tiers))
 	asking, ctx := errgroup.WithContext(ctx)

@@ -22,6 +22,7 @@ import (
 	"github.com/ackq/ackq/internal/copier"
 	"github.com/ackq/ackq/internal/dispatch"
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
@@ -134,8 +135,9 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 		Key: cfg.Key, Ordered: true, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait,
 		Limiter: cfg.RateLimit, Breaker: dispatch.BreakerOf(cfg.Breaker, cfg.BatchSize),
 	})
-	r.copier = copier.New(copier.Config{Conn: r.conn, Log: r.log, Declarer: declarer, Patient: r.life.open, Queue: &topology.Queue{
-		Name: r.owner, Parks: true,
+	losses := loss.NewWatcher(r.conn, r.log, r.dispatch.NoteLoss)
+	r.copier = copier.New(copier.Config{Conn: r.conn, Log: r.log, Declarer: declarer, Patient: r.life.open, Losses: losses, Queue: &topology.Queue{
+		Name: r.owner, Parks: !auto,
 		Args: amqp.Table{topology.ArgType: topology.Stream, topology.ArgDeadExchange: topology.DeadExchange(r.owner)},
 	}})
 	return r, nil
@@ -152,6 +154,7 @@ func (r *Reader) start() {
 	for _, p := range r.partitions {
 		p.start()
 	}
+	r.copier.WatchDeadLetters()
 	go r.keepFlushing()
 	go r.watchHoldUps()
 }

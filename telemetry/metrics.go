@@ -146,6 +146,7 @@ func (m *metrics) start(from observe.Source, status func() health.Status) func()
 		m.verdicts.Add(context.Background(), 0, r.with(outcomeKey.String(outcome.String())))
 	}
 	m.drop(from, 0)
+	m.losses.Add(context.Background(), 0, metric.WithAttributes(r.labels...))
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.running[r] = true

@@ -22,6 +22,9 @@ type address struct {
 func (a address) explain(err error) error {
 	var fix string
 	lost := errors.Is(err, pipe.ErrUnroutable) || topology.Missing(err)
+	if errors.Is(err, pipe.ErrRefused) {
+		fix = ` (a full queue refuses it, perhaps by a policy with "max-length" or "max-length-bytes": run "ackq check")`
+	}
 	if a.retry {
 		if lost {
 			fix = " (with NoDeclare, retry.Declare creates it)"
@@ -51,6 +54,7 @@ func (c *Copier) prepareDeadLetters(ctx context.Context) error {
 	q, conn, target := c.cfg.Queue, c.cfg.Conn, c.target.Load()
 	return c.declare(ctx, func(s *link.Session) error {
 		if q.Parks && target.Exchange == topology.DeadExchange(q.Name) {
+			c.CheckDeadLetters(s)
 			return c.cfg.Declarer.Parking(s, q.Name)
 		}
 		// The exchange is the user's. Only the publish can tell whether it leads to a queue.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/topology"
@@ -41,6 +41,9 @@ type Config struct {
 
 	// Dropped, if set, counts a dead letter that has nowhere to go.
 	Dropped func()
+
+	// Losses watches the queues that copies go to.
+	Losses *loss.Watcher
 }
 
 // A Copier is safe for concurrent use.
@@ -49,25 +52,48 @@ type Copier struct {
 	pipe *pipe.Pipe
 	dead *route // nil if the queue has nowhere to dead-letter to
 
-	target     atomic.Pointer[topology.Target] // of dead letters
-	mustNotAsk atomic.Bool                     // asking the broker for the target has closed a connection
+	letters *loss.DeadLetters // nil unless dead letters go to Q.dlq
+
+	target      atomic.Pointer[topology.Target] // of dead letters
+	mustNotAsk  atomic.Bool                     // asking the broker for the target has closed a connection
+	noHighTiers atomic.Bool                     // the user may not declare them
 
 	mu    sync.Mutex
-	tiers map[time.Duration]*route
+	tiers map[string]tier // by name
 }
 
 // New returns a Copier. It does nothing until used.
 func New(cfg Config) *Copier {
-	c := &Copier{cfg: cfg, pipe: pipe.New(cfg.Conn, maxInFlight), tiers: map[time.Duration]*route{}}
+	c := &Copier{cfg: cfg, pipe: pipe.New(cfg.Conn, maxInFlight), tiers: map[string]tier{}}
 	if target, ok := cfg.Queue.DeadLetters(); ok {
 		c.target.Store(&target)
 		c.dead = newRoute(c.prepareDeadLetters)
 	}
+	if cfg.Queue.Parks {
+		c.letters = cfg.Losses.DeadLetters(topology.DeadQueue(cfg.Queue.Name), c.prepareDeadLetters)
+	}
 	return c
 }
 
-// Close gives up on the copies in flight.
-func (c *Copier) Close() { c.pipe.Abort() }
+// WatchDeadLetters reports from now on if Q.dlq loses letters. Call it once.
+func (c *Copier) WatchDeadLetters() {
+	if c.letters != nil {
+		c.letters.Start(c.cfg.Declarer != nil)
+	}
+}
+
+// CheckDeadLetters reports it if Q.dlq has been deleted.
+func (c *Copier) CheckDeadLetters(s *link.Session) {
+	if c.letters != nil {
+		c.letters.Check(s)
+	}
+}
+
+// Close gives up on the copies in flight, and stops watching.
+func (c *Copier) Close() {
+	c.pipe.Abort()
+	c.cfg.Losses.Close()
+}
 
 // Trouble says why copies are not getting through. It returns nil if they are,
 // or if none is waiting.
@@ -118,32 +144,6 @@ func (c *Copier) history(d *amqp.Delivery, v envelope.Verdict, attempt int) head
 	return h
 }
 
-func (c *Copier) delay(ctx context.Context, d *amqp.Delivery, h header.History, delay time.Duration, frameMax int) error {
-	tier := topology.Tier(delay)
-	name := topology.DelayQueueName(h.Queue, tier)
-	p, whole := header.Copy(d, h, frameMax-header.DelayRoom(name))
-	if !whole {
-		return fmt.Errorf("%w: its headers leave no room for an attempt count", ErrUnsendable)
-	}
-	p.Expiration = strconv.FormatInt(topology.Millis(delay), 10)
-
-	c.mu.Lock()
-	r := c.tiers[tier]
-	if r == nil {
-		q := topology.DelayQueue(h.Queue, tier)
-		r = newRoute(func(ctx context.Context) error {
-			return c.declare(ctx, func(s *link.Session) error {
-				_, err := c.cfg.Declarer.Queue(s, &q)
-				return err
-			})
-		})
-		c.tiers[tier] = r
-	}
-	c.mu.Unlock()
-	defer r.enter()()
-	return c.deliver(ctx, r, func() address { return address{key: name, retry: true} }, &p)
-}
-
 func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, frameMax int) error {
 	if c.dead == nil {
 		c.cfg.Log.Error("a message was dropped, because its queue has no dead-letter exchange",
@@ -157,7 +157,7 @@ func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, f
 	p, _ := header.Copy(d, h, frameMax-header.QueueRoom)
 	defer c.dead.enter()()
 	for pauses := link.NewBackOff(); ; {
-		err := c.deliver(ctx, c.dead, to, &p)
+		err := c.deliver(ctx, c.dead, to, &p, c.sendingLetter)
 		if err == nil {
 			c.cfg.Log.Warn("a message was dead-lettered", "id", d.MessageId, "attempts", h.Attempts, "error", h.Error)
 		}
@@ -173,6 +173,14 @@ func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, f
 			return context.Canceled
 		}
 	}
+}
+
+// sendingLetter tells the watch on Q.dlq of a copy that goes there.
+func (c *Copier) sendingLetter() (done func(error)) {
+	if c.letters == nil || c.target.Load().Exchange != topology.DeadExchange(c.cfg.Queue.Name) {
+		return func(error) {}
+	}
+	return c.letters.Sending()
 }
 
 // brokerParks reports whether a rejected message is sure to reach Q.dlq.

@@ -40,10 +40,13 @@ func newRoute(prepare func(context.Context) error) *route {
 }
 
 // deliver publishes p until it is confirmed, proves unsendable, or is given up.
-func (c *Copier) deliver(ctx context.Context, r *route, to func() address, p *amqp.Publishing) error {
+// It calls sending before each try, and the function that it returns with the result.
+func (c *Copier) deliver(ctx context.Context, r *route, to func() address, p *amqp.Publishing, sending func() func(error)) error {
 	publish := func() error {
 		a := to() // prepare may have changed it
+		done := sending()
 		err := c.pipe.Publish(ctx, &pipe.Item{Exchange: a.exchange, Key: a.key, Mandatory: true, Message: *p})
+		done(err)
 		// The fault is the message's own, such as its size, or it closes the connection.
 		if code := link.Code(err); ctx.Err() == nil && (code == amqp.PreconditionFailed || code != 0 && errors.Is(err, pipe.ErrUnconfirmed)) {
 			return fmt.Errorf("%w: %w", ErrUnsendable, err)

@@ -26,6 +26,11 @@ func (s *Session) CanQuoteAtLength(name string) bool {
 	return !strings.ContainsFunc(name+s.conn.Config.Vhost, func(r rune) bool { return r > highest })
 }
 
+// IsASCII reports whether every version of the broker can put name in any error.
+func (s *Session) IsASCII(name string) bool {
+	return !strings.ContainsFunc(name+s.conn.Config.Vhost, func(r rune) bool { return r > unicode.MaxASCII })
+}
+
 func (s *Session) isVersion3() bool {
 	version, _ := s.conn.Properties["version"].(string)
 	return strings.HasPrefix(version, "3.")

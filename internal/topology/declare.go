@@ -35,6 +35,9 @@ type Queue struct {
 	// Any other difference is a warning.
 	Required []string
 
+	// Optional lists the arguments that an existing queue may lack without a warning.
+	Optional []string
+
 	// Parks says that the queue dead-letters to Parking(Name).
 	Parks bool
 }
@@ -85,6 +88,9 @@ func (*Declarer) Exchange(s *link.Session, x *Exchange) error {
 // Parking declares the dead-letter exchange and queue of queue.
 func (d *Declarer) Parking(s *link.Session, queue string) error {
 	x, q := Parking(queue)
+	if !s.IsASCII(queue) { // a queue of either kind may exist, and the broker could not report the difference
+		delete(q.Args, ArgOverflow)
+	}
 	// An exchange of this name but another kind is the user's; it is used as it is.
 	if err := d.Exchange(s, &x); err != nil && link.Code(err) != amqp.PreconditionFailed {
 		return err
@@ -121,6 +127,9 @@ func declareQueue(s *link.Session, q *Queue) (Found, []difference, error) {
 	if err != nil {
 		err = fmt.Errorf("declare queue %q: %w", q.Name, ExplainDown(err))
 	}
+	differences = slices.DeleteFunc(differences, func(d difference) bool {
+		return d.have == nil && !d.unknown && slices.Contains(q.Optional, d.name)
+	})
 	return found, differences, err
 }
 

@@ -48,6 +48,12 @@ func DeleteQueue(ctx context.Context, s *link.Session, queue string, o DeleteOpt
 			return ExplainDown(err)
 		}
 	}
+	if q, ok := ChangesQueue(DeadQueue(queue)); ok && !o.KeepDeadLetters && s.CanQuote(q.Name) {
+		_ = s.With(func(ch *amqp.Channel) error { // or it expires by itself
+			_, err := ch.QueueDelete(q.Name, false, false, false)
+			return err
+		})
+	}
 	if name := DeadExchange(queue); !o.KeepDeadLetters && len(name) <= field.MaxName {
 		if err := DeleteExchange(s, name, false); !errors.Is(err, ErrInUse) && link.Code(err) != amqp.AccessRefused {
 			return err
@@ -63,8 +69,8 @@ func family(queue string, deadLetters bool) []string {
 		return []string{queue}
 	}
 	var names []string
-	for tier := firstTier; tier <= MaxDelay; tier *= 2 {
-		names = append(names, DelayQueueName(queue, tier))
+	for _, name := range DelayQueues(queue) {
+		names = append(names, name)
 	}
 	names = append(names, SuspectQueue(&Queue{Name: queue}).Name, queue)
 	if deadLetters {

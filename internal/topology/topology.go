@@ -4,11 +4,15 @@ package topology
 
 import (
 	"fmt"
+	"iter"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/field"
 )
 
 // Queue arguments.
@@ -115,6 +119,29 @@ func DelayQueue(queue string, tier time.Duration) Queue {
 	}
 }
 
+// NormalPriority is the highest priority that a quorum queue of RabbitMQ 4.0 to 4.2 treats as none.
+const NormalPriority = 4
+
+// HighDelayQueue is DelayQueue for retries with a higher priority. Its name can be too long.
+func HighDelayQueue(queue string, tier time.Duration) Queue {
+	q := DelayQueue(queue, tier)
+	q.Name = queue + ".retry.high." + strings.TrimPrefix(q.Name, queue+".retry.")
+	return q
+}
+
+// DelayQueues yields the tier and the name of every delay queue that queue can have, shortest first.
+func DelayQueues(queue string) iter.Seq2[time.Duration, string] {
+	return func(yield func(time.Duration, string) bool) {
+		for tier := firstTier; tier <= MaxDelay; tier *= 2 {
+			for _, name := range []string{DelayQueueName(queue, tier), HighDelayQueue(queue, tier).Name} {
+				if len(name) <= field.MaxName && !yield(tier, name) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // SuspectQueue returns the queue from which a message that may be crashing the
 // consumers of q is run alone. One that is rejected there goes back to q.
 func SuspectQueue(q *Queue) Queue {
@@ -129,8 +156,20 @@ func SuspectQueue(q *Queue) Queue {
 
 // Parking returns the dead-letter exchange and queue of queue.
 func Parking(queue string) (Exchange, Queue) {
+	args := QuorumArgs(false)
+	args[ArgOverflow] = RejectPublish // or a policy's max-length would drop the oldest letters
 	return Exchange{Name: DeadExchange(queue), Kind: amqp.ExchangeFanout}, Queue{
-		Name: DeadQueue(queue), Durable: true, Args: QuorumArgs(false),
+		Name: DeadQueue(queue), Durable: true, Args: args, Optional: []string{ArgOverflow},
 		Bindings: []Binding{{Exchange: DeadExchange(queue)}},
 	}
+}
+
+// ChangesLife is how long a ChangesQueue lasts once nothing uses it.
+const ChangesLife = 2 * time.Minute
+
+// ChangesQueue returns the queue in which operations on a dead-letter queue announce
+// themselves. It reports false for a queue that no worker watches.
+func ChangesQueue(deadQueue string) (Queue, bool) {
+	q := Queue{Name: deadQueue + ".changes", Durable: true, Args: amqp.Table{ArgType: Classic, ArgExpires: ChangesLife.Milliseconds()}}
+	return q, strings.HasSuffix(deadQueue, DeadQueue("")) && len(q.Name) <= field.MaxName
 }

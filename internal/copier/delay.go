@@ -1,0 +1,83 @@
+package copier
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/loss"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// A tier is one delay queue.
+type tier struct {
+	*route
+	watch *loss.DelayQueue
+}
+
+func (c *Copier) delay(ctx context.Context, d *amqp.Delivery, h header.History, delay time.Duration, frameMax int) error {
+	q := topology.DelayQueue(h.Queue, topology.Tier(delay))
+	if d.Priority > topology.NormalPriority {
+		q = c.forHighPriority(ctx, q, topology.HighDelayQueue(h.Queue, topology.Tier(delay)))
+	}
+	p, whole := header.Copy(d, h, frameMax-header.DelayRoom(q.Name)-header.DueRoom)
+	if !whole {
+		return fmt.Errorf("%w: its headers leave no room for an attempt count", ErrUnsendable)
+	}
+	p.Expiration = strconv.FormatInt(topology.Millis(delay), 10)
+	header.WriteDue(p.Headers, delay)
+
+	t := c.tier(q)
+	defer t.enter()()
+	to := func() address { return address{key: q.Name, retry: true} }
+	return c.deliver(ctx, t.route, to, &p, func() func(error) { return t.watch.Sending(delay) })
+}
+
+func (c *Copier) tier(q topology.Queue) tier {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t, ok := c.tiers[q.Name]
+	if !ok {
+		t = tier{newRoute(func(ctx context.Context) error { return c.declareQueue(ctx, &q) }), c.cfg.Losses.DelayQueue(q.Name)}
+		c.tiers[q.Name] = t
+	}
+	return t
+}
+
+func (c *Copier) declareQueue(ctx context.Context, q *topology.Queue) error {
+	return c.declare(ctx, func(s *link.Session) error {
+		_, err := c.cfg.Declarer.Queue(s, q)
+		return err
+	})
+}
+
+// forHighPriority chooses the delay queue of a retry with a high priority. On RabbitMQ
+// 4.0 to 4.2 only the message that would be delivered next can expire, so in a shared
+// queue it would hold up normal ones that are due.
+func (c *Copier) forHighPriority(ctx context.Context, shared, high topology.Queue) topology.Queue {
+	if c.cfg.Declarer == nil || len(high.Name) > field.MaxName || c.noHighTiers.Load() {
+		return shared
+	}
+	s, err := c.cfg.Conn.Consume.Session(ctx)
+	if err != nil || !s.AtLeast(4, 0) || s.AtLeast(4, 3) {
+		return shared
+	}
+	c.mu.Lock()
+	_, known := c.tiers[high.Name]
+	c.mu.Unlock()
+	if known {
+		return high
+	}
+	if err := c.declareQueue(ctx, &high); link.Code(err) == amqp.AccessRefused {
+		c.noHighTiers.Store(true)
+		c.cfg.Log.Warn("retries with a high priority share their delay queues, and can make others late; grant the permission", "error", err)
+		return shared
+	}
+	return high
+}

@@ -1,0 +1,94 @@
+// Package loss notices that the broker has deleted one of ackq's queues, or has
+// removed dead letters. A client cannot see the policy that does it, only counts.
+package loss
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/quiet"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// A queue is counted often just after a copy has gone to it, and then less and less.
+const (
+	firstPause = time.Second
+	maxPause   = 30 * time.Second
+)
+
+const advice = `run "ackq check"`
+
+// A Watcher counts the queues that one consumer sends copies to. It is safe for concurrent use.
+type Watcher struct {
+	conn *link.Conn
+	log  *quiet.Logger
+	note func(error)
+
+	ctx  context.Context
+	stop context.CancelFunc
+}
+
+// NewWatcher returns a Watcher that logs each loss and passes it to note.
+func NewWatcher(conn *link.Conn, log *quiet.Logger, note func(error)) *Watcher {
+	w := &Watcher{conn: conn, log: log, note: note}
+	w.ctx, w.stop = context.WithCancel(conn.Context())
+	return w
+}
+
+// Close stops the counting.
+func (w *Watcher) Close() { w.stop() }
+
+// Deleted reports that queue, which existed, is gone. held says what was in it.
+func (w *Watcher) Deleted(queue, held string) {
+	w.report(fmt.Errorf(`queue %q was deleted with %s; unless someone deleted it, the cause is a policy with "expires": %s`, queue, held, advice))
+}
+
+func (w *Watcher) report(what error) {
+	if w.ctx.Err() == nil {
+		w.log.Error("the broker has removed messages or a queue", "error", what)
+		w.note(what)
+	}
+}
+
+// count asks the broker about a queue. It fails for a name that cannot be asked about safely.
+func (w *Watcher) count(queue string) (amqp.Queue, error) {
+	return link.Ask(w.ctx, w.conn.Consume, func(s *link.Session) (q amqp.Queue, err error) {
+		if !s.CanQuote(queue) {
+			return q, &amqp.Error{Code: amqp.AccessRefused}
+		}
+		err = s.With(func(ch *amqp.Channel) (err error) {
+			q, err = topology.Count(ch, queue)
+			return err
+		})
+		return q, err
+	})
+}
+
+// pauseAfter returns how long to wait for the next count of a queue that has been idle for so long.
+func pauseAfter(idle time.Duration) time.Duration { return min(max(idle/2, firstPause), maxPause) }
+
+// A presence says whether a queue is known to exist. Of the many calls that find
+// it missing at once, only the first is told to report that.
+type presence struct {
+	mu      sync.Mutex
+	present bool
+	life    int // how often the queue has been found missing
+}
+
+// saw records the answer to a call that began in that life of the queue, and
+// reports whether the queue has just been found deleted. Call it with mu held.
+func (p *presence) saw(life int, exists bool) (deleted bool) {
+	if life != p.life {
+		return false
+	}
+	if deleted = p.present && !exists; deleted {
+		p.life++
+	}
+	p.present = exists
+	return deleted
+}
