@@ -12,6 +12,7 @@
 package dlx
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -34,10 +35,10 @@ type Config struct {
 	// DeadLetterQueue is where they are parked. Empty means Queue + ".dlq".
 	// Several queues may share it.
 	//
-	// Every operation but Len counts as a delivery, and by default a quorum
-	// queue on RabbitMQ 4 drops a message after 21 of those. Declare yours with
-	// [broker.Conn.DeclareQueue], which lifts that limit, or looking at letters
-	// can destroy them.
+	// Every operation but Len counts as a delivery. Near the queue's delivery
+	// limit, which is 20 by default on RabbitMQ 4, an operation replaces the letters
+	// with new copies. That needs configure and write permission, and
+	// [broker.Conn.DeclareQueue] makes it needless by lifting the limit.
 	DeadLetterQueue string
 }
 
@@ -106,7 +107,7 @@ func (q *Queue) Len(ctx context.Context) (int, error) {
 // Count returns how many letters f selects. It reads them as Browse does; with
 // an error, it returns the count so far.
 func (q *Queue) Count(ctx context.Context, f Filter) (n int, err error) {
-	err = q.scan(ctx, f, looker(func(*Letter) bool { n++; return true }))
+	err = q.scanAndReserve(ctx, f, looker(func(*Letter) bool { n++; return true }))
 	return n, q.explain("count", err)
 }
 
@@ -118,7 +119,11 @@ func (q *Queue) Count(ctx context.Context, f Filter) (n int, err error) {
 func (q *Queue) Browse(ctx context.Context, f Filter) iter.Seq2[*Letter, error] {
 	return func(yield func(*Letter, error) bool) {
 		more := true
-		err := q.scan(ctx, f, looker(func(l *Letter) bool { more = yield(l, nil); return more }))
+		err := q.scanAndReserve(ctx, f, looker(func(l *Letter) bool {
+			l.Body = bytes.Clone(l.Body) // the letter may have to be renewed
+			more = yield(l, nil)
+			return more
+		}))
 		if err != nil && more {
 			yield(nil, q.explain("browse", err))
 		}
@@ -141,7 +146,7 @@ func (q *Queue) Replay(ctx context.Context, f Filter) (int, error) {
 	defer reserved.Release()
 	r := newReplayer(q.conn)
 	defer r.pipe.Abort()
-	err = q.scan(ctx, f, r)
+	err = q.scan(ctx, f, r, r.pipe)
 	return r.confirmed, q.explain("replay", cmp.Or(err, r.leftovers()))
 }
 
@@ -149,7 +154,7 @@ func (q *Queue) Replay(ctx context.Context, f Filter) (int, error) {
 // with an error; after a lost connection the last window of them is in doubt.
 func (q *Queue) Purge(ctx context.Context, f Filter) (int, error) {
 	p := new(purger)
-	err := q.scan(ctx, f, p)
+	err := q.scanAndReserve(ctx, f, p)
 	return p.removed, q.explain("purge", err)
 }
 

@@ -92,6 +92,9 @@ func (q *Queue) history(d *amqp.Delivery) (header.History, Reason) {
 		return header.Read(d, owner), Failed
 	}
 	h := header.History{Exchange: d.Exchange, RoutingKey: d.RoutingKey}
+	if header.Unowned(d) {
+		h = header.Read(d, "")
+	}
 	if q.name == topology.DeadQueue(q.source) {
 		h.Queue = q.source
 	}
@@ -103,7 +106,11 @@ func isQueueName(s string) bool { return s != "" && len(s) <= field.MaxName }
 
 func newLetter(d *amqp.Delivery, h header.History, reason Reason) *Letter {
 	var e envelope.Envelope
-	header.Open(&e, d, h.Queue)
+	if header.Unowned(d) {
+		header.Open(&e, d, "")
+	} else {
+		header.Open(&e, d, h.Queue)
+	}
 	text, lacks := unreadable(d, h)
 	return &Letter{
 		Message: e.Message, OriginalUserID: e.OriginalUserID,

@@ -18,8 +18,10 @@ type reader struct {
 	session *link.Session
 	queue   string
 	lost    func(error) // called when the broker or the network closes a channel
+	begin   func()      // called before the first letter is taken, once that has its channel
 
 	uncounted bool // the user may not ask how many letters wait
+	renewing  bool // no letter is meant to go back, so none may be taken only to be handed back
 
 	left   int  // letters that were there at the start and are still to come
 	size   int  // of the next window
@@ -40,13 +42,11 @@ func (r *reader) next(ctx context.Context, most int) (*window, error) {
 		return r.takeOne()
 	}
 	n := min(r.size, most, r.left)
-	if len(r.lanes) > 0 && r.lane().full() && r.lane().unsure() {
+	if full := len(r.lanes) > 0 && r.lane().full() && !r.renewing; full && r.lane().unsure() {
 		n = 1 // makes its acks stick before the lane is left
-	} else if len(r.lanes) == 0 || r.lane().full() {
+	} else if len(r.lanes) == 0 || full {
 		// Out of channels, the present lane does for the rest: only order and speed suffer.
-		if l, err := openLane(r.session, r.lost); err == nil {
-			r.lanes = append(r.lanes, l)
-		} else if len(r.lanes) == 0 || !errors.Is(err, amqp.ErrChannelMax) {
+		if err := r.addLane(); err != nil && (len(r.lanes) == 0 || !errors.Is(err, amqp.ErrChannelMax)) {
 			return nil, err
 		}
 	}
@@ -61,6 +61,23 @@ func (r *reader) next(ctx context.Context, most int) (*window, error) {
 	}
 	r.size = r.window.nextSize(r.size)
 	return &r.window, nil
+}
+
+func (r *reader) addLane() error {
+	l, err := openLane(r.session, r.lost)
+	if err != nil {
+		return err
+	}
+	if r.lanes = append(r.lanes, l); len(r.lanes) == 1 {
+		r.begin()
+	}
+	return nil
+}
+
+// ack removes letters of the present window.
+func (r *reader) ack(tags []uint64) error {
+	r.window.markAcked(tags)
+	return r.lane().ack(tags)
 }
 
 func (r *reader) fill(ctx context.Context, n int) error {
@@ -80,12 +97,14 @@ func (r *reader) release(ctx context.Context) error {
 		return nil
 	}
 	var err error
-	if r.lane().unsure() {
+	if r.lane().unsure() && r.renewing {
+		time.Sleep(lull) // which also makes them stick
+	} else if r.lane().unsure() {
 		err = r.lane().sync(r.queue, func(d amqp.Delivery) { r.left, r.worn = r.left-1, d.Redelivered })
 	}
 	// A quorum queue puts what comes back behind what came back earlier. So to
 	// keep their order, the rest of those have to come out and go back too.
-	for err == nil && ctx.Err() == nil && r.worn && r.left > 0 && r.held() > 0 {
+	for err == nil && ctx.Err() == nil && r.worn && r.left > 0 && r.held() > 0 && !r.renewing {
 		_, err = r.next(ctx, maxWindow)
 	}
 	var waiting int

@@ -11,6 +11,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/loss"
+	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -27,10 +29,12 @@ const (
 // reaches its reader only through do, since any call to the broker can hang.
 type scan struct {
 	*Queue
-	filter Filter
-	action action
-	reader *reader
-	idle   chan struct{} // closed when the reader has done all that it was asked
+	filter    Filter
+	action    action
+	reader    *reader
+	renewer   *renewer
+	operation *loss.Operation
+	idle      chan struct{} // closed when the reader has done all that it was asked
 
 	caller context.Context
 	ctx    context.Context // ends with the caller's, or when a channel is lost
@@ -42,8 +46,8 @@ type scan struct {
 	unsettled      int // bytes
 }
 
-// scan applies a to each letter that f selects.
-func (q *Queue) scan(caller context.Context, f Filter, a action) (err error) {
+// scan applies a to each letter that f selects. It publishes on out, unless that is nil.
+func (q *Queue) scan(caller context.Context, f Filter, a action, out *pipe.Pipe) (err error) {
 	if f.Limit < 0 {
 		return fmt.Errorf("Filter.Limit is %d; use a positive number, or 0 for no limit", f.Limit)
 	}
@@ -66,16 +70,38 @@ func (q *Queue) scan(caller context.Context, f Filter, a action) (err error) {
 		Queue: q, filter: f, action: a, caller: caller, ctx: ctx, late: late, idle: make(chan struct{}), settled: time.Now(),
 		reader: &reader{session: session, queue: q.name, left: letters, uncounted: uncounted, size: firstWindow, lost: end},
 	}
+	s.renewer = &renewer{probe: probe{Queue: q, session: session, out: out}, reader: s.reader}
+	s.operation = loss.NewOperation(session, q.name, out)
+	s.reader.begin = s.operation.Begin
 	close(s.idle)
 	defer func() { // deferred, so that a panic in Match does not hide the letters for good
 		settleErr := s.settle()
-		releaseErr := s.do(late, func() error { return s.reader.release(ctx) })
+		renewErr := s.do(late, func() error { return s.renewer.finish(ctx, late) })
+		releaseErr := s.do(late, func() error {
+			defer s.operation.End(late)
+			return s.reader.release(ctx)
+		})
 		err = cmp.Or(s.blame(cmp.Or(err, settleErr, releaseErr)), s.left.err())
+		if s.late.Err() == nil { // or the letters are in doubt, as err says
+			err = errors.Join(err, renewErr)
+		}
 	}()
 	if err = s.run(); errors.Is(err, errEnough) {
 		return nil
 	}
 	return err
+}
+
+// scanAndReserve is scan for an operation that can do without publishing, if no channel is free for that.
+func (q *Queue) scanAndReserve(ctx context.Context, f Filter, a action) error {
+	reserved, err := q.conn.Reserve(ctx, link.Need{Publish: 1})
+	if err != nil {
+		return q.scan(ctx, f, a, nil)
+	}
+	defer reserved.Release()
+	out := pipe.New(q.conn, maxWindow)
+	defer out.Abort()
+	return q.scan(ctx, f, a, out)
 }
 
 func (s *scan) run() error {
@@ -86,13 +112,16 @@ func (s *scan) run() error {
 		}
 		var w *window
 		if err := s.do(s.ctx, func() (err error) {
-			w, err = s.reader.next(s.ctx, most)
+			// If letters are likely to stay, it must be known in time whether they can go back.
+			if w, err = s.reader.next(s.ctx, most); w != nil && (s.looks() || s.filter.Match != nil) {
+				s.renewer.decide(s.ctx)
+			}
 			return err
 		}); err != nil || w == nil {
 			return err
 		}
 		for i := range w.letters {
-			d, err := w.take(i)
+			d, err := w.letter(i)
 			if err != nil {
 				return err
 			}
@@ -103,8 +132,17 @@ func (s *scan) run() error {
 		if err := s.settle(); err != nil {
 			return err
 		}
+		if err := s.do(s.ctx, func() error { return s.renewer.renewWindow(s.ctx, s.late) }); err != nil {
+			return err
+		}
 	}
 	return s.ctx.Err()
+}
+
+// looks reports whether the scan leaves every letter in place.
+func (s *scan) looks() bool {
+	_, looks := s.action.(looker)
+	return looks
 }
 
 func (s *scan) visit(d *amqp.Delivery) error {
@@ -139,7 +177,10 @@ func (s *scan) settle() error {
 		if len(tags) == 0 {
 			return nil
 		}
-		return s.do(s.late, func() error { return s.reader.lane().ack(tags) })
+		return s.do(s.late, func() error {
+			s.operation.Removing(s.late)
+			return s.reader.ack(tags)
+		})
 	})
 	s.settled, s.unsettled = time.Now(), 0
 	return err

@@ -7,13 +7,13 @@ import amqp "github.com/rabbitmq/amqp091-go"
 
 // takeOne returns a window of one letter, or nil if none waits. It learns how many are left.
 func (r *reader) takeOne() (*window, error) {
-	l, err := openLane(r.session, r.lost)
-	if err != nil {
-		return nil, err
+	if len(r.lanes) == 0 || !r.renewing { // the letters that wait for a copy are acked on the last lane
+		if err := r.addLane(); err != nil {
+			return nil, err
+		}
 	}
-	r.lanes = append(r.lanes, l)
 	r.window.reset()
-	d, ok, err := l.get(r.queue)
+	d, ok, err := r.lane().get(r.queue)
 	if err != nil || !ok {
 		r.left = 0
 		return nil, err

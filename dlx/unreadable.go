@@ -37,7 +37,7 @@ type leftLetters struct {
 // leaves reports whether the scan must leave a selected letter alone, and counts it if so.
 func (s *scan) leaves(d *amqp.Delivery, h header.History) bool {
 	text, lacks := unreadable(d, h)
-	if _, looks := s.action.(looker); !lacks || looks || s.filter.AllowHeaderLoss {
+	if !lacks || s.looks() || s.filter.AllowHeaderLoss {
 		return false
 	}
 	if s.left.count++; s.left.count == 1 {

@@ -3,6 +3,7 @@ package dlx
 import (
 	"fmt"
 	"os"
+	"slices"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -15,7 +16,7 @@ const (
 	windowBytes = 16 << 20
 )
 
-// A window holds the letters of one subscription until they are visited.
+// A window holds the letters of one subscription until they are dealt with.
 //
 // The broker limits a window by count alone, so its size is a guess from the
 // letters before. When large ones follow small ones, the bodies beyond
@@ -32,6 +33,7 @@ type slot struct {
 	amqp.Delivery
 	offset int64 // of the body in the file
 	length int   // 0 if the body is in memory
+	acked  bool
 }
 
 func (w *window) add(d amqp.Delivery) {
@@ -59,10 +61,9 @@ func (w *window) spill(body []byte) bool {
 	return err == nil
 }
 
-// take returns a letter and forgets it.
-func (w *window) take(i int) (amqp.Delivery, error) {
+// letter returns the one at i. Its body may be the window's own.
+func (w *window) letter(i int) (amqp.Delivery, error) {
 	s := w.letters[i]
-	w.letters[i] = slot{}
 	if s.length > 0 {
 		s.Body = make([]byte, s.length)
 		if _, err := w.file.ReadAt(s.Body, s.offset); err != nil {
@@ -70,6 +71,15 @@ func (w *window) take(i int) (amqp.Delivery, error) {
 		}
 	}
 	return s.Delivery, nil
+}
+
+// markAcked notes that the letters with these delivery tags, which must be rising, are gone.
+func (w *window) markAcked(tags []uint64) {
+	for i := range w.letters {
+		if _, found := slices.BinarySearch(tags, w.letters[i].DeliveryTag); found {
+			w.letters[i].acked = true
+		}
+	}
 }
 
 // nextSize returns how many letters to ask for after this window, which is not

@@ -20,25 +20,31 @@ import (
 const noteTimeout = time.Second
 
 // An Operation announces one operation on a dead-letter queue. A failure to do so
-// is ignored: the worst result is that a worker reports a loss.
+// is ignored: the worst result is that a worker reports a loss. Its methods block
+// for as long as the Session lasts.
 type Operation struct {
-	conn  *link.Conn
-	queue string
-	ch    *amqp.Channel // nil if it could not be announced
-	noted chan struct{} // closed once the message is confirmed or given up; nil if there is none
+	session   *link.Session
+	deadQueue string
+	out       *pipe.Pipe
+
+	ch   *amqp.Channel // nil unless it has been announced
+	note *pipe.Item    // nil unless it removes letters
 }
 
-// Announce tells the workers that letters of deadQueue are about to be taken. It
-// and End block for as long as the Session lasts.
-func Announce(conn *link.Conn, s *link.Session, deadQueue string) *Operation {
-	q, ok := topology.ChangesQueue(deadQueue)
-	o := &Operation{conn: conn, queue: q.Name}
-	if !ok || !s.CanQuote(q.Name) {
-		return o
+// NewOperation returns an Operation that publishes on out, unless that is nil.
+func NewOperation(s *link.Session, deadQueue string, out *pipe.Pipe) *Operation {
+	return &Operation{session: s, deadQueue: deadQueue, out: out}
+}
+
+// Begin tells the workers that letters are about to be taken.
+func (o *Operation) Begin() {
+	q, ok := topology.ChangesQueue(o.deadQueue)
+	if !ok || !o.session.CanQuote(q.Name) {
+		return
 	}
-	ch, err := s.Channel()
+	ch, err := o.session.Channel()
 	if err != nil {
-		return o
+		return
 	}
 	if _, err = ch.QueueDeclare(q.Name, q.Durable, false, false, false, q.Args); err == nil {
 		err = ch.Qos(1, 0, false)
@@ -48,32 +54,28 @@ func Announce(conn *link.Conn, s *link.Session, deadQueue string) *Operation {
 	}
 	if err != nil {
 		_ = ch.Close()
-		return o
-	}
-	o.ch = ch
-	return o
-}
-
-// Removing records that the operation removes letters. It does not wait.
-func (o *Operation) Removing() {
-	if o.ch == nil || o.noted != nil {
 		return
 	}
-	o.noted = make(chan struct{})
-	go func() {
-		defer close(o.noted)
-		ctx, cancel := context.WithTimeout(context.Background(), noteTimeout)
-		defer cancel()
-		p := pipe.New(o.conn, 1)
-		defer p.Abort()
-		_ = p.Publish(ctx, &pipe.Item{Key: o.queue})
-	}()
+	o.ch = ch
+}
+
+// Removing records that the operation removes letters. It does not wait for the broker.
+func (o *Operation) Removing(ctx context.Context) {
+	if o.ch == nil || o.out == nil || o.note != nil {
+		return
+	}
+	q, _ := topology.ChangesQueue(o.deadQueue)
+	if note := (&pipe.Item{Key: q.Name}); o.out.Send(ctx, note) == nil {
+		o.note = note
+	}
 }
 
 // End tells the workers that the letters that stay are back.
-func (o *Operation) End() {
-	if o.noted != nil {
-		<-o.noted
+func (o *Operation) End(ctx context.Context) {
+	if o.note != nil {
+		ctx, cancel := context.WithTimeout(ctx, noteTimeout)
+		defer cancel()
+		_ = o.out.Wait(ctx, o.note)
 	}
 	if o.ch != nil {
 		_ = o.ch.Close()

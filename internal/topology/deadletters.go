@@ -30,7 +30,7 @@ func FindDeadLetters(s *link.Session, q *Queue, declares bool) (Target, error) {
 	if want.HasKey || q.Stream() || q.Exclusive || !mayAsk {
 		return want, nil
 	}
-	found, err := look(s, q)
+	found, err := Look(s, q)
 	if err != nil {
 		return Target{}, err
 	}
@@ -41,9 +41,9 @@ func FindDeadLetters(s *link.Session, q *Queue, declares bool) (Target, error) {
 	return want, nil
 }
 
-// look finds out the arguments of an existing queue. It cannot create one: the
+// Look finds out the arguments of an existing queue. It cannot create one: the
 // broker checks the invalid argument only when the queue is missing.
-func look(s *link.Session, q *Queue) (Found, error) {
+func Look(s *link.Session, q *Queue) (Found, error) {
 	probe := *q
 	probe.Args, probe.Required = maps.Clone(q.Args), nil
 	probe.Args[ArgSegmentBytes] = int64(-1) // only a stream compares it

@@ -1,0 +1,121 @@
+package dlx
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/pipe"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// Each look at a letter counts toward the queue's delivery limit, and at that limit
+// the broker drops it. A policy can set one, and a client cannot read policies. So
+// a probe makes a queue with a name that the same patterns match, and hands a
+// message back there until it has seen enough returns, or the message is dropped.
+
+const (
+	// maxReturns bounds a probe. A higher limit is taken to be this one.
+	maxReturns = 200
+
+	// probeNames is how many names a probe picks from. RabbitMQ keeps an Erlang
+	// atom for each name that a quorum queue has ever had.
+	probeNames = 100
+
+	probeLife    = time.Minute // if the process dies
+	probeTimeout = 2 * time.Second
+)
+
+// A probe finds the delivery limit of a dead-letter queue. Its methods block for
+// as long as the Session lasts.
+type probe struct {
+	*Queue
+	session *link.Session
+	out     *pipe.Pipe // nil if there is no channel to publish on
+}
+
+// returnsAllowed returns how often a letter can be handed back, counting no further than most.
+func (p probe) returnsAllowed(ctx context.Context, most int64) (int64, error) {
+	args, limited := p.arguments()
+	switch {
+	case !limited:
+		return most, nil
+	case p.out == nil:
+		return 0, errors.New("no channel is free to publish on")
+	case p.conn.Publish.State().Blocked != "":
+		return 0, p.conn.Publish.Trouble()
+	}
+	err := errors.New("its name is too long, or not ASCII")
+	// The second is a name that a worker's user is sure to be allowed.
+	for _, prefix := range []string{p.name, p.source + ".retry"} {
+		name := fmt.Sprintf("%s.probe-%d.dlq", prefix, rand.IntN(probeNames)) //nolint:gosec // it only keeps two operations apart
+		if len(name) > field.MaxName || !p.session.CanQuote(name) {
+			continue
+		}
+		var n int64
+		if n, err = p.measure(ctx, name, args, min(most, maxReturns)); err == nil || ctx.Err() != nil {
+			return n, err
+		}
+	}
+	return 0, err
+}
+
+// arguments returns those of a queue with the same limit of its own, and false if it can have no limit.
+func (p probe) arguments() (_ amqp.Table, limited bool) {
+	q := topology.Queue{Name: p.name, Durable: true, Args: topology.QuorumArgs(false)}
+	q.Args[topology.ArgOverflow] = topology.RejectPublish
+	if p.session.CanQuoteAtLength(p.name) {
+		if found, err := topology.Look(p.session, &q); err == nil {
+			q = found.Queue
+		}
+	}
+	args := amqp.Table{topology.ArgType: topology.Quorum, topology.ArgExpires: probeLife.Milliseconds(), "x-quorum-initial-group-size": int64(1)}
+	if limit, ok := q.Args[topology.ArgDeliveryLimit]; ok {
+		args[topology.ArgDeliveryLimit] = limit
+	}
+	return args, !q.Classic()
+}
+
+func (p probe) measure(ctx context.Context, name string, args amqp.Table, most int64) (returns int64, err error) {
+	if err := p.session.With(func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare(name, true, false, false, false, args)
+		return err
+	}); err != nil {
+		return 0, err
+	}
+	defer func() {
+		_ = p.session.With(func(ch *amqp.Channel) error {
+			_, err := ch.QueueDelete(name, false, false, false)
+			return err
+		})
+	}()
+	sending, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if err := p.out.Publish(sending, &pipe.Item{Key: name, Mandatory: true}); err != nil {
+		return 0, err
+	}
+	err = p.session.With(func(ch *amqp.Channel) error {
+		for range most + 1 {
+			d, ok, err := ch.Get(name, false)
+			if err != nil || !ok {
+				return err
+			}
+			// The broker's own count is right even if another probe has the same name.
+			if returns = max(returns, header.DeliveryCount(&d)); returns >= most {
+				return nil
+			}
+			if err := ch.Reject(d.DeliveryTag, true); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return min(returns, most), err
+}
