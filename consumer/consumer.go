@@ -80,7 +80,7 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Consumer, error) 
 		return nil, fmt.Errorf("consumer: %w", err)
 	}
 	c.life.init()
-	c.queueSeen, c.losses = true, loss.NewWatcher(c.conn, c.log, c.dispatch.NoteLoss)
+	c.queueSeen, c.losses = true, loss.NewWatcher(c.conn, c.log, c.dispatch)
 	c.copier = copier.New(copier.Config{
 		Conn: c.conn, Queue: &c.queue, Log: c.log, Declarer: c.declarer, Patient: c.life.open,
 		Dropped: func() { c.dispatch.Drop(1) }, Losses: c.losses,

@@ -60,7 +60,7 @@ func (s *sideQueue) declare() error {
 // deleted records that the queue was found missing. The held copies are made again.
 func (s *sideQueue) deleted() {
 	if !s.redeclared.Swap(true) {
-		s.ch.c.losses.Deleted(s.queue.Name, "any messages that a stopped worker had left in it")
+		s.ch.c.losses.DeletedEmpty(s.queue.Name)
 	}
 }
 

@@ -226,7 +226,7 @@ func TestDeletingTheEmptySuspectsQueueDisturbsNothing(t *testing.T) {
 	b.await(w.Consumer, health.Subscribed)
 	close(finish)
 	rig.Eventually(t, "both are acked", func() bool { return w.Status().Acked == 2 })
-	if s := w.Status(); s.HandedOut != 2 || s.LastErr != nil {
-		t.Errorf("it noticed: %+v", s)
+	if s := w.Status(); s.HandedOut != 2 || s.LastErr != nil || s.Losses != 1 {
+		t.Errorf("the status is: %+v", s)
 	}
 }

@@ -51,7 +51,7 @@ func TestDeclareQueueDefaults(t *testing.T) {
 		"x-delivery-limit": int64(2147483647), "x-dead-letter-exchange": queue + ".dlx",
 		"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish",
 	})
-	mq.Declare(t, queue+".dlq", "quorum", amqp.Table{"x-delivery-limit": int64(2147483647)})
+	mq.Declare(t, queue+".dlq", "quorum", amqp.Table{"x-delivery-limit": int64(2147483647), "x-overflow": "reject-publish"})
 
 	pubAll(t, pub, queue, "rejected")
 	dialMust(t, rig.Receive(t, "the message", topoConsume(t, mq.Channel(t), queue)).Reject(false))

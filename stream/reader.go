@@ -135,7 +135,7 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 		Key: cfg.Key, Ordered: true, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait,
 		Limiter: cfg.RateLimit, Breaker: dispatch.BreakerOf(cfg.Breaker, cfg.BatchSize),
 	})
-	losses := loss.NewWatcher(r.conn, r.log, r.dispatch.NoteLoss)
+	losses := loss.NewWatcher(r.conn, r.log, r.dispatch)
 	r.copier = copier.New(copier.Config{Conn: r.conn, Log: r.log, Declarer: declarer, Patient: r.life.open, Losses: losses, Queue: &topology.Queue{
 		Name: r.owner, Parks: !auto,
 		Args: amqp.Table{topology.ArgType: topology.Stream, topology.ArgDeadExchange: topology.DeadExchange(r.owner)},

@@ -77,7 +77,6 @@ func (d *Dispatcher) NoteLoss(what error) {
 	d.mu.Lock()
 	d.journal.counters.Losses++
 	d.journal.lastLoss = what
-	d.journal.note(what)
 	d.mu.Unlock()
 	if d.cfg.Hooks.Loss != nil {
 		d.cfg.Hooks.Loss(d.cfg.Source, what)

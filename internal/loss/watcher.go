@@ -25,17 +25,23 @@ const advice = `run "ackq check"`
 
 // A Watcher counts the queues that one consumer sends copies to. It is safe for concurrent use.
 type Watcher struct {
-	conn *link.Conn
-	log  *quiet.Logger
-	note func(error)
+	conn    *link.Conn
+	log     *quiet.Logger
+	journal Journal
 
 	ctx  context.Context
 	stop context.CancelFunc
 }
 
-// NewWatcher returns a Watcher that logs each loss and passes it to note.
-func NewWatcher(conn *link.Conn, log *quiet.Logger, note func(error)) *Watcher {
-	w := &Watcher{conn: conn, log: log, note: note}
+// A Journal keeps what Status shows.
+type Journal interface {
+	NoteLoss(error)
+	Note(error) // the latest error
+}
+
+// NewWatcher returns a Watcher that logs each loss and notes it in j.
+func NewWatcher(conn *link.Conn, log *quiet.Logger, j Journal) *Watcher {
+	w := &Watcher{conn: conn, log: log, journal: j}
 	w.ctx, w.stop = context.WithCancel(conn.Context())
 	return w
 }
@@ -44,14 +50,24 @@ func NewWatcher(conn *link.Conn, log *quiet.Logger, note func(error)) *Watcher {
 func (w *Watcher) Close() { w.stop() }
 
 // Deleted reports that queue, which existed, is gone. held says what was in it.
-func (w *Watcher) Deleted(queue, held string) {
-	w.report(fmt.Errorf(`queue %q was deleted with %s; unless someone deleted it, the cause is a policy with "expires": %s`, queue, held, advice))
+func (w *Watcher) Deleted(queue, held string) { w.report(deleted(queue, held)) }
+
+// DeletedEmpty is Deleted for a queue that had nothing to lose when it was last seen. That is no error.
+func (w *Watcher) DeletedEmpty(queue string) {
+	what := deleted(queue, "nothing known to be in it")
+	w.log.Warn("the broker has removed a queue", "error", what)
+	w.journal.NoteLoss(what)
+}
+
+func deleted(queue, held string) error {
+	return fmt.Errorf(`queue %q was deleted with %s; unless someone deleted it, the cause is a policy with "expires": %s`, queue, held, advice)
 }
 
 func (w *Watcher) report(what error) {
 	if w.ctx.Err() == nil {
 		w.log.Error("the broker has removed messages or a queue", "error", what)
-		w.note(what)
+		w.journal.Note(what)
+		w.journal.NoteLoss(what)
 	}
 }
 

@@ -53,7 +53,7 @@ func TestStoredArguments(t *testing.T) {
 			"x-queue-type": "quorum", "x-delivery-limit": limit, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q",
 			"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish", "x-message-ttl": int64(2000),
 		}},
-		"dead letters": {dlq, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": limit}},
+		"dead letters": {dlq, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": limit, "x-overflow": "reject-publish"}},
 		"NoDeadLetter": {queue(options{NoDeadLetter: true}), amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": limit}},
 		"classic":      {queue(options{Type: Classic}), amqp.Table{"x-queue-type": "classic", "x-dead-letter-exchange": "q.dlx"}},
 		"Exclusive":    {queue(options{Exclusive: true}), amqp.Table{"x-queue-type": "classic"}},
