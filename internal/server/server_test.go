@@ -138,13 +138,16 @@ func FuzzConnection(f *testing.F) {
 	f.Fuzz(func(t *testing.T, frames []byte) {
 		s := New()
 		defer s.Close()
-		client, server := net.Pipe()
-		s.accept(&eagerConn{Conn: &halfOpen{Conn: server, in: bytes.NewReader(append(opening(0), frames...))}})
-		_, _ = io.Copy(io.Discard, client)
+		for _, v := range []Version{V42, V43} {
+			s.SetVersion(v)
+			client, server := net.Pipe()
+			s.accept(&eagerConn{Conn: &halfOpen{Conn: server, in: bytes.NewReader(append(opening(0), frames...))}})
+			_, _ = io.Copy(io.Discard, client)
 
-		methods, _, _ := converse(t, s, append(opening(0), goodbye...))
-		if len(methods) != 5 {
-			t.Fatalf("the next client got %v", methods)
+			methods, _, _ := converse(t, s, append(opening(0), goodbye...))
+			if len(methods) != 5 {
+				t.Fatalf("the next client of %v got %v", v, methods)
+			}
 		}
 	})
 }
