@@ -1,8 +1,9 @@
 // Package ackqtest tests workers with nothing installed.
 //
 // [Run] tests a handler alone. A [Broker] tests the whole worker: it speaks AMQP
-// 0-9-1 as RabbitMQ 4.2 does, so the real client code runs against it, and it
-// can be made to fail. It has classic queues, quorum queues and streams.
+// 0-9-1 as RabbitMQ 4.2 does, or 4.3 after [Broker.SetVersion], so the real client
+// code runs against it, and it can be made to fail. It has classic queues, quorum
+// queues and streams.
 //
 // The Broker is for tests and demos only. It listens on loopback, has one
 // well-known login, and keeps nothing on disk. What it does not implement closes
