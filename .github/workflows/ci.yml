@@ -38,6 +38,17 @@ jobs:
       - run: go test -race ./...
         env: {ACKQ_TEST_URL: embedded}
 
+  # The scenarios on the embedded broker as RabbitMQ 4.3.
+  simulated:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with: {go-version: "1.26"}
+      - run: go test -count=1 ./integration
+        env: {ACKQ_TEST_URL: embedded-4.3}
+
   # The runner has Docker and PostgreSQL.
   rabbitmq:
     runs-on: ubuntu-24.04
