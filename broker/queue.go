@@ -38,8 +38,8 @@ type QueueOptions struct {
 	SingleActiveConsumer bool
 
 	// MaxPriority gives a classic queue priorities from 0 to this number. A
-	// quorum queue takes no such option: from RabbitMQ 4.0 it always honours
-	// Message.Priority, and on 3.13 it never does.
+	// quorum queue takes no such option: from RabbitMQ 4.0 it always has
+	// priorities, as Message.Priority describes, and on 3.13 it never does.
 	MaxPriority uint8
 
 	// MaxLength limits the messages that wait in the queue, and MaxBytes the

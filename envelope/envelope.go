@@ -43,9 +43,13 @@ type Message struct {
 	// Timestamp travels in whole seconds.
 	Timestamp time.Time
 
-	// Priority lets a message overtake others: higher goes first. A quorum queue
-	// needs no setting: RabbitMQ 4.0 to 4.2 have two levels, and above 4 is high;
-	// 3.13 ignores it. A classic queue needs QueueOptions.MaxPriority.
+	// Priority lets a message overtake others. Use 0 for normal and 5 for urgent:
+	// those keep their order on every queue that has priorities.
+	//
+	// A quorum queue needs no setting. RabbitMQ 4.0 to 4.2 have two levels, and
+	// above 4 is high. From 4.3 there are 32, and 0 counts as 4, so 1 to 3 go
+	// behind it. 3.13 ignores Priority. On a classic queue higher goes first, up
+	// to QueueOptions.MaxPriority.
 	Priority uint8
 
 	// TTL is how long the message may wait in a queue before the broker

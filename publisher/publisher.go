@@ -82,6 +82,7 @@ type Publisher struct {
 	reserved *link.Reservation
 	frameMax int
 	hook     header.SendHook
+	priority priorityWarning
 }
 
 // New returns a Publisher once conn's publishing socket is connected. It
@@ -106,7 +107,10 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 	if err != nil {
 		return nil, fmt.Errorf("publisher: %w", err)
 	}
-	return &Publisher{cfg: cfg, reserved: reserved, pipe: pipe.New(c, cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)), frameMax: s.FrameMax(), hook: c.Hooks().Send}, nil
+	return &Publisher{
+		cfg: cfg, reserved: reserved, pipe: pipe.New(c, cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)),
+		frameMax: s.FrameMax(), hook: c.Hooks().Send, priority: priorityWarning{log: c.Log},
+	}, nil
 }
 
 // Publish sends m with a routing key, and returns nil once the broker has
@@ -156,6 +160,7 @@ func (p *Publisher) prepare(ctx context.Context, it *pipe.Item, key string, m *e
 	}
 	it.Message.Body = bytes.Clone(m.Body) // it may be resent after the call has returned
 	it.Exchange, it.Key, it.Mandatory = p.cfg.Exchange, key, !p.cfg.AllowUnroutable
+	p.priority.watch(it)
 	return done, nil
 }
 

@@ -42,6 +42,9 @@ type Item struct {
 	// Tell, if set, gets the result of an Item that Send has accepted.
 	Tell func(error)
 
+	// Written, if set, is called on the Pipe's goroutine each time the Item has been written.
+	Written func(*link.Session)
+
 	done      chan struct{}
 	err       error
 	weight    int64

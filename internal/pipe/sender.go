@@ -201,6 +201,9 @@ func (s *sender) write() (wrote bool) {
 			}
 			it.confirm, it.returned, wrote = confirm, false, true
 			s.flight = append(s.flight, it)
+			if it.Written != nil {
+				it.Written(s.session)
+			}
 			if it.suspect != cleared { // suspects lead the queue, and go alone
 				n++
 				return
