@@ -129,9 +129,9 @@ func TestOneTraceHasThePublishAndEveryAttempt(t *testing.T) {
 	if s.must(s.pub.Publish(s.ctx, s.queue, envelope.Message{Headers: mine})); len(mine) != 1 {
 		t.Errorf("the caller's headers became %v", mine)
 	}
-	s.trace("send amq.default producer ^-1", "process Q consumer ^0 retried boom", "process Q consumer ^0 retried panic: oops", "process Q consumer ^0 acked")
+	s.trace("send Q producer ^-1", "process Q consumer ^0 retried boom", "process Q consumer ^0 retried panic: oops", "process Q consumer ^0 acked")
 
-	s.reaches("messaging.client.sent.messages", "messaging.destination.name=amq.default", 1)
+	s.reaches("messaging.client.sent.messages", "messaging.destination.name="+s.queue, 1)
 	s.reaches("messaging.client.operation.duration", "messaging.operation.name=send", 1)
 	s.reaches("messaging.client.consumed.messages", "messaging.destination.name="+s.queue, 3)
 	s.reaches("messaging.process.duration", "error.type=retried", 2)
@@ -167,8 +167,8 @@ func TestTraceSurvivesADeadLetterAReplayAndTheOutbox(t *testing.T) {
 		v.must(err)
 		_, err = dead.Replay(v.ctx, dlx.Filter{})
 		v.must(err)
-		s.trace("send amq.default producer ^-1", "process Q consumer ^0 dead-lettered boom", "process Q consumer ^0 acked",
-			"create amq.default producer ^2", "send amq.default client ^3", "process Q consumer ^3 acked")
+		s.trace("send Q producer ^-1", "process Q consumer ^0 dead-lettered boom", "process Q consumer ^0 acked",
+			"create Q producer ^2", "send Q client ^3", "process Q consumer ^3 acked")
 	})
 }
 

@@ -23,7 +23,7 @@ const (
 
 func (o *observer) handle(ctx context.Context, from observe.Source, batch []*envelope.Envelope) (context.Context, func(error)) {
 	began, source := time.Now(), o.metrics.source(from)
-	labels := append(operation("process"), source.labels...)
+	labels := append(withServer(ctx, operation("process")), source.labels...)
 	options := []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindConsumer), trace.WithNewRoot()}
 	if len(batch) == 1 {
 		ctx, options = o.follow(ctx, batch[0].Headers, trace.SpanKindConsumer)
@@ -31,7 +31,7 @@ func (o *observer) handle(ctx context.Context, from observe.Source, batch []*env
 	} else {
 		options = append(options, o.links(batch)...)
 	}
-	ctx, span := o.tracer.Start(ctx, "process "+source.name, append(options, trace.WithAttributes(labels...), unbounded(from))...)
+	ctx, span := o.tracer.Start(ctx, "process "+source.name, append(options, trace.WithAttributes(labels...), unbounded(from, batch))...)
 	o.metrics.consumed.Add(ctx, int64(len(batch)), metric.WithAttributes(labels...))
 
 	return ctx, func(err error) {
@@ -57,9 +57,9 @@ func (o *observer) handle(ctx context.Context, from observe.Source, batch []*env
 
 func (o *observer) receive(ctx context.Context, from observe.Source, batch []*envelope.Envelope, since time.Time) {
 	source := o.metrics.source(from)
-	labels := append(operation("receive"), source.labels...)
+	labels := append(withServer(ctx, operation("receive")), source.labels...)
 	options := slices.Concat(o.links(batch), []trace.SpanStartOption{
-		trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(since), trace.WithAttributes(labels...), unbounded(from),
+		trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(since), trace.WithAttributes(labels...), unbounded(from, batch),
 	})
 	ctx, span := o.tracer.Start(ctx, "receive "+source.name, options...)
 	span.End()
@@ -69,8 +69,8 @@ func (o *observer) receive(ctx context.Context, from observe.Source, batch []*en
 }
 
 // unbounded gives a span the real names, in place of the metrics' labels.
-func unbounded(from observe.Source) trace.SpanStartOption {
-	attrs := []attribute.KeyValue{semconv.MessagingDestinationName(from.Name)}
+func unbounded(from observe.Source, batch []*envelope.Envelope) trace.SpanStartOption {
+	attrs := []attribute.KeyValue{semconv.MessagingDestinationName(takenFrom(from.Name, batch))}
 	if from.Group != "" {
 		attrs = append(attrs, semconv.MessagingConsumerGroupName(from.Group))
 	}

@@ -1,7 +1,6 @@
 package telemetry
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,20 +18,18 @@ import (
 	"github.com/ackq/ackq/publisher"
 )
 
-const defaultExchange = "amq.default"
-
 func (o *observer) send(ctx context.Context, m observe.Outgoing) (map[string]string, func(error)) {
 	began, options := time.Now(), []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer)}
 	if m.Relayed { // the message keeps the context that it was created with
 		ctx, options = o.follow(ctx, m.Headers, trace.SpanKindClient)
 	}
-	ctx, span := o.startSending(ctx, "send", &m, options...)
+	labels := withServer(ctx, operation("send"))
+	ctx, span := o.startSending(ctx, "send", &m, append(options, trace.WithAttributes(labels...))...)
 	var headers map[string]string
 	if !m.Relayed {
 		headers = o.inject(ctx, &m)
 	}
-	// Never the routing key, which may be a customer or a reply queue.
-	labels := append(operation("send"), semconv.MessagingDestinationName(o.metrics.exchanges.bound(cmp.Or(m.Exchange, defaultExchange))))
+	labels = append(labels, semconv.MessagingDestinationName(o.sendLabel(&m)))
 	return headers, func(err error) {
 		if err != nil {
 			labels = append(labels, fail(span, sendErrorType(err), err))
@@ -45,7 +42,7 @@ func (o *observer) send(ctx context.Context, m observe.Outgoing) (map[string]str
 }
 
 func (o *observer) enqueue(ctx context.Context, m observe.Outgoing) (map[string]string, func(error)) {
-	ctx, span := o.startSending(ctx, "create", &m, trace.WithSpanKind(trace.SpanKindProducer))
+	ctx, span := o.startSending(ctx, "create", &m, trace.WithSpanKind(trace.SpanKindProducer), trace.WithAttributes(operation("create")...))
 	return o.inject(ctx, &m), func(err error) {
 		if err != nil {
 			fail(span, sendErrorType(err), err)
@@ -55,10 +52,11 @@ func (o *observer) enqueue(ctx context.Context, m observe.Outgoing) (map[string]
 }
 
 func (o *observer) startSending(ctx context.Context, op string, m *observe.Outgoing, options ...trace.SpanStartOption) (context.Context, trace.Span) {
-	exchange := cmp.Or(m.Exchange, defaultExchange)
-	attrs := append(operation(op), semconv.MessagingDestinationName(valid(exchange)))
-	attrs = append(attrs, messageAttributes(&m.Message, m.RoutingKey)...)
-	return o.tracer.Start(ctx, op+" "+o.metrics.exchanges.bound(exchange), append(options, trace.WithAttributes(attrs...))...)
+	attrs := append(messageAttributes(&m.Message, m.RoutingKey), semconv.MessagingDestinationName(sentTo(m)))
+	if toTemporary(m) {
+		attrs = append(attrs, semconv.MessagingDestinationTemporary(true))
+	}
+	return o.tracer.Start(ctx, op+" "+o.sendLabel(m), append(options, trace.WithAttributes(attrs...))...)
 }
 
 // inject returns the headers for ctx. A message that is passed on still has its

@@ -105,7 +105,7 @@ func ExampleHooks() {
 
 	sent, handled := spans.Ended()[0], spans.Ended()[1]
 	fmt.Printf("%q is the parent of %q: %v\n", sent.Name(), handled.Name(), sent.SpanContext().SpanID() == handled.Parent().SpanID())
-	// Output: "send amq.default" is the parent of "process payments": true
+	// Output: "send payments" is the parent of "process payments": true
 }
 
 func check(err error) {

@@ -45,6 +45,7 @@ type Conn struct {
 	Probe chan struct{}
 
 	cfg       Config
+	hooks     observe.Hooks
 	endpoints []endpoint
 	last      atomic.Int32 // the endpoint that worked last
 	dialed    atomic.Bool
@@ -68,6 +69,7 @@ func Dial(ctx context.Context, cfg Config, urls []string) (*Conn, error) {
 	}
 	c := &Conn{cfg: cfg, endpoints: endpoints, Log: quiet.New(cfg.Logger), Probe: make(chan struct{}, 1)}
 	c.credentialCalls = make(chan struct{}, maxCredentialCalls)
+	c.hooks = c.addServers(cfg.Hooks)
 	c.warnOfOptions()
 	c.ctx, c.close = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.Consume, c.Publish = newLink(c, "consume"), newLink(c, "publish")
@@ -81,9 +83,6 @@ func Dial(ctx context.Context, cfg Config, urls []string) (*Conn, error) {
 
 // Context ends, with cause ErrClosed, when the Conn is closed.
 func (c *Conn) Context() context.Context { return c.ctx }
-
-// Hooks returns the Dialer's.
-func (c *Conn) Hooks() observe.Hooks { return c.cfg.Hooks }
 
 // Close closes both sockets and waits for them.
 func (c *Conn) Close() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -26,6 +27,7 @@ type Link struct {
 	errands chan struct{} // the slots of Do
 	lookUps chan struct{} // the slots of Ask
 	budget  *budget
+	latest  atomic.Pointer[endpoint] // that of its latest Session
 
 	mu      sync.Mutex
 	session *Session
@@ -211,6 +213,7 @@ func (l *Link) connect(ctx context.Context) (s *Session, err error) {
 
 // serve offers s to the Link's users until it is lost, and returns why.
 func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
+	l.latest.Store(s.endpoint)
 	s.channels = l.budget.begin(int(s.conn.Config.ChannelMax))
 	defer l.budget.end()
 	defer l.keepRenewed(ctx, s)()
