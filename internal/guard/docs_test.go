@@ -46,6 +46,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -84,7 +85,7 @@ var (
 	cert tls.Certificate
 	logging, metrics envelope.Middleware
 
-	_ = []any{tls.Dial, errors.Is, slog.New, http.Handle, strings.Cut, synctest.Wait, time.Now, backoff.Retry, rate.Every, ackqtest.Run, dlx.New,
+	_ = []any{tls.Dial, errors.Is, slog.New, http.Handle, os.ReadFile, strings.Cut, synctest.Wait, time.Now, backoff.Retry, rate.Every, ackqtest.Run, dlx.New,
 		health.Handler, brokerstore.Dial, publisher.New, retry.Permanent, telemetry.Hooks, transact.New}
 )
 `
