@@ -43,14 +43,14 @@ func TestProtocolTimeoutArguments(t *testing.T) {
 				case !mq.AtLeast(t, 4, 3):
 					r.must(errors.Join(err, r.declare(arg, 700_000), r.declare()))
 				case kind != "quorum":
-					r.refusedWith("invalid arg '"+arg+"'")
+					r.refusedWith("invalid arg '" + arg + "'")
 				default:
 					r.must(errors.Join(err, r.declare(arg, 600_000)))
 					_ = r.declare(arg, 700_000)
-					r.refusedWith("inequivalent arg '"+arg+"'")
+					r.refusedWith("inequivalent arg '" + arg + "'")
 					r.reopen()
 					_ = r.declare()
-					r.refusedWith("inequivalent arg '"+arg+"'")
+					r.refusedWith("inequivalent arg '" + arg + "'")
 				}
 			})
 		}
@@ -99,7 +99,7 @@ func TestProtocolWhichReturnsCount(t *testing.T) {
 func TestProtocolATimeoutPromotesTheStandby(t *testing.T) {
 	mq.ChannelTick(t)
 	r := newRaw(t, "quorum")
-	r.must(r.declare("x-single-active-consumer", true, "x-consumer-timeout", 3000, "x-delivery-limit", 10))
+	r.must(r.declare("x-single-active-consumer", true, "x-consumer-timeout", 6000, "x-delivery-limit", 10))
 	cancels := r.NotifyCancel(make(chan string, 1))
 	active := r.consume("active", 2)
 	other := *r
@@ -107,12 +107,12 @@ func TestProtocolATimeoutPromotesTheStandby(t *testing.T) {
 	standby := other.consume("standby", 5)
 	r.send("a")
 	r.expect(active, "a")
-	time.Sleep(1500 * time.Millisecond) // so that b has a later deadline
+	time.Sleep(3 * time.Second) // so that b has a later deadline
 	r.send("b c")
 	r.expect(active, "b")
 
 	if !mq.AtLeast(t, 4, 3) {
-		r.refusedWith("timed out. Timeout value used: 3000 ms")
+		r.refusedWith("timed out. Timeout value used: 6000 ms")
 		r.expect(standby, "a b c")
 		return
 	}
@@ -123,7 +123,7 @@ func TestProtocolATimeoutPromotesTheStandby(t *testing.T) {
 		t.Errorf("cancelled %q", tag)
 	}
 	// The tag is cancelled by now, so the next deadline closes the channel.
-	r.refusedWith("timed out. Timeout value used: 3000 ms")
+	r.refusedWith("timed out. Timeout value used: 6000 ms")
 	r.expect(standby, "b")
 }
 
