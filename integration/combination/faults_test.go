@@ -58,6 +58,11 @@ var faults = []fault{
 		w.check(w.admin.ExchangeDelete(w.owner()+".dlx", false, false))
 	}},
 
+	{"policy-retry-ttl", 15, isQueue, policy(`\.retry\.`, map[string]any{"message-ttl": 200})},
+	{"policy-retry-drop-head", 8, isQueue, policy(`\.retry\.`, map[string]any{"max-length": 1, "overflow": "drop-head"})},
+	{"policy-full", 12, ackqDeclaresDeadLetters, policy(`\.(dlq|retry\..*)$`, map[string]any{"max-length": 1})},
+	{"browse-under-limit", 10, isManual, browseUnderLimit},
+
 	{"pause", 25, nil, func(w *world, m *member, lasts time.Duration) { w.pause(m, lasts) }},
 	{"pause-often", 10, nil, func(w *world, m *member, _ time.Duration) {
 		for range 7 {

@@ -32,6 +32,7 @@ type run struct {
 	process  *process
 	envelope *envelope.Envelope
 	step     step
+	began    time.Time
 
 	start, end int  // by history.clock; end is 0 while it runs
 	succeeded  int  // by history.clock; 0 if it was not acked or, in Auto mode, handled
@@ -73,7 +74,7 @@ func (h *history) failed() bool {
 func (h *history) start(p *process, m *message, e *envelope.Envelope) *run {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	r := &run{message: m, process: p, envelope: e, step: p.world.step(m, h.runsOf[m]), start: h.tick()}
+	r := &run{message: m, process: p, envelope: e, step: p.world.step(m, h.runsOf[m]), start: h.tick(), began: time.Now()}
 	h.runs = append(h.runs, r)
 	h.runsOf[m]++
 	h.addLine("%s starts %s key=%q attempt=%d: %s after %v", p.name, m.id, m.key, e.Attempt, r.step.name, r.step.takes)

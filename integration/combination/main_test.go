@@ -97,6 +97,8 @@ func runPlan(t *testing.T, p *plan) {
 		w.play()
 		w.checkNothingLost()
 		w.checkParkedForCause()
+		w.checkNoFalseLoss()
+		w.checkNoRetryEarly()
 		w.checkKeys()
 	})
 }

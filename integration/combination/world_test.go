@@ -39,6 +39,7 @@ type world struct {
 
 	published  atomic.Int32 // how many of the messages
 	linkWasCut atomic.Bool  // since the last look
+	browsed    atomic.Bool
 
 	// These belong to the goroutine of play.
 	readLetters []string          // the IDs in a dead-letter queue that was then deleted
