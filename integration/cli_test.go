@@ -185,6 +185,10 @@ func (c *cli) offsets() {
 		c.ackq("", code, want, append([]string{"offsets", "--group=g", "--json", "--stream-url", url}, args...)...)
 	}
 	offsets(0, `"position":null`, c.queue)
+	named := c.namedSuperStream("eu", "us")
+	mq.Fill(c.t, named+"-us", 1)
+	offsets(0, named+`-us","partition":1,"position":0`, "set", named, "end")
+	c.ackq("", 0, named+"-us", "tail", named, "--from=first", "--limit=1", "--stream-url", url)
 	offsets(0, `"next_offset":3`, "set", c.queue, "3")
 
 	store, err := brokerstore.Dial(c.ctx, url)

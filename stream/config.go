@@ -89,6 +89,11 @@ type Config struct {
 	// The partition waits for it, so it must not move, unassign or close the Reader.
 	OnGap func(*GapError) error
 
+	// Inspector lets the Reader report every compressed batch as a gap, and find
+	// named partitions. The default is the Store, if that is a brokerstore.Store.
+	// The Reader does not close it.
+	Inspector Inspector
+
 	// Workers is how many handlers Run runs at once. Zero means 1.
 	Workers int
 

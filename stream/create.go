@@ -39,6 +39,9 @@ func (l *layout) checkBindings(s *link.Session, conn *link.Conn) error {
 // keep declares the layout again after every reconnect. A Conn forgets a plain
 // stream as it does a queue, and a super stream as it does an exchange.
 func (l *layout) keep(ctx context.Context, conn *link.Conn) error {
+	if l.declarer == nil {
+		return nil
+	}
 	ensure := func(s *link.Session) error {
 		_, err := l.ensureAll(s)
 		return err

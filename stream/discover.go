@@ -34,22 +34,28 @@ func (l *layout) discover(s *link.Session, want int) (census, error) {
 	}
 	plain, err := queueExists(s, l.name)
 	switch {
-	case link.Code(err) == amqp.AccessRefused: // some brokers want configure permission even to look
-		return census{partitions: want}, nil
+	case topology.Hidden(err):
+	case topology.Down(err):
+		plain = true
 	case err != nil:
 		return census{}, err
+	}
+	switch {
 	case plain && want > 0:
 		return census{}, fmt.Errorf("%q exists and is no super stream; remove Options.Partitions, or use another name", l.name)
 	case plain:
 		return census{}, nil
 	}
-	if super, err := exchangeExists(s, l.name); !super {
+	exchange, err := exchangeExists(s, l.name)
+	if !exchange && !topology.Hidden(err) {
 		return census{partitions: want}, err
 	}
 	have, deleted, err := l.countPartitions(s, want)
 	switch {
 	case err != nil:
 		return census{}, err
+	case have == 0 && exchange:
+		return census{partitions: want}, l.checkExchange(s)
 	case have == 0:
 		return census{partitions: want}, nil
 	case want > have:
@@ -58,11 +64,12 @@ func (l *layout) discover(s *link.Session, want int) (census, error) {
 			l.name, have, want, partitionName(l.name, have), have)
 	case want > 0 && want < have:
 		return census{}, fmt.Errorf("super stream %q has %d partitions, not %d, and another number would send keys elsewhere; "+
-			"set Options.Partitions to %d, or delete its exchange and streams to start afresh", l.name, have, want, have)
+			"set Options.Partitions to %d, or Options.BindingKeys if it was made with those, or delete its exchange and streams to start afresh", l.name, have, want, have)
 	case len(deleted) > 0 && (want == 0 || l.declarer == nil):
 		// Without its Options it would be made with no retention.
 		return census{}, fmt.Errorf("%w or stream: %q, one of the %d partitions of super stream %q; "+
-			"declare the super stream again, with Options.Partitions %d and its other Options; a smaller number would send keys elsewhere",
+			"declare the super stream again, with Options.Partitions %d and its other Options; a smaller number would send keys elsewhere; "+
+			"if it was made with binding keys, set Options.BindingKeys instead",
 			broker.ErrNotFound, partitionName(l.name, deleted[0]), have, l.name, have)
 	}
 	return census{have, deleted}, nil
@@ -78,17 +85,26 @@ func (l *layout) countPartitions(s *link.Session, want int) (have int, deleted [
 	var missing []int
 	for i := 0; err == nil && i < max(have+ahead, want); i++ {
 		var exists bool
-		if exists, err = queueExists(s, partitionName(l.name, i)); len(missing) > len(deleted) {
-			exists, err = visible(exists, err) // a user's permissions may end with the partitions
-		}
-		if !exists {
+		var hidden error
+		switch exists, err = queueExists(s, partitionName(l.name, i)); {
+		case topology.Down(err), topology.Hidden(err) && i < want:
+			exists, err = true, nil
+		case topology.Hidden(err): // a user's permissions may end with the partitions, or before
+			hidden, err = err, nil
+		case !exists:
 			missing = append(missing, i)
 		}
 		if !exists && marked && err == nil {
-			exists, err = visible(exchangeExists(s, markerName(l.name, i)))
+			if exists, err = exchangeExists(s, markerName(l.name, i)); err == nil {
+				hidden = nil
+			}
+			exists, err = visible(exists, err)
 		}
-		if exists {
+		switch {
+		case exists:
 			have, deleted = i+1, missing
+		case hidden != nil && want == 0 && i == have && i > 0:
+			return 0, nil, fmt.Errorf("cannot tell whether super stream %q has more than %d partitions; set Options.Partitions: %w", l.name, have, hidden)
 		}
 	}
 	return have, deleted, err
@@ -96,7 +112,7 @@ func (l *layout) countPartitions(s *link.Session, want int) (have int, deleted [
 
 // visible takes what the user may not look at to be missing.
 func visible(exists bool, err error) (bool, error) {
-	if link.Code(err) == amqp.AccessRefused {
+	if topology.Hidden(err) {
 		return false, nil
 	}
 	return exists, err

@@ -124,3 +124,25 @@ func ExampleReader_Assign() {
 	// orders-1 0 cy
 	// stream: a Reader needs at least one partition; close it instead
 }
+
+// A super stream that was made with binding keys has a partition for each.
+func ExampleOptions_bindingKeys() {
+	ctx, conn, stop := start(stream.Options{})
+	defer stop()
+	// As by: rabbitmq-streams add_super_stream invoices --binding-keys eu,us
+	check(conn.DeclareExchange(ctx, "invoices", broker.ExchangeOptions{Type: broker.Direct}))
+	for _, key := range []string{"eu", "us"} {
+		check(stream.Declare(ctx, conn, "invoices-"+key, stream.Options{Bindings: []broker.Binding{{Exchange: "invoices", Key: key}}}))
+	}
+
+	regions := stream.Options{BindingKeys: []string{"eu", "us"}}
+	pub, err := stream.NewPublisher(ctx, conn, stream.PublisherConfig{Stream: "invoices", Options: regions})
+	check(err)
+	check(pub.Publish(ctx, "us", envelope.Message{}))
+	check(pub.Close(ctx))
+	invoices, err := stream.New(ctx, conn, stream.Config{Stream: "invoices", Options: regions})
+	check(err)
+	show(ctx, invoices, 1)
+	check(invoices.Close(ctx))
+	// Output: invoices-us 0 us
+}

@@ -2,7 +2,6 @@ package stream
 
 import (
 	"fmt"
-	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -16,16 +15,33 @@ func queueExists(s *link.Session, name string) (bool, error) {
 		_, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
 		return err
 	}))
+	if topology.Hidden(err) {
+		exists, err = subscribable(s, name)
+	}
 	return exists, topology.ExplainLookUp(s, name, err)
+}
+
+// subscribable asks in a way that needs only read permission. Any queue but a
+// stream refuses the offset, so no message is taken from it.
+func subscribable(s *link.Session, name string) (bool, error) {
+	err := s.With(func(ch *amqp.Channel) error {
+		_, err := subscribe(ch, name, "look", "next", 1)
+		return err
+	})
+	if link.Code(err) == amqp.PreconditionFailed {
+		return true, nil
+	}
+	return found(err)
 }
 
 func exchangeExists(s *link.Session, name string) (bool, error) {
 	if !s.CanQuote(name) {
 		return false, cannotAsk(name)
 	}
-	return found(s.With(func(ch *amqp.Channel) error {
+	exists, err := found(s.With(func(ch *amqp.Channel) error {
 		return ch.ExchangeDeclarePassive(name, amqp.ExchangeDirect, true, false, false, false, nil)
 	}))
+	return exists, topology.Explain(name, err)
 }
 
 func cannotAsk(name string) error {
@@ -35,7 +51,7 @@ func cannotAsk(name string) error {
 
 // found takes a queue whose node is down for what it is, though the code is the same.
 func found(err error) (bool, error) {
-	if reply, ok := link.Reply(err); ok && reply.Code == amqp.NotFound && strings.HasPrefix(reply.Reason, "NOT_FOUND - no ") {
+	if topology.Missing(err) {
 		return false, nil
 	}
 	return err == nil, err

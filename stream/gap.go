@@ -1,8 +1,11 @@
 package stream
 
 import (
+	"errors"
 	"fmt"
 	"time"
+
+	"github.com/ackq/ackq/internal/chunks"
 )
 
 const (
@@ -28,14 +31,25 @@ type GapError struct {
 	// between, though stored positions and segments take offsets too, so that may be fewer
 	// messages or none. Next is 0 if the stream has been deleted and made again.
 	Next int64
+
+	// Compressed says that the messages are still in the stream, in compressed
+	// batches, which RabbitMQ does not deliver over AMQP. If it is not known yet
+	// where those end, Next is Position+1.
+	Compressed bool
 }
 
 // Error implements error.
 func (e *GapError) Error() string {
-	if e.Next <= e.Position {
+	switch {
+	case e.Compressed && e.Next == e.Position+1:
+		return fmt.Sprintf("stream: %q has compressed batches at or after offset %d, %s", e.Stream, e.Next, compressionFix)
+	case e.Compressed:
+		return fmt.Sprintf("stream: %q has compressed batches at offsets %d to %d, %s", e.Stream, e.Position+1, e.Next-1, compressionFix)
+	case e.Next <= e.Position:
 		return fmt.Sprintf("stream: %q no longer reaches position %d, so it has been deleted and made again", e.Stream, e.Position)
 	}
-	return fmt.Sprintf("stream: retention removed offsets %d to %d of %q before they were read; keep more, or read sooner", e.Position+1, e.Next-1, e.Stream)
+	return fmt.Sprintf("stream: retention removed offsets %d to %d of %q before they were read; keep more, or read sooner; "+
+		"a policy with max-age or max-length-bytes overrides the stream's own retention", e.Position+1, e.Next-1, e.Stream)
 }
 
 // A watch looks out for what the broker passes over in silence.
@@ -44,39 +58,96 @@ type watch struct {
 	looked   time.Time
 	lagged   bool // since then
 	strikes  int
+	reached  bool // the stream is known to reach the position
+	scan     scan
 }
 
-// checkGap finds out whether the offsets before next were removed, or only taken
-// by stored positions or segments. Those are everywhere and asking is slow, so it asks only
-// about a gap that is the longest yet, or now and then while the pass lags.
-// It reports false if reading should stop.
+// checkGap finds out why there was no message at the offsets before next. It
+// reports false if reading should stop.
 func (sub *subscription) checkGap(next int64) (bool, error) {
-	w, length := &sub.watch, next-sub.last-1
-	if sub.last < 0 && length <= leadingMarks || length <= w.harmless && (!w.lagged || time.Since(w.looked) < lookEvery) {
+	batches, unchecked := sub.compressedBefore(next)
+	if sub.epoch.Context().Err() != nil {
+		return false, nil
+	}
+	holeEnd := next
+	if batches.Next > 0 {
+		holeEnd = batches.First
+	}
+	removed, err := sub.removedBefore(holeEnd)
+	switch {
+	case errors.Is(err, errUnsurveyable):
+		sub.noteUnchecked(next, err)
+	case err != nil:
+		return false, err
+	case removed && !sub.report(GapError{Position: sub.last, Next: holeEnd}):
+		return false, nil
+	}
+	switch {
+	case sub.end.toldAfter(sub.last):
+		return true, nil
+	case batches.Next == 0:
+		if unchecked != nil && (!removed || sub.last < 0) {
+			sub.noteUnchecked(next, unchecked)
+		}
 		return true, nil
 	}
-	seen, err := survey(sub.session, sub.p.name, "first")
+	return sub.report(GapError{Position: batches.First - 1, Next: batches.Next, Compressed: true}), nil
+}
+
+// removedBefore finds out whether the offsets before next were removed, or only taken
+// by stored positions or segments. Those are everywhere and asking is slow, so it asks only
+// about a gap that is the longest yet, or now and then while the pass lags.
+func (sub *subscription) removedBefore(next int64) (bool, error) {
+	w, length := &sub.watch, next-sub.last-1
+	if length == 0 || sub.last < 0 && length <= leadingMarks || length <= w.harmless && (!w.lagged || time.Since(w.looked) < lookEvery) {
+		return false, nil
+	}
+	seen, err := sub.survey()
 	if err == nil && seen.first < 0 {
 		err = fmt.Errorf("the broker did not say in time where %q begins", sub.p.name)
 	}
 	if err != nil {
 		return false, err
 	}
-	if w.looked, w.lagged = time.Now(), false; seen.first <= sub.last+1 {
+	if w.looked, w.lagged = time.Now(), false; seen.first <= sub.last+1 || sub.last < 0 && sub.hasLostNothing() {
 		w.harmless = max(w.harmless, length)
-		return true, nil
+		return false, nil
 	}
-	return sub.report(next), nil
+	return true, nil
+}
+
+// hasLostNothing reports that the Inspector knows the stream to begin at offset 0.
+func (sub *subscription) hasLostNothing() bool {
+	start, err := askInspector(sub.epoch.Context(), sub.p.r, sub.p.name, (*chunks.Client).FirstOffset)
+	return err == nil && start == 0
+}
+
+func (sub *subscription) survey() (extent, error) {
+	return sub.p.r.survey(sub.epoch.Context(), sub.session, sub.p.name, time.Time{})
+}
+
+// checkIdle follows each second in which nothing arrived, though the pass had room.
+func (sub *subscription) checkIdle() error {
+	if sub.tag == 0 && sub.last >= 0 && !sub.watch.reached && !sub.end.toldAfter(sub.last) {
+		if err := sub.checkEnd(); err != nil || sub.watch.strikes > 0 || sub.epoch.Context().Err() != nil {
+			return err
+		}
+	}
+	return sub.checkCompressedEnd()
 }
 
 // checkEnd finds out why the message at the position has not arrived. The broker
 // would wait until a new stream of the same name had grown that far.
 func (sub *subscription) checkEnd() error {
-	seen, err := survey(sub.session, sub.p.name, "first")
+	seen, err := sub.survey()
 	switch {
+	case errors.Is(err, errUnsurveyable):
+		sub.watch.reached = true // as far as can be told
 	case err != nil:
 		return err
-	case seen.last >= sub.last || max(seen.first, 0)+seen.count > sub.last:
+	case seen.last >= sub.last:
+		sub.watch.strikes, sub.watch.reached = 0, true
+	case max(seen.first, 0)+seen.count > sub.last, seen.last < 0 && seen.compressedEnd:
 		sub.watch.strikes = 0
 	case sub.watch.strikes+1 < replacedAfter:
 		sub.watch.strikes++
@@ -96,7 +167,7 @@ func (sub *subscription) noteReached() {
 
 // startOver reads a new stream of the same name from its beginning.
 func (sub *subscription) startOver() error {
-	if p := sub.p; sub.report(0) {
+	if p := sub.p; sub.report(GapError{Position: sub.last}) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.pass == sub.pass {
@@ -108,14 +179,19 @@ func (sub *subscription) startOver() error {
 
 // report tells of a gap. If the user will not have it, it closes the Reader,
 // waits for the end of the pass, and reports false.
-func (sub *subscription) report(next int64) bool {
-	r, gap := sub.p.r, &GapError{Stream: sub.p.name, Position: sub.last, Next: next}
-	r.dispatch.Note(gap)
-	r.log.Error("messages are gone from the stream", "error", gap)
+func (sub *subscription) report(gap GapError) bool {
+	r := sub.p.r
+	gap.Stream = sub.p.name
+	r.dispatch.NoteLoss(&gap)
+	if gap.Compressed {
+		r.log.Error("messages in the stream cannot be read", "error", &gap)
+	} else {
+		r.log.Error("messages are gone from the stream", "error", &gap)
+	}
 	if r.cfg.OnGap == nil {
 		return true
 	}
-	err := r.cfg.OnGap(gap)
+	err := r.cfg.OnGap(&gap)
 	if err != nil {
 		r.stop(fmt.Errorf("%w: %w", ErrClosed, err))
 		<-sub.epoch.Context().Done()

@@ -6,6 +6,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/header"
 )
 
 // An intake holds the deliveries that a subscription has not taken yet. The broker
@@ -16,6 +17,7 @@ type intake struct {
 	out        chan *delivery // closed with the deliveries, or after an overflow
 	stop       chan struct{}
 	bytes      atomic.Int64
+	latest     atomic.Int64 // the offset that arrived last
 	overflowed atomic.Bool
 }
 
@@ -41,6 +43,9 @@ func (in *intake) fill(deliveries <-chan amqp.Delivery, ps *pass, frameMax, coun
 		}
 		d := &delivery{pass: ps, raw: raw, frameMax: frameMax, size: len(raw.Body) + field.Size(raw.Headers)}
 		in.bytes.Add(int64(d.size))
+		if offset, ok := raw.Headers[header.KeyStreamOffset].(int64); ok {
+			in.latest.Store(offset)
+		}
 		if len(in.out) < cap(in.out) { // a plain send costs less than a select
 			in.out <- d
 			continue

@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/chunks"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/topology"
@@ -19,10 +20,11 @@ import (
 // A layout is a stream or a super stream as RabbitMQ's own tools lay it out.
 type layout struct {
 	name       string
-	partitions int   // 0 for a plain stream
-	made       []int // the partitions that were missing at first
+	partitions int      // 0 for a plain stream
+	named      []string // the partitions, if they are not numbered
+	made       []int    // the partitions that were missing at first
 	template   topology.Queue
-	declarer   *topology.Declarer // nil with NoDeclare
+	declarer   *topology.Declarer // nil with NoDeclare, and for named partitions
 	log        *quiet.Logger
 
 	// unbound holds the partitions that may lack their binding. No other is bound
@@ -32,7 +34,8 @@ type layout struct {
 }
 
 // openLayout checks the options against what exists, and declares what does not.
-func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Options, noDeclare bool) (*layout, error) {
+// inspector may be nil.
+func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Options, noDeclare bool, inspector *chunks.Client) (*layout, error) {
 	if name == "" {
 		return nil, errors.New("the stream needs a name")
 	}
@@ -44,12 +47,17 @@ func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Option
 		return nil, errNoConn
 	}
 	l := &layout{name: name, template: template, log: link.Of(conn).Log.With("stream", name)}
+	if len(opts.BindingKeys) > 0 {
+		return l, l.useNamed(ctx, link.Of(conn), keyedNames(name, opts.BindingKeys))
+	}
 	if !noDeclare { // it would warn only of retention that nobody asked about
 		l.declarer = &topology.Declarer{Log: quiet.New(slog.New(slog.DiscardHandler))}
 	}
 	consume := link.Of(conn).Consume
 	seen, err := link.Do(ctx, consume, func(s *link.Session) (census, error) { return l.discover(s, opts.Partitions) })
-	if err != nil {
+	if errors.As(err, new(unknownPartitions)) && inspector != nil {
+		return l, l.findNamed(ctx, link.Of(conn), inspector, opts.Partitions, err)
+	} else if err != nil {
 		return nil, err
 	}
 	l.partitions = seen.partitions
@@ -66,8 +74,11 @@ func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Option
 func (l *layout) count() int { return max(l.partitions, 1) }
 
 func (l *layout) stream(partition int) string {
-	if l.partitions == 0 {
+	switch {
+	case l.partitions == 0:
 		return l.name
+	case l.named != nil:
+		return l.named[partition]
 	}
 	return partitionName(l.name, partition)
 }
@@ -88,45 +99,69 @@ func (l *layout) ensureAll(s *link.Session) (made []int, err error) {
 
 // ensure declares one partition, and reports whether it was missing.
 func (l *layout) ensure(s *link.Session, partition int) (missing bool, err error) {
-	q := l.template
-	q.Name = l.stream(partition)
-	exists, err := queueExists(s, q.Name)
+	name := l.stream(partition)
+	exists, err := queueExists(s, name)
+	_, unbound := l.unbound.Load(partition)
 	switch {
-	case l.declarer == nil && link.Code(err) == amqp.AccessRefused:
-		return false, nil
+	case l.declarer == nil && topology.Hidden(err), topology.Down(err) && !unbound:
+		return false, nil // whoever uses it will be told
 	case err != nil:
 		return false, err
+	case l.named != nil && !exists:
+		return true, l.missingNamed(name)
 	case l.declarer == nil && !exists:
-		return true, fmt.Errorf("%w or stream: %q; check the name and the vhost, or have it declared first", broker.ErrNotFound, q.Name)
+		return true, fmt.Errorf("%w or stream: %q; check the name and the vhost, or have it declared first", broker.ErrNotFound, name)
 	case l.declarer == nil:
 		return false, nil
 	case !exists:
 		l.unbound.Store(partition, true)
 	}
-	if l.partitions > 0 {
-		if err := l.ensureExchange(s); err != nil {
-			return !exists, err
-		}
-		if _, unbound := l.unbound.Load(partition); unbound {
-			order := amqp.Table{"x-stream-partition-order": int64(partition)}
-			q.Bindings = []topology.Binding{{Exchange: l.name, Key: strconv.Itoa(partition), Args: order}}
-		}
-	}
-	if _, err = l.declarer.Queue(s, &q); err == nil && len(q.Bindings) > 0 {
-		l.unbound.Delete(partition)
-	}
-	if link.Code(err) == amqp.AccessRefused {
+	if err = l.declare(s, partition); link.Code(err) == amqp.AccessRefused {
 		err = fmt.Errorf("%w; grant the permission, or set NoDeclare", err)
 	}
 	return !exists, err
 }
 
-func (l *layout) ensureExchange(s *link.Session) error {
-	if exists, err := exchangeExists(s, l.name); exists || err != nil {
+// declare makes a super stream's exchange only after one of its streams, since an
+// exchange with none is taken for that of named partitions.
+func (l *layout) declare(s *link.Session, partition int) error {
+	q := l.template
+	q.Name = l.stream(partition)
+	if l.partitions == 0 {
+		_, err := l.declarer.Queue(s, &q)
+		if err == nil {
+			l.unbound.Delete(partition)
+		}
 		return err
 	}
-	for i := range l.partitions {
-		l.unbound.Store(i, true)
+	exists, err := exchangeExists(s, l.name)
+	if _, unbound := l.unbound.Load(partition); topology.Hidden(err) && !unbound {
+		exists = true
+	} else if err != nil {
+		return err
 	}
+	if _, err := l.declarer.Queue(s, &q); err != nil {
+		return err
+	}
+	if !exists {
+		for i := range l.partitions {
+			l.unbound.Store(i, true)
+		}
+		if err := l.declareExchange(s); err != nil {
+			return err
+		}
+	}
+	if _, unbound := l.unbound.Load(partition); !unbound {
+		return nil
+	}
+	order := amqp.Table{"x-stream-partition-order": int64(partition)}
+	err = topology.BindQueue(s, q.Name, []topology.Binding{{Exchange: l.name, Key: strconv.Itoa(partition), Args: order}})
+	if err == nil {
+		l.unbound.Delete(partition)
+	}
+	return err
+}
+
+func (l *layout) declareExchange(s *link.Session) error {
 	return l.declarer.Exchange(s, &topology.Exchange{Name: l.name, Kind: amqp.ExchangeDirect, Args: amqp.Table{"x-super-stream": true}})
 }

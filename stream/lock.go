@@ -40,8 +40,10 @@ func takeLock(s *link.Session, name string) (*lock, error) {
 	}
 	if err != nil {
 		_ = ch.Close()
-		// Not found is a lock that was being deleted.
-		if code := link.Code(err); code == amqp.ResourceLocked || code == amqp.NotFound || strings.Contains(err.Error(), "in exclusive use") {
+		// A missing lock is one that was being deleted.
+		if topology.Down(err) {
+			err = topology.Explain(name, err)
+		} else if link.Code(err) == amqp.ResourceLocked || topology.Missing(err) || strings.Contains(err.Error(), "in exclusive use") {
 			return nil, errTaken
 		}
 		return nil, fmt.Errorf("take the lock %q: %w", name, err)

@@ -31,6 +31,12 @@ type Options struct {
 	// streams named Name-0, Name-1 and so on.
 	Partitions int
 
+	// BindingKeys names the partitions of a super stream that was made with
+	// "rabbitmq-streams add_super_stream --binding-keys". They are the streams
+	// Name-Key, numbered in this order. ackq declares no part of such a super
+	// stream, so no other option can be set.
+	BindingKeys []string
+
 	// MaxAge and MaxBytes are the retention of each partition. The broker
 	// removes whole segments, and never the one that it is writing, so it keeps
 	// somewhat more. MaxAge is rounded up to seconds. Zero means no limit.
@@ -48,9 +54,10 @@ type Options struct {
 }
 
 // Declare makes sure that a stream or super stream exists, now and after every
-// reconnect. A [Reader] and a [Publisher] declare their own.
+// reconnect. A [Reader] and a [Publisher] declare their own. With
+// Options.BindingKeys it only checks that the partitions exist.
 func Declare(ctx context.Context, conn *broker.Conn, name string, opts Options) error {
-	l, err := openLayout(ctx, conn, name, opts, false)
+	l, err := openLayout(ctx, conn, name, opts, false, nil)
 	if err == nil {
 		err = l.keep(ctx, link.Of(conn))
 	}
@@ -70,6 +77,9 @@ func (o *Options) template() (topology.Queue, error) {
 		return q, errors.New("Options.MaxAge, MaxBytes and SegmentBytes cannot be negative; 0 means the default")
 	case o.Partitions > 0 && len(o.Bindings) > 0:
 		return q, errors.New("Options.Bindings cannot pick a partition; publish to a super stream with a stream.Publisher")
+	}
+	if err := o.checkBindingKeys(); err != nil {
+		return q, err
 	}
 	if o.MaxAge > 0 {
 		q.Args[topology.ArgMaxAge] = strconv.FormatInt(int64((o.MaxAge-1)/time.Second)+1, 10) + "s"

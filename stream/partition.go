@@ -27,7 +27,10 @@ type partition struct {
 	cancel context.CancelFunc
 	done   chan struct{} // nil until started
 
-	void int64 // a position at which the stream was seen to be missing, or -1; its goroutine's own
+	// Its goroutine's own.
+	void      int64 // a position at which the stream was seen to be missing, or -1
+	unchecked int64 // the longest hole that has been logged as unchecked
+	crashed   bool  // the broker has closed the connection, perhaps at a compressed batch ahead
 
 	mu      sync.Mutex
 	pass    *pass // nil unless it is being read
@@ -119,10 +122,11 @@ func (p *partition) hold(s *link.Session) error {
 		err := p.read(s, ps, lk)
 		switch {
 		case s.Lost():
+			p.crashed = p.r.noteCrash(s, err) || p.crashed
 			return cmp.Or[error](err, amqp.ErrClosed)
 		case errors.Is(err, errLockLost), p.ctx.Err() != nil:
 			return err
-		case err == nil:
+		case err == nil, ps.epoch.Context().Err() != nil && errors.Is(err, context.Canceled):
 			continue
 		case time.Since(began) > link.Steady:
 			pauses.Reset()
@@ -143,11 +147,12 @@ func (p *partition) resumeMarked(s *link.Session) error {
 		return p.resume(p.origin)
 	}
 	mark := topology.Exchange{Name: p.r.cfg.grouped(p.name) + ".started", Kind: amqp.ExchangeFanout, Internal: true}
+	_, stored := p.r.table.Snapshot()[p.name]
 	switch marked, err := exchangeExists(s, mark.Name); {
+	case marked, stored && topology.Hidden(err):
+		return p.resume(-1)
 	case err != nil:
 		return err
-	case marked:
-		return p.resume(-1)
 	}
 	if err := p.resume(p.origin); err != nil {
 		return err

@@ -19,6 +19,7 @@ type pass struct {
 	p     *partition
 	epoch *dispatch.Epoch
 	room  chan struct{} // signalled when a blocked pass should look again
+	end   endWatch      // the partition's goroutine's own
 
 	mu      sync.Mutex
 	track   track
@@ -113,6 +114,13 @@ func (ps *pass) latest() int64 {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	return ps.track.last
+}
+
+// passOver lets the position go on to last with no message.
+func (ps *pass) passOver(last int64) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.track.last = last
 }
 
 func (ps *pass) isRooted() bool {

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -90,21 +91,36 @@ func (p *Point) UnmarshalText(text []byte) error {
 
 // locate returns the position from which reading a stream starts at p. A number
 // can be stored, and means the same after a reconnect; "next" would not.
-func (p Point) locate(s *link.Session, stream string) (int64, error) {
-	var from any = "first"
+func (p Point) locate(ctx context.Context, r *Reader, s *link.Session, stream string) (int64, error) {
+	var from time.Time
 	if p.kind == atTime {
 		from = time.Unix(min(p.at, 1<<40), 0)
 	}
-	seen, err := survey(s, stream, from)
+	seen, err := r.survey(ctx, s, stream, from)
+	if r.noteCrash(s, err) { // so this time it is done aside
+		seen, err = r.survey(ctx, s, stream, from)
+	}
+	needsEnd := p.kind == atEnd || p.kind == atTime && seen.first < 0
+	if err == nil && seen.last < 0 && seen.compressedEnd && needsEnd {
+		seen.last, err = lastReadable(s, stream)
+	}
+	unknownEnd := seen.last < 0 && seen.compressedEnd || errors.Is(err, errUnsurveyable)
 	switch {
+	case p.kind == atOffset && p.at >= 0 && unknownEnd:
+		return p.at - 1, nil
+	case p.kind == atFirst && errors.Is(err, errUnsurveyable):
+		return -1, nil
 	case err != nil:
 		return 0, err
 	case p.kind == atOffset && (p.at < 0 || p.at > seen.last+1):
 		return 0, fmt.Errorf("%w: %q ends before %d, and %d was asked for; use an offset from 0 to that, or stream.End", ErrOutOfRange, stream, seen.last+1, p.at)
 	case p.kind == atOffset:
 		return p.at - 1, nil
-	case p.kind != atEnd && seen.first >= 0:
-		return seen.first - 1, nil
+	case p.kind == atEnd || seen.first < 0:
+		return seen.last, nil
 	}
-	return seen.last, nil
+	if hole := seen.unseenStart(); p.kind == atFirst && hole.Next-hole.First > 1 && !s.FailsOnCompressed() {
+		r.logUnchecked(stream, hole, errNoInspector)
+	}
+	return seen.first - 1, nil
 }

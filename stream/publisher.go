@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/ackq/ackq/broker"
@@ -35,8 +36,8 @@ type Publisher struct {
 // NewPublisher declares the stream, now and after every reconnect, and returns
 // its Publisher. After it returns, ctx has no effect on the Publisher.
 func NewPublisher(ctx context.Context, conn *broker.Conn, cfg PublisherConfig) (*Publisher, error) {
-	l, err := openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare)
-	if err == nil && !cfg.NoDeclare {
+	l, err := openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare, nil)
+	if err == nil {
 		err = l.keep(ctx, link.Of(conn))
 	}
 	if err != nil {
@@ -55,7 +56,8 @@ func NewPublisher(ctx context.Context, conn *broker.Conn, cfg PublisherConfig) (
 
 // Publish appends m to the [Partition] of key, and returns nil once the broker
 // has confirmed it. A Reader sees a key that is not empty as the Envelope's
-// RoutingKey. It can be 255 bytes long.
+// RoutingKey. It can be 255 bytes long. With Options.BindingKeys, key must be one
+// of them and picks that partition; any other is [publisher.ErrUnroutable].
 //
 // A stream drops a header that holds a slice or a map, unless its name starts
 // with "x-", so that is [publisher.ErrInvalid]. It turns []byte into a string.
@@ -80,10 +82,15 @@ func (p *Publisher) prepare(key string, m *envelope.Message) (route string, err 
 	if m.Headers, err = header.ForStream(m.Headers, key); err != nil {
 		return "", fmt.Errorf("%w: %w", publisher.ErrInvalid, err)
 	}
-	if p.layout.partitions == 0 {
-		return p.layout.name, nil
+	switch l := p.layout; {
+	case l.partitions == 0:
+		return l.name, nil
+	case l.named == nil:
+		return strconv.Itoa(Partition(key, l.partitions)), nil
+	case !slices.Contains(l.named, keyedName(l.name, key)):
+		return "", fmt.Errorf("%w: super stream %q has named partitions, so the key must be one of Options.BindingKeys, and %q is not", publisher.ErrUnroutable, l.name, key)
 	}
-	return strconv.Itoa(Partition(key, p.layout.partitions)), nil
+	return key, nil
 }
 
 // Close waits for what is in flight. See [publisher.Publisher.Close].

@@ -55,6 +55,10 @@ type Reader struct {
 	voids   map[int]int64 // by partition, positions in a former stream; under steer
 	life    lifecycle
 
+	asides          chan struct{} // the slots of aside
+	fragile         atomic.Bool   // the broker has closed the connection as it does at a compressed batch
+	inspectorFailed atomic.Pointer[inspectorFailure]
+
 	keptLocks tally // of partitions that have been unassigned
 
 	copyWaits, flushWaits, commitWaits waitList               // for Status
@@ -86,13 +90,13 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 	cfg = cfg.withDefaults()
 	r := &Reader{
 		cfg: cfg, owner: cfg.grouped(cfg.Stream), store: watchStore(cfg.Store),
-		due: make(chan struct{}, 1), steer: make(chan struct{}, 1),
+		due: make(chan struct{}, 1), steer: make(chan struct{}, 1), asides: make(chan struct{}, maxSurveys),
 	}
 	r.table = r.store.table(cfg.Group)
 	if r.limits, err = window.LimitsOf(cfg.Prefetch, cfg.Workers, cfg.BatchSize); err != nil {
 		return nil, fmt.Errorf("Config.Prefetch: %w", err)
 	}
-	if r.layout, err = openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare); err != nil {
+	if r.layout, err = openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare, r.inspector(cfg.Stream)); err != nil {
 		return nil, err
 	}
 	r.conn = link.Of(conn)

@@ -30,6 +30,8 @@ func TestBadConfigNamesItsField(t *testing.T) {
 		"Options.MaxAge":           {Stream: "s", Options: stream.Options{MaxAge: -1}},
 		"cannot pick a partition":  {Stream: "s", Options: stream.Options{Partitions: 2, Bindings: []broker.Binding{{Exchange: "x"}}}},
 		"is already set":           {Stream: "s", Options: stream.Options{Args: map[string]any{"x-queue-type": "quorum"}}},
+		"remove the other Options": {Stream: "s", Options: stream.Options{Partitions: 1, BindingKeys: []string{"eu"}}},
+		"empty or repeated":        {Stream: "s", Options: stream.Options{BindingKeys: []string{"eu", "us", "eu"}}},
 		"conn is nil":              {Stream: "s"},
 	} {
 		if _, err := stream.New(t.Context(), nil, cfg); err == nil || !strings.Contains(err.Error(), want) {

@@ -41,6 +41,7 @@ type subscription struct {
 	bytes      int    // of those
 	largest    int    // of those
 	watch      watch
+	barrier    *barrier // nil unless one is known to lie ahead
 }
 
 // read subscribes where ps has got to. It returns nil if the pass has ended, or
@@ -67,7 +68,19 @@ func (p *partition) read(s *link.Session, ps *pass, lk *lock) error {
 		return sub.startOver()
 	}
 	// It asks for the latest message again, whose arrival shows that the stream has it.
-	deliveries, err := subscribe(ch, p.name, "ackq", max(sub.last, 0), sub.window)
+	from, prefetch := max(sub.last, 0), sub.window
+	if p.crashed {
+		from = sub.last + 1 // the latest may be in a compressed batch
+		if err := sub.findBarrier(); err != nil {
+			return err
+		}
+	}
+	if sub.atBarrier() {
+		return sub.crossBarrier(closes, lk.lost())
+	} else if sub.barrier != nil {
+		prefetch = 1 // so that the broker reads no further than it is asked to
+	}
+	deliveries, err := subscribe(ch, p.name, "ackq", from, prefetch)
 	if err != nil {
 		return err
 	}
@@ -81,7 +94,7 @@ func (sub *subscription) serve(closes <-chan *amqp.Error, lost <-chan struct{}) 
 	ticks := time.NewTicker(lookEvery)
 	defer ticks.Stop()
 	ended := sub.epoch.Context().Done()
-	for {
+	for tagAtTick := uint64(0); ; {
 		from := sub.intake.out
 		if !sub.hasRoom(sub.window) {
 			from, sub.watch.lagged = nil, true
@@ -101,16 +114,20 @@ func (sub *subscription) serve(closes <-chan *amqp.Error, lost <-chan struct{}) 
 			if again, err := sub.take(d); !again || err != nil {
 				return err
 			}
+			if sub.atBarrier() {
+				return sub.crossBarrier(closes, lost)
+			}
 		case <-sub.room:
 		case <-ticks.C:
 			if err := sub.ack(); err != nil { // or the broker's ack timeout would close an idle channel
 				return err
 			}
-			if from != nil && sub.tag == 0 && sub.last >= 0 {
-				if err := sub.checkEnd(); err != nil {
+			if from != nil && len(from) == 0 && sub.tag == tagAtTick {
+				if err := sub.checkIdle(); err != nil {
 					return err
 				}
 			}
+			tagAtTick = sub.tag
 		case reason := <-closes:
 			return closeError(reason)
 		case <-lost:
@@ -140,6 +157,12 @@ func (sub *subscription) take(d *delivery) (again bool, err error) {
 	if d.offset > sub.last {
 		sub.last = d.offset
 		sub.push(d)
+	}
+	switch {
+	case sub.atBarrier(): // an ack would make the broker read on
+		return true, nil
+	case sub.barrier != nil:
+		return true, sub.ack()
 	}
 	if sub.tag-sub.acked > uint64(sub.window/4) && !sub.intake.overflowed.Load() {
 		err = sub.ack()

@@ -1,79 +1,144 @@
 package stream
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/internal/chunks"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
 )
 
 // Only silence shows that a stream is empty. The wait is longer if the broker's
-// count, which lags, says that it is not.
+// count, which lags, says that it is not, or if there is no count to go by.
 const (
-	emptyWait = 250 * time.Millisecond
-	fullWait  = 10 * time.Second
+	emptyWait  = 250 * time.Millisecond
+	unsureWait = time.Second
+	fullWait   = 10 * time.Second
 )
+
+var errUnsurveyable = errors.New("the stream has compressed batches, at which RabbitMQ 3 closes the connection; " +
+	"turn compression off in their publisher, and set Config.Inspector or start from an offset")
 
 // An extent is what a survey saw. An offset is -1 if there was no message.
 type extent struct {
 	first, last int64
-	count       int64 // the leader's, up to some seconds old
+	count       int64 // of offsets: the leader's, up to some seconds old; -1 if the user may not ask
+
+	compressedEnd bool // the last messages are compressed, so last is -1 unless inspected
+	inspected     bool
 }
 
-// survey finds the first message at or after from, and the last message. AMQP
-// 0-9-1 cannot ask for either, so it subscribes at both. The broker serves a
-// channel's subscriptions to a stream together, so once the later one has had a
-// delivery, silence on the earlier one means that nothing is there.
-func survey(s *link.Session, stream string, from any) (extent, error) {
-	seen := extent{first: -1, last: -1}
-	err := s.With(func(ch *amqp.Channel) error {
-		began := time.Now()
+// unseenStart returns the offsets before the first message that the stream may still have.
+func (e extent) unseenStart() chunks.Span {
+	length := min(e.first, e.count-(e.last+1-e.first))
+	switch {
+	case e.inspected:
+		length = 0
+	case e.count == 0, e.first <= leadingMarks: // the count is too old to go by, or not needed
+		length = e.first
+	}
+	return chunks.Span{First: e.first - max(length, 0), Next: e.first}
+}
+
+// survey finds the first message that was appended at from or later, or with a zero
+// from the first of all, and the last message.
+func (r *Reader) survey(ctx context.Context, s *link.Session, stream string, from time.Time) (seen extent, err error) {
+	if seen, ok := r.inspect(ctx, stream, from); ok {
+		seen.count, err = countOffsets(s, stream)
+		return seen, err
+	}
+	if !r.fragile.Load() {
+		return surveyOn(s, stream, from)
+	}
+	compressed, err := r.aside(ctx, func(s *link.Session) (err error) {
+		seen, err = surveyOn(s, stream, from)
+		return err
+	})
+	if !compressed {
+		return seen, err
+	}
+	// It was at the start, at the end, or both.
+	seen = extent{last: -1, count: -1, compressedEnd: true}
+	compressed, err = r.aside(ctx, func(s *link.Session) (err error) {
+		seen.first, err = peek(s, stream, startAt(from), startAt(from))
+		return err
+	})
+	if compressed {
+		err = fmt.Errorf("look into %q: %w", stream, errUnsurveyable)
+	}
+	return seen, err
+}
+
+func startAt(t time.Time) any {
+	if t.IsZero() {
+		return "first"
+	}
+	return t
+}
+
+// countOffsets returns an extent's count.
+func countOffsets(s *link.Session, stream string) (count int64, err error) {
+	err = s.With(func(ch *amqp.Channel) error {
 		q, err := ch.QueueDeclarePassive(stream, false, false, false, false, nil)
-		if err != nil {
-			return err
-		}
-		heads, err := subscribe(ch, stream, "first", from, 1)
-		if err != nil {
-			return err
-		}
-		tails, err := subscribe(ch, stream, "last", "last", window.Max) // which is a whole chunk
-		if err != nil {
-			return err
+		count = int64(q.Messages)
+		return err
+	})
+	if topology.Hidden(err) {
+		return -1, nil
+	} else if err != nil {
+		return 0, fmt.Errorf("look into %q: %w", stream, topology.Explain(stream, err))
+	}
+	return count, nil
+}
+
+// surveyOn is a survey over AMQP 0-9-1, which cannot ask for either message, so it
+// subscribes at both. The broker serves a channel's subscriptions to a stream together, so
+// once the latest has had a delivery, silence on an earlier one means that nothing is there.
+func surveyOn(s *link.Session, stream string, from time.Time) (extent, error) {
+	began := time.Now()
+	count, err := countOffsets(s, stream)
+	seen := extent{first: -1, last: -1, count: count}
+	if err != nil {
+		return seen, err
+	}
+	err = s.With(func(ch *amqp.Channel) error {
+		subs := subscriptions{ch: ch, stream: stream}
+		heads := subs.add(startAt(from), 1)
+		tails := subs.add("last", window.Max) // which is a whole chunk
+		oldest := subs.add("first", 1)
+		if subs.err != nil {
+			return subs.err
 		}
 		wait := emptyWait + time.Since(began)
-		if seen.count = int64(q.Messages); seen.count > leadingMarks {
+		if count > leadingMarks {
 			wait += fullWait
+		} else if count < 0 {
+			wait += unsureWait
 		}
-		select {
-		case d, ok := <-tails:
-			if ok {
-				if seen.last, err = offsetOf(&d, stream); err != nil {
-					return err
-				}
-			}
-		case <-time.After(wait):
-		}
-		for _, tag := range []string{"last", "first"} {
-			if err := ch.Cancel(tag, false); err != nil {
+		d, readable := receive(oldest, wait)
+		if readable {
+			if _, err := offsetOf(&d, stream); err != nil {
 				return err
 			}
+			if d, ok := receive(tails, unsureWait+time.Since(began)); ok { // it may not be replicated yet
+				seen.last, _ = header.FromStream(&d)
+			}
+		}
+		if err := subs.cancel(); err != nil {
+			return err
 		}
 		for d := range tails {
 			seen.last, _ = header.FromStream(&d)
 		}
-		for d := range heads {
-			if seen.first < 0 {
-				seen.first, _ = header.FromStream(&d)
-			}
-		}
-		if ch.IsClosed() { // and deliveries were thrown away with it
-			return amqp.ErrClosed
-		}
-		return nil
+		seen.first, seen.compressedEnd = firstOffset(heads), readable && seen.last < 0
+		return subs.drain()
 	})
 	if err != nil {
 		return seen, fmt.Errorf("look into %q: %w", stream, err)
@@ -81,25 +146,43 @@ func survey(s *link.Session, stream string, from any) (extent, error) {
 	return seen, nil
 }
 
-func subscribe(ch *amqp.Channel, stream, tag string, from any, prefetch int) (<-chan amqp.Delivery, error) {
-	if err := ch.Qos(prefetch, 0, false); err != nil {
-		return nil, err
-	}
-	deliveries, err := ch.Consume(stream, tag, false, false, false, false, amqp.Table{header.KeyStreamOffset: from})
-	if link.Code(err) == amqp.PreconditionFailed {
-		err = fmt.Errorf("%w: %w", notAStream(stream), err)
-	}
-	return deliveries, err
+// peek returns the offset of the first message at from, or -1. It waits for a message at known.
+func peek(s *link.Session, stream string, from, known any) (offset int64, err error) {
+	err = s.With(func(ch *amqp.Channel) error {
+		subs := subscriptions{ch: ch, stream: stream}
+		heads, later := subs.add(from, 1), subs.add(known, 1)
+		if subs.err != nil {
+			return subs.err
+		}
+		receive(later, fullWait)
+		if err := subs.cancel(); err != nil {
+			return err
+		}
+		offset = firstOffset(heads)
+		return subs.drain()
+	})
+	return offset, err
 }
 
-func offsetOf(d *amqp.Delivery, stream string) (int64, error) {
-	offset, ok := header.FromStream(d)
-	if !ok {
-		return 0, notAStream(stream)
+// lastReadable searches a stream that ends in compressed batches for the message before them.
+func lastReadable(s *link.Session, stream string) (int64, error) {
+	if s.FailsOnCompressed() {
+		return 0, fmt.Errorf("find the end of %q: %w", stream, errUnsurveyable)
 	}
-	return offset, nil
-}
-
-func notAStream(name string) error {
-	return fmt.Errorf("%q is a queue, not a stream; read it with package consumer", name)
+	last := int64(-1)
+	for step, beyond := int64(1), int64(-1); beyond < 0 || beyond > last+1; step *= 2 {
+		at := last + step
+		if beyond >= 0 {
+			at = (last + beyond) / 2
+		}
+		switch found, err := peek(s, stream, at, "first"); {
+		case err != nil:
+			return 0, fmt.Errorf("find the end of %q: %w", stream, err)
+		case found < 0:
+			beyond = at
+		default:
+			last = found
+		}
+	}
+	return last, nil
 }

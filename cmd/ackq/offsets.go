@@ -18,6 +18,7 @@ type offsets struct {
 	*app
 	group, file, streamURL string
 	partitions             []int
+	bindingKeys            []string
 }
 
 type positionLine struct {
@@ -54,6 +55,7 @@ func (a *app) offsetsCommand() *cobra.Command {
 	f.StringVar(&o.file, "file", "", "the positions are in this offset `file`, not in the broker")
 	f.StringVar(&o.streamURL, "stream-url", "", "the broker's stream `URL` (default $ACKQ_STREAM_URL, or --url with port 5552, or 5551 with TLS)")
 	f.IntSliceVar(&o.partitions, "partition", nil, "only partition `N` of a super stream (repeatable)")
+	f.StringSliceVar(&o.bindingKeys, "binding-keys", nil, bindingKeysUsage+"; needed only with --file")
 	return show
 }
 
@@ -66,20 +68,21 @@ func (o *offsets) run(ctx context.Context, name string, to *stream.Point) error 
 		return usagef("--file and --stream-url name different stores; give one")
 	}
 	return o.connected(ctx, func(ctx context.Context, conn *broker.Conn) error {
-		// With no group and no store, and never started, it only finds the partitions.
-		r, err := o.openReader(ctx, conn, stream.Config{Stream: name, Assign: o.partitions})
-		if err != nil {
-			return err
-		}
-		partitions := r.Progress()
-		if err := o.closeReader(r); err != nil {
-			return err
+		partitions, unnamed := o.findPartitions(ctx, conn, name, nil)
+		if unnamed != nil && (o.file != "" || !asksForBindingKeys(unnamed)) {
+			return unnamed
 		}
 		store, closeStore, err := o.openStore(ctx, to != nil)
 		if err != nil {
 			return err
 		}
 		defer closeStore()
+		if unnamed != nil {
+			inspector, _ := store.(stream.Inspector)
+			if partitions, err = o.findPartitions(ctx, conn, name, inspector); err != nil {
+				return err
+			}
+		}
 		lines, err := o.load(ctx, store, partitions)
 		if err == nil && to != nil {
 			for _, l := range lines { // so that a mistake can be undone
@@ -96,10 +99,27 @@ func (o *offsets) run(ctx context.Context, name string, to *stream.Point) error 
 	})
 }
 
+func (o *offsets) config(name string) stream.Config {
+	return stream.Config{Stream: name, Options: stream.Options{BindingKeys: o.bindingKeys}, Assign: o.partitions}
+}
+
+// findPartitions uses a Reader that has no group and no store, and is never started.
+func (o *offsets) findPartitions(ctx context.Context, conn *broker.Conn, name string, inspector stream.Inspector) ([]stream.Progress, error) {
+	cfg := o.config(name)
+	cfg.Inspector = inspector
+	r, err := o.openReader(ctx, conn, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return r.Progress(), o.closeReader(r)
+}
+
 // move goes through a Reader, which takes the group's locks as any member would.
 func (o *offsets) move(ctx context.Context, conn *broker.Conn, store offset.Store, name string, to stream.Point) error {
 	// From is stored first where there is no position, so it must not be another point.
-	r, err := o.openReader(ctx, conn, stream.Config{Stream: name, Group: o.group, Store: store, From: to, Assign: o.partitions})
+	cfg := o.config(name)
+	cfg.Group, cfg.Store, cfg.From = o.group, store, to
+	r, err := o.openReader(ctx, conn, cfg)
 	if err != nil {
 		return err
 	}

@@ -22,18 +22,28 @@ func (o *offsets) openStore(ctx context.Context, write bool) (offset.Store, func
 	if o.file != "" {
 		return openOffsetFile(o.file, write)
 	}
-	cfg, err := o.tlsConfig()
+	store, err := o.dialStreams(ctx, cmp.Or(o.streamURL, o.getenv("ACKQ_STREAM_URL"), streamURLOf(o.url)))
+	if err != nil && codeOf(err) == exitUnavailable {
+		err = fmt.Errorf("%w, or pass --file if the readers use one", err)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
-	addr := cmp.Or(o.streamURL, o.getenv("ACKQ_STREAM_URL"), streamURLOf(o.url))
-	store, err := within(ctx, o.timeout, func(ctx context.Context) (*brokerstore.Store, error) {
-		return brokerstore.Dialer{TLS: cfg, Timeout: o.timeout}.Dial(ctx, addr)
+	return store, func() { _ = store.Close() }, nil
+}
+
+func (a *app) dialStreams(ctx context.Context, addr string) (*brokerstore.Store, error) {
+	cfg, err := a.tlsConfig()
+	if err != nil {
+		return nil, err
+	}
+	store, err := within(ctx, a.timeout, func(ctx context.Context) (*brokerstore.Store, error) {
+		return brokerstore.Dialer{TLS: cfg, Timeout: a.timeout}.Dial(ctx, addr)
 	})
 	if err != nil {
-		return nil, nil, failf(exitUnavailable, "%w; check the stream plugin and --stream-url, or pass --file if the readers use one", err)
+		return nil, failf(exitUnavailable, "%w; check the stream plugin and --stream-url", err)
 	}
-	return store, func() { _ = store.Close() }, nil
+	return store, nil
 }
 
 // streamURLOf returns where the stream plugin of a broker listens by default.

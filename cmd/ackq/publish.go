@@ -27,6 +27,8 @@ type publishing struct {
 	*app
 	key, exchange, file, contentType, partitionKey string
 
+	bindingKeys []string
+
 	headers    map[string]any
 	fromExport bool
 	perSecond  pace
@@ -65,8 +67,8 @@ func (a *app) publishCommand() *cobra.Command {
 		},
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if p.key = args[0]; p.exchange != "" && p.partitionKey != "" {
-				return usagef("--partition-key is for a stream named as KEY; leave out --exchange")
+			if p.key = args[0]; p.exchange != "" && (p.partitionKey != "" || len(p.bindingKeys) > 0) {
+				return usagef("--partition-key and --binding-keys are for a stream named as KEY; leave out --exchange")
 			}
 			for _, h := range headers {
 				name, value, ok := strings.Cut(h, "=")
@@ -102,6 +104,7 @@ func (a *app) publishCommand() *cobra.Command {
 	f.StringVar(&p.contentType, "content-type", "", "the messages' content `type`")
 	f.StringArrayVar(&headers, "header", nil, "add a string header, as `NAME=VALUE` (repeatable)")
 	f.StringVar(&p.partitionKey, "partition-key", "", "the `key` that picks a super stream's partition")
+	f.StringSliceVar(&p.bindingKeys, "binding-keys", nil, bindingKeysUsage+"; the partition key must be one of them")
 	f.Var(&p.perSecond, "rate", "publish at most N messages a second")
 	return cmd
 }
@@ -117,12 +120,15 @@ func (p *publishing) open(ctx context.Context, conn *broker.Conn) (err error) {
 			missing = err
 		}
 	}
-	if p.byKey = missing != nil || p.partitionKey != ""; !p.byKey {
+	if p.byKey = missing != nil || p.partitionKey != "" || len(p.bindingKeys) > 0; !p.byKey {
 		p.to, err = publisher.New(ctx, conn, publisher.Config{Exchange: p.exchange, MaxInFlight: publishWindow})
 		return err
 	}
-	p.to, err = stream.NewPublisher(ctx, conn, stream.PublisherConfig{Stream: p.key, NoDeclare: true, MaxInFlight: publishWindow})
+	p.to, err = stream.NewPublisher(ctx, conn, stream.PublisherConfig{
+		Stream: p.key, Options: stream.Options{BindingKeys: p.bindingKeys}, NoDeclare: true, MaxInFlight: publishWindow,
+	})
 	switch {
+	case asksForBindingKeys(err): // it says more than that the queue is missing
 	case errors.Is(err, broker.ErrNotFound) && missing != nil:
 		return fmt.Errorf("%w, start its worker first, or pass --exchange if it is a routing key", missing)
 	case err == nil && p.partitionKey == "" && !p.fromExport:

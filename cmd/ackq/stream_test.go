@@ -1,11 +1,13 @@
 package main
 
 import (
+	"errors"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/offset"
 	"github.com/ackq/ackq/stream"
 )
@@ -26,6 +28,28 @@ func TestTail(t *testing.T) {
 	if following.exits(exitOK).prints(`"offset":3`, `"routing_key":"k"`); strings.Count(following.stdout.String(), "\n") != 1 {
 		t.Errorf("it printed %s", &following.stdout)
 	}
+}
+
+func TestNamedPartitions(t *testing.T) {
+	s := newScene(t)
+	s.must(s.conn.DeclareExchange(s.ctx, "s", broker.ExchangeOptions{Type: broker.Direct}))
+	for _, key := range []string{"eu", "us"} {
+		s.must(stream.Declare(s.ctx, s.conn, "s-"+key, stream.Options{Bindings: []broker.Binding{{Exchange: "s", Key: key}}}))
+	}
+	path := filepath.Join(t.TempDir(), "offsets.json")
+	file, err := offset.OpenFile(path)
+	s.must(err)
+	s.must(errors.Join(file.Save(s.ctx, "", map[string]int64{"s-us": 0}), file.Close()))
+
+	const keys = "--binding-keys=eu,us"
+	s.start(input("x"), "publish", "s", "--partition-key=us").exits(exitNotFound).says("set --binding-keys")
+	s.ackq("tail", "s").exits(exitNotFound).says("set --binding-keys")
+	s.ackq("offsets", "s", "--file", path).exits(exitNotFound).says("set --binding-keys")
+	s.start(input("x"), "publish", "s", keys, "--partition-key=uk").exits(exitNotFound).says("one of --binding-keys")
+	s.start(input("x"), "publish", "s", keys, "--partition-key=us").exits(exitOK)
+	s.ackq("tail", "s", keys, "--from=first", "--limit=1").exits(exitOK).prints("s-us 0 us x")
+	s.ackq("offsets", "s", keys, "--file", path).exits(exitOK).prints("1 s-us 0 1")
+	s.ackq("offsets", "set", "s", "first", keys, "--file", path).exits(exitOK).prints("1 s-us -1 0")
 }
 
 func TestOffsetsInAFile(t *testing.T) {

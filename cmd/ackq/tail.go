@@ -16,19 +16,37 @@ import (
 	"github.com/ackq/ackq/stream"
 )
 
-const pointUsage = "first, end, an offset, a time such as 2026-01-31T09:00:00Z, or an age such as 90m"
+const (
+	pointUsage       = "first, end, an offset, a time such as 2026-01-31T09:00:00Z, or an age such as 90m"
+	bindingKeysUsage = "the `keys` of a super stream with named partitions, such as eu,us"
+)
 
 func (a *app) tailCommand() *cobra.Command {
 	from := point{stream.End()}
 	var limit count
 	var partitions []int
+	var bindingKeys []string
+	var streamURL string
 	cmd := &cobra.Command{
 		Use: "tail STREAM", Short: "Print the messages of a stream or super stream, and follow it",
 		Example: "  ackq tail orders --from 15m\n  ackq tail orders --from first --limit 10 --json",
 		Args:    takes("STREAM"), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			cfg := stream.Config{Stream: args[0], From: from.Point, Assign: partitions}
-			err := a.connected(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error { return a.tail(ctx, conn, cfg, int(limit)) })
+			cfg := stream.Config{Stream: args[0], From: from.Point, Assign: partitions, Options: stream.Options{BindingKeys: bindingKeys}}
+			err := a.connected(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error {
+				if addr := cmp.Or(streamURL, a.getenv("ACKQ_STREAM_URL")); addr != "" {
+					switch inspector, err := a.dialStreams(ctx, addr); {
+					case err == nil:
+						defer inspector.Close() //nolint:errcheck // nothing is stored
+						cfg.Inspector = inspector
+					case streamURL != "":
+						return err
+					default: // the variable may be meant for other commands
+						a.notes.printf("going on without ACKQ_STREAM_URL: %v", err)
+					}
+				}
+				return a.tail(ctx, conn, cfg, int(limit))
+			})
 			if cmd.Context().Err() != nil { // that is how a tail ends
 				return nil
 			}
@@ -38,6 +56,8 @@ func (a *app) tailCommand() *cobra.Command {
 	cmd.Flags().Var(&from, "from", "where to start: "+pointUsage)
 	cmd.Flags().Var(&limit, "limit", "stop after N messages; 0 is no limit")
 	cmd.Flags().IntSliceVar(&partitions, "partition", nil, "read only partition `N` of a super stream (repeatable)")
+	cmd.Flags().StringSliceVar(&bindingKeys, "binding-keys", nil, bindingKeysUsage)
+	cmd.Flags().StringVar(&streamURL, "stream-url", "", "the broker's stream `URL`, to find named partitions and compressed batches (default $ACKQ_STREAM_URL)")
 	return cmd
 }
 
@@ -87,6 +107,10 @@ func (a *app) openReader(ctx context.Context, conn *broker.Conn, cfg stream.Conf
 		return nil, fmt.Errorf("%q is a queue, not a stream; see 'ackq status' and 'ackq dlq' for queues", cfg.Stream)
 	}
 	return r, err
+}
+
+func asksForBindingKeys(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "Options.BindingKeys")
 }
 
 func (a *app) closeReader(r *stream.Reader) error {

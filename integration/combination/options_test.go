@@ -34,6 +34,10 @@ var options = []option{
 	// The source.
 	{"stream", 30, nil, nil},
 	{"partitions", 50, isStream, to(func(p *plan) *int { return &p.streamCfg.Options.Partitions }, 2, 3)},
+	{"binding-keys", 25, func(p *plan) bool { return isStream(p) && !isSuperStream(p) }, func(p *plan, _ dice) any {
+		p.streamCfg.Options.BindingKeys = []string{"eu", "us"}
+		return nil
+	}},
 	{"classic", 25, isQueue, to(func(p *plan) *broker.QueueType { return &p.cfg.QueueOptions.Type }, broker.Classic)},
 	{"auto", 15, nil, to(func(p *plan) *acking.Mode { return &p.cfg.Acking }, acking.Auto)},
 	{"no-dead-letter", 12, isQueue, to(func(p *plan) *bool { return &p.cfg.QueueOptions.NoDeadLetter }, true)},

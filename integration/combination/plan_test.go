@@ -132,7 +132,9 @@ func isPulled(p *plan) bool { return p.drawn["next"] }
 func isRun(p *plan) bool    { return !isPulled(p) }
 func isQuorum(p *plan) bool { return isQueue(p) && p.cfg.QueueOptions.Type != broker.Classic }
 
-func isSuperStream(p *plan) bool { return p.streamCfg.Options.Partitions > 0 }
+func isSuperStream(p *plan) bool {
+	return p.streamCfg.Options.Partitions+len(p.streamCfg.Options.BindingKeys) > 0
+}
 
 func isCrashProtected(p *plan) bool {
 	return isQuorum(p) && isManual(p) && isRun(p) && !p.cfg.NoCrashProtection && !p.cfg.QueueOptions.NoDeadLetter

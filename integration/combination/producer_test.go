@@ -30,12 +30,21 @@ func (w *world) newProducer() (publish func(*message) error) {
 	w.cleanup = append(w.cleanup, conn.Close)
 
 	if isStream(w.plan) {
+		keys := w.streamCfg.Options.BindingKeys
+		for _, key := range keys {
+			w.check(conn.DeclareExchange(ctx, source, broker.ExchangeOptions{Type: broker.Direct}))
+			w.check(stream.Declare(ctx, conn, source+"-"+key, stream.Options{Bindings: []broker.Binding{{Exchange: source, Key: key}}}))
+		}
 		pub, err := stream.NewPublisher(ctx, conn, stream.PublisherConfig{Stream: source, Options: w.streamCfg.Options})
 		if err != nil {
 			w.t.Fatal(err)
 		}
 		publish = func(m *message) error {
-			return pub.Publish(ctx, m.key, envelope.Message{ID: m.id, CorrelationID: m.key})
+			key := m.key
+			if keys != nil {
+				key = keys[stream.Partition(key, len(keys))]
+			}
+			return pub.Publish(ctx, key, envelope.Message{ID: m.id, CorrelationID: m.key})
 		}
 	} else {
 		if exchange := w.cfg.QueueOptions.DeadLetterExchange; exchange != "" {

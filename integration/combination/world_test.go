@@ -198,6 +198,9 @@ func (w *world) partitions() (names []string) {
 	for i := range w.streamCfg.Options.Partitions {
 		names = append(names, fmt.Sprint(source, "-", i))
 	}
+	for _, key := range w.streamCfg.Options.BindingKeys {
+		names = append(names, source+"-"+key)
+	}
 	if names == nil {
 		return []string{source}
 	}

@@ -14,6 +14,9 @@ type StoreFacts struct {
 
 	// Row is where a SQL store keeps the position. Save sets only its DB.
 	Row Row
+
+	// Inspector is the store itself, if it is a stream.Inspector.
+	Inspector any
 }
 
 // A Row names a position in a SQL database. A wrapper may have changed the

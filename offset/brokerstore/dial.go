@@ -61,6 +61,7 @@ func (d Dialer) dial(ctx context.Context, login credentials, urls []string) (*St
 		s.nodes = append(s.nodes, nodes...)
 	}
 	s.life, s.end = context.WithCancel(context.Background())
+	s.inspector = s.newInspector()
 	s.close = sync.OnceValue(s.shutDown)
 	if err := s.do(ctx, func(context.Context, *conn) error { return nil }); err != nil {
 		go func() { _ = s.Close() }() // it may have to wait, and ctx may have ended

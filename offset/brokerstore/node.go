@@ -19,6 +19,7 @@ type node struct {
 	address string      // host:port, the only part that errors may show
 	uri     string      // in the form that the client needs
 	tls     *tls.Config // nil on a plain link
+	vhost   string
 }
 
 // parseNode quotes nothing in its errors: in a malformed URL any part may be the password.
@@ -39,12 +40,12 @@ func parseNode(raw string, config *tls.Config) (node, error) {
 		return node{}, errors.New("it is not encrypted, but Dialer.TLS is set: use the scheme " + tlsScheme)
 	}
 	n.address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
-	vhost := cmp.Or(strings.TrimPrefix(u.Path, "/"), "/")
+	n.vhost = cmp.Or(strings.TrimPrefix(u.Path, "/"), "/")
 	n.uri = (&url.URL{
 		Scheme: u.Scheme,
 		User:   cmp.Or(u.User, url.UserPassword("guest", "guest")),
 		Host:   n.address,
-		Path:   "/" + url.QueryEscape(vhost), // the client decodes it twice
+		Path:   "/" + url.QueryEscape(n.vhost), // the client decodes it twice
 	}).String()
 	return n, nil
 }

@@ -37,7 +37,11 @@ var errClosed = errors.New("the store is closed")
 //
 // RabbitMQ forgets a position once retention has removed that part of the stream.
 // A stream.Reader reports that as a gap, also if the Store is wrapped.
+//
+// A Store is also a stream.Inspector, for which it opens a second connection.
 type Store struct {
+	inspector
+
 	nodes       []node
 	timeout     time.Duration
 	credentials credentials // nil if the URLs have them
@@ -57,7 +61,7 @@ var _ offset.Store = (*Store)(nil)
 // Load returns the group's position in a stream, and whether there is one. The
 // stream must exist, and the group must have 1 to 255 bytes.
 func (s *Store) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
-	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Forgets = true })
+	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Forgets, f.Inspector = true, s })
 	var got answer // not the results, which an abandoned call would write to late
 	if err = checkNames(group, stream); err == nil {
 		err = s.do(ctx, func(_ context.Context, c *conn) (err error) {

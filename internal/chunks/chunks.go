@@ -1,0 +1,186 @@
+// Package chunks asks RabbitMQ's stream plugin what AMQP cannot: which offsets of
+// a stream hold compressed batches, and which streams make up a super stream.
+//
+// RabbitMQ's Go stream client does not serve here. It hides a chunk's layout, and
+// opens a connection for each subscription, of which a reader needs one a second.
+package chunks
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+)
+
+// A Span is the offsets from First up to, but not including, Next.
+type Span struct{ First, Next int64 }
+
+// A Chunk is messages that the broker wrote together. Stored positions lie between chunks.
+type Chunk struct {
+	Span
+	Compressed []Span // in order
+}
+
+// A Start says where to read chunks from.
+type Start struct {
+	kind uint16
+	at   int64
+}
+
+// The kinds of Start, as the protocol numbers them.
+const (
+	startFirst  = 1
+	startLast   = 2
+	startOffset = 4
+	startTime   = 5
+)
+
+// First is the oldest chunk.
+func First() Start { return Start{kind: startFirst} }
+
+// Last is the newest chunk.
+func Last() Start { return Start{kind: startLast} }
+
+// AtOffset is the chunk that holds offset, or else the next one.
+func AtOffset(offset int64) Start { return Start{startOffset, offset} }
+
+// AtTime is the first chunk that was written at t or later.
+func AtTime(t time.Time) Start { return Start{startTime, t.UnixMilli()} }
+
+// A Node is where the stream plugin listens, and the login for it.
+type Node struct {
+	Address string
+	TLS     *tls.Config // nil on a plain link
+	Vhost   string
+	Login   func(context.Context) (user, password string, err error) // called for each connection
+}
+
+// A Client connects on first use. Its calls take turns.
+type Client struct {
+	life    context.Context
+	nodes   []Node
+	timeout time.Duration
+
+	turn  chan struct{} // holding it guards the fields below
+	conns []*conn       // by node; nil if there is none
+	next  int           // the node that answered last
+}
+
+// New returns a Client whose connections close when life ends. timeout is how
+// long a node may be silent.
+func New(life context.Context, nodes []Node, timeout time.Duration) *Client {
+	return &Client{life: life, nodes: nodes, timeout: timeout, turn: make(chan struct{}, 1), conns: make([]*conn, len(nodes))}
+}
+
+// Read returns up to n chunks of a stream. It does not wait for any to be written.
+func (c *Client) Read(ctx context.Context, stream string, from Start, n uint16) (read []Chunk, err error) {
+	err = c.do(ctx, func(conn *conn) (err error) {
+		read, err = conn.read(stream, from, n)
+		return err
+	})
+	return read, err
+}
+
+// FirstOffset returns the lowest offset that a stream has kept, be it a stored position's.
+func (c *Client) FirstOffset(ctx context.Context, stream string) (offset int64, err error) {
+	err = c.do(ctx, func(conn *conn) (err error) {
+		offset, err = conn.firstOffset(stream)
+		return err
+	})
+	return offset, err
+}
+
+// Partitions returns the streams of a super stream, in order.
+func (c *Client) Partitions(ctx context.Context, name string) (streams []string, err error) {
+	err = c.do(ctx, func(conn *conn) (err error) {
+		streams, err = conn.partitions(name)
+		return err
+	})
+	return streams, err
+}
+
+// do tries each node, since only one with a replica of a stream can serve it.
+func (c *Client) do(ctx context.Context, f func(*conn) error) error {
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	var errs []error
+	for range c.nodes {
+		wasOpen := c.conns[c.next] != nil
+		err := c.try(ctx, f)
+		if wasOpen && c.conns[c.next] == nil && ctx.Err() == nil { // it may have died while it was idle
+			err = c.try(ctx, f)
+		}
+		if err == nil || ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
+		errs = append(errs, fmt.Errorf("stream plugin at %s: %w", c.nodes[c.next].Address, err))
+		c.next = (c.next + 1) % len(c.nodes)
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Client) try(ctx context.Context, f func(*conn) error) (err error) {
+	conn := c.conns[c.next]
+	if conn == nil {
+		if conn, err = c.dial(ctx, c.nodes[c.next]); err != nil {
+			return err
+		}
+	}
+	stop := context.AfterFunc(ctx, conn.close)
+	err = f(conn)
+	// A refusal of access may come from a token that has expired.
+	if usable := err == nil || errors.Is(err, ErrNoStream) || errors.Is(err, errNoReplica); !stop() || !usable {
+		conn.close()
+		conn = nil
+	}
+	c.conns[c.next] = conn
+	return err
+}
+
+func (c *Client) dial(ctx context.Context, node Node) (*conn, error) {
+	if c.life.Err() != nil {
+		return nil, errors.New("the store is closed")
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*c.timeout)
+	defer cancel()
+	user, password, err := node.Login(ctx)
+	if err != nil {
+		return nil, err
+	}
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", node.Address)
+	if err != nil {
+		return nil, err
+	}
+	conn := newConn(c.life, socket, node.TLS, c.timeout)
+	defer context.AfterFunc(ctx, conn.close)()
+	if err := conn.open(user, password, node.Vhost); err != nil {
+		conn.close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// A Holder is embedded in a type that has a Client. It adds nothing to that type's API.
+type Holder struct{ client *Client }
+
+// Hold returns a Holder of c.
+func Hold(c *Client) Holder { return Holder{c} }
+
+func (h Holder) chunksClient() *Client { return h.client }
+
+// A Source embeds a Holder.
+type Source interface{ chunksClient() *Client }
+
+// Of returns the Client of v if that is a Source, and otherwise nil.
+func Of(v any) *Client {
+	if s, ok := v.(Source); ok {
+		return s.chunksClient()
+	}
+	return nil
+}

@@ -1,0 +1,43 @@
+package chunks
+
+import (
+	"bufio"
+	"bytes"
+	"reflect"
+	"testing"
+)
+
+// delivery is a chunk at offset 7: a message, 3 in a gzip batch, and 2 in a plain one.
+func delivery() []byte {
+	c := append(begin(keyDeliver), 0, 0x50, 0).uint16(3).uint32(6).uint64(0).uint64(1).uint64(7).uint64(0).uint64(0)
+	c = append(c.uint32(2), "hi"...)
+	c = append(append(c, 0x90).uint16(3).uint32(99).uint32(1), 'z')
+	c = append(append(c, 0x80).uint16(2).uint32(1).uint32(1), 'p')
+	return c.appendFrame(nil)
+}
+
+func parse(data []byte) (Chunk, error) {
+	f := nextFrame(bufio.NewReader(bytes.NewReader(data)))
+	c := f.chunk()
+	return c, f.err
+}
+
+func TestChunkOfMixedEntries(t *testing.T) {
+	want := Chunk{Span{7, 13}, []Span{{8, 11}}}
+	if got, err := parse(delivery()); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, %v; want %v", got, err, want)
+	}
+}
+
+func TestFrameThatIsCutShortIsAnError(t *testing.T) {
+	for n := range len(delivery()) - 4 {
+		if _, err := parse(delivery()[:n+4]); err == nil {
+			t.Errorf("the link ended after %d bytes, with no error", n)
+		}
+		shorter := delivery()
+		shorter[3] = byte(n)
+		if _, err := parse(shorter); err == nil {
+			t.Errorf("the size is %d, with no error", n)
+		}
+	}
+}

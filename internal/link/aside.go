@@ -1,0 +1,23 @@
+package link
+
+import "context"
+
+// Aside runs f on a connection of its own, for a call to which the broker may
+// answer by closing the connection. Ending ctx closes that connection.
+func (c *Conn) Aside(ctx context.Context, f func(*Session) error) error {
+	const role = "look-up"
+	l := newLink(c, role)
+	s, err := l.connect(ctx)
+	if err != nil {
+		return err
+	}
+	s.channels = l.budget.begin(int(s.conn.Config.ChannelMax))
+	defer l.budget.end()
+	defer s.close()
+	defer context.AfterFunc(ctx, s.close)()
+	return f(s)
+}
+
+// FailsOnCompressed reports whether the broker closes the connection when a
+// subscription to a stream reaches a compressed batch. Later versions skip the batch.
+func (s *Session) FailsOnCompressed() bool { return s.isVersion3() }

@@ -1,0 +1,150 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/chunks"
+	"github.com/ackq/ackq/internal/link"
+)
+
+// A barrier is compressed batches on RabbitMQ 3, which closes the connection as soon
+// as a subscription reads ahead to one. So the messages before it are read one at a time.
+type barrier struct {
+	after int64 // the last offset that can be read
+	next  int64 // the offset after the batches; 0 if that is unknown
+}
+
+// noteCrash reports whether err is how the broker answers at a compressed batch. Any
+// subscription on the connection may have caused it.
+func (r *Reader) noteCrash(s *link.Session, err error) bool {
+	if !crashed(s, err) {
+		return false
+	}
+	r.fragile.Store(true)
+	return true
+}
+
+func crashed(s *link.Session, err error) bool {
+	return s.FailsOnCompressed() && link.Code(err) == amqp.InternalError
+}
+
+// aside runs f on a connection of its own, and reports whether the broker closed that at a compressed batch.
+func (r *Reader) aside(ctx context.Context, f func(*link.Session) error) (compressed bool, err error) {
+	select {
+	case r.asides <- struct{}{}:
+		defer func() { <-r.asides }()
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
+	err = r.conn.Aside(ctx, func(s *link.Session) error {
+		err := f(s)
+		if compressed = crashed(s, err); compressed {
+			return nil
+		}
+		return err
+	})
+	if ctx.Err() != nil {
+		return false, ctx.Err()
+	}
+	return compressed, err
+}
+
+// findBarrier looks as far ahead as the broker can have read before it closed the connection.
+func (sub *subscription) findBarrier() error {
+	ctx, p := sub.epoch.Context(), sub.p
+	messages := int64(p.r.cfg.MaxAhead + 2*sub.window)
+	b, err := sub.inspectAhead(ctx, messages)
+	if err != nil {
+		b, err = sub.readAhead(ctx, messages)
+	}
+	if err != nil {
+		return fmt.Errorf("look for compressed batches: %w", err)
+	}
+	sub.barrier, p.crashed = b, b != nil
+	return nil
+}
+
+// inspectAhead takes in the plain messages that share a chunk with a batch and come
+// before it, since the broker reads a chunk at a time.
+func (sub *subscription) inspectAhead(ctx context.Context, messages int64) (b *barrier, err error) {
+	after := sub.last
+	err = sub.p.r.walkChunks(ctx, sub.p.name, sub.last+1, func(c chunks.Chunk) bool {
+		n := len(c.Compressed)
+		switch messages -= c.Next - c.First; {
+		case n > 0 && c.Compressed[n-1].Next > sub.last+1:
+			b = &barrier{after, c.Compressed[n-1].Next}
+			return b.next == c.Next && messages > 0
+		case b != nil:
+			return false
+		}
+		after = max(after, c.Next-1)
+		return messages > 0
+	})
+	return b, err
+}
+
+// readAhead finds a barrier by running into it.
+func (sub *subscription) readAhead(ctx context.Context, messages int64) (*barrier, error) {
+	name, after := sub.p.name, sub.last
+	compressed, err := sub.p.r.aside(ctx, func(s *link.Session) error {
+		return s.With(func(ch *amqp.Channel) error {
+			deliveries, err := subscribe(ch, name, "look", after+1, 1)
+			for ; err == nil && messages > 0; messages-- {
+				d, ok := receive(deliveries, unsureWait)
+				if !ok {
+					break
+				}
+				if after, err = offsetOf(&d, name); err == nil {
+					err = d.Ack(false)
+				}
+			}
+			if err == nil {
+				err = ch.Cancel("look", false) // which fails if the connection is closed
+			}
+			return err
+		})
+	})
+	if !compressed {
+		return nil, err
+	}
+	return &barrier{after: after}, nil
+}
+
+func (sub *subscription) atBarrier() bool { return sub.barrier != nil && sub.last >= sub.barrier.after }
+
+// crossBarrier reports the batches and goes on after them. If their end is unknown it
+// waits for a move, since each guess at it would cost a connection.
+func (sub *subscription) crossBarrier(closes <-chan *amqp.Error, lost <-chan struct{}) error {
+	p, next := sub.p, sub.barrier.next
+	gap := GapError{Stream: p.name, Position: sub.last, Next: max(next, sub.last+1), Compressed: true}
+	if !sub.end.toldAfter(sub.last) && !sub.report(gap) {
+		return nil
+	}
+	if next > 0 {
+		sub.passOver(next - 1)
+		return nil
+	}
+	sub.end.told = ptr(sub.last)
+	p.report(health.Subscribing, fmt.Errorf("%w; %w", &gap, errBarrier))
+	var retry <-chan time.Time
+	if p.r.inspector(p.name) != nil { // it has failed
+		retry = time.After(inspectorPause)
+	}
+	select {
+	case reason := <-closes:
+		return closeError(reason)
+	case <-lost:
+		return errLockLost
+	case <-retry:
+	case <-sub.epoch.Context().Done():
+	}
+	return nil
+}
+
+var errBarrier = errors.New("on RabbitMQ 3 reading stops there; to pass over them, set Config.Inspector or move the position")

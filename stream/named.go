@@ -1,0 +1,104 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/chunks"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// unknownPartitions is the refusal to declare anything under the name of an exchange
+// that may be a super stream with named partitions. AMQP cannot list its bindings.
+type unknownPartitions struct{ error }
+
+func (e unknownPartitions) Unwrap() error { return e.error }
+
+func (o *Options) checkBindingKeys() error {
+	keys := o.BindingKeys
+	switch {
+	case len(keys) == 0:
+		return nil
+	case o.Partitions != 0 || o.MaxAge != 0 || o.MaxBytes != 0 || o.SegmentBytes != 0 || len(o.Bindings) > 0 || len(o.Args) > 0:
+		return errors.New("Options.BindingKeys names a super stream that ackq does not declare; remove the other Options")
+	case len(keys) > maxPartitions:
+		return fmt.Errorf("Options.BindingKeys has %d keys; use up to %d", len(keys), maxPartitions)
+	case slices.Contains(keys, ""), len(slices.Compact(slices.Sorted(slices.Values(keys)))) < len(keys):
+		return errors.New("Options.BindingKeys has a key that is empty or repeated; name each partition once")
+	}
+	return nil
+}
+
+func keyedName(name, key string) string { return name + "-" + key }
+
+func keyedNames(name string, keys []string) []string {
+	names := make([]string, len(keys))
+	for i, key := range keys {
+		names[i] = keyedName(name, key)
+	}
+	return names
+}
+
+// checkExchange refuses an exchange of the stream's name that has no numbered
+// partitions, unless it is known to be an ordinary one.
+func (l *layout) checkExchange(s *link.Session) error {
+	if len(l.template.Bindings) > 0 {
+		return nil
+	}
+	if l.declarer != nil {
+		// Declaring what exists changes nothing, and fails unless it is durable and direct, as a super stream's is.
+		switch err := l.declareExchange(s); link.Code(err) {
+		case amqp.PreconditionFailed:
+			return nil
+		case amqp.AccessRefused:
+		default:
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return unknownPartitions{fmt.Errorf("%w or stream: %q or %q, but an exchange has that name; "+
+		"if it is a super stream with named partitions, such as %q, set Options.BindingKeys to its binding keys; "+
+		"otherwise use another name, delete the exchange, or bind a plain stream to it with Options.Bindings",
+		broker.ErrNotFound, l.name, partitionName(l.name, 0), keyedName(l.name, "eu"))}
+}
+
+// findNamed asks the stream plugin for the partitions. refused is the error if it has none.
+func (l *layout) findNamed(ctx context.Context, conn *link.Conn, inspector *chunks.Client, want int, refused error) error {
+	names, err := inspector.Partitions(ctx, l.name)
+	var distinct []string // a stream may be bound with several keys
+	for _, name := range names {
+		if !slices.Contains(distinct, name) {
+			distinct = append(distinct, name)
+		}
+	}
+	switch {
+	case err != nil || len(names) == 0:
+		return errors.Join(refused, err)
+	case want > 0 && want != len(distinct):
+		return fmt.Errorf("super stream %q has the %d named partitions %q; remove Options.Partitions", l.name, len(distinct), distinct)
+	}
+	return l.useNamed(ctx, conn, distinct)
+}
+
+// useNamed makes it a layout of these partitions, which must exist.
+func (l *layout) useNamed(ctx context.Context, conn *link.Conn, names []string) error {
+	for _, name := range names {
+		if err := topology.CheckQueueName(name); err != nil {
+			return fmt.Errorf("a partition of %q: %w", l.name, err)
+		}
+	}
+	l.named, l.partitions, l.declarer = names, len(names), nil
+	return l.create(ctx, conn)
+}
+
+func (l *layout) missingNamed(partition string) error {
+	return fmt.Errorf("%w or stream: %q, a named partition of %q, which ackq does not declare; "+
+		"check Options.BindingKeys and the vhost, or make it with rabbitmq-streams add_super_stream", broker.ErrNotFound, partition, l.name)
+}
