@@ -31,7 +31,7 @@ type app struct {
 
 func newApp(ctx context.Context, p process) *app {
 	a := &app{process: p, out: newOutput(ctx, p.stdout)}
-	a.notes = newNotes(p.stderr, append([]string{a.getenv("ACKQ_URL"), a.getenv("ACKQ_STREAM_URL")}, p.args...))
+	a.notes = newNotes(p.stderr, append([]string{a.getenv("ACKQ_URL"), a.getenv("ACKQ_STREAM_URL"), a.getenv("ACKQ_MANAGEMENT_URL")}, p.args...))
 	return a
 }
 
@@ -61,7 +61,7 @@ func (a *app) run(ctx context.Context) exitCode {
 
 func (a *app) rootCommand() *cobra.Command {
 	root := parent("ackq", "Operate RabbitMQ queue workers",
-		a.statusCommand(), a.dlqCommand(), a.publishCommand(), a.tailCommand(), a.offsetsCommand(), a.workCommand(), a.devCommand())
+		a.statusCommand(), a.checkCommand(), a.dlqCommand(), a.publishCommand(), a.tailCommand(), a.offsetsCommand(), a.workCommand(), a.devCommand())
 	root.Long = root.Short + ".\n\n" + exitCodeHelp
 	root.SilenceErrors, root.SilenceUsage = true, true
 	if info, ok := debug.ReadBuildInfo(); ok {
@@ -82,7 +82,10 @@ func (a *app) rootCommand() *cobra.Command {
 		}
 		a.started = true
 		// An unset shell variable must not turn into another broker, or into no filter.
-		for _, name := range []string{"url", "stream-url", "dead-letter-queue", "error", "reason", "file", "output", "exchange", "group", "before", "split", "from-export"} {
+		for _, name := range []string{
+			"url", "stream-url", "management-url", "user", "dead-letter-queue", "dead-letter-exchange", "error", "reason",
+			"file", "output", "exchange", "group", "before", "split", "from-export",
+		} {
 			if f := cmd.Flags().Lookup(name); f != nil && f.Changed && f.Value.String() == "" {
 				return usagef("--%s is empty; give it a value or leave it out", name)
 			}

@@ -23,11 +23,14 @@ const (
 	exitNotFound    exitCode = 3
 	exitUnavailable exitCode = 4
 	exitInUse       exitCode = 5
+	exitDanger      exitCode = 6
+	exitUnchecked   exitCode = 7
 	exitInterrupted exitCode = 130
 )
 
 const exitCodeHelp = `Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found, 4 broker unavailable,
-5 in use by a running reader, 130 interrupted.`
+5 in use by a running reader, 6 check found a danger, 7 check could not read
+some part, 130 interrupted.`
 
 // A codedError is one whose exit code is known where it arises.
 type codedError struct {
@@ -74,6 +77,8 @@ var inOperatorTerms = strings.NewReplacer(
 	", or use Dialer.Credentials", "",
 	"set Dialer.Credentials to a function that returns a fresh one", "run it again with a fresh one",
 	"Dialer.TLS.RootCAs", "--tls-ca",
+	"Config.ManagementURL", "--management-url",
+	"Config.URL", "--url",
 	"Config.Drain", "--drain",
 	"Config.DeadLetterQueue", "--dead-letter-queue",
 	"Config.Queue and QueueOptions", "QUEUE",

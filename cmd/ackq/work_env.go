@@ -21,7 +21,8 @@ const (
 func baseEnv(env []string, brokerURL string) []string {
 	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
 		name := strings.ToUpper(entry) // as Windows compares them
-		return strings.HasPrefix(name, "ACKQ_URL=") || strings.HasPrefix(name, "ACKQ_STREAM_URL=") || strings.HasPrefix(name, "ACKQ_HEADER_")
+		return strings.HasPrefix(name, "ACKQ_URL=") || strings.HasPrefix(name, "ACKQ_STREAM_URL=") || strings.HasPrefix(name, "ACKQ_HEADER_") ||
+			strings.HasPrefix(name, "ACKQ_MANAGEMENT_")
 	})
 	// Without a URL, an ackq in the command would turn to localhost instead.
 	return append(env, "ACKQ_URL="+withoutPassword(brokerURL))

@@ -14,7 +14,7 @@ const module = "github.com/ackq/ackq/"
 // own, directly or through internal packages.
 var layers = [][]string{
 	{"cmd", "examples", "integration"},
-	{"transact", "telemetry", "ackqtest", "offset/brokerstore", "offset/offsettest"},
+	{"transact", "check", "telemetry", "ackqtest", "offset/brokerstore", "offset/offsettest"},
 	{"consumer", "stream"},
 	{"retry", "dlx"},
 	{"publisher"},

@@ -1,0 +1,79 @@
+package check
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/urls"
+)
+
+// No error here quotes a URL: in one that does not parse as meant, any part may be the password.
+const escapeAdvice = "percent-encode any of #?/%@ and spaces in the user or password"
+
+// parseAMQP reads the first of the workers' URLs. The others name the same cluster.
+func parseAMQP(text string) (amqp.URI, error) {
+	each, err := urls.Split(text)
+	if err != nil {
+		return amqp.URI{}, fmt.Errorf("Config.URL: %w", err)
+	}
+	first := each[0]
+	uri, err := amqp.ParseURI(first[:strings.IndexAny(first+"?", "?#")])
+	if err != nil || strings.Contains(afterHost(first), "@") || strings.Contains(strings.ToLower(uri.Vhost), "password=") {
+		return amqp.URI{}, errors.New("Config.URL is not of the form amqp[s]://user:password@host:port/vhost; " + escapeAdvice)
+	}
+	return uri, nil
+}
+
+func afterHost(text string) string {
+	_, rest, _ := strings.Cut(text, "://")
+	return rest[strings.IndexAny(rest+"/", "/?#"):]
+}
+
+// An address is where the management API may be.
+type address struct {
+	origin   *url.URL // the scheme and the host
+	login    *url.Userinfo
+	prefixes []string // the paths that may come before /api, likeliest first
+}
+
+// parseAddress reads a management URL as people type or paste it. Without a scheme,
+// it is https if secure is set.
+func parseAddress(text string, secure bool) (address, error) {
+	text, _, _ = strings.Cut(strings.Trim(text, " \t\r\n\"'"), "#/") // a page of the UI
+	if text == "" {
+		return address{}, errors.New("Config.ManagementURL is empty; give the management API's address, such as http://localhost:15672")
+	}
+	hasScheme := strings.Contains(text, "://")
+	if !hasScheme {
+		text = "http://" + text
+	}
+	u, err := url.Parse(text)
+	beforeAPI, _, _ := strings.Cut(afterHost(text), "/api/")
+	switch {
+	case err != nil || u.Hostname() == "" || strings.Contains(beforeAPI, "@"):
+		return address{}, errors.New("Config.ManagementURL is not of the form http[s]://user:password@host:port; " + escapeAdvice)
+	case u.Scheme != "http" && u.Scheme != "https":
+		return address{}, errors.New("Config.ManagementURL must start with http:// or https://; the management API is usually on port 15672")
+	case !hasScheme && (secure || u.Port() == "15671" || u.Port() == "443"):
+		u.Scheme = "https"
+	}
+	a := address{origin: &url.URL{Scheme: u.Scheme, Host: u.Host}, login: u.User}
+	path := strings.TrimRight(strings.TrimSuffix(u.EscapedPath(), "/index.html"), "/")
+	if i := strings.LastIndex(path+"/", "/api/"); i >= 0 {
+		a.prefixes = append(a.prefixes, path[:i])
+	}
+	a.prefixes = slices.Compact(append(a.prefixes, path)) // a proxy's prefix may hold /api too
+	return a, nil
+}
+
+// private reports whether others on the network cannot read what is sent to a.
+func (a *address) private() bool {
+	ip, err := netip.ParseAddr(a.origin.Hostname())
+	return a.origin.Scheme == "https" || a.origin.Hostname() == "localhost" || err == nil && ip.IsLoopback()
+}

@@ -1,0 +1,155 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+const (
+	defaultTimeout = 30 * time.Second
+	maxAnswer      = 256 << 20 // about a million queues
+)
+
+var errNotAPI = errors.New("the answer is not the management API's")
+
+// A client reads the management API.
+type client struct {
+	http          http.Client
+	address       address
+	prefix        string
+	authorization string
+	secret        string
+	vhost, worker string
+}
+
+func newClient(cfg *Config) (*client, error) {
+	uri, err := parseAMQP(cfg.URL)
+	if err != nil {
+		return nil, err
+	}
+	c := &client{http: http.Client{Timeout: defaultTimeout}, vhost: uri.Vhost, worker: cmp.Or(cfg.User, uri.Username)}
+	if c.address, err = parseAddress(cfg.ManagementURL, uri.Scheme == "amqps"); err != nil {
+		return nil, err
+	}
+	if cfg.HTTPClient != nil {
+		c.http = *cfg.HTTPClient
+	}
+	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+
+	user, password := uri.Username, uri.Password
+	switch token, login := strings.TrimSpace(cfg.Token), c.address.login; {
+	case token != "":
+		c.secret = strings.TrimPrefix(token, "Bearer ")
+		c.authorization = "Bearer " + c.secret
+		return c, nil
+	case login != nil:
+		user = login.Username()
+		password, _ = login.Password()
+	case uri.Scheme == "amqps" && !c.address.private():
+		return nil, errors.New("Config.URL uses TLS, but http:// would send its password in the clear; use https://, or put a login in Config.ManagementURL")
+	}
+	c.secret = password
+	c.authorization = "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))
+	return c, nil
+}
+
+// A refusal is an answer other than 200.
+type refusal struct {
+	status int
+	reason string
+}
+
+func (r *refusal) Error() string {
+	text := fmt.Sprintf("status %d", r.status)
+	if r.status >= 300 && r.status < 400 {
+		return text + ", a redirect, which is not followed; give the address that it leads to"
+	} else if r.reason != "" {
+		text += fmt.Sprintf(" %.200q", r.reason)
+	}
+	return text
+}
+
+func hasStatus(err error, status int) bool {
+	var r *refusal
+	return errors.As(err, &r) && r.status == status
+}
+
+func notFound(err error) bool { return hasStatus(err, http.StatusNotFound) }
+
+func denied(err error) bool {
+	return hasStatus(err, http.StatusUnauthorized) || hasStatus(err, http.StatusForbidden)
+}
+
+// get decodes the answer for a path below /api, whose parts it escapes.
+func (c *client) get(ctx context.Context, into any, query string, path ...string) error {
+	target := c.address.origin.String() + c.prefix + "/api"
+	for _, part := range path {
+		target += "/" + url.PathEscape(part)
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(target+"?"+query, "?"), nil)
+	if err != nil {
+		return err
+	}
+	request.Close = true // a check leaves no idle connection behind
+	request.Header.Set("Authorization", c.authorization)
+	request.Header.Set("Accept", "application/json")
+	response, err := c.http.Do(request)
+	if failed := (*url.Error)(nil); errors.As(err, &failed) {
+		return failed.Err
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	if err != nil {
+		return err
+	}
+	if response.StatusCode != http.StatusOK {
+		var answer struct{ Reason string }
+		if _ = json.Unmarshal(body, &answer); c.secret != "" && strings.Contains(answer.Reason, c.secret) && len(c.secret) > 3 {
+			answer.Reason = "" // a proxy may echo the request
+		}
+		return &refusal{response.StatusCode, answer.Reason}
+	}
+	if strings.TrimSpace(string(body)) == "null" || json.Unmarshal(body, into) != nil {
+		return errNotAPI
+	}
+	return nil
+}
+
+// find settles where the API is, and returns the broker's version.
+func (c *client) find(ctx context.Context) (v version, err error) {
+	for _, c.prefix = range c.address.prefixes {
+		var overview struct {
+			Version string `json:"rabbitmq_version"`
+		}
+		if err = c.get(ctx, &overview, "disable_stats=true", "overview"); err == nil && overview.Version != "" {
+			return parseVersion(overview.Version), nil
+		}
+		if err = cmp.Or(err, errNotAPI); !notFound(err) && !errors.Is(err, errNotAPI) {
+			break
+		}
+	}
+	if denied(err) {
+		return v, fmt.Errorf("the management API at %s refuses the login (%w); it needs the right password or token, and the management tag", c.address.origin, err)
+	}
+	return v, fmt.Errorf("no management API at %s: %w; check the address, and that the plugin rabbitmq_management is enabled", c.address.origin, err)
+}
+
+// unread is the finding for something that could not be read.
+func unread(key, what string, err error, need string) Finding {
+	problem := fmt.Sprintf("could not read %s: %v", what, err)
+	if denied(err) {
+		problem += "; that needs " + need
+	}
+	return Finding{Level: Unchecked, Key: key, Problem: problem}
+}
