@@ -36,6 +36,8 @@ type QueueInfo struct {
 
 // Inspect returns the counts of a queue, or [ErrNotFound], [ErrUnavailable] or
 // [ErrNoPermission]. It declares nothing and reads no message.
+//
+// RabbitMQ counts 0 for a quorum queue that is down, and gives no error.
 func (c *Conn) Inspect(ctx context.Context, queue string) (QueueInfo, error) {
 	if queue == "" {
 		return QueueInfo{}, errors.New("broker: Inspect needs the name of a queue")

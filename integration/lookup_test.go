@@ -154,3 +154,17 @@ func TestAStoppedQueueIsNotMissing(t *testing.T) {
 		`end || N <- [<<"`+b.queue+`">>, <<"`+b.dlq+`">>]].`)
 	b.wantUnavailable()
 }
+
+// The broker counts 0 messages in a quorum queue that is down, and would delete it.
+func TestDeleteQueueKeepsAQuorumQueueThatIsDown(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	b.fill(0)
+	mq.Fill(t, b.dlq, 1)
+	mq.Ctl(t, "eval", `{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"`+mq.Vhost(t)+`">>, queue, <<"`+b.dlq+`">>)), `+
+		`ra:stop_server(quorum_queues, amqqueue:get_pid(Q)).`)
+	err := b.conn.DeleteQueue(b.ctx, b.queue, broker.DeleteQueueOptions{})
+	if !errors.Is(err, broker.ErrUnavailable) || !mq.Exists(t, b.queue) || !mq.Exists(t, b.dlq) {
+		t.Errorf("a queue is gone, or: %v", err)
+	}
+}

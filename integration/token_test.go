@@ -298,7 +298,7 @@ func (b *tokenBed) store() {
 	mq.Declare(b.t, stream, "stream", nil)
 	s, err := brokerstore.Dialer{}.DialWithCredentials(b.ctx, b.credentials, url)
 	b.must(err)
-	defer s.Close()
+	defer func() { _ = s.Close() }()
 	b.must(s.Save(b.ctx, "g", map[string]int64{stream: 1}))
 	b.give(b.lasting())
 	b.outlive()

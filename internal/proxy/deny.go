@@ -76,7 +76,8 @@ func (d *denier) filter(dir Direction, data []byte) (out []byte) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	rest := append(d.partial[dir], data...)
+	d.partial[dir] = append(d.partial[dir], data...)
+	rest := d.partial[dir]
 	for len(rest) >= wire.Overhead {
 		size := len(protocolHeader)
 		if string(rest[:size]) != protocolHeader {

@@ -90,6 +90,9 @@ func idleQueues(s *link.Session, queue string, names []string) (existing []strin
 			err = checkNotStream(s, queue)
 		}
 		if err == nil {
+			err = checkAnswers(s, name)
+		}
+		if err == nil {
 			existing = append(existing, name)
 		} else if !Missing(err) {
 			return nil, err

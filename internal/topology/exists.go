@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -35,8 +36,7 @@ func Hidden(err error) bool { return link.Code(err) == amqp.AccessRefused }
 // Explain adds the cause and the fix to the error of a passive declare of name,
 // if that is Hidden or Down.
 func Explain(name string, err error) error {
-	switch {
-	case Hidden(err):
+	if Hidden(err) {
 		return fmt.Errorf("%w at %q; grant the user read permission on that name, "+
 			"or configure permission on RabbitMQ 4.2.6 and 4.3.0: %w", ErrNoPermission, name, err)
 	}
@@ -115,4 +115,26 @@ func QueueMissing(s *link.Session, name string) bool {
 // ExchangeMissing reports whether the broker says that there is no such exchange.
 func ExchangeMissing(s *link.Session, name string) bool {
 	return s.CanQuote(name) && Missing(checkExchange(s, name))
+}
+
+// checkAnswers reports a queue that was counted as empty only because it is down, as
+// a quorum queue is. Asking that for a message fails, and closes the connection.
+func checkAnswers(s *link.Session, name string) error {
+	var got bool
+	var err error
+	if checkNotStream(s, name) == nil { // a stream would close the connection too
+		err = s.With(func(ch *amqp.Channel) (err error) {
+			_, got, err = ch.Get(name, false)
+			return err
+		})
+	}
+	switch {
+	case got:
+		return fmt.Errorf("%w: %q holds messages; consume them, or set Force to lose them", ErrNotEmpty, name)
+	case link.Code(err) == amqp.InternalError:
+		return fmt.Errorf("%w, so %q cannot be counted; start its nodes, or set Force: %w", ErrUnavailable, name, err)
+	case s.Lost():
+		return cmp.Or(err, error(amqp.ErrClosed))
+	}
+	return nil // any other refusal, as for a single active consumer, says nothing against the count
 }
