@@ -47,7 +47,7 @@ type Found struct {
 	Queue
 
 	// Verified says that the broker accepted exactly these flags and arguments.
-	// A policy can still add to them, and ArgAckTimeout is never compared.
+	// A policy can still add to them, and before RabbitMQ 4.3 ArgAckTimeout is not compared.
 	Verified bool
 }
 
@@ -117,6 +117,7 @@ func (d *Declarer) Queue(s *link.Session, q *Queue) (Found, error) {
 
 // declareQueue declares q alone, or finds out how the existing queue differs.
 func declareQueue(s *link.Session, q *Queue) (Found, []difference, error) {
+	q = q.withTimeoutsFor(s)
 	found, differences, err := reconcile(q, func(q *Queue) error {
 		name, durable, autoDelete, exclusive, args := q.Name, q.Durable, q.AutoDelete, q.Exclusive, maps.Clone(q.Args) // reconcile goes on changing q
 		return s.Insist(func(ch *amqp.Channel) error {

@@ -50,6 +50,12 @@ func (d difference) risk() string {
 		return "the queue can vanish, with its messages and any retries on their way to it"
 	case ArgTTL, ArgExpires:
 		return "the broker removes messages that wait too long"
+	case ArgAckTimeout:
+		if d.have == nil && !d.unknown {
+			return "the timeout applies only to consumers that set AckTimeout"
+		}
+	case ArgDisconnectedTimeout:
+		return "after the loss of a node, key order needs the same value on a queue and on its queue of suspects"
 	case ArgSingleActive:
 		if d.want == true {
 			return "key order holds only within each consumer, and not across a reconnect"

@@ -24,13 +24,17 @@ func reconcile(want *Queue, declare func(*Queue) error) (Found, []difference, er
 		if err == nil {
 			return Found{Queue: q, Verified: true}, differences, nil
 		}
+		if q.Args[ArgAckTimeout] != nil && RefusesAckTimeout(err) {
+			delete(q.Args, ArgAckTimeout)
+			continue
+		}
 		d, ok := parseDifference(err)
 		if !ok {
 			return Found{}, nil, explain(err)
 		}
 		d.want = want.get(d.name)
 		refused[d.name] = append(refused[d.name], q.get(d.name))
-		if slices.Contains(want.Required, d.name) {
+		if slices.Contains(want.Required, d.name) && !alwaysAdopted(d.name) {
 			return Found{}, nil, conflict(d, err)
 		}
 		d = d.guess(refused[d.name])
@@ -43,7 +47,7 @@ func reconcile(want *Queue, declare func(*Queue) error) (Found, []difference, er
 			continue
 		}
 		// The broker stops at the first difference, so this one hides the rest.
-		if asked := slices.DeleteFunc(slices.Clone(want.Required), neverCompared); len(asked) > 0 {
+		if asked := slices.DeleteFunc(slices.Clone(want.Required), alwaysAdopted); len(asked) > 0 && !alwaysAdopted(d.name) {
 			return Found{}, nil, fmt.Errorf("it exists with other arguments: %v, and the broker's reply is too short to say what it is, "+
 				"so %s cannot be checked; give the options the queue's own %s: %w", d, strings.Join(asked, " and "), d.name, err)
 		}
@@ -51,7 +55,9 @@ func reconcile(want *Queue, declare func(*Queue) error) (Found, []difference, er
 	}
 }
 
-func neverCompared(arg string) bool { return arg == ArgAckTimeout }
+// alwaysAdopted reports an argument that only RabbitMQ 4.3 and later compare. An
+// upgrade of the broker must not stop a worker that ran before.
+func alwaysAdopted(arg string) bool { return arg == ArgAckTimeout }
 
 func conflict(d difference, reply error) error {
 	return fmt.Errorf("it exists with other arguments, which cannot be changed: %v; "+
@@ -82,7 +88,7 @@ func (q *Queue) checkType(d difference, reply error) error {
 }
 
 func quorumOnly(arg string) bool {
-	return arg == ArgDeliveryLimit || arg == ArgDeadStrategy || strings.HasPrefix(arg, "x-quorum-")
+	return arg == ArgDeliveryLimit || arg == ArgDeadStrategy || arg == ArgDisconnectedTimeout || strings.HasPrefix(arg, "x-quorum-")
 }
 
 func (q *Queue) get(name string) any {

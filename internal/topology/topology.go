@@ -146,8 +146,10 @@ func DelayQueues(queue string) iter.Seq2[time.Duration, string] {
 // consumers of q is run alone. One that is rejected there goes back to q.
 func SuspectQueue(q *Queue) Queue {
 	queue, args := q.Name, QuorumArgs(true)
-	if timeout, ok := q.Args[ArgAckTimeout]; ok {
-		args[ArgAckTimeout] = timeout
+	for _, arg := range []string{ArgAckTimeout, ArgDisconnectedTimeout} { // what the two hold must come back together
+		if timeout, ok := q.Args[arg]; ok {
+			args[arg] = timeout
+		}
 	}
 	args[ArgDeadExchange] = ""
 	args[ArgDeadKey] = queue
