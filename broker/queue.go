@@ -57,10 +57,13 @@ type QueueOptions struct {
 	// long. Zero means no limit.
 	MessageTTL time.Duration
 
-	// AckTimeout is how long the broker lets a delivery go without a verdict
-	// before it takes back everything that the consumer holds. Zero means the
-	// broker's own setting, 30 minutes unless changed. It has no effect on a
-	// queue that already exists, and the broker does not report the difference.
+	// AckTimeout is how long a delivery can go without a verdict before
+	// everything that the consumer holds goes back. Zero means the broker's own
+	// setting, 30 minutes unless changed. If the queue exists with another value,
+	// that applies, and it is no error.
+	//
+	// From RabbitMQ 4.3 the Consumer keeps the time itself, whatever a policy says.
+	// There zero means 30 minutes for a keyed quorum queue, and no limit for a classic one.
 	AckTimeout time.Duration
 
 	// Exclusive makes a private queue, as for a broadcast. The broker deletes

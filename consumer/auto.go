@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 )
@@ -19,9 +18,9 @@ const stopAfter = 100 * time.Millisecond
 func (ch *channel) serveAuto() error {
 	c, mayReturn := ch.c, ch.whyKept() == ""
 	var stop <-chan time.Time    // nil unless the intake's subscription should end
-	var ackSoon <-chan time.Time // nil if what is held can go back instead
+	var ackSoon <-chan time.Time // nil if what is held can go back instead, or there is no timeout
 	if !mayReturn {
-		ackSoon = time.Tick(cmp.Or(c.cfg.QueueOptions.AckTimeout, defaultAckTimeout) / 2)
+		ackSoon = time.Tick(ch.timeout.after / 2)
 	}
 	for overdue := false; ; {
 		select {

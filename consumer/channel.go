@@ -28,6 +28,10 @@ type channel struct {
 	intake  intake       // in Auto mode
 	early   atomic.Int32 // retries that came back early, and wait here
 
+	opened  time.Time
+	timeout ackTimeout
+	standby standby
+
 	// These belong to the goroutine that owns the channel.
 	amqp    *amqp.Channel
 	closes  chan *amqp.Error
@@ -80,8 +84,9 @@ func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dis
 	ch := &channel{
 		c: c, session: s, queue: queue, epoch: epoch, wake: make(chan struct{}, 1),
 		amqp: raw, closes: raw.NotifyClose(make(chan *amqp.Error, 1)),
-		linger: time.NewTimer(c.cfg.AckDelay),
+		linger: time.NewTimer(c.cfg.AckDelay), opened: time.Now(),
 	}
+	ch.adoptAckTimeout()
 	if !c.auto {
 		ch.sizer = ch.plan()
 	}

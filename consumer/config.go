@@ -106,7 +106,7 @@ type Config struct {
 
 	// HandlerTimeout ends the context of each handler run after this long. A
 	// handler that ignores its context keeps its worker. Zero means no limit
-	// but the queue's AckTimeout.
+	// but the queue's AckTimeout: a message that outlasts that 3 times is dead-lettered.
 	HandlerTimeout time.Duration
 
 	// StuckAfter is how long work can be in hand with none finishing before Status
@@ -136,18 +136,18 @@ func (cfg *Config) ordered() bool { return cfg.Key != nil && !cfg.UnorderedRetri
 // temporary queues have no delay queues, which would outlive them.
 func (cfg *Config) temporary() bool { return cfg.QueueOptions.Exclusive || cfg.QueueOptions.AutoDelete }
 
-// maxHold is how long a message may be kept waiting here, or 0 if none is. The
-// rest of the ack timeout is for its handler.
-func (cfg *Config) maxHold() time.Duration {
-	if cfg.Acking == acking.Auto || !cfg.ordered() && !cfg.temporary() {
-		return 0
-	}
-	return cmp.Or(cfg.QueueOptions.AckTimeout, defaultAckTimeout) / 10 * 9
+// waitsInPlace reports whether a message that is put off can stay here, unacked.
+func (cfg *Config) waitsInPlace() bool {
+	return cfg.Acking != acking.Auto && (cfg.ordered() || cfg.temporary())
 }
 
+// maxHold is how long a message may be kept waiting here. The rest of the ack
+// timeout is for its handler.
+func maxHold(ackTimeout time.Duration) time.Duration { return ackTimeout / 10 * 9 }
+
 // checkHold reports a retry policy whose waits cannot all be made in place.
-func (cfg *Config) checkHold() error {
-	limit := cfg.maxHold()
+func (cfg *Config) checkHold(ackTimeout time.Duration) error {
+	limit := maxHold(ackTimeout)
 	// Each step replays the BackOff from its start, so the search has a bound.
 	for attempt, total := 1, time.Duration(0); limit > 0 && attempt <= 2000; attempt++ {
 		delay, again := cfg.Retry.Delay(attempt)
@@ -182,8 +182,8 @@ func (cfg *Config) check() error {
 		Acking: cfg.Acking, Retry: cfg.Retry, Workers: cfg.Workers, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait,
 		RateLimit: cfg.RateLimit, Breaker: cfg.Breaker, HandlerTimeout: cfg.HandlerTimeout, StuckAfter: cfg.StuckAfter, Drain: cfg.Drain,
 	}.Check()
-	if err != nil {
+	if err != nil || !cfg.waitsInPlace() {
 		return err
 	}
-	return cfg.checkHold()
+	return cfg.checkHold(cmp.Or(cfg.QueueOptions.AckTimeout, defaultAckTimeout))
 }

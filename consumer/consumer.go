@@ -52,11 +52,16 @@ type Consumer struct {
 	stopped   func() // for the hooks; set by started
 	running   atomic.Bool
 	returns   *returns      // for crash protection
+	hangs     *hangs        // for ack timeouts
 	toggled   chan struct{} // signalled by Pause and Resume
 	rooted    bool          // its queue needs it subscribed, even when paused; the owner of the channel uses it
 	queueSeen bool          // its queue existed when last asked for; the owner of the channel uses it
 	window    atomic.Int32  // of the latest subscription
 	life      lifecycle
+
+	// These pass from one channel's owner to the next.
+	timeoutRefused bool // the queue takes no timeout from a consumer
+	lostHeld       bool // the last connection was lost with deliveries held
 
 	mu      sync.Mutex
 	state   health.State
@@ -105,7 +110,7 @@ func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
 		n := c.limits.Blind(max(4*cfg.Workers, cfg.slots()))
 		c.limits = window.Limits{Min: n, Max: n}
 	}
-	c.returns = newReturns(c.limits.Max)
+	c.returns, c.hangs = newReturns(c.limits.Max), newHangs(cfg.Queue, c.limits.Max)
 	if !c.limits.Adaptive() && !c.auto {
 		c.window.Store(int32(c.limits.Max))
 	}
@@ -129,7 +134,7 @@ func newConsumer(conn *broker.Conn, cfg Config) (*Consumer, error) {
 	work := dispatch.Config{
 		Auto: c.auto, Measure: !c.auto && c.limits.Adaptive(), Retry: cfg.Retry, Timeout: cfg.HandlerTimeout, Log: c.log,
 		StuckAfter: cfg.StuckAfter, Source: observe.Source{Name: cfg.Queue, Temporary: cfg.temporary()}, Hooks: c.conn.Hooks(),
-		WindowFull: c.windowFull, InPlace: cfg.temporary(), Key: cfg.Key, Ordered: cfg.ordered(), MaxHold: cfg.maxHold(),
+		WindowFull: c.windowFull, InPlace: cfg.temporary(), Key: cfg.Key, Ordered: cfg.ordered(),
 		BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, Limiter: cfg.RateLimit, Breaker: dispatch.BreakerOf(cfg.Breaker, cfg.BatchSize),
 	}
 	c.dispatch = dispatch.New(work)

@@ -43,6 +43,8 @@ type guard struct {
 	first chan bool   // gets whether the channel's first delivery was a redelivery
 	once  sync.Once   // for first
 
+	sideTimeout time.Duration // the side queue's own ack timeout, or 0
+
 	holding atomic.Bool           // until release
 	failed  atomic.Pointer[error] // why the latest check failed, if it did
 	release func()                // lets the channel's deliveries start; safe to call again
@@ -61,9 +63,11 @@ func (c *Consumer) guarded(q *topology.Found) bool {
 // addGuard holds the channel's deliveries until what is in the side queue has gone ahead of them.
 func (ch *channel) addGuard() error {
 	g := &guard{ch: ch, ctx: ch.epoch.Context(), side: newSideQueue(ch), first: make(chan bool, 1)}
-	if err := g.side.declare(); err != nil {
+	found, err := ch.c.declarer.Queue(ch.session, &g.side.queue)
+	if err != nil {
 		return g.turnOffIfRefused(err)
 	}
+	g.sideTimeout = found.AckTimeout()
 	release := ch.c.dispatch.HoldForAhead(ch.epoch)
 	g.holding.Store(true)
 	g.release = sync.OnceFunc(func() { g.holding.Store(false); release() })

@@ -46,7 +46,7 @@ func (ch *channel) beginInHaste() error {
 		default:
 		}
 	}()
-	tag, window := ch.nextTag(), ch.window
+	tag, window, args := ch.nextTag(), ch.window, ch.consumeArgs()
 	discard := func(s subscription) { _ = s.amqp.Close() }
 	first, err := link.Race(ch.session, func() (s subscription, err error) {
 		select {
@@ -60,7 +60,7 @@ func (ch *channel) beginInHaste() error {
 		}
 		s.closes = s.amqp.NotifyClose(make(chan *amqp.Error, 1))
 		if err = s.amqp.Qos(window, 0, false); err == nil {
-			s.deliveries, err = s.amqp.Consume(ch.queue.Name, tag, false, false, false, false, nil)
+			s.deliveries, err = s.amqp.Consume(ch.queue.Name, tag, false, false, false, false, args)
 		}
 		if err != nil {
 			discard(s)

@@ -27,6 +27,8 @@ func (ch *channel) serveManual() error {
 	if ch.guard != nil {
 		guard = ch.guard.done
 	}
+	deadline := ch.newDeadline()
+	defer deadline.Stop()
 	var pause respite
 	defer pause.stop()
 	for pause.follow(ch); ; {
@@ -46,6 +48,8 @@ func (ch *channel) serveManual() error {
 			err = ch.flush(0)
 		case <-review:
 			err = ch.review()
+		case <-deadline.C:
+			err = ch.checkDeadline(deadline)
 		case <-ch.ended:
 			return ch.failure()
 		case <-finish:

@@ -9,5 +9,5 @@ func (ch *channel) push(d *delivery) (full bool) {
 		d.setAside(cause)
 		return false
 	}
-	return !d.deferEarly() && ch.c.dispatch.Push(&d.task, ch.epoch, d)
+	return !ch.parkIfHanging(&d.task, d) && !d.deferEarly() && ch.c.dispatch.Push(&d.task, ch.epoch, d)
 }

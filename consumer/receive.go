@@ -1,6 +1,8 @@
 package consumer
 
 import (
+	"time"
+
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/field"
@@ -50,6 +52,7 @@ func (ch *channel) admit(d *amqp.Delivery, tally *window.Tally, bounded bool) (o
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	ch.ledger.Add(d.DeliveryTag)
+	ch.ledger.Stamp(time.Since(ch.opened))
 	ch.arrived++
 	ch.arrivedBytes += size
 	if ch.asleep {

@@ -47,7 +47,7 @@ type sideQueue struct {
 
 func newSideQueue(ch *channel) *sideQueue {
 	return &sideQueue{
-		ch: ch, queue: topology.SuspectQueue(&ch.c.queue), lost: make(chan error, 1),
+		ch: ch, queue: ch.suspectQueue(), lost: make(chan error, 1),
 		held: map[*watched]uint64{}, expected: map[string]uint64{},
 	}
 }
@@ -138,8 +138,10 @@ func (s *sideQueue) fetch(wanted string, standby bool) error {
 			_ = s.send(raw.DeliveryTag, ledger.Discard)
 		} else {
 			w := newWatched(s, new(dispatch.Task), &raw, nil)
-			s.held[w] = raw.DeliveryTag
-			others = append(others, dispatch.Ahead{Task: w.task, From: w})
+			s.held[w], w.fetched = raw.DeliveryTag, time.Now()
+			if s.ch.c.returns.spare(name) || !s.ch.parkIfHanging(w.task, w) {
+				others = append(others, dispatch.Ahead{Task: w.task, From: w})
+			}
 		}
 	}
 	return nil
@@ -148,7 +150,7 @@ func (s *sideQueue) fetch(wanted string, standby bool) error {
 // put publishes a copy of w under that name.
 func (s *sideQueue) put(ctx context.Context, w *watched, name string, running header.Running) error {
 	c, record := s.ch.c, w.crashes
-	record.Copy, record.Running = name, running
+	record.Copy, record.Running, record.Hung = name, running, c.hangs.of(w.raw).points
 	err := c.copier.Isolate(ctx, w.raw, record, s.ch.session.FrameMax())
 	if errors.Is(err, pipe.ErrUnroutable) && s.declare() == nil {
 		s.deleted()
@@ -184,7 +186,7 @@ func (s *sideQueue) replace(ctx context.Context, w *watched) bool {
 		_ = s.prove() // or a crash would leave both copies
 	}
 	if tag != 0 {
-		s.held[w] = tag
+		s.held[w], w.fetched = tag, time.Now()
 	}
 	return true
 }

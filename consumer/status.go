@@ -66,7 +66,7 @@ func (ch *channel) reason(idle, nextWaits bool) (word, reason string) {
 	case (idle || nextWaits) && noRoom:
 		return "memory", "large messages with no verdict fill the memory for them; more arrive once those are down to 32 MiB"
 	}
-	return "", ""
+	return ch.standbyReason()
 }
 
 // windowFull reports whether the broker can send nothing more.

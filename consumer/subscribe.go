@@ -79,6 +79,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 		if err != nil && s.Lost() {
 			err = lostError{err}
 		}
+		c.timeoutRefused = c.timeoutRefused || topology.RefusesAckTimeout(err) // with NoDeclare it may be a classic queue
 	}()
 	if !c.unnamed { // or Close could delete the queue before it is declared
 		s = s.While(c.life.open)
@@ -100,6 +101,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	if err = ch.setUp(); err != nil {
 		return err
 	}
+	defer ch.watchStandby()()
 	if ch.guard != nil {
 		ch.guard.start()
 	}
@@ -110,7 +112,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	if c.auto {
 		return ch.serveAuto()
 	}
-	if err = ch.serveManual(); err != nil && !errors.Is(err, errPaused) && c.life.open.Err() != nil && ch.unfinished() {
+	if err = ch.serveUntilTimeout(); err != nil && !errors.Is(err, errPaused) && c.life.open.Err() != nil && ch.unfinished() {
 		c.life.lost = fmt.Errorf("consumer: the channel was lost during the drain, so some handled messages may be delivered again: %w", err)
 	}
 	return err

@@ -25,7 +25,7 @@ func (ch *channel) consume() error {
 	ch.floor = ch.ledger.Last()
 	ch.mu.Unlock()
 	noAck := ch.c.auto && ch.intake.window == 0
-	deliveries, err := ch.amqp.Consume(ch.queue.Name, ch.tag, noAck, false, false, false, nil)
+	deliveries, err := ch.amqp.Consume(ch.queue.Name, ch.tag, noAck, false, false, false, ch.consumeArgs())
 	if err != nil {
 		return fmt.Errorf("consume: %w", err)
 	}

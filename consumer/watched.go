@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -29,6 +30,8 @@ type watched struct {
 	task *dispatch.Task
 	raw  *amqp.Delivery // as it arrived
 	name string         // of the copy that it arrived as, if any
+
+	fetched time.Time // when its copy was; guarded by sideQueue.mu
 
 	// original is its delivery from the work queue. It is nil once that is acked,
 	// and for a message that was found in the side queue.
@@ -76,7 +79,7 @@ func newWatched(s *sideQueue, task *dispatch.Task, raw *amqp.Delivery, original 
 
 // guilt returns why the message must not run again, or nil.
 func (w *watched) guilt() error {
-	const why = "it crashes its handler, or runs it out of memory"
+	const why = "it crashes its handler, or runs it out of memory, or hangs past the ack timeout"
 	switch r := w.crashes; {
 	case r.Alone >= maxCrashesAlone:
 		return fmt.Errorf("the process ended %d times while this message was the only one running: %s", r.Alone, why)

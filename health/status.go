@@ -55,11 +55,11 @@ type Status struct {
 	LastLoss error
 
 	// Reason says, in plain words, why messages are in hand while a worker is
-	// idle. It is empty when nothing waits, or all workers are busy.
+	// idle, or why a standby gets none. It is empty when nothing waits, or all workers are busy.
 	Reason string
 
 	// WaitingFor is Reason in one word, for a metric or a program: "pause",
-	// "breaker", "rate", "batch", "key", "retry", "handover", "suspect", "copy",
+	// "breaker", "rate", "batch", "key", "retry", "handover", "standby", "suspect", "copy",
 	// "handler", "store", "broker", "unreadable", "memory" or "drain". More may be added.
 	WaitingFor string
 

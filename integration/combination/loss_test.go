@@ -46,15 +46,16 @@ func (w *world) checkNothingLost() {
 	}
 }
 
-// checkParkedForCause adds that a message is parked only by a verdict, or as a
-// crash suspect after a process was lost with it in a handler.
+// checkParkedForCause adds that a message is parked only by a verdict, after its own
+// handler outlasted the ack timeout, or as a crash suspect after a process was lost with it in a handler.
 func (w *world) checkParkedForCause() {
 	cause := map[string]bool{}
 	for _, r := range w.history.runs {
 		// To another consumer, a lost link or an ack timeout looks like a crash.
 		timeout := w.cfg.QueueOptions.AckTimeout
 		crashed := r.process.link.wasCut.Load() || r.envelope.Verdict().Outcome == envelope.Undecided && timeout > 0 && len(w.members) > 1
-		cause[r.id] = cause[r.id] || r.envelope.Verdict().Outcome == envelope.DeadLettered || isCrashProtected(w.plan) && crashed
+		hung := timeout > 0 && r.step.takes > timeout
+		cause[r.id] = cause[r.id] || hung || r.envelope.Verdict().Outcome == envelope.DeadLettered || isCrashProtected(w.plan) && crashed
 	}
 	for _, id := range w.parked() {
 		// A suspect with no record has only its delivery count, which other processes raise.

@@ -43,6 +43,7 @@ var options = []option{
 	{"no-dead-letter", 12, isQueue, to(func(p *plan) *bool { return &p.cfg.QueueOptions.NoDeadLetter }, true)},
 	{"own-dlx", 15, func(p *plan) bool { return isQueue(p) && !p.cfg.QueueOptions.NoDeadLetter }, to(func(p *plan) *string { return &p.cfg.QueueOptions.DeadLetterExchange }, source+".dlx")},
 	{"ack-timeout", 15, isQueue, to(func(p *plan) *time.Duration { return &p.cfg.QueueOptions.AckTimeout }, 2*time.Minute)},
+	{"rabbitmq-4.3", 35, nil, nil},
 	{"latency", 40, nil, to(func(p *plan) *time.Duration { return &p.latency }, time.Millisecond, 20*time.Millisecond)},
 
 	// Who takes the messages, and how.

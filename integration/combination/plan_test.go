@@ -140,6 +140,12 @@ func isCrashProtected(p *plan) bool {
 	return isQuorum(p) && isManual(p) && isRun(p) && !p.cfg.NoCrashProtection && !p.cfg.QueueOptions.NoDeadLetter
 }
 
+// parksHangs reports that a message which always hangs must end up parked. A handler
+// timeout makes it a failure instead, which a breaker can put off for an hour.
+func parksHangs(p *plan) bool {
+	return p.drawn["ack-timeout"] && isManual(p) && isRun(p) && !p.cfg.QueueOptions.NoDeadLetter && (!p.drawn["handler-timeout"] || !p.drawn["breaker"])
+}
+
 // hasOneActive reports that one member at a time gets a given message's key.
 func hasOneActive(p *plan) bool {
 	return isStream(p) || p.cfg.QueueOptions.SingleActiveConsumer || isKeyed(p) && !p.cfg.NoSingleActiveConsumer

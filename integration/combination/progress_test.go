@@ -35,7 +35,8 @@ func (w *world) checkStatus() {
 		if s.Waiting > 0 && p.hasIdleWorker() && s.State != health.Closed && (s.Reason == "" || s.WaitingFor == "") {
 			w.history.failf("rule 3: %s has messages in hand and an idle worker, and gives no reason: %s", p.name, describe(s))
 		}
-		silent := s.Ready() && s.Reason == "" && s.Err == nil && p.handlers.Load() == 0
+		// A standby's reason is no excuse for the active consumer.
+		silent := s.Ready() && (s.Reason == "" || s.WaitingFor == "standby") && s.Err == nil && p.handlers.Load() == 0
 		allSilent = allSilent && silent
 		if w.lasts(p, silent && ready > 0 && !hasOneActive(w.plan)) {
 			w.history.failf("rule 3: %s takes none of %d messages, and gives no reason: %s", p.name, ready, describe(s))

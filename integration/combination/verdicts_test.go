@@ -27,6 +27,7 @@ type verdict struct {
 	when    func(*plan) bool // nil is always
 	work    []time.Duration  // how long the handler may take first; nil is briefly
 	deaf    bool             // it ignores its context meanwhile
+	always  bool             // the message never gets past this step
 	give    func(context.Context, *envelope.Envelope) error
 }
 
@@ -73,6 +74,7 @@ var verdicts = []verdict{
 	{name: "crash", percent: 15, give: returns(errCrash)},
 	{name: "long", percent: 35, work: longJobs, give: ack},
 	{name: "long-deaf", percent: 20, work: longJobs, deaf: true, give: ack},
+	{name: "hang", percent: 70, when: parksHangs, work: []time.Duration{longestRun}, always: true, give: ack},
 }
 
 // A step is what one handler run does with a message, some times in a row.
@@ -104,7 +106,7 @@ func (p *plan) drawScripts() {
 // step returns what to do with m when it has run n times before.
 func (p *plan) step(m *message, n int) step {
 	for _, s := range m.script {
-		if n -= s.times; n < 0 {
+		if n -= s.times; n < 0 || s.always {
 			return s
 		}
 	}

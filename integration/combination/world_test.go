@@ -62,6 +62,9 @@ func newWorld(t *testing.T, p *plan, h *history) *world {
 		plan: p, t: t, history: h, broker: server.New(), requests: make(chan func()), positions: positions{at: map[string]int64{}},
 		byID: map[string]*message{}, inTransit: map[*message]bool{}, sentBack: map[string]bool{}, silences: map[*process]time.Time{},
 	}
+	if p.drawn["rabbitmq-4.3"] {
+		w.broker.SetVersion(server.V43)
+	}
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	for _, m := range p.messages {
 		w.byID[m.id] = m

@@ -112,6 +112,8 @@ type Dispatcher struct {
 	delayed int             // Tasks that wait in place
 	bytes   int
 	full    bool
+	workers []*worker
+	apart   int // of the waiting, those that are Unbatched
 	active  int // running handlers, and pulled Envelopes with no verdict
 
 	phase     phase
@@ -146,6 +148,8 @@ type Epoch struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
+	maxHold time.Duration
+
 	// Guarded by Dispatcher.mu.
 	begun, ended bool
 	outstanding  outstanding
@@ -158,13 +162,16 @@ type Epoch struct {
 
 // Begin starts an Epoch.
 func (d *Dispatcher) Begin() *Epoch {
-	e := &Epoch{waits: map[*Task]delayed{}}
+	e := &Epoch{waits: map[*Task]delayed{}, maxHold: d.cfg.MaxHold}
 	e.ctx, e.cancel = context.WithCancelCause(d.ctx)
 	return e
 }
 
 // Context ends with the Epoch, or when the Dispatcher is halted.
 func (e *Epoch) Context() context.Context { return e.ctx }
+
+// LimitHold replaces Config.MaxHold for the Epoch. Call it before the first Push.
+func (e *Epoch) LimitHold(maxHold time.Duration) { e.maxHold = maxHold }
 
 // End makes the Tasks of e stale. Those not yet started are
 // dropped; those that have been keep their keys until they finish. Once End
@@ -228,23 +235,28 @@ func (d *Dispatcher) open(t *Task, e *Epoch, from Delivery) {
 		from = t.Watch
 	}
 	from.Open(&t.envelope)
+	t.envelope.Attempt = max(t.envelope.Attempt, t.MinAttempt)
 	t.key = d.keyOf(&t.envelope)
 	t.attach(d, e, from, t)
-	if d.cfg.MaxHold > 0 {
+	if e.maxHold > 0 {
 		t.arrived = d.now()
 	}
 }
 
 // count notes that t waits.
 func (d *Dispatcher) count(t *Task) {
-	d.waiting++
+	if d.waiting++; t.first.Unbatched {
+		d.apart++
+	}
 	d.bytes += t.size
 	d.full = d.full || d.waiting >= highCount+d.cfg.BatchSize-1 || d.bytes >= highBytes
 }
 
 // uncount notes that t waits no longer.
 func (d *Dispatcher) uncount(t *Task) {
-	d.waiting--
+	if d.waiting--; t.first.Unbatched {
+		d.apart--
+	}
 	d.bytes -= t.size
 	if d.full && d.waiting <= lowCount+d.cfg.BatchSize-1 && d.bytes <= lowBytes {
 		d.full = false

@@ -167,20 +167,23 @@ func (w *worker) enter() {
 		if t.first.Watch != nil {
 			calls.Go(func() {
 				if !t.first.Watch.Enter(t.alone) {
-					w.tasks[n] = nil
-					w.d.skip(t)
+					w.skip(n)
 				}
 			})
 		}
 	}
 	calls.Wait()
+	w.d.mu.Lock()
+	defer w.d.mu.Unlock()
 	w.tasks = slices.DeleteFunc(w.tasks, func(t *Task) bool { return t == nil })
 }
 
-// skip finishes a Task that was taken and will not run.
-func (d *Dispatcher) skip(t *Task) {
+// skip finishes the worker's nth Task, which will not run.
+func (w *worker) skip(n int) {
+	d, t := w.d, w.tasks[n]
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	w.tasks[n] = nil
 	d.journal.counters.HandedOut--
 	d.returned(t)
 	t.unpin()

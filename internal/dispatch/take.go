@@ -31,6 +31,8 @@ func (d *Dispatcher) take(tasks []*Task, n int) []*Task {
 		return tasks
 	case head.epoch.aheadOnly > 0:
 		n = 1
+	case d.apart > 0:
+		n = from.untilUnbatched(n)
 	}
 	if n > 1 || head.epoch.notBefore > 0 || d.circuit.open || d.cfg.Limiter != nil {
 		n = d.allow(from, n)

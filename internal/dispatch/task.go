@@ -25,8 +25,10 @@ type Task struct {
 
 	// The source may set these before Push. Watch takes the place of the Delivery,
 	// and a Task under Suspicion needs one.
-	Watch     Watcher
-	Suspicion Suspicion
+	Watch      Watcher
+	MinAttempt int // its Envelope's Attempt is no lower
+	Suspicion  Suspicion
+	Unbatched  bool // it shares no batch with others
 
 	ahead bool // it came by PushAhead
 	alone bool // it is a suspect, and started with nothing else running
@@ -178,9 +180,9 @@ func (t *Task) waitsInPlace(v envelope.Verdict) bool {
 	return false
 }
 
-// checkHold refuses a wait that the broker would cut short by closing the channel.
+// checkHold refuses a wait that the ack timeout would cut short.
 func (t *Task) checkHold(delay time.Duration) error {
-	if left := t.first.arrived + t.d.cfg.MaxHold - t.d.now(); t.d.cfg.MaxHold > 0 && delay > left {
+	if left := t.first.arrived + t.epoch.maxHold - t.d.now(); t.epoch.maxHold > 0 && delay > left {
 		return fmt.Errorf("%w: this message waits unacked, and %v is more than the %v that the broker's ack timeout leaves it; "+
 			"wait less, raise QueueOptions.AckTimeout, or with keys set UnorderedRetries", envelope.ErrDelayTooLong, delay, max(left, 0).Round(time.Millisecond))
 	}

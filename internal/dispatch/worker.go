@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/hook"
@@ -39,13 +40,15 @@ func (d *Dispatcher) StartBatch(ctx context.Context, workers int, h envelope.Bat
 
 func (d *Dispatcher) start(ctx context.Context, workers int, j job) {
 	d.mu.Lock()
+	defer d.mu.Unlock()
 	if d.meter.workers = workers * j.size; !d.worksOff() {
 		d.run = ctx
 	}
-	d.mu.Unlock()
 	values := context.WithoutCancel(ctx)
 	for range workers {
-		go (&worker{d: d, job: j, values: values}).run()
+		w := &worker{d: d, job: j, values: values}
+		d.workers = append(d.workers, w)
+		go w.run()
 	}
 }
 
@@ -61,7 +64,8 @@ type worker struct {
 	job    job
 	values context.Context
 
-	tasks []*Task
+	tasks []*Task       // changed only with Dispatcher.mu held, like since
+	since time.Duration // when it took them
 	epoch *Epoch
 	ctx   context.Context // for the handlers of epoch
 	done  func(error)     // from the hook, for the present run
@@ -103,6 +107,7 @@ func (w *worker) next() bool {
 		}
 		d.starve(w.job.size)
 	}
+	w.since = d.now()
 	if epoch := w.tasks[0].epoch; w.epoch != epoch {
 		w.epoch, w.ctx = epoch, &handlerContext{epoch.ctx, w.values}
 		if d.cfg.Auto { // its message will not come again, so only a halt stops it

@@ -13,6 +13,7 @@ const (
 	keyRunning      = "ackq-running"
 	keyCrashes      = "ackq-crashes"
 	keyCrashesAlone = "ackq-crashes-alone"
+	keyHung         = "ackq-hung"
 
 	// CrashesRoom is the part of a frame that a Crashes takes, at most.
 	CrashesRoom = 192
@@ -39,6 +40,9 @@ type Crashes struct {
 	// Total counts the earlier crashes with the message in a handler, and Alone
 	// those of them in which nothing else was.
 	Total, Alone int64
+
+	// Hung adds up the handler runs that ack timeouts have cut short: 100 for one that had the whole timeout.
+	Hung int64
 }
 
 // HasCrashes reports whether d carries a record with anything in it.
@@ -47,7 +51,7 @@ func HasCrashes(d *amqp.Delivery) bool {
 		return false
 	}
 	c := ReadCrashes(d)
-	return c.Total > 0 || c.Running != NotRunning
+	return c.Total > 0 || c.Hung > 0 || c.Running != NotRunning
 }
 
 // ReadCrashes returns d's record.
@@ -58,7 +62,7 @@ func ReadCrashes(d *amqp.Delivery) Crashes {
 	}
 	return Crashes{
 		Copy: field.Text(d.Headers[keyCopy]), Running: Running(field.Text(d.Headers[keyRunning])),
-		Total: count(keyCrashes), Alone: count(keyCrashesAlone),
+		Total: count(keyCrashes), Alone: count(keyCrashesAlone), Hung: count(keyHung),
 	}
 }
 
@@ -66,4 +70,7 @@ func ReadCrashes(d *amqp.Delivery) Crashes {
 func (c Crashes) Write(headers amqp.Table) {
 	headers[keyCopy], headers[keyRunning] = c.Copy, string(c.Running)
 	headers[keyCrashes], headers[keyCrashesAlone] = c.Total, c.Alone
+	if c.Hung > 0 {
+		headers[keyHung] = c.Hung
+	}
 }

@@ -33,6 +33,7 @@ const (
 
 	keyDeath         = "x-death"
 	keyDeliveryCount = "x-delivery-count"
+	keyAcquiredCount = "x-acquired-count"
 
 	timeLayout = "2006-01-02T15:04:05.000Z07:00"
 )
@@ -40,7 +41,7 @@ const (
 // brokers reports whether the broker sets or acts on a header.
 func brokers(key string) bool {
 	switch key {
-	case "CC", "BCC", keyDeath, keyDeliveryCount, "x-acquired-count", KeyStreamOffset:
+	case "CC", "BCC", keyDeath, keyDeliveryCount, keyAcquiredCount, KeyStreamOffset:
 		return true
 	}
 	return strings.HasPrefix(key, "x-first-death-") || strings.HasPrefix(key, "x-last-death-")
@@ -93,8 +94,9 @@ func DeliveryCount(d *amqp.Delivery) int64 {
 	if !d.Redelivered {
 		return 0
 	}
-	n, _ := field.Int(d.Headers[keyDeliveryCount])
-	return n
+	failed, _ := field.Int(d.Headers[keyDeliveryCount])
+	acquired, _ := field.Int(d.Headers[keyAcquiredCount]) // from RabbitMQ 4.3, only this counts every return
+	return max(failed, acquired)
 }
 
 // Open fills e from a delivery of queue. Only the body is shared with d.

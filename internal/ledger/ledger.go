@@ -2,7 +2,10 @@
 // the fewest frames that settle exactly those deliveries. It does no I/O.
 package ledger
 
-import "sort"
+import (
+	"sort"
+	"time"
+)
 
 // An Op is what to tell the broker about a delivery.
 type Op uint8
@@ -22,8 +25,9 @@ type Frame struct {
 }
 
 type entry struct {
-	tag uint64
-	op  Op
+	tag     uint64
+	op      Op
+	arrived time.Duration
 }
 
 // A Ledger holds the deliveries that the broker still counts as unacked. Its
@@ -39,16 +43,29 @@ type Ledger struct {
 // delivery that nobody saw, so it is requeued before a multiple-ack can cover it.
 func (l *Ledger) Add(tag uint64) {
 	for l.last++; l.last < tag; l.last++ {
-		l.entries = append(l.entries, entry{l.last, Requeue})
+		l.entries = append(l.entries, entry{tag: l.last, op: Requeue})
 		l.settled++
 	}
 	l.entries = append(l.entries, entry{tag: tag})
 }
 
+// Stamp records when the delivery that was just added arrived, by the caller's clock.
+func (l *Ledger) Stamp(arrived time.Duration) { l.entries[len(l.entries)-1].arrived = arrived }
+
+// Oldest returns the Stamp of the oldest delivery with no verdict, if there is one.
+func (l *Ledger) Oldest() (arrived time.Duration, ok bool) {
+	for _, e := range l.entries {
+		if e.op == 0 {
+			return e.arrived, true
+		}
+	}
+	return 0, false
+}
+
 // Settle records a verdict, and reports false if tag is unknown or has one.
 func (l *Ledger) Settle(tag uint64, op Op) bool {
 	i := l.search(tag)
-	if i == len(l.entries) || l.entries[i] != (entry{tag: tag}) {
+	if i == len(l.entries) || l.entries[i].tag != tag || l.entries[i].op != 0 {
 		return false
 	}
 	l.entries[i].op = op

@@ -1,0 +1,175 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/consumer"
+	"github.com/ackq/ackq/prefetch"
+)
+
+const hangCause = "it hangs its handler"
+
+func TestAMessageThatAlwaysHangsIsParked(t *testing.T) {
+	for name, test := range map[string]struct {
+		replicas, maxRuns int
+		adjust            func(*consumer.Config)
+	}{
+		"plain":            {1, 3, func(*consumer.Config) {}},
+		"classic":          {1, 3, func(cfg *consumer.Config) { cfg.QueueOptions.Type = broker.Classic }},
+		"keyed":            {1, 3, func(cfg *consumer.Config) { cfg.Key = oneKey }},
+		"keyed replicas":   {2, 6, func(cfg *consumer.Config) { cfg.Key = oneKey }},
+		"replicas":         {3, 9, func(cfg *consumer.Config) { cfg.Workers = 4 }},
+		"batches":          {1, 4, func(cfg *consumer.Config) { cfg.BatchSize = 5 }},
+		"default timeout":  {1, 3, func(cfg *consumer.Config) { cfg.QueueOptions.AckTimeout = 0 }},
+		"keyed by default": {2, 6, func(cfg *consumer.Config) { cfg.Key, cfg.QueueOptions.AckTimeout = oneKey, 0 }},
+		"a delivery limit": {1, 3, func(cfg *consumer.Config) { cfg.QueueOptions.Args = map[string]any{"x-delivery-limit": 3} }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachVersion(t, func(t *testing.T, f *fleet) {
+				f.cfg.QueueOptions.AckTimeout, f.cfg.Prefetch = time.Minute, prefetch.Fixed(10)
+				test.adjust(&f.cfg)
+				for range test.replicas {
+					f.start(hang(always))
+				}
+				f.publish(0, 19)
+				f.finish(5 * time.Hour)
+				f.wantParked(hangCause)
+				f.wantAcked(ids(1, 19))
+				if runs := f.runsOf("0"); runs < 3 || runs > test.maxRuns {
+					t.Errorf("it ran %d times, want 3 to %d", runs, test.maxRuns)
+				}
+			})
+		})
+	}
+}
+
+func TestAMessageThatHangsPastAPolicysTimeoutIsParked(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		f.setTimeoutPolicy(time.Minute)
+		f.start(hang(always))
+		f.publish(0, 9)
+		f.finish(5 * time.Minute)
+		f.wantParked(hangCause)
+		f.wantAcked(ids(1, 9))
+	})
+}
+
+func TestAMessageThatHangsTwiceIsNotParked(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		f.cfg.QueueOptions.AckTimeout = time.Minute
+		f.start(func(ctx context.Context, id string, run int) error { return hang(2)(ctx, id, (run-1)%3+1) })
+		for range 3 { // equal messages do not add up
+			f.publish(0, 0)
+			f.finish(time.Hour)
+		}
+		f.wantAcked([]string{"0", "0", "0"})
+	})
+}
+
+func TestSlowMessagesInTooLargeAWindowAreNotParked(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		f.cfg.QueueOptions.AckTimeout, f.cfg.Prefetch = time.Minute, prefetch.Fixed(20)
+		for range 2 {
+			f.start(func(ctx context.Context, _ string, _ int) error {
+				select {
+				case <-time.After(31 * time.Second):
+				case <-ctx.Done():
+				}
+				return ctx.Err()
+			})
+		}
+		f.publish(0, 39)
+		f.finish(5 * time.Hour)
+		f.wantAcked(ids(0, 39))
+		if d, ok, _ := f.plain().Get("q.dlq", true); ok {
+			t.Errorf("%s was parked: %v", d.MessageId, d.Headers["ackq-error"])
+		}
+	})
+}
+
+func TestAMessageIsParkedThoughItsHandlerKeepsTheWorkerAndTheKey(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		f.cfg.QueueOptions.AckTimeout, f.cfg.Key = time.Minute, oneKey
+		f.start(func(context.Context, string, int) error { <-f.done; return nil })
+		f.publish(0, 3)
+		time.Sleep(time.Hour)
+		f.wantParked(hangCause)
+	})
+}
+
+// No process sees two timeouts, so only the record in q.suspects can add them up.
+func TestAMessageThatHangsIsParkedAcrossRestarts(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		f.cfg.QueueOptions.AckTimeout, f.cfg.Key, f.cfg.Drain = time.Minute, oneKey, time.Millisecond
+		f.consumer()
+		f.publish(0, 9)
+		for range 8 {
+			c := f.start(hang(always))
+			time.Sleep(70 * time.Second)
+			_ = c.Close(t.Context())
+		}
+		f.finish(time.Second)
+		f.wantParked(hangCause)
+		f.wantAcked(ids(1, 9))
+	})
+}
+
+func TestAttemptsInPlaceOutlastAnAckTimeout(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		f.cfg.QueueOptions.AckTimeout, f.cfg.Key, f.cfg.HandlerTimeout = time.Minute, oneKey, 20*time.Second
+		f.start(hang(always)) // 5 attempts take longer than the ack timeout
+		f.publish(0, 9)
+		f.finish(3 * time.Minute)
+		f.wantParked(context.DeadlineExceeded.Error())
+		f.wantAcked(ids(1, 9))
+	})
+}
+
+func TestAKeyWaitsUntilItsHangingMessageIsParked(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		f.cfg.QueueOptions.AckTimeout, f.cfg.Key = time.Minute, oneKey
+		f.start(hang(always))
+		f.publish(0, 3)
+		f.Nack(true)
+		time.Sleep(210 * time.Second) // half way from the third timeout to the fourth
+		f.wantAcked(nil)
+		f.Nack(false)
+		f.finish(time.Hour)
+		f.wantParked(hangCause)
+		f.wantAcked(ids(1, 3))
+	})
+}
+
+func TestAMessageThatHangsIsKeptWithNowhereToParkIt(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		f.cfg.QueueOptions = broker.QueueOptions{AckTimeout: time.Minute, NoDeadLetter: true}
+		f.start(hang(6))
+		f.publish(0, 0)
+		f.finish(time.Hour)
+		f.wantAcked(ids(0, 0))
+	})
+}
+
+func TestAHandlerThatWaitsOutAMemoryAlarmDoesNotHang(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		f.cfg.QueueOptions.AckTimeout, f.cfg.Workers = time.Minute, 2
+		f.start(func(ctx context.Context, id string, run int) error {
+			if id == "1" && run == 1 {
+				f.Block(true)
+				return errors.New("its retry is the publish that meets the alarm")
+			}
+			return hang(5)(ctx, id, run)
+		})
+		f.publish(0, 1)
+		time.Sleep(6 * time.Minute)
+		f.Block(false)
+		f.finish(time.Hour)
+		if letters, _ := f.Messages("q.dlq"); len(letters) > 0 {
+			t.Errorf("%d were parked", len(letters))
+		}
+	})
+}
