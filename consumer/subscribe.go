@@ -84,9 +84,7 @@ func (c *Consumer) subscribe(epoch *dispatch.Epoch, resumed bool) (err error) {
 	if !c.unnamed { // or Close could delete the queue before it is declared
 		s = s.While(c.life.open)
 	}
-	if resumed {
-		c.reportDeleted(s)
-	}
+	c.reportDeleted(s)
 	found, err := c.declareWith(s, (*topology.Declarer).Queue)
 	if err != nil || c.life.open.Err() != nil {
 		return err

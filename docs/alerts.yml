@@ -8,6 +8,9 @@ groups:
       - alert: AckqDropping
         expr: sum by (messaging_destination_name) (increase(ackq_dropped_total[10m])) > 0
         labels: {severity: ticket}
+      - alert: AckqLosses
+        expr: sum by (messaging_destination_name) (increase(ackq_losses_total[10m])) > 0
+        labels: {severity: page}
       - alert: AckqMostlyFailing
         expr: >
           sum by (messaging_destination_name) (rate(ackq_verdicts_total{ackq_outcome="retried"}[5m]))

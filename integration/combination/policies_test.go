@@ -42,10 +42,11 @@ func browseUnderLimit(w *world, _ *member, lasts time.Duration) {
 		return
 	}
 	defer conn.Close()
+	slowly := func(*dlx.Letter) bool { return sleep(w.ctx, 300*time.Millisecond) == nil } // so that workers count meanwhile
 	// Letters cannot be renewed while the broker takes no publishes.
 	for looks := 0; looks < 6 && sleep(w.ctx, lasts/6) == nil && !w.alarms.on() && !w.nacks.on(); looks++ {
 		if dead, err := dlx.New(context.Background(), conn, dlx.Config{Queue: w.owner()}); err == nil {
-			if _, err = dead.Count(context.Background(), dlx.Filter{}); err != nil { // it may say not to look again
+			if _, err = dead.Count(context.Background(), dlx.Filter{Match: slowly}); err != nil { // it may say not to look again
 				w.history.logf("Count returned %v", err)
 				return
 			}

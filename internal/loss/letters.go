@@ -207,7 +207,7 @@ func (q *DeadLetters) compare() error {
 func (q *DeadLetters) describe(c count) error {
 	policy, other := `"max-length" or "max-length-bytes", or "message-ttl" or "delivery-limit"`, ""
 	if c.Messages == 0 {
-		policy, other = `"message-ttl" or "delivery-limit"`, ", or the queue has no leader"
+		policy, other = `"message-ttl" or "delivery-limit", or a small "max-length-bytes"`, ", or the queue has no leader"
 	}
 	return fmt.Errorf("queue %q lacks at least %d of its dead letters, and has %d; unless another client took them%s, the cause is a policy with %s: %s",
 		q.name, c.lacking, c.Messages, other, policy, advice)

@@ -34,6 +34,7 @@ var policyKeys42 = map[string]policyKey{
 	"x-queue-version":        {atLeast(1), true},
 	"x-queue-mode":           {valid: oneOf("default", "lazy")},
 	"x-queue-leader-locator": {valid: oneOf("client-local", "balanced", "random", "least-leaders")},
+	"x-queue-master-locator": {valid: oneOf("client-local", "balanced", "random", "min-masters")},
 	argClusterSize:           {valid: atLeast(0)},
 	argFilterSize:            {valid: atLeast(16)},
 }
@@ -44,7 +45,7 @@ var unsupportedKeys = map[string][]string{
 		argMaxAge, argSegmentSize, argClusterSize, argDeliveryLimit, argDeadStrategy,
 		"x-max-in-memory-length", "x-max-in-memory-bytes", "x-target-group-size",
 	},
-	quorum: {argMaxAge, argSegmentSize, argClusterSize, "x-queue-mode"},
+	quorum: {argMaxAge, argSegmentSize, argClusterSize, "x-queue-mode", "x-queue-master-locator"},
 	stream: {
 		argExpires, argTTL, argDeadExchange, argDeadKey, argDeadStrategy, argMaxLength, argOverflow, argDeliveryLimit,
 		"x-max-in-memory-length", "x-max-in-memory-bytes", "x-target-group-size", "x-queue-mode",
