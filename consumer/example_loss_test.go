@@ -11,7 +11,7 @@ func ExampleConsumer_Status_losses() {
 	ctx, _, conn, stop := start()
 	defer stop()
 	payments := newPayments(ctx, conn)
-	defer payments.Close(ctx)
+	defer func() { check(payments.Close(ctx)) }()
 
 	check(conn.WithChannel(ctx, func(ch *amqp.Channel) error { // as a policy with "expires" would
 		_, err := ch.QueueDelete("payments.dlq", false, false, false)

@@ -152,6 +152,7 @@ func (r *renewer) send(ctx context.Context, i int) (*pipe.Item, error) {
 	}
 	if cause := field.Unreadable(d.Headers); cause != nil {
 		h.Error = field.Partial(cause).Error()
+		r.conn.Log.Warn("a dead letter at its delivery limit is replaced by a copy that lacks its unreadable headers", "queue", r.name, "id", d.MessageId)
 	}
 	p, ok := header.Renew(&d, h, r.session.FrameMax()-header.QueueRoom)
 	if !ok {

@@ -131,3 +131,58 @@ func TestWithNoLimitLookingCopiesNothing(t *testing.T) {
 		t.Errorf("the first letter's delivery count is %v", count)
 	}
 }
+
+func TestAnUnreadableLetterOutlastsADeliveryLimit(t *testing.T) {
+	b := newPolicyBed(t)
+	b.releasedParking()
+	b.policy(definition{"delivery-limit": 3})
+	var ids []string
+	for _, c := range unreadableCases() {
+		b.mq.Publish(t, "", b.dlq, c.message)
+		ids = append(ids, c.message.MessageId)
+	}
+	for look := range 6 {
+		b.wantLetters(ids)
+		if look == 2 && b.logs.Count("lacks") > 0 {
+			t.Errorf("headers were given up before the limit:\n%s", b.logs)
+		}
+	}
+	for _, l := range b.browse(dlx.Filter{}) {
+		if !l.Unreadable || string(l.Body) != "body of "+l.ID || b.logs.Count("lacks") == 0 {
+			t.Errorf("%s has the body %q and the error %q, and the log is\n%s", l.ID, l.Body, l.Error, b.logs)
+		}
+	}
+}
+
+// login replaces the Conn with one of a new user who has these permissions.
+func (b *policyBed) login(configure, write, read string) {
+	b.t.Helper()
+	mq.Manage(b.t, "PUT", map[string]string{"password": "secret", "tags": ""}, "users", b.vhost)
+	b.t.Cleanup(func() { mq.Manage(b.t, "DELETE", nil, "users", b.vhost) })
+	mq.Manage(b.t, "PUT", map[string]string{"configure": configure, "write": write, "read": read}, "permissions", b.vhost, b.vhost)
+	b.conn = b.dial(mq.URLFor(b.t, b.vhost, "secret", b.vhost))
+}
+
+func TestLookingIsSafeWithAWorkersPermissions(t *testing.T) {
+	b := newPolicyBed(t)
+	b.releasedParking()
+	b.policy(definition{"delivery-limit": 2})
+	ids := b.fillDead(3)
+	const names = `^payments(\.dlx|\.dlq|\.retry\..*|\.suspects)?$`
+	b.login(names, names+`|^amq\.default$`, names)
+	for range 5 {
+		b.wantLetters(ids)
+	}
+}
+
+func TestAReaderWhoCannotMeasureTheLimitIsWarned(t *testing.T) {
+	b := newPolicyBed(t)
+	b.releasedParking()
+	ids := b.fillDead(3)
+	b.login("^$", "^$", `^payments\.dlq$`)
+	b.wantLetters(ids)
+	b.wantLetters(ids)
+	if n := b.logs.Count("cannot tell whether a delivery limit"); n != 1 {
+		t.Errorf("%d warnings in\n%s", n, b.logs)
+	}
+}
