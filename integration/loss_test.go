@@ -118,3 +118,13 @@ func TestADeletedQueueIsReported(t *testing.T) {
 		})
 	}
 }
+
+func TestALossReachesTheMetrics(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	s := newScope(b)
+	w := b.run(acker(new(rig.Ledger)))
+	b.await(w.Consumer, health.Subscribed)
+	mq.Delete(t, b.dlq)
+	s.reaches("ackq.losses", "", 1)
+}
