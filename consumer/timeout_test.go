@@ -15,7 +15,10 @@ import (
 	"github.com/ackq/ackq/stream"
 )
 
-// timeToStale returns how long the first handler run lasts if it hangs, up to a day.
+// never is longer than any timeout here.
+const never = 70 * time.Minute
+
+// timeToStale returns how long the first handler run lasts if it hangs, up to never.
 func (f *fleet) timeToStale() time.Duration {
 	f.t.Helper()
 	took := make(chan time.Duration, 1)
@@ -23,7 +26,7 @@ func (f *fleet) timeToStale() time.Duration {
 		if began := time.Now(); run == 1 {
 			select {
 			case <-ctx.Done():
-			case <-time.After(24 * time.Hour):
+			case <-time.After(never):
 			}
 			took <- time.Since(began)
 		}
@@ -34,7 +37,7 @@ func (f *fleet) timeToStale() time.Duration {
 }
 
 func TestTheAckTimeoutInForceOn43(t *testing.T) {
-	const none, day = 0, 24 * time.Hour
+	const none = 0
 	for name, test := range map[string]struct {
 		kind             broker.QueueType
 		has, asked, want time.Duration
@@ -44,11 +47,11 @@ func TestTheAckTimeoutInForceOn43(t *testing.T) {
 		"the queue's longer one":      {has: time.Hour, asked: time.Minute, want: time.Hour},
 		"the queue's, with no option": {has: time.Minute, asked: none, want: time.Minute},
 		"a short option":              {has: none, asked: time.Minute, want: time.Minute},
-		"an option beyond 30 minutes": {has: none, asked: 2 * time.Hour, want: 2 * time.Hour},
+		"an option beyond 30 minutes": {has: none, asked: time.Hour, want: time.Hour},
 		"the broker's":                {has: none, asked: none, want: 30 * time.Minute},
 		"classic":                     {kind: broker.Classic, has: time.Hour, asked: time.Minute, want: time.Minute},
-		"classic, with no option":     {kind: broker.Classic, want: day},
-		"auto-delete":                 {kind: broker.Classic, autoDelete: true, asked: time.Minute, want: day},
+		"classic, with no option":     {kind: broker.Classic, want: never},
+		"auto-delete":                 {kind: broker.Classic, autoDelete: true, asked: time.Minute, want: never},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onFleet(t, server.V43, func(t *testing.T, f *fleet) {

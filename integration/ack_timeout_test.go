@@ -10,8 +10,36 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/prefetch"
 )
+
+func TestAStandbyTakesOverInOrderAtAnAckTimeout(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		mq.ChannelTick(t)
+		b.cfg.QueueOptions.AckTimeout, b.cfg.Prefetch, b.cfg.Retry.MaxAttempts = 4*time.Second, prefetch.Fixed(10), 1
+		b.cfg.Key = func(*envelope.Envelope) string { return "k" }
+		var handled journal[string]
+		var hung atomic.Bool
+		for range 2 {
+			w := b.run(func(ctx context.Context, e *envelope.Envelope) error {
+				if !hung.Swap(true) {
+					<-ctx.Done()
+					return ctx.Err()
+				}
+				handled.add(e.ID)
+				return e.Ack()
+			})
+			b.await(w.Consumer, health.Subscribed)
+		}
+		ids := mq.Fill(t, b.queue, 1)
+		time.Sleep(2 * time.Second) // so that the rest are not overdue with it
+		ids = append(ids, mq.Fill(t, b.queue, 19)...)
+		if got := handled.wait(t, len(ids)); !slices.Equal(got, ids) {
+			t.Errorf("handled %v, want %v", got, ids)
+		}
+	})
+}
 
 func TestAMessageThatAlwaysHangsIsParked(t *testing.T) {
 	t.Parallel()

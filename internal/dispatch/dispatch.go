@@ -53,10 +53,6 @@ type Config struct {
 	Key     func(*envelope.Envelope) string
 	Ordered bool
 
-	// MaxHold is how long after its arrival a handler may ask a message to wait
-	// in place until. Zero is no limit.
-	MaxHold time.Duration
-
 	// A batch goes when it has BatchSize, or its oldest has waited BatchWait.
 	BatchSize int
 	BatchWait time.Duration
@@ -162,7 +158,7 @@ type Epoch struct {
 
 // Begin starts an Epoch.
 func (d *Dispatcher) Begin() *Epoch {
-	e := &Epoch{waits: map[*Task]delayed{}, maxHold: d.cfg.MaxHold}
+	e := &Epoch{waits: map[*Task]delayed{}}
 	e.ctx, e.cancel = context.WithCancelCause(d.ctx)
 	return e
 }
@@ -170,7 +166,8 @@ func (d *Dispatcher) Begin() *Epoch {
 // Context ends with the Epoch, or when the Dispatcher is halted.
 func (e *Epoch) Context() context.Context { return e.ctx }
 
-// LimitHold replaces Config.MaxHold for the Epoch. Call it before the first Push.
+// LimitHold sets how long after its arrival a handler may ask a message to wait in
+// place until. Zero is no limit. Call it before the first Push.
 func (e *Epoch) LimitHold(maxHold time.Duration) { e.maxHold = maxHold }
 
 // End makes the Tasks of e stale. Those not yet started are
