@@ -1,10 +1,13 @@
 package integration_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +18,7 @@ import (
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/offset"
+	"github.com/ackq/ackq/offset/brokerstore"
 	"github.com/ackq/ackq/stream"
 )
 
@@ -41,10 +45,10 @@ type batchBed struct {
 
 func newBatchBed(t *testing.T, inspected bool) *batchBed {
 	t.Helper()
-	url := mq.StreamURL(t)
+	streamURL := mq.StreamURL(t)
 	c := newCreek(t, stream.Options{})
 	if inspected {
-		c.cfg.Inspector = dialBrokerStore(t, rig.Timeout, url)
+		c.cfg.Inspector = dialBrokerStore(t, rig.Timeout, streamURL)
 	}
 	return &batchBed{c, c.official(), c.watchGaps(nil)}
 }
@@ -275,6 +279,26 @@ func TestWrappedBrokerStoreIsTheInspector(t *testing.T) {
 	if got := b.gaps.all(); len(got) != 1 || !got[0].Compressed || got[0].Next != 6 {
 		t.Errorf("the gaps are %+v", got)
 	}
+}
+
+func TestInspectorUsesTLSAndTheStoresCredentials(t *testing.T) {
+	b := newBatchBed(t, false)
+	through, config := lossyTLSRelay(t, new(atomic.Bool))
+	u, err := url.Parse(through)
+	b.must(err)
+	login := u.User
+	u.User = url.User("nobody")
+	store, err := brokerstore.Dialer{TLS: config, Timeout: rig.Timeout}.DialWithCredentials(b.ctx, func(context.Context) (string, string, error) {
+		password, _ := login.Password()
+		return login.Username(), password, nil
+	}, u.String())
+	b.must(err)
+	t.Cleanup(func() { _ = store.Close() })
+	b.cfg.Inspector = store
+	b.batch(gzipCodec, 2)
+	b.fill(1)
+	b.expectEventually(b.reader(), 2)
+	b.gapsAre([2]int64{-1, 2})
 }
 
 func TestStoredPositionsAreNoCompressedBatches(t *testing.T) {

@@ -87,6 +87,18 @@ func TestStreamReportsBeingOvertakenButNotTheGapsBetweenSegments(t *testing.T) {
 	}
 }
 
+func TestInspectorShowsThatRetentionRemovedTheFirstFewMessages(t *testing.T) {
+	url := mq.StreamURL(t)
+	c := newCreek(t, shortLived)
+	c.cfg.Inspector, c.store.kept[c.queue] = dialBrokerStore(t, rig.Timeout, url), -1
+	c.overflow(0)
+	gaps := c.watchGaps(nil)
+	e := c.take(c.reader(), 1)[0]
+	if got := gaps.all(); len(got) != 1 || got[0].Position != -1 || got[0].Compressed {
+		t.Errorf("it began at %d after the gaps %+v", e.Offset, got)
+	}
+}
+
 func TestStreamThatIsMadeAgainIsReadFromItsBeginning(t *testing.T) {
 	for _, by := range []string{"a running reader", "the next reader", "someone else"} {
 		t.Run(by, func(t *testing.T) {

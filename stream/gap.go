@@ -99,6 +99,11 @@ func (sub *subscription) checkGap(next int64) (bool, error) {
 // about a gap that is the longest yet, or now and then while the pass lags.
 func (sub *subscription) removedBefore(next int64) (bool, error) {
 	w, length := &sub.watch, next-sub.last-1
+	if length > 0 && sub.last < 0 {
+		if kept, err := askInspector(sub.epoch.Context(), sub.p.r, sub.p.name, (*chunks.Client).FirstOffset); err == nil && kept >= 0 {
+			return kept > 0, nil
+		}
+	}
 	if length == 0 || sub.last < 0 && length <= leadingMarks || length <= w.harmless && (!w.lagged || time.Since(w.looked) < lookEvery) {
 		return false, nil
 	}
@@ -109,17 +114,11 @@ func (sub *subscription) removedBefore(next int64) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	if w.looked, w.lagged = time.Now(), false; seen.first <= sub.last+1 || sub.last < 0 && sub.hasLostNothing() {
+	if w.looked, w.lagged = time.Now(), false; seen.first <= sub.last+1 {
 		w.harmless = max(w.harmless, length)
 		return false, nil
 	}
 	return true, nil
-}
-
-// hasLostNothing reports that the Inspector knows the stream to begin at offset 0.
-func (sub *subscription) hasLostNothing() bool {
-	start, err := askInspector(sub.epoch.Context(), sub.p.r, sub.p.name, (*chunks.Client).FirstOffset)
-	return err == nil && start == 0
 }
 
 func (sub *subscription) survey() (extent, error) {
