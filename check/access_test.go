@@ -59,6 +59,7 @@ func TestLimitsAndPermissions(t *testing.T) {
 		"permissions unseen":    {api: v4().set("permissions/%2F/guest", 401), want: []string{"unchecked permissions"}},
 		"topics unseen":         {api: v4().set("topic-permissions/%2F/guest", 500), want: []string{"unchecked permissions"}},
 		"permissions left out":  {v4().set("permissions/%2F/guest", 401), check.Config{SkipPermissions: true}, nil},
+		"a token's user":        {v4(), check.Config{Token: "t"}, []string{"unchecked permissions"}},
 		"an unknown user":       {api: v4().set("permissions/%2F/guest", 404).set("users/guest", 404), want: []string{"unchecked permissions"}},
 		"a permission in PCRE":  {api: v4().permit(`q\K`, ".*", ".*"), want: []string{"unchecked pattern"}},
 		"the first release's":   {api: v4().permit(documented, documented, documented), want: []string{"warning q.dlq.changes configure", "warning q.dlq.changes read"}},
@@ -145,6 +146,7 @@ func TestMistakes(t *testing.T) {
 		{"http://mq", "", q, "Config.URL: it is empty"},
 		{"http://mq", "amqp://u:12/SECRET@mq", q, "percent-encode"},
 		{"http://mq", "amqps://u:SECRET@mq", q, "in the clear"},
+		{"https://mq", "amqps://mq?auth_mechanism=EXTERNAL", q, "Config.User"},
 		{"http://mq", "amqp://mq", nil, "nothing to check"},
 		{"http://mq", "amqp://mq", []check.Queue{{}}, "needs a name"},
 	} {

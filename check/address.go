@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +16,22 @@ import (
 
 // No error here quotes a URL: in one that does not parse as meant, any part may be the password.
 const escapeAdvice = "percent-encode any of #?/%@ and spaces in the user or password"
+
+var external = regexp.MustCompile(`(?i)[?&]auth[_-]?mechanism=external`)
+
+// workerOf returns the workers' user, or "" if a token says who that is. It must not
+// take them for guest, whose permissions would pass.
+func workerOf(cfg *Config, uri *amqp.URI) (string, error) {
+	switch {
+	case cfg.User != "":
+		return cfg.User, nil
+	case external.MatchString(cfg.URL):
+		return "", errors.New("Config.URL logs in with a certificate; name its user with Config.User")
+	case cfg.Token != "" && !strings.Contains(cfg.URL, "@"):
+		return "", nil
+	}
+	return uri.Username, nil
+}
 
 // parseAMQP reads the first of the workers' URLs. The others name the same cluster.
 func parseAMQP(text string) (amqp.URI, error) {

@@ -36,7 +36,10 @@ func newClient(cfg *Config) (*client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &client{http: http.Client{Timeout: defaultTimeout}, vhost: uri.Vhost, worker: cmp.Or(cfg.User, uri.Username)}
+	c := &client{http: http.Client{Timeout: defaultTimeout}, vhost: uri.Vhost}
+	if c.worker, err = workerOf(cfg, &uri); err != nil {
+		return nil, err
+	}
 	if c.address, err = parseAddress(cfg.ManagementURL, uri.Scheme == "amqps"); err != nil {
 		return nil, err
 	}

@@ -144,8 +144,11 @@ func connectionQuota(of string, limit int64, user string, open []connection) quo
 
 func judgeUserLimits(ctx context.Context, c *client, p *plan) (findings []Finding) {
 	of := fmt.Sprintf("user %q", c.worker)
+	if c.worker == "" { // only the broker's own users have limits
+		return nil
+	}
 	limits, err := c.limits(ctx, "user-limits", c.worker)
-	if notFound(err) || c.worker == "" { // only the broker's own users have limits
+	if notFound(err) {
 		return nil
 	} else if err != nil {
 		return []Finding{unread("limits", "the limits of "+of, err, "the administrator tag")}

@@ -39,12 +39,16 @@ func joinPatterns(patterns []string) string {
 
 func judgePermissions(ctx context.Context, c *client, v *vhost, p *plan) []Finding {
 	const orSkip = "set Config.SkipPermissions to leave permissions out"
+	if c.worker == "" {
+		return []Finding{{Level: Unchecked, Key: "permissions", Problem: "could not read the permissions of the workers, whose user is not known; " +
+			"name it with Config.User, or if OAuth 2 authorizes it, " + orSkip}}
+	}
 	what := fmt.Sprintf("the permissions of user %q", c.worker)
 	var g grant
 	var topics []grant
 	err := c.get(ctx, &g, "", "permissions", v.name, c.worker)
 	if notFound(err) { // the user, or only the permissions
-		if err = c.get(ctx, new(struct{}), "", "users", c.worker); notFound(err) || c.worker == "" {
+		if err = c.get(ctx, new(struct{}), "", "users", c.worker); notFound(err) {
 			return []Finding{{Level: Unchecked, Key: "permissions", Problem: fmt.Sprintf(
 				"could not read %s, since the broker has no such user; create it or name the right one with Config.User, or if LDAP or OAuth 2 authorizes it, %s", what, orSkip)}}
 		}

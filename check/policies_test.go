@@ -2,7 +2,9 @@ package check_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -192,6 +194,16 @@ func TestACommandKeepsOtherSettings(t *testing.T) {
 			t.Errorf("%s: the command is %s, want %s", name, report.Findings[0].Command, c.want)
 		}
 	}
+}
+
+// The seed is fixed so that a run can be repeated. Pass -rapid.seed=0 for a new one.
+func TestMain(m *testing.M) {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
+	os.Exit(m.Run())
 }
 
 func TestCommandsRemoveEveryDanger(t *testing.T) {

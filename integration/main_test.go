@@ -51,7 +51,8 @@ func runSuite(m *testing.M) (err error) {
 	if err := errors.Join(mq.Stop(), rig.StopPostgres()); err != nil || failed {
 		return err
 	}
-	return goleak.Find()
+	// The clock for package check's patterns stops by itself, but only after two seconds.
+	return goleak.Find(goleak.IgnoreAnyFunction("github.com/dlclark/regexp2/v2.runClock"))
 }
 
 func runChild(name string) error {

@@ -47,6 +47,8 @@ func (a *app) checkCommand() *cobra.Command {
 				return strings.HasPrefix(name, "http://") || strings.HasPrefix(name, "https://")
 			}):
 				return errors.New("an argument is a URL; pass that with --management-url or ACKQ_MANAGEMENT_URL")
+			case options.Type != "" && options.Type != broker.Quorum && options.Type != broker.Classic:
+				return errors.New("--queue-type must be quorum or classic")
 			case partitions > 0 && len(streams) == 0:
 				return errors.New("--partitions needs --stream")
 			}

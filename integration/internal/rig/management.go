@@ -44,14 +44,24 @@ func (r *Rig) Manage(t testing.TB, method string, body any, path ...string) []by
 	return answer
 }
 
+// ManageQuery is Manage for a GET with a query, such as "disable_stats=true".
+func (r *Rig) ManageQuery(t testing.TB, query string, path ...string) []byte {
+	t.Helper()
+	m := r.management(t)
+	m.query = "?" + query
+	answer, err := m.call(http.MethodGet, nil, path...)
+	must(t, "call the management API", err)
+	return answer
+}
+
 // management is a client of that API. It is a policySetter and a vhostMaker.
-type management struct{ url, user, password string }
+type management struct{ url, query, user, password string }
 
 func (r *Rig) management(t testing.TB) management {
 	t.Helper()
 	uri, err := amqp.ParseURI(r.URL(t))
 	must(t, "parse the broker's URL", err)
-	return management{r.ManagementURL(t), uri.Username, uri.Password}
+	return management{url: r.ManagementURL(t), user: uri.Username, password: uri.Password}
 }
 
 // call takes the deletion of what is gone already as a success.
@@ -68,7 +78,7 @@ func (m management) call(method string, body any, path ...string) ([]byte, error
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, m.url+target, &content)
+	request, err := http.NewRequestWithContext(ctx, method, m.url+target+m.query, &content)
 	if err != nil {
 		return nil, err
 	}
