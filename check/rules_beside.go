@@ -30,7 +30,8 @@ func deadLength(s *settings) (faults []fault) {
 
 func deadDeliveries(s *settings) (faults []fault) {
 	for _, cause := range s.deliveryLimits() {
-		const effect = "a dead letter is destroyed once it has been looked at too often, as in the management UI or with an older ackq"
+		const effect = "a dead letter is destroyed once it has been looked at too often: in the management UI, " +
+			"with an older ackq, or with any ackq unless the limit covers names that end in .probe-N.dlq too"
 		faults = append(faults, fault{Danger, cause, effect, s.liftDeliveryLimit(cause)})
 	}
 	return faults

@@ -120,6 +120,11 @@ func TestCheckUnderADefaultQueueType(t *testing.T) {
 			_, err := s.mq.Channel(t).QueueDeclare("q", true, false, false, false, amqp.Table{})
 			s.must(err)
 			mq.Manage(t, "PUT", map[string]string{"default_queue_type": kind}, "vhosts", s.vhost)
+			_, err = s.mq.Channel(t).QueueDeclare("untyped", true, false, false, false, nil)
+			s.must(err)
+			if got := mq.Manage(t, "GET", nil, "queues", s.vhost, "untyped"); !strings.Contains(string(got), `"type":"`+kind+`"`) {
+				t.Fatalf("the default is not in force: %s", got)
+			}
 			s.finds("")
 			conn := s.dial()
 			s.must(conn.DeclareQueue(t.Context(), "new", broker.QueueOptions{}))
