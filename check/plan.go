@@ -186,7 +186,7 @@ func (p *plan) protects(w *worker) bool {
 
 func (p *planner) addParking(owner string) {
 	exchange, dead := topology.Parking(owner)
-	if runePerByte(owner) != owner { // as Declarer.Parking does
+	if names := owner + p.v.name; runePerByte(names) != names { // as Declarer.Parking does
 		delete(dead.Args, topology.ArgOverflow)
 	}
 	p.add(roleDead, owner, dead)

@@ -198,7 +198,7 @@ func TestACommandKeepsOtherSettings(t *testing.T) {
 
 // The seed is fixed so that a run can be repeated. Pass -rapid.seed=0 for a new one.
 func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "40", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}

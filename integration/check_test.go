@@ -206,6 +206,19 @@ func TestCheckMendsStreamsAndExchanges(t *testing.T) {
 	s.finds("")
 }
 
+// There a new Q.dlq has no x-overflow.
+func TestCheckInAVhostThatIsNotASCII(t *testing.T) {
+	s := newSite(t, "q")
+	s.vhost += "é"
+	mq.Manage(t, "PUT", struct{}{}, "vhosts", s.vhost)
+	t.Cleanup(func() { mq.Manage(t, "DELETE", nil, "vhosts", s.vhost) })
+	s.cfg.URL = mq.In(t, s.vhost).URL(t)
+	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: "dlq$", Definition: map[string]any{"max-length": 5}})
+	s.finds(check.Danger, "q.dlq max-length p")
+	s.must(s.dial().DeclareQueue(t.Context(), "q", broker.QueueOptions{}))
+	s.finds(check.Danger, "q.dlq max-length p")
+}
+
 func TestCheckNeedsTags(t *testing.T) {
 	s := newSite(t, "q")
 	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: "dlq$", Operator: true, Definition: map[string]any{"delivery-limit": 5}})

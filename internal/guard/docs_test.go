@@ -57,6 +57,7 @@ import (
 
 	"github.com/ackq/ackq/ackqtest"
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/check"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/envelope"
@@ -86,7 +87,7 @@ var (
 	logging, metrics envelope.Middleware
 
 	_ = []any{tls.Dial, errors.Is, slog.New, http.Handle, os.ReadFile, strings.Cut, synctest.Wait, time.Now, backoff.Retry, rate.Every, ackqtest.Run, dlx.New,
-		health.Handler, brokerstore.Dial, publisher.New, retry.Permanent, telemetry.Hooks, transact.New}
+		check.Run, health.Handler, brokerstore.Dial, publisher.New, retry.Permanent, telemetry.Hooks, transact.New}
 )
 `
 
