@@ -55,6 +55,8 @@ func judgeTopology(v *vhost, p *plan) (findings []Finding) {
 	for _, q := range p.queues {
 		missing := q.info == nil && (q.role != roleExchange || v.exchanges[q.name] == nil)
 		switch {
+		case missing && slices.ContainsFunc(p.readers, func(r *reader) bool { return r.named && slices.Contains(r.partitions, q.name) }):
+			report(q.name, "missing", "it does not exist, and ackq declares no named partition; check the binding keys, or use rabbitmq-streams add_super_stream")
 		case missing && p.noDeclare && q.role != roleDelay && q.role != roleChanges:
 			report(q.name, "missing", "it does not exist, and the workers declare nothing; declare it with Conn.DeclareQueue or stream.Declare, as a user who may")
 		case q.info == nil:

@@ -166,7 +166,7 @@ func (n *needs) reader(v *vhost, p *plan, r *reader) {
 		family(Warning, "the reader cannot start if it keeps its positions in the broker", r.grouped("")+".started", group+`\..*`, configure)
 	}
 	n.parking(v, p, r.grouped(r.name))
-	if p.noDeclare {
+	if p.noDeclare || r.named {
 		return
 	}
 	family(Danger, cannotStart, "", "", configure)

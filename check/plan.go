@@ -53,6 +53,7 @@ type worker struct {
 type reader struct {
 	name, group string // group is "" for none
 	super       bool
+	named       bool // its partitions, which ackq then does not declare
 	partitions  []string
 	bindings    []broker.Binding
 }
@@ -253,7 +254,8 @@ func (v *vhost) isSuperStream(name string) bool {
 
 func (p *planner) addReader(ctx context.Context, s *Stream) error {
 	r := &reader{name: s.Name, group: s.Group, bindings: s.Options.Bindings}
-	r.super = s.Options.Partitions > 0 || p.v.queues[s.Name] == nil && p.v.isSuperStream(s.Name)
+	r.named = len(s.Options.BindingKeys) > 0
+	r.super = r.named || s.Options.Partitions > 0 || p.v.queues[s.Name] == nil && p.v.isSuperStream(s.Name)
 	p.readers = append(p.readers, r)
 	if !r.super {
 		r.partitions = []string{s.Name}
@@ -266,11 +268,15 @@ func (p *planner) addReader(ctx context.Context, s *Stream) error {
 		for i := range s.Options.Partitions {
 			r.partitions = append(r.partitions, s.Name+"-"+strconv.Itoa(i))
 		}
+		for _, key := range s.Options.BindingKeys {
+			r.partitions = append(r.partitions, s.Name+"-"+key)
+		}
 		for _, b := range bindings {
-			if q := p.v.queues[b.Destination]; b.DestinationType == "queue" && q != nil && q.Type == topology.Stream && !slices.Contains(r.partitions, q.Name) {
+			if q := p.v.queues[b.Destination]; b.DestinationType == "queue" && q != nil && q.Type == topology.Stream && !r.named && !slices.Contains(r.partitions, q.Name) {
 				r.partitions = append(r.partitions, q.Name)
 			}
 		}
+		r.named = r.named || len(r.partitions) > 0 && !slices.ContainsFunc(r.partitions, numbered.MatchString)
 	}
 	args := map[string]any{topology.ArgType: topology.Stream}
 	if s.Options.MaxAge > 0 {

@@ -45,7 +45,7 @@ var rules = map[role][]rule{
 	roleDelay:    {expiry, delayTTL, delayLength, overflow, unconfirmed, federation, unknownKeys},
 	roleSuspects: {expiry, suspectLimits, overflow, unconfirmed, ackTimeout, lostConsumer, delayedRetry, federation, unknownKeys},
 	roleChanges:  {changesLimits},
-	roleStream:   {retention, ackTimeout, unknownKeys},
+	roleStream:   {retention, unknownKeys}, // after a consumer timeout a reader subscribes again, and repeats nothing
 	roleExchange: {alternate},
 }
 
