@@ -65,3 +65,13 @@ func TestOneSlowDeliveryDoesNotGrowTheLedger(t *testing.T) {
 		t.Errorf("it holds %d entries, with room for %d", l.Len(), cap(l.entries))
 	}
 }
+
+func TestAStampedDeliveryIsOpenUntilItsVerdict(t *testing.T) {
+	l := delivered(1)
+	if l.Stamp(1); !l.Open(1) || l.Open(2) {
+		t.Errorf("open: %v for the delivery, and %v for an unknown tag", l.Open(1), l.Open(2))
+	}
+	if !l.Settle(1, Ack) || l.Open(1) {
+		t.Error("it took no verdict, or is still open")
+	}
+}
