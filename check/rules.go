@@ -127,9 +127,14 @@ func ackTimeout(s *settings) []fault {
 	if own, ok := s.argument(keyAckTimeout); ok {
 		limit = time.Duration(own.number()) * time.Millisecond
 	}
-	effect := "a message that a worker holds for more than that many ms is taken back and runs again, and AckTimeout cannot raise it"
-	if s.role == roleDead {
+	effect := "a message that a worker holds for more than that many ms is taken back and runs again"
+	switch {
+	case s.role == roleDead:
 		effect = "browsing or replaying fails if it takes more than that many ms"
+	case s.version.atLeast(4, 3): // the timeout that ackq subscribes with outranks a policy
+		effect += ", unless the worker has AckTimeout or keys"
+	default:
+		effect += ", and AckTimeout cannot raise it"
 	}
 	return each(s.below(keyAckTimeout, limit), Warning, effect)
 }
