@@ -14,6 +14,7 @@ import (
 	"iter"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/broker"
@@ -60,8 +61,9 @@ type Consumer struct {
 	life      lifecycle
 
 	// These pass from one channel's owner to the next.
-	timeoutRefused bool // the queue takes no timeout from a consumer
-	lostHeld       bool // the last connection was lost with deliveries held
+	guessedTimeout time.Duration // see maxGuess; 0 at first
+	timeoutRefused bool          // the queue takes no timeout from a consumer
+	lostHeld       bool          // the last connection was lost with deliveries held
 
 	mu      sync.Mutex
 	state   health.State

@@ -33,8 +33,9 @@ var errHangs = errors.New("the ack timeout ran out 3 times or more while this me
 
 // A hang is what ack timeouts have cut short of one message.
 type hang struct {
-	points  int64 // see maxPoints
-	attempt int   // that it had reached by retries in place, or 0
+	points  int64         // see maxPoints
+	attempt int           // that it had reached by retries in place, or 0
+	due     time.Duration // of its wait in place, or 0
 }
 
 // hangs remembers the messages that were unfinished at this Consumer's ack timeouts.
@@ -116,7 +117,8 @@ func (ch *channel) noteUnfinished(held time.Duration) {
 		default:
 			now.points += points(u.Running, held)
 		}
-		updates[key] = hang{max(now.points, updates[key].points), max(now.attempt, u.Attempt, updates[key].attempt)}
+		other := updates[key]
+		updates[key] = hang{max(now.points, other.points), max(now.attempt, u.Attempt, other.attempt), max(now.due, u.Due, other.due)}
 	}
 	for key, now := range updates {
 		h.set(key, now)
@@ -138,7 +140,7 @@ func (ch *channel) parkIfHanging(t *dispatch.Task, from dispatch.Delivery) bool 
 		return false
 	}
 	known := c.hangs.of(raw)
-	t.Unbatched, t.MinAttempt = known.points > 0, known.attempt
+	t.Unbatched, t.MinAttempt, t.Due = known.points > 0, known.attempt, known.due
 	if _, parks := c.queue.DeadLetters(); known.points <= maxPoints || !parks {
 		return false
 	}

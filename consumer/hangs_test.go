@@ -6,9 +6,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
+
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/prefetch"
+	"github.com/ackq/ackq/retry"
 )
 
 const hangCause = "it hangs its handler"
@@ -36,7 +39,7 @@ func TestAMessageThatAlwaysHangsIsParked(t *testing.T) {
 					f.start(hang(always))
 				}
 				f.publish(0, 19)
-				f.finish(5 * time.Hour)
+				f.finish(8 * time.Hour)
 				f.wantParked(hangCause)
 				f.wantAcked(ids(1, 19))
 				if runs := f.runsOf("0"); runs < 3 || runs > test.maxRuns {
@@ -55,6 +58,26 @@ func TestAMessageThatHangsPastAPolicysTimeoutIsParked(t *testing.T) {
 		f.finish(5 * time.Minute)
 		f.wantParked(hangCause)
 		f.wantAcked(ids(1, 9))
+	})
+}
+
+func TestAKeyedJobThatAPolicyAllowsForIsNotParked(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		f.setTimeoutPolicy(3 * time.Hour)
+		f.cfg.Key, f.cfg.Prefetch = oneKey, prefetch.Fixed(1)
+		f.start(func(ctx context.Context, _ string, _ int) error {
+			select {
+			case <-ctx.Done():
+			case <-time.After(40 * time.Minute):
+			}
+			return ctx.Err()
+		})
+		f.publish(0, 2)
+		f.finish(3 * time.Hour)
+		f.wantAcked(ids(0, 2))
+		if runs := f.runsOf("2"); runs != 1 {
+			t.Errorf("the last message ran %d times", runs)
+		}
 	})
 }
 
@@ -126,6 +149,33 @@ func TestAttemptsInPlaceOutlastAnAckTimeout(t *testing.T) {
 		f.finish(3 * time.Minute)
 		f.wantParked(context.DeadlineExceeded.Error())
 		f.wantAcked(ids(1, 9))
+	})
+}
+
+func TestAnAckTimeoutMakesNoRetryInPlaceEarly(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		const delay = 25 * time.Second
+		f.cfg.QueueOptions.AckTimeout, f.cfg.Key = time.Minute, oneKey
+		f.cfg.Retry = retry.Policy{MaxAttempts: 2, BackOff: func() backoff.BackOff { return backoff.NewConstantBackOff(delay) }}
+		var failed, again time.Time
+		f.start(func(_ context.Context, id string, run int) error {
+			switch {
+			case id == "0": // so that the timeout comes while the next one waits
+				time.Sleep(45 * time.Second)
+			case id == "1" && run == 1:
+				failed = time.Now()
+				return errors.New("failed")
+			case id == "1":
+				again = time.Now()
+			}
+			return nil
+		})
+		f.publish(0, 2)
+		f.finish(2 * time.Minute)
+		f.wantAcked(ids(0, 2))
+		if waited := again.Sub(failed); waited != delay {
+			t.Errorf("it ran again after %v, want %v", waited, delay)
+		}
 	})
 }
 

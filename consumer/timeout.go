@@ -25,6 +25,9 @@ const (
 	// brokerGrace is how much later the broker is asked to step in. It covers
 	// deliveries in transit, and the time to notice that a link is dead.
 	brokerGrace = time.Minute
+
+	// A guessed timeout doubles each time it runs out, up to this. A policy may allow for long jobs.
+	maxGuess = 8 * time.Hour
 )
 
 var errTimedOut = errors.New("a delivery timed out, so all unacked messages were handed back")
@@ -33,6 +36,7 @@ var errTimedOut = errors.New("a delivery timed out, so all unacked messages were
 type ackTimeout struct {
 	after    time.Duration // 0 if there is none
 	enforced bool          // by the Consumer; otherwise it is the best guess at the broker's
+	guessed  bool          // it is enforced, though nobody has asked for it
 }
 
 // ackTimeoutOf returns the timeout that is in force on q.
@@ -44,9 +48,14 @@ func (c *Consumer) ackTimeoutOf(s *link.Session, q *topology.Found) ackTimeout {
 	case q.Classic(): // closing the channel could delete a queue that vanishes
 		return ackTimeout{after: asked, enforced: asked > 0 && !q.Vanishes()}
 	}
-	known := cmp.Or(q.AckTimeout(), asked)
+	if known := cmp.Or(q.AckTimeout(), asked); known > 0 {
+		return ackTimeout{after: known, enforced: true}
+	}
 	// A policy or the broker's own setting cannot be read. They are left to apply, unless order is at stake.
-	return ackTimeout{after: cmp.Or(known, defaultAckTimeout), enforced: known > 0 || c.cfg.Key != nil && q.SingleActive()}
+	if c.cfg.Key != nil && q.SingleActive() {
+		return ackTimeout{after: cmp.Or(c.guessedTimeout, defaultAckTimeout), enforced: true, guessed: true}
+	}
+	return ackTimeout{after: defaultAckTimeout}
 }
 
 // adoptAckTimeout sets the channel's timeout, and the longest wait in place.
@@ -58,7 +67,7 @@ func (ch *channel) adoptAckTimeout() {
 	}
 	ch.epoch.LimitHold(maxHold(ch.timeout.after))
 	if err := c.cfg.checkHold(ch.timeout.after); err != nil {
-		c.log.Warn("the queue's own ack timeout is too short for the retries, so some will run early", "timeout", ch.timeout.after, "error", err)
+		c.log.Warn("the queue's own ack timeout is too short for the retries, so it will interrupt their waits", "timeout", ch.timeout.after, "error", err)
 	}
 }
 
@@ -82,6 +91,10 @@ func (ch *channel) serveUntilTimeout() error {
 	}
 	if own {
 		_ = ch.leave() // it fails only with the channel, which hands all back too
+	}
+	if own && ch.timeout.guessed {
+		ch.c.guessedTimeout = min(2*ch.timeout.after, maxGuess)
+		err = fmt.Errorf("%w; ackq cannot read the broker's timeout, and now allows %v: set QueueOptions.AckTimeout", err, ch.c.guessedTimeout)
 	}
 	return err
 }

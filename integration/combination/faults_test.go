@@ -173,7 +173,7 @@ func (w *world) deleteSideQueues(part string) {
 	w.atRest(func() {
 		counts := w.broker.Counts()
 		for _, name := range slices.Sorted(maps.Keys(counts)) {
-			if !strings.Contains(name, part) || name != w.dlq() && counts[name] != (server.Count{}) {
+			if !strings.Contains(name, part) || counts[name].Unacked > 0 || name != w.dlq() && counts[name] != (server.Count{}) {
 				continue
 			}
 			w.readLetters = append(w.readLetters, w.idsIn(name)...)

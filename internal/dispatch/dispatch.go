@@ -270,6 +270,9 @@ func signal(c chan<- struct{}) {
 
 // offer makes t, which has its key, ready to start.
 func (d *Dispatcher) offer(t *Task) {
+	if t.Due != 0 && d.resumeWait(t) {
+		return
+	}
 	if d.cfg.BatchSize > 1 {
 		t.offered = d.now()
 	}

@@ -81,7 +81,7 @@ func (d *Dispatcher) whyNoneIsReady(now time.Duration) (word, reason string) {
 	reason = fmt.Sprintf("messages wait for an earlier one of their key: %d behind key %.100q", longest.len, key)
 	for t, wait := range longest.head.epoch.waits {
 		if t.key == key {
-			return "key", fmt.Sprintf("%s, whose message %q was %v and runs again in %v", reason, wait.id, t.verdict.Outcome, max(wait.due-now, 0).Round(time.Second))
+			return "key", fmt.Sprintf("%s, whose message %q was %v and runs again in %v", reason, wait.id, wait.cause, max(wait.due-now, 0).Round(time.Second))
 		}
 	}
 	return "key", reason + ", whose message is being handled or dead-lettered"

@@ -26,7 +26,8 @@ type Task struct {
 	// The source may set these before Push. Watch takes the place of the Delivery,
 	// and a Task under Suspicion needs one.
 	Watch      Watcher
-	MinAttempt int // its Envelope's Attempt is no lower
+	MinAttempt int           // its Envelope's Attempt is no lower
+	Due        time.Duration // of a wait in place that goes on; see Unfinished
 	Suspicion  Suspicion
 	Unbatched  bool // it shares no batch with others
 
@@ -192,6 +193,7 @@ func (t *Task) checkHold(delay time.Duration) error {
 // A delayed is a wait in place.
 type delayed struct {
 	id    string // of the message
+	cause string // for Status
 	due   time.Duration
 	timer *time.Timer
 }
@@ -212,8 +214,14 @@ func (t *Task) wait() {
 		again.Suspicion = RepeatSuspect
 	}
 	again.attach(d, t.epoch, t.from, t.first)
+	t.offerAfter(delay, again, t.verdict.Outcome.String())
+}
+
+// offerAfter holds t's key for the delay, and then offers again.
+func (t *Task) offerAfter(delay time.Duration, again *Task, cause string) {
+	d := t.d
 	t.first.pins++
-	t.epoch.waits[t] = delayed{id: again.envelope.ID, due: d.now() + delay, timer: time.AfterFunc(delay, func() {
+	t.epoch.waits[t] = delayed{id: again.envelope.ID, cause: cause, due: d.now() + delay, timer: time.AfterFunc(delay, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if !t.epoch.ended {

@@ -18,6 +18,9 @@ type Unfinished struct {
 
 	// Attempt is the one that is running or is next, if some were spent in place.
 	Attempt int
+
+	// Due is when its wait in place would have ended, by the Dispatcher's clock, or 0.
+	Due time.Duration
 }
 
 // Unfinished lists what ending e would cut short, and the handlers that earlier
@@ -41,8 +44,8 @@ func (d *Dispatcher) Unfinished(e *Epoch) (all []Unfinished) {
 			}
 		}
 	}
-	for t := range e.waits {
-		add(t, Unfinished{})
+	for t, wait := range e.waits {
+		add(t, Unfinished{Due: wait.due})
 	}
 	for t := d.ready.head; t != nil; t = t.next {
 		if t != t.first && t.epoch == e {
@@ -50,6 +53,17 @@ func (d *Dispatcher) Unfinished(e *Epoch) (all []Unfinished) {
 		}
 	}
 	return all
+}
+
+// resumeWait makes t, which has its key, wait until t.Due. It reports false if that has passed.
+func (d *Dispatcher) resumeWait(t *Task) bool {
+	left := t.Due - d.now()
+	if t.Due = 0; left <= 0 {
+		return false
+	}
+	d.uncount(t)
+	t.offerAfter(left, t, "put off")
+	return true
 }
 
 // DeadLetter is Push for a delivery that must not run. It waits for no worker and
