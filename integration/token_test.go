@@ -301,8 +301,10 @@ func (b *tokenBed) store() {
 	defer func() { _ = s.Close() }()
 	b.must(s.Save(b.ctx, "g", map[string]int64{stream: 1}))
 	b.give(b.lasting())
-	b.outlive()
-	b.must(s.Save(b.ctx, "g", map[string]int64{stream: 2}))
+	for position := int64(2); time.Since(b.expires) < 2*time.Second; position++ { // the broker refuses first, and hangs up later
+		b.must(s.Save(b.ctx, "g", map[string]int64{stream: position}))
+		time.Sleep(20 * time.Millisecond)
+	}
 }
 
 func TestATokenExpiresDuringAnAlarm(t *testing.T) {

@@ -94,6 +94,7 @@ func (c *conn) query(group, stream string) (answer, error) {
 	case errors.Is(err, client.StreamDoesNotExist):
 		return answer{}, fmt.Errorf("stream %q does not exist: declare it first, and check the URL's vhost", stream)
 	case errors.Is(err, client.CodeAccessRefused):
+		c.lost = true // its token may have expired, which only a new connection can show
 		return answer{}, fmt.Errorf("access to stream %q was refused: give the user read and write permission on it", stream)
 	case !errors.Is(err, client.StreamNotAvailable):
 		c.lost = true
