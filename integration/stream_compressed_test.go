@@ -30,7 +30,11 @@ var (
 // official returns a connection of RabbitMQ's own stream client.
 func (b *bed) official() *streamclient.Environment {
 	b.t.Helper()
-	env, err := streamclient.NewEnvironment(streamclient.NewEnvironmentOptions().SetUri(mq.StreamURL(b.t)).SetRPCTimeout(rig.Timeout))
+	u, err := url.Parse(mq.StreamURL(b.t))
+	b.must(err)
+	port, _ := strconv.Atoi(u.Port())
+	env, err := streamclient.NewEnvironment(streamclient.NewEnvironmentOptions().SetUri(u.String()).SetRPCTimeout(rig.Timeout).
+		SetAddressResolver(streamclient.AddressResolver{Host: u.Hostname(), Port: port})) // a container advertises a name of its own
 	b.must(err)
 	b.t.Cleanup(func() { _ = env.Close() })
 	return env

@@ -100,6 +100,7 @@ func TestNamedPartitionsAreReadAndWrittenByTheirKeys(t *testing.T) {
 		t.Errorf("another key gave %v", err)
 	}
 	c.must(pub.Close(c.ctx))
+	dialWantErr(t, stream.Declare(c.ctx, c.conn, c.queue, stream.Options{}), "Options.BindingKeys")
 
 	mq.Delete(t, c.queue+"-us")
 	c.logged("a named partition")
@@ -143,5 +144,43 @@ func TestPlainStreamMayShareTheNameOfAnOrdinaryExchange(t *testing.T) {
 		if b.must(stream.Declare(b.ctx, b.conn, name, opts)); !mq.Exists(t, name) {
 			t.Errorf("no stream was declared beside a %s exchange", kind)
 		}
+	}
+}
+
+func TestAProgramMayDeclareTheExchangeBeforeItsStream(t *testing.T) {
+	t.Parallel()
+	for _, partitions := range []int{0, 2} {
+		b, name := newBed(t, "stream"), mq.Exchange(t)
+		first := name
+		if b.cleanUpNamed(name, "0", "1"); partitions > 0 {
+			first += "-0"
+		}
+		t.Cleanup(func() { mq.Delete(t, name) })
+		b.must(b.conn.DeclareExchange(b.ctx, name, broker.ExchangeOptions{}))
+		if b.must(stream.Declare(b.ctx, b.conn, name, stream.Options{Partitions: partitions})); !mq.Exists(t, first) {
+			t.Errorf("%s was not declared", first)
+		}
+	}
+}
+
+func TestAnInspectorTellsAnOrdinaryExchangeFromASuperStream(t *testing.T) {
+	url := mq.StreamURL(t)
+	t.Parallel()
+	b, name, other := newBed(t, "stream"), mq.Exchange(t), mq.Queue(t)
+	b.cleanUpNamed(name)
+	t.Cleanup(func() { mq.Delete(t, name) })
+	ch := mq.Channel(t)
+	b.must(ch.ExchangeDeclare(name, "direct", true, false, false, false, nil))
+	mq.Declare(t, other, "stream", nil)
+	b.must(ch.QueueBind(other, "k", name, false, nil))
+	cfg := stream.Config{Stream: name, Inspector: dialBrokerStore(t, rig.Timeout, url)}
+	_, err := stream.New(b.ctx, b.conn, cfg)
+	dialWantErr(t, err, other)
+
+	b.must(ch.QueueUnbind(other, "k", name, nil))
+	r, err := stream.New(b.ctx, b.conn, cfg)
+	b.must(err)
+	if b.must(r.Close(b.ctx)); !mq.Exists(t, name) {
+		t.Error("no stream was declared")
 	}
 }

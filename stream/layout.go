@@ -55,9 +55,14 @@ func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Option
 	}
 	consume := link.Of(conn).Consume
 	seen, err := link.Do(ctx, consume, func(s *link.Session) (census, error) { return l.discover(s, opts.Partitions) })
-	if errors.As(err, new(unknownPartitions)) && inspector != nil {
-		return l, l.findNamed(ctx, link.Of(conn), inspector, opts.Partitions, err)
-	} else if err != nil {
+	if errors.As(err, new(unknownPartitions)) {
+		var named []string
+		if named, err = l.findNamed(ctx, link.Of(conn), inspector, opts.Partitions, err); len(named) > 0 {
+			return l, l.useNamed(ctx, link.Of(conn), named)
+		}
+		seen = census{partitions: opts.Partitions}
+	}
+	if err != nil {
 		return nil, err
 	}
 	l.partitions = seen.partitions

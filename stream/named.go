@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -65,26 +66,39 @@ func (l *layout) checkExchange(s *link.Session) error {
 	}
 	return unknownPartitions{fmt.Errorf("%w or stream: %q or %q, but an exchange has that name; "+
 		"if it is a super stream with named partitions, such as %q, set Options.BindingKeys to its binding keys; "+
-		"otherwise use another name, delete the exchange, or bind a plain stream to it with Options.Bindings",
+		"otherwise call Conn.DeclareExchange for it first, use another name, or bind a plain stream to it with Options.Bindings",
 		broker.ErrNotFound, l.name, partitionName(l.name, 0), keyedName(l.name, "eu"))}
 }
 
-// findNamed asks the stream plugin for the partitions. refused is the error if it has none.
-func (l *layout) findNamed(ctx context.Context, conn *link.Conn, inspector *chunks.Client, want int, refused error) error {
-	names, err := inspector.Partitions(ctx, l.name)
-	var distinct []string // a stream may be bound with several keys
-	for _, name := range names {
-		if !slices.Contains(distinct, name) {
-			distinct = append(distinct, name)
+// findNamed returns the partitions of the exchange of the stream's name, or none if
+// that is an ordinary one. refused is the error if there is no telling.
+func (l *layout) findNamed(ctx context.Context, conn *link.Conn, inspector *chunks.Client, want int, refused error) ([]string, error) {
+	if conn.Restores(topology.ExchangeKey(l.name)) { // the program has declared it
+		refused = nil
+	}
+	if inspector == nil {
+		return nil, refused
+	}
+	bound, err := inspector.Partitions(ctx, l.name)
+	if err != nil && refused != nil {
+		return nil, errors.Join(refused, err)
+	}
+	var names []string
+	for _, name := range bound {
+		switch {
+		case !strings.HasPrefix(name, keyedName(l.name, "")):
+			if refused != nil {
+				refused = fmt.Errorf("%w; stream %q is bound to it, and is not named as a partition", refused, name)
+			}
+			return nil, refused
+		case !slices.Contains(names, name): // a stream may be bound with several keys
+			names = append(names, name)
 		}
 	}
-	switch {
-	case err != nil || len(names) == 0:
-		return errors.Join(refused, err)
-	case want > 0 && want != len(distinct):
-		return fmt.Errorf("super stream %q has the %d named partitions %q; remove Options.Partitions", l.name, len(distinct), distinct)
+	if want > 0 && len(names) > 0 && want != len(names) {
+		return nil, fmt.Errorf("super stream %q has the %d named partitions %q; remove Options.Partitions", l.name, len(names), names)
 	}
-	return l.useNamed(ctx, conn, distinct)
+	return names, nil
 }
 
 // useNamed makes it a layout of these partitions, which must exist.

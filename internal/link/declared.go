@@ -83,6 +83,13 @@ func (c *Conn) find(key string) *entry {
 	return nil
 }
 
+// Restores reports whether there is a Declaration with that Key.
+func (c *Conn) Restores(key string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.find(key) != nil
+}
+
 // Forget stops restoring the Declarations that match.
 func (c *Conn) Forget(match func(*Declaration) bool) { c.forget(match) }
 

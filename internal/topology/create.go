@@ -143,13 +143,16 @@ func (d *Declarer) QueueDeclaration(q Queue) link.Declaration {
 	}
 }
 
+// ExchangeKey returns the Key of an exchange's Declaration.
+func ExchangeKey(name string) string { return "exchange " + name }
+
 // ExchangeDeclaration returns what restores x after a reconnect.
 func (d *Declarer) ExchangeDeclaration(x Exchange) link.Declaration {
 	bindings := x.Bindings
 	x.Bindings = nil
 	alternate, _ := x.Args["alternate-exchange"].(string)
 	return link.Declaration{
-		Key: "exchange " + x.Name, Exchange: x.Name, Alternate: alternate, Bindings: bindings,
+		Key: ExchangeKey(x.Name), Exchange: x.Name, Alternate: alternate, Bindings: bindings,
 		Apply: func(s *link.Session) error { return d.Exchange(s, &x) },
 		Bind:  func(s *link.Session, bindings []Binding) error { return BindExchange(s, x.Name, bindings) },
 	}
