@@ -25,7 +25,7 @@ func (w *world) step(m *message, n int) step {
 func (p *process) handle(ctx context.Context, batch []*envelope.Envelope) error {
 	w, h := p.world, p.world.history
 	if p.killed.Load() {
-		return errCrash
+		return p.crashed()
 	}
 	p.handlers.Add(1)
 	var runs []*run
@@ -60,7 +60,7 @@ func (p *process) handle(ctx context.Context, batch []*envelope.Envelope) error 
 	}
 	switch {
 	case p.killed.Load():
-		return errCrash
+		return p.crashed()
 	case errors.Is(err, errPanic):
 		panic(errPanic)
 	case errors.Is(err, errGoexit):
@@ -72,6 +72,12 @@ func (p *process) handle(ctx context.Context, batch []*envelope.Envelope) error 
 		}
 	}
 	return err
+}
+
+// crashed waits for the link to be cut, or its error could get out as a verdict.
+func (p *process) crashed() error {
+	<-p.alive.Done()
+	return errCrash
 }
 
 func (p *process) decide(ctx context.Context, r *run) error {
