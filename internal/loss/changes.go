@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/link"
@@ -65,7 +66,7 @@ func (o *Operation) Removing(ctx context.Context) {
 		return
 	}
 	q, _ := topology.ChangesQueue(o.deadQueue)
-	if note := (&pipe.Item{Key: q.Name}); o.out.Send(ctx, note) == nil {
+	if note := (&pipe.Item{Key: q.Name, Message: amqp.Publishing{MessageId: uuid.NewString()}}); o.out.Send(ctx, note) == nil {
 		o.note = note
 	}
 }
@@ -95,14 +96,12 @@ const (
 // changes is what a worker remembers of the queue of changes.
 type changes struct {
 	removals int
+	first    string // the ID of the oldest, which is the same until the queue expires
 	looked   time.Time
 }
 
 func (c *changes) explain(w *Watcher, deadQueue string) explanation {
 	q, _ := topology.ChangesQueue(deadQueue)
-	if time.Since(c.looked) > topology.ChangesLife { // it may have expired and begun again
-		c.removals = 0
-	}
 	found, err := w.count(q.Name)
 	switch {
 	case topology.Missing(err), topology.Hidden(err):
@@ -111,9 +110,30 @@ func (c *changes) explain(w *Watcher, deadQueue string) explanation {
 	case err != nil, found.Consumers > 0:
 		return operationRuns
 	}
-	known := c.removals
-	if c.removals, c.looked = found.Messages, time.Now(); found.Messages > 0 && found.Messages != known {
+	known, first := c.removals, ""
+	if found.Messages > 0 {
+		first = w.firstID(q.Name)
+	}
+	if first != c.first || first == "" && time.Since(c.looked) > topology.ChangesLife { // it may have expired and begun again
+		known = 0
+	}
+	if *c = (changes{found.Messages, first, time.Now()}); found.Messages > 0 && found.Messages != known {
 		return operationRemoved
 	}
 	return operationEnded
+}
+
+// firstID returns the ID of a queue's first message, or "" if that cannot be read.
+func (w *Watcher) firstID(queue string) string {
+	id, _ := link.Ask(w.ctx, w.conn.Consume, func(s *link.Session) (id string, err error) {
+		err = s.With(func(ch *amqp.Channel) error {
+			d, ok, err := ch.Get(queue, false)
+			if id = d.MessageId; ok {
+				err = d.Reject(true)
+			}
+			return err
+		})
+		return id, err
+	})
+	return id
 }
