@@ -99,3 +99,21 @@ func TestAHighPriorityRetryHoldsUpNoOther(t *testing.T) {
 		t.Error("DeleteQueue left a delay queue")
 	}
 }
+
+func TestAHighPriorityRetryNeedsNoQueueBeyondTheVhostsLimit(t *testing.T) {
+	b := newPolicyBed(t)
+	b.cfg.Retry = every(time.Second, 2)
+	var ran journal[string]
+	b.run(func(_ context.Context, e *envelope.Envelope) error {
+		if e.Attempt == 1 {
+			return errBoom
+		}
+		ran.add(e.ID)
+		return e.Ack()
+	})
+	b.send("normal")
+	ran.wait(t, 1)
+	mq.Manage(t, "PUT", map[string]int{"value": 1}, "vhost-limits", b.vhost, "max-queues")
+	b.mq.Publish(t, "", b.queue, amqp.Publishing{MessageId: "urgent", Priority: 9})
+	ran.wait(t, 2)
+}

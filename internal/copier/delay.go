@@ -74,9 +74,9 @@ func (c *Copier) forHighPriority(ctx context.Context, shared, high topology.Queu
 	if known {
 		return high
 	}
-	if err := c.declareQueue(ctx, &high); link.Code(err) == amqp.AccessRefused {
+	if err := c.declareQueue(ctx, &high); link.Code(err) == amqp.AccessRefused || link.Code(err) == amqp.PreconditionFailed {
 		c.noHighTiers.Store(true)
-		c.cfg.Log.Warn("retries with a high priority share their delay queues, and can make others late; grant the permission", "error", err)
+		c.cfg.Log.Warn("retries with a high priority share their delay queues, and can make others late; grant the permission, or raise max-queues", "error", err)
 		return shared
 	}
 	return high
