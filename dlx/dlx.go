@@ -126,6 +126,8 @@ func (q *Queue) Browse(ctx context.Context, f Filter) iter.Seq2[*Letter, error] 
 		}))
 		if err != nil && more {
 			yield(nil, q.explain("browse", err))
+		} else if errors.As(err, new(renewalError)) {
+			q.conn.Log.Error("dead letters are at risk", "queue", q.name, "error", err)
 		}
 	}
 }

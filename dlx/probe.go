@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -53,9 +54,7 @@ func (p probe) returnsAllowed(ctx context.Context, most int64) (int64, error) {
 		return 0, p.conn.Publish.Trouble()
 	}
 	err := errors.New("its name is too long, or not ASCII")
-	// The second is a name that a worker's user is sure to be allowed.
-	for _, prefix := range []string{p.name, p.source + ".retry"} {
-		name := fmt.Sprintf("%s.probe-%d.dlq", prefix, rand.IntN(probeNames)) //nolint:gosec // it only keeps two operations apart
+	for _, name := range p.names() {
 		if len(name) > field.MaxName || !p.session.CanQuote(name) {
 			continue
 		}
@@ -67,6 +66,19 @@ func (p probe) returnsAllowed(ctx context.Context, most int64) (int64, error) {
 	return 0, err
 }
 
+// names returns names that begin and end as the dead-letter queue's does, the best first.
+func (p probe) names() []string {
+	end := "-" + p.name
+	if dot := strings.LastIndex(p.name, "."); dot >= 0 {
+		end = p.name[dot:]
+	}
+	end = fmt.Sprintf(".probe-%d%s", rand.IntN(probeNames), end) //nolint:gosec // it only keeps two operations apart
+	if !strings.HasPrefix(p.name, p.source) {
+		return []string{p.name + end}
+	}
+	return []string{p.name + end, p.source + ".retry" + end} // a worker's user is sure to be allowed the second
+}
+
 // arguments returns those of a queue with the same limit of its own, and false if it can have no limit.
 func (p probe) arguments() (_ amqp.Table, limited bool) {
 	q := topology.Queue{Name: p.name, Durable: true, Args: topology.QuorumArgs(false)}
@@ -76,7 +88,11 @@ func (p probe) arguments() (_ amqp.Table, limited bool) {
 			q = found.Queue
 		}
 	}
-	args := amqp.Table{topology.ArgType: topology.Quorum, topology.ArgExpires: probeLife.Milliseconds(), "x-quorum-initial-group-size": int64(1)}
+	args := amqp.Table{
+		topology.ArgType: topology.Quorum, topology.ArgExpires: probeLife.Milliseconds(), "x-quorum-initial-group-size": int64(1),
+		// No queue can have that name. A policy's dead-letter exchange would get the probe's message.
+		"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "amq.nowhere", "x-dead-letter-strategy": "at-most-once",
+	}
 	if limit, ok := q.Args[topology.ArgDeliveryLimit]; ok {
 		args[topology.ArgDeliveryLimit] = limit
 	}

@@ -8,6 +8,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -23,6 +24,11 @@ type reader struct {
 	uncounted bool // the user may not ask how many letters wait
 	renewing  bool // no letter is meant to go back, so none may be taken only to be handed back
 
+	// With priorities, a renewed letter can overtake some that are still to come.
+	renewal  string              // the ID in the copies that this operation makes
+	overtook int                 // how many of those have been taken
+	retaken  func(amqp.Delivery) // is given each, in place of the window
+
 	left   int  // letters that were there at the start and are still to come
 	size   int  // of the next window
 	worn   bool // the latest letter had been delivered before
@@ -35,13 +41,23 @@ func (r *reader) lane() *lane { return r.lanes[len(r.lanes)-1] }
 // next returns a window of no more than most letters, or nil at the end. It
 // replaces the previous window, whose letters can no longer be acked.
 func (r *reader) next(ctx context.Context, most int) (*window, error) {
+	for {
+		if w, err := r.take(ctx, most); err != nil || w == nil || len(w.letters) > 0 {
+			return w, err
+		}
+	}
+}
+
+// take is next, except that the window is empty if only renewed letters came.
+func (r *reader) take(ctx context.Context, most int) (*window, error) {
 	if r.left <= 0 {
 		return nil, nil
 	}
 	if r.uncounted && len(r.lanes) == 0 {
 		return r.takeOne()
 	}
-	n := min(r.size, most, r.left)
+	overtook := r.overtook
+	n := min(r.size, most, r.left+overtook)
 	if full := len(r.lanes) > 0 && r.lane().full() && !r.renewing; full && r.lane().unsure() {
 		n = 1 // makes its acks stick before the lane is left
 	} else if len(r.lanes) == 0 || full {
@@ -53,13 +69,16 @@ func (r *reader) next(ctx context.Context, most int) (*window, error) {
 	if err := r.fill(ctx, n); err != nil {
 		return nil, err
 	}
-	if len(r.window.letters) == 0 && r.uncounted { // the broker may only be slow
+	switch {
+	case len(r.window.letters) > 0:
+		r.size = r.window.nextSize(r.size)
+	case r.overtook > overtook:
+	case r.uncounted: // the broker may only be slow
 		return r.takeOne()
-	} else if len(r.window.letters) == 0 { // someone else took the rest
+	default: // someone else took the rest
 		r.left = 0
 		return nil, nil
 	}
-	r.size = r.window.nextSize(r.size)
 	return &r.window, nil
 }
 
@@ -82,11 +101,18 @@ func (r *reader) ack(tags []uint64) error {
 
 func (r *reader) fill(ctx context.Context, n int) error {
 	r.window.reset()
-	return r.lane().fetch(ctx, r.queue, n, r.waiting, func(d amqp.Delivery) {
-		r.left--
-		r.worn = d.Redelivered
-		r.window.add(d)
-	})
+	return r.lane().fetch(ctx, r.queue, n, r.waiting, r.add)
+}
+
+func (r *reader) add(d amqp.Delivery) {
+	if r.renewing && header.Renewal(&d) == r.renewal {
+		r.overtook++
+		r.retaken(d)
+		return
+	}
+	r.left--
+	r.worn = d.Redelivered
+	r.window.add(d)
 }
 
 // release hands back every letter that was not acked, and waits until the broker

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
@@ -28,17 +30,23 @@ type renewer struct {
 	allowed int64 // returns that the queue is known to allow
 	unknown bool  // the probe has failed
 
-	backlog  window // the letters that stay and have no copy yet
-	full     bool   // the latest copies were refused
-	tooLarge int    // letters that cannot be copied, and go back as they are
+	backlog window // the letters that stay and have no copy yet
+	again   window // see retaken
+	full    bool   // the latest copies were refused
+
+	notRenewed, dropped int // see giveUp
 }
 
 // decide starts renewing if a letter that stays in the present window is near the limit.
 func (r *renewer) decide(ctx context.Context) {
 	count, letters := int64(-1), r.reader.window.letters
 	for i := range letters {
+		n := header.DeliveryCount(&letters[i].Delivery)
+		if most := int64(maxReturns - 1 - spareReturns); n > most && field.Unreadable(letters[i].Headers) != nil {
+			n = most // only a real limit gets it a copy, so it would start a renewal at every look
+		}
 		if !letters[i].acked {
-			count = max(count, header.DeliveryCount(&letters[i].Delivery))
+			count = max(count, n)
 		}
 	}
 	need := count + 1 + spareReturns
@@ -70,11 +78,24 @@ func (r *renewer) renewWindow(ctx, late context.Context) error {
 			return err
 		}
 		// A copy would lack the unreadable headers, so it is made only to save the rest.
-		if field.Unreadable(d.Headers) == nil || header.DeliveryCount(&d) >= r.allowed {
+		if field.Unreadable(d.Headers) == nil || r.drops(&d) {
 			r.backlog.add(d)
 		}
 	}
 	return r.flush(late)
+}
+
+// retaken is given a copy that has overtaken letters which were still to come. It goes
+// back at the release, unless that would drop it: then it is copied again, after those.
+func (r *renewer) retaken(d amqp.Delivery) {
+	if r.drops(&d) {
+		r.again.add(d)
+	}
+}
+
+// drops reports whether the broker is known to drop d if it goes back.
+func (r *renewer) drops(d *amqp.Delivery) bool {
+	return r.allowed < maxReturns && header.DeliveryCount(d) >= r.allowed
 }
 
 // flush copies the backlog, and removes the originals. A full queue refuses copies
@@ -122,7 +143,7 @@ func (r *renewer) copy(ctx context.Context, n int) (tags []uint64, err error) {
 	for i, it := range items {
 		letter := r.backlog.letters[i]
 		if it == nil {
-			r.tooLarge++
+			r.giveUp(&letter.Delivery)
 			continue
 		}
 		switch result := r.out.Wait(ctx, it); {
@@ -131,7 +152,7 @@ func (r *renewer) copy(ctx context.Context, n int) (tags []uint64, err error) {
 		case errors.Is(result, pipe.ErrRefused):
 			r.full, refused = true, append(refused, letter)
 		case errors.Is(result, pipe.ErrInvalid):
-			r.tooLarge++
+			r.giveUp(&letter.Delivery)
 		default:
 			err, refused = cmp.Or(err, result), append(refused, letter)
 		}
@@ -154,7 +175,7 @@ func (r *renewer) send(ctx context.Context, i int) (*pipe.Item, error) {
 		h.Error = field.Partial(cause).Error()
 		r.conn.Log.Warn("a dead letter at its delivery limit is replaced by a copy that lacks its unreadable headers", "queue", r.name, "id", d.MessageId)
 	}
-	p, ok := header.Renew(&d, h, r.session.FrameMax()-header.QueueRoom)
+	p, ok := header.Renew(&d, h, r.reader.renewal, r.session.FrameMax()-header.QueueRoom)
 	if !ok {
 		return nil, nil
 	}
@@ -175,21 +196,44 @@ func (r *renewer) finish(ctx, late context.Context) error {
 	if err == nil && r.full {
 		err = r.flush(late)
 	}
-	left := r.tooLarge + len(r.backlog.letters)
+	if err == nil && !r.full {
+		r.backlog, r.again = r.again, r.backlog
+		err = r.flush(late)
+	}
+	for _, letter := range slices.Concat(r.backlog.letters, r.again.letters) {
+		r.giveUp(&letter.Delivery)
+	}
 	switch {
-	case left == 0:
+	case r.notRenewed == 0:
 		return err
 	case err == nil && r.full:
 		err = errors.New("the queue is full")
 	case err == nil:
 		err = errors.New("they are too large to copy")
 	}
-	return fmt.Errorf(`%d letters are near the queue's delivery limit of %d, at which the broker drops them, and were not renewed; `+
-		`run "ackq check", and lift the limit before you look again: %w`, left, r.allowed, err)
+	fate := "at which the broker drops them"
+	if r.dropped > 0 {
+		fate = fmt.Sprintf("at which the broker has dropped %d of them", r.dropped)
+	}
+	return renewalError{fmt.Errorf(`%d letters were not renewed, and are near the queue's delivery limit of %d, %s; `+
+		`run "ackq check", and lift the limit before you look again: %w`, r.notRenewed, r.allowed, fate, err)}
+}
+
+// A renewalError says that letters are lost, or soon will be.
+type renewalError struct{ error }
+
+func (e renewalError) Unwrap() error { return e.error }
+
+// giveUp counts a letter that goes back as it is.
+func (r *renewer) giveUp(d *amqp.Delivery) {
+	if r.notRenewed++; r.drops(d) {
+		r.dropped++
+	}
 }
 
 func (r *renewer) close() {
 	r.backlog.reset()
+	r.again.reset()
 	if r.reserved != nil {
 		r.out.Abort()
 		r.reserved.Release()

@@ -8,6 +8,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/link"
@@ -68,11 +69,11 @@ func (q *Queue) scan(caller context.Context, f Filter, a action, out *pipe.Pipe)
 
 	s := &scan{
 		Queue: q, filter: f, action: a, caller: caller, ctx: ctx, late: late, idle: make(chan struct{}), settled: time.Now(),
-		reader: &reader{session: session, queue: q.name, left: letters, uncounted: uncounted, size: firstWindow, lost: end},
+		reader: &reader{session: session, queue: q.name, left: letters, uncounted: uncounted, renewal: uuid.NewString(), size: firstWindow, lost: end},
 	}
 	s.renewer = &renewer{probe: probe{Queue: q, session: session, out: out}, reader: s.reader}
 	s.operation = loss.NewOperation(session, q.name, out)
-	s.reader.begin = s.operation.Begin
+	s.reader.begin, s.reader.retaken = s.operation.Begin, s.renewer.retaken
 	close(s.idle)
 	defer func() { // deferred, so that a panic in Match does not hide the letters for good
 		settleErr := s.settle()

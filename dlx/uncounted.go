@@ -18,8 +18,8 @@ func (r *reader) takeOne() (*window, error) {
 		r.left = 0
 		return nil, err
 	}
-	r.left, r.worn = min(r.left-1, int(d.MessageCount)), d.Redelivered
-	r.window.add(d)
+	r.add(d)
+	r.left = min(r.left, int(d.MessageCount))
 	return &r.window, nil
 }
 
