@@ -215,7 +215,7 @@ func TestAHandlerThatWaitsOutAMemoryAlarmDoesNotHang(t *testing.T) {
 			return hang(5)(ctx, id, run)
 		})
 		f.publish(0, 1)
-		time.Sleep(6 * time.Minute)
+		time.Sleep(200 * time.Second) // three timeouts; a longer alarm would also stop the parking
 		f.Block(false)
 		f.finish(time.Hour)
 		if letters, _ := f.Messages("q.dlq"); len(letters) > 0 {
