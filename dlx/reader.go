@@ -1,10 +1,8 @@
 package dlx
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -115,67 +113,8 @@ func (r *reader) add(d amqp.Delivery) {
 	r.window.add(d)
 }
 
-// release hands back every letter that was not acked, and waits until the broker
-// counts them again. Once ctx ends it does only what keeps acks from being lost.
-func (r *reader) release(ctx context.Context) error {
-	defer r.window.reset()
-	if len(r.lanes) == 0 {
-		return nil
-	}
-	var err error
-	if r.lane().unsure() && r.renewing {
-		time.Sleep(lull) // which also makes them stick
-	} else if r.lane().unsure() {
-		err = r.lane().sync(r.queue, func(d amqp.Delivery) { r.left, r.worn = r.left-1, d.Redelivered })
-	}
-	// A quorum queue puts what comes back behind what came back earlier. So to
-	// keep their order, the rest of those have to come out and go back too.
-	for err == nil && ctx.Err() == nil && r.worn && r.left > 0 && r.held() > 0 && !r.renewing {
-		_, err = r.next(ctx, maxWindow)
-	}
-	var waiting int
-	if err == nil && r.held() > 0 {
-		waiting, err = r.waiting()
-	}
-	for _, l := range r.lanes { // oldest first, which is the order that they go back in
-		err = cmp.Or(err, l.close())
-	}
-	if err != nil || r.held() == 0 {
-		return err
-	}
-	if r.uncounted {
-		time.Sleep(lull)
-		return nil
-	}
-	return r.session.With(func(ch *amqp.Channel) error { return awaitReady(ch, r.queue, waiting+r.held()) })
-}
-
-func (r *reader) held() (n int) {
-	for _, l := range r.lanes {
-		n += l.held
-	}
-	return n
-}
-
 // ready returns how many messages wait in a queue.
 func ready(ch *amqp.Channel, queue string) (int, error) {
 	q, err := topology.Count(ch, queue)
 	return q.Messages, err
-}
-
-// awaitReady waits until a queue has want messages. Another client may be taking
-// them, so it also stops once the count has not risen for about 2 s.
-func awaitReady(ch *amqp.Channel, queue string, want int) error {
-	const polls, maxPause = 25, 100 * time.Millisecond
-	for most, flat := 0, 0; flat < polls; flat++ {
-		n, err := ready(ch, queue)
-		if err != nil || n >= want {
-			return err
-		}
-		if n > most {
-			most, flat = n, 0
-		}
-		time.Sleep(min(time.Millisecond<<flat, maxPause))
-	}
-	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/retry"
 )
 
@@ -18,8 +19,13 @@ func anyName(string) bool { return true }
 
 // hide gives the scene a Conn whose passive declares are all refused.
 func (s *dlxScene) hide() {
+	s.through(func(p *proxy.Proxy) { p.DenyPassive(anyName) })
+}
+
+// through gives the scene a Conn that goes through a proxy.
+func (s *dlxScene) through(setUp func(*proxy.Proxy)) {
 	p, url := mq.Proxy(s.t)
-	p.DenyPassive(anyName)
+	setUp(p)
 	conn, err := broker.Dialer{Logger: rig.NewLogs(s.t).Logger()}.Dial(s.ctx, url)
 	s.must(err)
 	s.t.Cleanup(func() { _ = conn.Close() })
@@ -155,14 +161,20 @@ func TestAStoppedQueueIsNotMissing(t *testing.T) {
 	b.wantUnavailable()
 }
 
+// quorumServer does "stop" or "restart" to the only member of a quorum queue.
+func (b *bed) quorumServer(verb, queue string) {
+	b.t.Helper()
+	mq.Ctl(b.t, "eval", `{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"`+mq.Vhost(b.t)+`">>, queue, <<"`+queue+`">>)), `+
+		`ra:`+verb+`_server(quorum_queues, amqqueue:get_pid(Q)).`)
+}
+
 // The broker counts 0 messages in a quorum queue that is down, and would delete it.
 func TestDeleteQueueKeepsAQuorumQueueThatIsDown(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, "quorum")
 	b.fill(0)
 	mq.Fill(t, b.dlq, 1)
-	mq.Ctl(t, "eval", `{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"`+mq.Vhost(t)+`">>, queue, <<"`+b.dlq+`">>)), `+
-		`ra:stop_server(quorum_queues, amqqueue:get_pid(Q)).`)
+	b.quorumServer("stop", b.dlq)
 	err := b.conn.DeleteQueue(b.ctx, b.queue, broker.DeleteQueueOptions{})
 	if !errors.Is(err, broker.ErrUnavailable) || !mq.Exists(t, b.queue) || !mq.Exists(t, b.dlq) {
 		t.Errorf("a queue is gone, or: %v", err)

@@ -57,16 +57,16 @@ func (p *Proxy) DenyNodeDown(down func(queue string) bool) {
 type denier struct {
 	rule func(Request) *Denial
 
-	mu      sync.Mutex
-	partial map[Direction][]byte // the start of a frame
-	due     map[uint16]wire.Buffer
+	mu     sync.Mutex
+	frames splitter
+	due    map[uint16]wire.Buffer
 }
 
 func newDenier(rule func(Request) *Denial) *denier {
 	if rule == nil {
 		return nil
 	}
-	return &denier{rule: rule, partial: map[Direction][]byte{}, due: map[uint16]wire.Buffer{}}
+	return &denier{rule: rule, frames: splitter{}, due: map[uint16]wire.Buffer{}}
 }
 
 // filter returns what to forward in place of data. d may be nil.
@@ -76,20 +76,7 @@ func (d *denier) filter(dir Direction, data []byte) (out []byte) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.partial[dir] = append(d.partial[dir], data...)
-	rest := d.partial[dir]
-	for len(rest) >= wire.Overhead {
-		size := len(protocolHeader)
-		if string(rest[:size]) != protocolHeader {
-			size = wire.Overhead + int(binary.BigEndian.Uint32(rest[3:]))
-		}
-		if len(rest) < size {
-			break
-		}
-		out, rest = append(out, d.swap(rest[:size])...), rest[size:]
-	}
-	d.partial[dir] = rest
-	return out
+	return d.frames.each(dir, data, d.swap)
 }
 
 func (d *denier) swap(frame []byte) []byte {

@@ -22,8 +22,12 @@ type link struct {
 	client, broker *net.TCPConn
 	delay          *atomic.Int64
 	methods        *methods
-	denier         *denier // nil without Deny
+	denier         *denier     // nil without Deny
+	late           *lateCloser // nil without CloseLate
 	done           chan struct{}
+
+	toBroker, toClient *half
+	readers            sync.WaitGroup
 
 	mu       sync.Mutex
 	changed  sync.Cond
@@ -50,25 +54,23 @@ type chunk struct {
 
 func newLink(client, broker *net.TCPConn, stalled Direction, delay *atomic.Int64, m *methods) *link {
 	l := &link{client: client, broker: broker, stalled: stalled, delay: delay, methods: m, done: make(chan struct{})}
+	l.toBroker, l.toClient = &half{dir: ToBroker, src: client, dst: broker}, &half{dir: ToClient, src: broker, dst: client}
 	l.changed.L = &l.mu
 	return l
 }
 
 // run forwards until both directions have ended.
 func (l *link) run() {
-	var readers, writers sync.WaitGroup
-	for _, h := range []*half{
-		{dir: ToBroker, src: l.client, dst: l.broker},
-		{dir: ToClient, src: l.broker, dst: l.client},
-	} {
-		spawn(&readers, func() { l.read(h) })
+	var writers sync.WaitGroup
+	for _, h := range []*half{l.toBroker, l.toClient} {
+		spawn(&l.readers, func() { l.read(h) })
 		spawn(&writers, func() { l.write(h) })
 	}
 	writers.Wait()
 	l.end()
 	_ = l.client.Close()
 	_ = l.broker.Close()
-	readers.Wait()
+	l.readers.Wait()
 }
 
 func (l *link) read(h *half) {
@@ -83,7 +85,7 @@ func (l *link) read(h *half) {
 				return
 			}
 		}
-		if !l.push(h, chunk{data: l.denier.filter(h.dir, buf[:n]), end: err}) || err != nil {
+		if !l.push(h, chunk{data: l.late.filter(h.dir, l.denier.filter(h.dir, buf[:n])), end: err}) || err != nil {
 			return
 		}
 	}

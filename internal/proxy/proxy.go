@@ -32,15 +32,16 @@ type Proxy struct {
 	delay    atomic.Int64
 	methods  methods
 
-	mu       sync.Mutex
-	target   string
-	links    map[*link]struct{}
-	stallNew Direction
-	rule     func(Request) *Denial
-	refusing bool
-	closed   bool
-	accepted int
-	refused  int
+	mu         sync.Mutex
+	target     string
+	links      map[*link]struct{}
+	stallNew   Direction
+	rule       func(Request) *Denial
+	closeDelay time.Duration
+	refusing   bool
+	closed     bool
+	accepted   int
+	refused    int
 }
 
 // New starts a proxy to target, a host:port, on a free loopback port.
@@ -205,7 +206,7 @@ func (p *Proxy) admit(client, broker *net.TCPConn) *link {
 		return nil
 	}
 	l := newLink(client, broker, p.stallNew, &p.delay, &p.methods)
-	l.denier = newDenier(p.rule)
+	l.denier, l.late = newDenier(p.rule), newLateCloser(l, p.closeDelay)
 	p.links[l] = struct{}{}
 	p.accepted++
 	return l
