@@ -285,6 +285,27 @@ func TestWrappedBrokerStoreIsTheInspector(t *testing.T) {
 	}
 }
 
+// A member loses its lock and its subscription at once, and may see either first.
+func TestMemberLearnsOfACompressedBatchFromOneLostConnection(t *testing.T) {
+	t.Parallel()
+	if mq.AtLeast(t, 4, 0) {
+		t.Skip("only RabbitMQ 3 closes the connection")
+	}
+	for try := range 4 {
+		t.Run(strconv.Itoa(try), func(t *testing.T) {
+			b := newBatchBed(t, true)
+			b.cfg.Group = "g"
+			b.fill(1)
+			b.batch(gzipCodec, 2)
+			b.fill(1)
+			b.expectEventually(b.reader(), 0, 3)
+			if n := b.conn.Status().Reconnects; n > 1 {
+				t.Errorf("the Conn reconnected %d times", n)
+			}
+		})
+	}
+}
+
 func TestInspectorUsesTLSAndTheStoresCredentials(t *testing.T) {
 	b := newBatchBed(t, false)
 	through, config := lossyTLSRelay(t, new(atomic.Bool))

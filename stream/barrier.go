@@ -20,18 +20,18 @@ type barrier struct {
 	next  int64 // the offset after the batches; 0 if that is unknown
 }
 
-// noteCrash reports whether err is how the broker answers at a compressed batch. Any
+// noteCrash reports whether the broker has closed s as it does at a compressed batch. Any
 // subscription on the connection may have caused it.
-func (r *Reader) noteCrash(s *link.Session, err error) bool {
-	if !crashed(s, err) {
+func (r *Reader) noteCrash(s *link.Session) bool {
+	if !crashed(s) {
 		return false
 	}
 	r.fragile.Store(true)
 	return true
 }
 
-func crashed(s *link.Session, err error) bool {
-	return s.FailsOnCompressed() && link.Code(err) == amqp.InternalError
+func crashed(s *link.Session) bool {
+	return s.FailsOnCompressed() && s.CloseCode() == amqp.InternalError
 }
 
 // aside runs f on a connection of its own, and reports whether the broker closed that at a compressed batch.
@@ -44,7 +44,7 @@ func (r *Reader) aside(ctx context.Context, f func(*link.Session) error) (compre
 	}
 	err = r.conn.Aside(ctx, func(s *link.Session) error {
 		err := f(s)
-		if compressed = crashed(s, err); compressed {
+		if compressed = err != nil && crashed(s); compressed {
 			return nil
 		}
 		return err

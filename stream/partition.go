@@ -122,7 +122,7 @@ func (p *partition) hold(s *link.Session) error {
 		err := p.read(s, ps, lk)
 		switch {
 		case s.Lost():
-			p.crashed = p.r.noteCrash(s, err) || p.crashed
+			p.crashed = p.r.noteCrash(s) || p.crashed
 			return cmp.Or[error](err, amqp.ErrClosed)
 		case errors.Is(err, errLockLost), p.ctx.Err() != nil:
 			return err

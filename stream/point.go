@@ -97,7 +97,7 @@ func (p Point) locate(ctx context.Context, r *Reader, s *link.Session, stream st
 		from = time.Unix(min(p.at, 1<<40), 0)
 	}
 	seen, err := r.survey(ctx, s, stream, from)
-	if r.noteCrash(s, err) { // so this time it is done aside
+	if err != nil && r.noteCrash(s) { // so this time it is done aside
 		seen, err = r.survey(ctx, s, stream, from)
 	}
 	needsEnd := p.kind == atEnd || p.kind == atTime && seen.first < 0

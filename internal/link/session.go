@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -32,13 +33,16 @@ type Session struct {
 
 	closes chan *amqp.Error
 	blocks chan amqp.Blocking
+	reason func() *amqp.Error // waits for the end of the connection
 }
 
 func newSession(conn *amqp.Connection, sock *socket, addr string) *Session {
+	ended := conn.NotifyClose(make(chan *amqp.Error, 1))
 	return &Session{
 		conn: conn, sock: sock, addr: addr, wanted: context.Background(),
 		closes: conn.NotifyClose(make(chan *amqp.Error, 1)),
 		blocks: conn.NotifyBlocked(make(chan amqp.Blocking, 16)),
+		reason: sync.OnceValue(func() *amqp.Error { return <-ended }),
 	}
 }
 
@@ -83,6 +87,18 @@ func (s *Session) FrameMax() int { return s.conn.Config.FrameSize }
 
 // Lost reports whether the connection has ended.
 func (s *Session) Lost() bool { return s.conn.IsClosed() || s.sock.err() != nil }
+
+// CloseCode returns the code with which the broker has closed the connection, or 0.
+// A call that the close cut short may return another error, such as amqp.ErrClosed.
+func (s *Session) CloseCode() int {
+	if !s.conn.IsClosed() {
+		return 0
+	}
+	if reason := s.reason(); reason != nil && reason.Server {
+		return reason.Code
+	}
+	return 0
+}
 
 // interrupted reports whether err comes from the loss of the connection. A broker
 // that is shutting down is no fault of the call's. Any other reply is.
