@@ -32,6 +32,8 @@ type channel struct {
 	timeout ackTimeout
 	standby standby
 
+	deadQueue deadQueue
+
 	// These belong to the goroutine that owns the channel.
 	amqp    *amqp.Channel
 	closes  chan *amqp.Error

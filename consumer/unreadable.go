@@ -1,23 +1,17 @@
 package consumer
 
 import (
-	"context"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/ledger"
-	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
 
 const (
-	// declareWait is how long later deliveries wait for the dead-letter queue to be declared.
-	declareWait = 2 * time.Second
-
 	// In Auto mode no window bounds the copies of unreadable messages. These do.
 	maxPartialBytes = 32 << 20
 	partialOverhead = 16 << 10
@@ -40,7 +34,7 @@ func (d *delivery) setAside(cause error) {
 	case ch.c.auto:
 		d.copyPartly(cause)
 	case ch.parksInOwnQueue():
-		d.rejectOnceDeclared(cause)
+		d.rejectOnceReady(cause)
 	case ch.keepsDeadLetters():
 		d.reject(cause)
 	default:
@@ -70,38 +64,6 @@ func (d *delivery) reject(cause error) {
 	c.log.Error("a message cannot be read, and is left to the broker to dead-letter", "id", d.raw.MessageId, "error", cause)
 	c.dispatch.Record(envelope.Verdict{Outcome: envelope.DeadLettered, Cause: d.describe(cause)})
 	d.record(ledger.Discard)
-}
-
-// rejectOnceDeclared first makes sure of Q.dlq: a classic queue drops a dead letter
-// with nowhere to go. The first try is made in line, so that a flood of these
-// messages takes one AMQP channel at a time.
-func (d *delivery) rejectOnceDeclared(cause error) {
-	ch, ctx := d.ch, d.ch.epoch.Context()
-	declare := func() error {
-		ctx, cancel := context.WithTimeout(ctx, declareWait)
-		defer cancel()
-		_, err := link.Do(ctx, ch.c.conn.Consume, func(s *link.Session) (struct{}, error) {
-			return struct{}{}, ch.c.declarer.Parking(s, ch.queue.Name)
-		})
-		return err
-	}
-	err := declare()
-	switch {
-	case ctx.Err() != nil: // it goes back with the channel
-	case err == nil || ch.keepsDeadLetters():
-		d.reject(cause)
-	default:
-		release := d.hold(cause, fmt.Sprintf("its dead-letter queue cannot be declared yet: %v", err))
-		go func() { // the window bounds these
-			defer release()
-			for pauses := link.NewBackOff(); link.Pause(ctx, pauses); {
-				if declare() == nil {
-					d.reject(cause)
-					return
-				}
-			}
-		}()
-	}
 }
 
 // hold leaves d unacked, and returns what takes it out of the count.

@@ -208,6 +208,28 @@ func TestUnreadableMessageWaitsForItsDeadLetterQueue(t *testing.T) {
 	rig.Eventually(t, "all is well", func() bool { return w.Status().Err == nil })
 }
 
+// A quorum queue can be declared while it is down or still starting, and a classic
+// queue drops the dead letters that it does not take.
+func TestUnreadableMessageWaitsForADeadLetterQueueThatIsDown(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "classic")
+	var seen rig.Ledger
+	w := b.run(acker(&seen))
+	b.await(w.Consumer, health.Subscribed)
+	b.quorumServer("stop", b.dlq)
+
+	cases := b.publishUnreadable(b.queue)
+	seen.Sent(mq.Fill(t, b.queue, 20)...)
+	seen.Wait(t)
+	if s := w.Status(); s.DeadLettered != 0 || s.Err == nil || !strings.Contains(s.Err.Error(), "stays unacked") {
+		t.Fatalf("%d were dead-lettered, and Err is %v", s.DeadLettered, s.Err)
+	}
+	b.quorumServer("restart", b.dlq)
+	b.wantUnreadableLetters(b.queue, cases)
+	rig.Eventually(t, "all is well", func() bool { return w.Status().Err == nil })
+	b.wantNoReconnect()
+}
+
 func TestManyUnreadableMessagesAreAllParked(t *testing.T) {
 	eachBed(t, func(t *testing.T, b *bed) {
 		b.fill(0)
