@@ -10,13 +10,8 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-const (
-	// How long it may take to declare and check Q.dlq. Later deliveries wait for the first try.
-	deadQueueFirstTry, deadQueueLaterTry = 2 * time.Second, 30 * time.Second
-
-	// deadQueueRecheck is the least time between checks that Q.dlq runs. Each may cost a connection.
-	deadQueueRecheck = time.Second
-)
+// How long it may take to declare and check Q.dlq. Later deliveries wait for the first try.
+const deadQueueFirstTry, deadQueueLaterTry = 2 * time.Second, 30 * time.Second
 
 // deadQueue holds back a channel's rejects while Q.dlq cannot take them: a classic
 // queue drops a dead letter with nowhere to go.
@@ -25,7 +20,7 @@ type deadQueue struct {
 	err     error // why it cannot; awaitDeadQueue runs while this is set
 	waiting []heldMessage
 
-	checked time.Time // belongs to awaitDeadQueue while that runs
+	running topology.RunningCheck
 }
 
 type heldMessage struct {
@@ -84,12 +79,11 @@ func (ch *channel) prepareDeadQueue(timeout time.Duration) error {
 	if err != nil {
 		return fmt.Errorf("its dead-letter queue cannot be declared yet: %w", err)
 	}
-	if ch.keepsDeadLetters() || time.Since(ch.deadQueue.checked) < deadQueueRecheck {
+	if ch.keepsDeadLetters() {
 		return nil
 	}
-	if err := topology.CheckRunning(ctx, ch.c.conn, topology.DeadQueue(ch.queue.Name)); err != nil {
+	if err := ch.deadQueue.running.Check(ctx, ch.c.conn, topology.DeadQueue(ch.queue.Name)); err != nil {
 		return fmt.Errorf("its dead-letter queue cannot take it yet: %w", err)
 	}
-	ch.deadQueue.checked = time.Now()
 	return nil
 }

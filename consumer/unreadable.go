@@ -50,9 +50,7 @@ func (ch *channel) parksInOwnQueue() bool {
 
 // keepsDeadLetters reports whether the queue is known to keep a dead letter until another has taken it.
 func (ch *channel) keepsDeadLetters() bool {
-	q := &ch.queue
-	return q.Verified && q.Args[topology.ArgType] == topology.Quorum && q.Args[topology.ArgDeadExchange] != nil &&
-		q.Args[topology.ArgDeadStrategy] == "at-least-once" && q.Args[topology.ArgOverflow] == topology.RejectPublish
+	return ch.queue.Verified && ch.queue.KeepsDeadLetters()
 }
 
 func (d *delivery) describe(cause error) error {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
 )
 
 // release hands back every letter that was not acked, and waits until the broker
@@ -37,11 +39,11 @@ func (r *reader) release(ctx context.Context) error {
 		err = cmp.Or(err, l.close())
 		waiting += l.held
 		if inOrder && err == nil && ctx.Err() == nil && l.held > 0 && l != r.lane() {
-			inOrder, err = r.awaitReturn(waiting)
+			inOrder, err = r.awaitReturn(ctx, waiting)
 		}
 	}
 	if err == nil && r.held() > 0 {
-		_, err = r.awaitReturn(waiting)
+		_, err = r.awaitReturn(context.WithoutCancel(ctx), waiting)
 	}
 	return err
 }
@@ -55,13 +57,12 @@ func (r *reader) held() (n int) {
 
 // awaitReturn waits until want letters wait, and reports whether they do. If it may
 // not count them, it only pauses.
-func (r *reader) awaitReturn(want int) (back bool, err error) {
+func (r *reader) awaitReturn(ctx context.Context, want int) (back bool, err error) {
 	if r.uncounted {
-		time.Sleep(lull)
-		return true, nil
+		return link.Sleep(ctx, lull), nil
 	}
 	err = r.session.With(func(ch *amqp.Channel) (err error) {
-		back, err = awaitReady(ch, r.queue, want)
+		back, err = awaitReady(ctx, ch, r.queue, want)
 		return err
 	})
 	return back, err
@@ -69,7 +70,7 @@ func (r *reader) awaitReturn(want int) (back bool, err error) {
 
 // awaitReady waits until a queue has want messages. Another client may be taking
 // them, so it gives up once the count has not risen for about 2 s.
-func awaitReady(ch *amqp.Channel, queue string, want int) (reached bool, err error) {
+func awaitReady(ctx context.Context, ch *amqp.Channel, queue string, want int) (reached bool, err error) {
 	const polls, maxPause = 25, 100 * time.Millisecond
 	for most, flat := 0, 0; flat < polls; flat++ {
 		n, err := ready(ch, queue)
@@ -79,7 +80,9 @@ func awaitReady(ch *amqp.Channel, queue string, want int) (reached bool, err err
 		if n > most {
 			most, flat = n, 0
 		}
-		time.Sleep(min(time.Millisecond<<flat, maxPause))
+		if !link.Sleep(ctx, min(time.Millisecond<<flat, maxPause)) {
+			break
+		}
 	}
 	return false, nil
 }

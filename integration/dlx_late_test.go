@@ -24,7 +24,7 @@ func TestLettersThatGoBackLateKeepTheirOrder(t *testing.T) {
 				p.DenyPassive(func(string) bool { return c.hidden })
 			})
 			s.wantLetters(dlx.Filter{}, ids)
-			s.wantMessages(s.dlq, ids)
+			s.wantIDs(s.takeIDs(s.dlq, len(ids)), ids)
 		})
 	}
 }

@@ -356,7 +356,14 @@ func TestUnsendableCopyIsLeftToTheBroker(t *testing.T) {
 		defer limit(mq.Ctl(t, "eval", "element(2, application:get_env(rabbit, max_message_size))."))
 		limit("1000")
 
+		if kind == "classic" { // which would drop what its dead-letter queue does not take
+			b.quorumServer("stop", b.dlq)
+		}
 		w := b.run(func(context.Context, *envelope.Envelope) error { return errBoom })
+		if kind == "classic" {
+			rig.Eventually(t, "Status says why it waits", func() bool { return strings.Contains(fmt.Sprint(w.Status().Err), "does not answer") })
+			b.quorumServer("restart", b.dlq)
+		}
 		if d := mq.Take(t, b.dlq, 1)[0]; len(d.Body) != len(body) || d.Headers["x-first-death-reason"] != "rejected" {
 			t.Fatalf("parked %d bytes with %v", len(d.Body), d.Headers)
 		}

@@ -230,6 +230,29 @@ func TestUnreadableMessageWaitsForADeadLetterQueueThatIsDown(t *testing.T) {
 	b.wantNoReconnect()
 }
 
+func TestUnreadableMessageIsParkedIfItsDeadLetterQueueMayNotBeChecked(t *testing.T) {
+	t.Parallel()
+	for _, lacking := range []string{"permission", "connection"} {
+		t.Run(lacking, func(t *testing.T) {
+			t.Parallel()
+			b := newBed(t, "classic")
+			user, read, own := mq.AddUser(t, "pw"), ".*", b.conn
+			if lacking == "permission" {
+				read = `^(?!.*\.dlq$)`
+			}
+			mq.Permit(t, mq.Vhost(t), user, ".*", ".*", read)
+			b.conn = b.dial(mq.URLFor(t, user, "pw", mq.Vhost(t)))
+			w := b.run(acker(new(rig.Ledger)))
+			b.await(w.Consumer, health.Subscribed)
+			if lacking == "connection" {
+				mq.Ctl(t, "set_user_limits", user, `{"max-connections": 0}`)
+			}
+			b.conn = own
+			b.wantUnreadableLetters(b.queue, b.publishUnreadable(b.queue))
+		})
+	}
+}
+
 func TestManyUnreadableMessagesAreAllParked(t *testing.T) {
 	eachBed(t, func(t *testing.T, b *bed) {
 		b.fill(0)

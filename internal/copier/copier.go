@@ -52,7 +52,8 @@ type Copier struct {
 	pipe *pipe.Pipe
 	dead *route // nil if the queue has nowhere to dead-letter to
 
-	letters *loss.DeadLetters // nil unless dead letters go to Q.dlq
+	letters *loss.DeadLetters     // nil unless dead letters go to Q.dlq
+	running topology.RunningCheck // of Q.dlq
 
 	target      atomic.Pointer[topology.Target] // of dead letters
 	mustNotAsk  atomic.Bool                     // asking the broker for the target has closed a connection
@@ -164,9 +165,12 @@ func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, f
 		if !errors.Is(err, ErrUnsendable) {
 			return err
 		}
-		if c.brokerParks(ctx) {
+		switch parks, down := c.brokerParks(ctx); {
+		case parks:
 			c.cfg.Log.Warn("a message is left to the broker to dead-letter", "id", d.MessageId, "error", h.Error, "reason", err)
 			return err
+		case down != nil:
+			err = fmt.Errorf("%w; nor can the broker dead-letter it yet: %w", err, down)
 		}
 		c.report(c.dead, to().explain(err))
 		if !c.pause(ctx, pauses) {
@@ -183,14 +187,21 @@ func (c *Copier) sendingLetter() (done func(error)) {
 	return c.letters.Sending()
 }
 
-// brokerParks reports whether a rejected message is sure to reach Q.dlq.
-func (c *Copier) brokerParks(ctx context.Context) bool {
+// brokerParks reports whether a rejected message is sure to reach Q.dlq. If it
+// would but for Q.dlq being down, it says so.
+func (c *Copier) brokerParks(ctx context.Context) (parks bool, down error) {
 	q := c.cfg.Queue
 	if !q.Parks || c.cfg.Declarer == nil || q.Stream() {
-		return false
+		return false, nil
 	}
 	found, err := link.Do(ctx, c.cfg.Conn.Consume, func(s *link.Session) (topology.Found, error) {
 		return c.cfg.Declarer.Queue(s, q)
 	})
-	return err == nil && found.Verified && found.Args[topology.ArgDeadExchange] == topology.DeadExchange(q.Name)
+	if err != nil || !found.Verified || found.Args[topology.ArgDeadExchange] != topology.DeadExchange(q.Name) {
+		return false, nil
+	}
+	if !found.KeepsDeadLetters() {
+		down = c.running.Check(ctx, c.cfg.Conn, topology.DeadQueue(q.Name))
+	}
+	return down == nil, down
 }

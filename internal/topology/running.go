@@ -3,27 +3,61 @@ package topology
 import (
 	"context"
 	"fmt"
+	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/link"
 )
 
-// CheckRunning returns an error if a queue cannot take messages now. A quorum queue
-// that is down, or that another client is still creating, can be declared and counts
-// as empty. Asking it for a message fails and closes the connection, so that is done aside.
-func CheckRunning(ctx context.Context, conn *link.Conn, name string) error {
+// KeepsDeadLetters reports whether the queue's arguments make it keep a dead letter
+// until another queue has taken it. Any other queue drops one that is not taken at once.
+func (q *Queue) KeepsDeadLetters() bool {
+	return q.Args[ArgType] == Quorum && q.Args[ArgDeadExchange] != nil &&
+		q.Args[ArgDeadStrategy] == "at-least-once" && q.Args[ArgOverflow] == RejectPublish
+}
+
+// recheckAfter is how long a RunningCheck keeps its answer, since each may cost a connection.
+const recheckAfter = time.Second
+
+// A RunningCheck finds out whether one queue can take messages now. A quorum queue that
+// is down, or that another client is still creating, can be declared and counts as empty.
+type RunningCheck struct {
+	mu  sync.Mutex
+	at  time.Time
+	err error
+}
+
+// Check returns nil if the queue runs, or if the broker refuses the means to find out.
+func (c *RunningCheck) Check(ctx context.Context, conn *link.Conn, queue string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.at) < recheckAfter {
+		return c.err
+	}
+	err := checkRunning(ctx, conn, queue)
+	if ctx.Err() == nil {
+		c.at, c.err = time.Now(), err
+	}
+	return err
+}
+
+func checkRunning(ctx context.Context, conn *link.Conn, queue string) error {
 	q, err := link.Do(ctx, conn.Consume, func(s *link.Session) (q amqp.Queue, err error) {
 		err = s.With(func(ch *amqp.Channel) (err error) {
-			q, err = ch.QueueDeclarePassive(name, false, false, false, false, nil)
+			q, err = Count(ch, queue)
 			return err
 		})
 		return q, err
 	})
+	connected := true
 	if err == nil && q.Messages == 0 && q.Consumers == 0 {
-		err = conn.Aside(ctx, func(s *link.Session) error {
+		connected = false
+		err = conn.Aside(ctx, func(s *link.Session) error { // asking a queue that is down closes the connection
+			connected = true
 			return s.With(func(ch *amqp.Channel) error {
-				_, _, err := ch.Get(name, false)
+				_, _, err := ch.Get(queue, false)
 				return err
 			})
 		})
@@ -31,8 +65,10 @@ func CheckRunning(ctx context.Context, conn *link.Conn, name string) error {
 	switch code := link.Code(err); {
 	case err == nil:
 		return nil
-	case code == 0, code == amqp.InternalError, code == amqp.NotFound, code == amqp.ConnectionForced:
-		return fmt.Errorf("%q does not answer; start its nodes, or wait for it: %w", name, err)
+	case code != 0 && code != amqp.InternalError && code != amqp.NotFound && code != amqp.ConnectionForced:
+		return nil // a refusal, as for a permission or a limit, says nothing about the queue
+	case !connected:
+		return fmt.Errorf("open a connection to check %q: %w", queue, err)
 	}
-	return nil // any other refusal, as for a permission, says nothing about the queue
+	return fmt.Errorf("%q does not answer; start its nodes, or wait for it: %w", queue, err)
 }
