@@ -158,6 +158,7 @@ func TestStreamMemberThatLostItsLockTakesTheOthersPosition(t *testing.T) {
 	c.ack(held...)
 	c.proxy.Refuse(true)
 	c.proxy.Cut()
+	rig.Eventually(t, "the first has seen the cut", func() bool { return !first.Progress()[0].Reading })
 
 	c.conn = c.dial(mq.URL(t))
 	second := c.reader()

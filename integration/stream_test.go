@@ -37,6 +37,7 @@ func TestStreamResumesBelowTheLowestUnsettled(t *testing.T) {
 			c.ack(append(all[30:50:50], all[51])...)
 
 			c.proxy.Cut()
+			c.logged("not subscribed") // until then, Status tells of the old subscription
 			rig.Eventually(t, "it has reconnected", func() bool { return c.conn.Status().Reconnects > 0 && r.Status().State == health.Subscribed })
 			c.expect(r, 50, 51)
 			if err := all[50].Ack(); !errors.Is(err, envelope.ErrStale) {
@@ -403,6 +404,7 @@ func TestStreamAutoModeHandlerOutlivesAReconnect(t *testing.T) {
 	}()
 	ctx := rig.Receive(t, "the handler", contexts)
 	c.proxy.Cut()
+	c.logged("not subscribed") // until then, Status tells of the old subscription
 	rig.Eventually(t, "it has reconnected", func() bool { return c.conn.Status().Reconnects > 0 && r.Status().State == health.Subscribed })
 	c.must(ctx.Err())
 }
