@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
@@ -45,13 +43,9 @@ func (c *Conn) Inspect(ctx context.Context, queue string) (QueueInfo, error) {
 	if err := field.CheckText("the queue's name", queue); err != nil {
 		return QueueInfo{}, fmt.Errorf("broker: %w", err)
 	}
-	info, err := link.Ask(ctx, link.Of(c).Consume, func(s *link.Session) (info QueueInfo, err error) {
-		err = s.With(func(ch *amqp.Channel) error {
-			q, err := topology.Count(ch, queue)
-			info = QueueInfo{Ready: q.Messages, Consumers: q.Consumers}
-			return err
-		})
-		return info, topology.ExplainLookUp(s, queue, err)
+	info, err := link.Ask(ctx, link.Of(c).Consume, func(s *link.Session) (QueueInfo, error) {
+		q, err := topology.CountOn(s, queue)
+		return QueueInfo{Ready: q.Messages, Consumers: q.Consumers}, topology.ExplainLookUp(s, queue, err)
 	})
 	if topology.Missing(err) {
 		return QueueInfo{}, fmt.Errorf("%w: %q; check the name and the vhost", ErrNotFound, queue)

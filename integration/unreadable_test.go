@@ -185,27 +185,40 @@ func TestUnreadableMessageIsHeldWhereItCouldBeLost(t *testing.T) {
 	})
 }
 
-func TestUnreadableMessageWaitsForItsDeadLetterQueue(t *testing.T) {
-	t.Parallel()
-	b := newBed(t, "classic")
+// wantUnreadableHeld checks that unreadable messages wait, for that reason, from when
+// block makes Q.dlq unusable until unblock, and are then parked.
+func (b *bed) wantUnreadableHeld(reason string, block func() (unblock func())) {
+	t := b.t
+	t.Helper()
 	var seen rig.Ledger
 	w := b.run(acker(&seen))
 	b.await(w.Consumer, health.Subscribed)
-	mq.Delete(t, b.dlq)
-	other := mq.Channel(t)
-	_, err := other.QueueDeclare(b.dlq, false, false, true, false, nil) // exclusive, so nobody else can declare it
-	b.must(err)
+	unblock := block()
 
 	cases := b.publishUnreadable(b.queue)
 	seen.Sent(mq.Fill(t, b.queue, 20)...)
 	seen.Wait(t)
-	if s := w.Status(); s.DeadLettered != 0 || s.Err == nil || !strings.Contains(s.Err.Error(), "cannot be declared") {
-		t.Errorf("%d were dead-lettered, and Err is %v", s.DeadLettered, s.Err)
+	if s := w.Status(); s.DeadLettered != 0 || s.Err == nil || !strings.Contains(s.Err.Error(), reason) {
+		t.Fatalf("%d were dead-lettered, and Err is %v", s.DeadLettered, s.Err)
 	}
-	_, err = other.QueueDelete(b.dlq, false, false, false)
-	b.must(err)
+	unblock()
 	b.wantUnreadableLetters(b.queue, cases)
 	rig.Eventually(t, "all is well", func() bool { return w.Status().Err == nil })
+}
+
+func TestUnreadableMessageWaitsForItsDeadLetterQueue(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "classic")
+	b.wantUnreadableHeld("cannot be declared", func() func() {
+		mq.Delete(t, b.dlq)
+		other := mq.Channel(t)
+		_, err := other.QueueDeclare(b.dlq, false, false, true, false, nil) // exclusive, so nobody else can declare it
+		b.must(err)
+		return func() {
+			_, err := other.QueueDelete(b.dlq, false, false, false)
+			b.must(err)
+		}
+	})
 }
 
 // A quorum queue can be declared while it is down or still starting, and a classic
@@ -213,20 +226,10 @@ func TestUnreadableMessageWaitsForItsDeadLetterQueue(t *testing.T) {
 func TestUnreadableMessageWaitsForADeadLetterQueueThatIsDown(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, "classic")
-	var seen rig.Ledger
-	w := b.run(acker(&seen))
-	b.await(w.Consumer, health.Subscribed)
-	b.quorumServer("stop", b.dlq)
-
-	cases := b.publishUnreadable(b.queue)
-	seen.Sent(mq.Fill(t, b.queue, 20)...)
-	seen.Wait(t)
-	if s := w.Status(); s.DeadLettered != 0 || s.Err == nil || !strings.Contains(s.Err.Error(), "stays unacked") {
-		t.Fatalf("%d were dead-lettered, and Err is %v", s.DeadLettered, s.Err)
-	}
-	b.quorumServer("restart", b.dlq)
-	b.wantUnreadableLetters(b.queue, cases)
-	rig.Eventually(t, "all is well", func() bool { return w.Status().Err == nil })
+	b.wantUnreadableHeld("stays unacked", func() func() {
+		b.quorumServer("stop", b.dlq)
+		return func() { b.quorumServer("restart", b.dlq) }
+	})
 	b.wantNoReconnect()
 }
 

@@ -73,15 +73,11 @@ func (w *Watcher) report(what error) {
 
 // count asks the broker about a queue. It fails for a name that cannot be asked about safely.
 func (w *Watcher) count(queue string) (amqp.Queue, error) {
-	return link.Ask(w.ctx, w.conn.Consume, func(s *link.Session) (q amqp.Queue, err error) {
+	return link.Ask(w.ctx, w.conn.Consume, func(s *link.Session) (amqp.Queue, error) {
 		if !s.CanQuote(queue) {
-			return q, &amqp.Error{Code: amqp.AccessRefused}
+			return amqp.Queue{}, &amqp.Error{Code: amqp.AccessRefused}
 		}
-		err = s.With(func(ch *amqp.Channel) (err error) {
-			q, err = topology.Count(ch, queue)
-			return err
-		})
-		return q, err
+		return topology.CountOn(s, queue)
 	})
 }
 

@@ -76,6 +76,15 @@ func Count(ch *amqp.Channel, queue string) (amqp.Queue, error) {
 	}
 }
 
+// CountOn is Count on a channel of its own.
+func CountOn(s *link.Session, queue string) (q amqp.Queue, err error) {
+	err = s.With(func(ch *amqp.Channel) (err error) {
+		q, err = Count(ch, queue)
+		return err
+	})
+	return q, err
+}
+
 func checkQueue(s *link.Session, name string) error {
 	return s.Insist(func(ch *amqp.Channel) error {
 		_, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
@@ -117,16 +126,23 @@ func ExchangeMissing(s *link.Session, name string) bool {
 	return s.CanQuote(name) && Missing(checkExchange(s, name))
 }
 
+// peek asks a queue for a message, and hands it back. If the queue is down, the
+// broker closes the connection.
+func peek(s *link.Session, name string) (got bool, err error) {
+	err = s.With(func(ch *amqp.Channel) (err error) {
+		_, got, err = ch.Get(name, false)
+		return err
+	})
+	return got, err
+}
+
 // checkAnswers reports a queue that was counted as empty only because it is down, as
-// a quorum queue is. Asking that for a message fails, and closes the connection.
+// a quorum queue is.
 func checkAnswers(s *link.Session, name string) error {
 	var got bool
 	var err error
 	if checkNotStream(s, name) == nil { // a stream would close the connection too
-		err = s.With(func(ch *amqp.Channel) (err error) {
-			_, got, err = ch.Get(name, false)
-			return err
-		})
+		got, err = peek(s, name)
 	}
 	switch {
 	case got:

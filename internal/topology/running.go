@@ -44,22 +44,14 @@ func (c *RunningCheck) Check(ctx context.Context, conn *link.Conn, queue string)
 }
 
 func checkRunning(ctx context.Context, conn *link.Conn, queue string) error {
-	q, err := link.Do(ctx, conn.Consume, func(s *link.Session) (q amqp.Queue, err error) {
-		err = s.With(func(ch *amqp.Channel) (err error) {
-			q, err = Count(ch, queue)
-			return err
-		})
-		return q, err
-	})
+	q, err := link.Do(ctx, conn.Consume, func(s *link.Session) (amqp.Queue, error) { return CountOn(s, queue) })
 	connected := true
 	if err == nil && q.Messages == 0 && q.Consumers == 0 {
 		connected = false
-		err = conn.Aside(ctx, func(s *link.Session) error { // asking a queue that is down closes the connection
+		err = conn.Aside(ctx, func(s *link.Session) error { // peek may close the connection
 			connected = true
-			return s.With(func(ch *amqp.Channel) error {
-				_, _, err := ch.Get(queue, false)
-				return err
-			})
+			_, err := peek(s, queue)
+			return err
 		})
 	}
 	switch code := link.Code(err); {
