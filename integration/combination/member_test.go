@@ -107,7 +107,7 @@ func (p *process) stop(how ending, downtime time.Duration) {
 		// Its goroutines go on for a moment, but nothing that they do gets out.
 		p.world.history.logf("%s is killed", p.name)
 		p.link.cutForGood()
-		p.exit()
+		defer p.exit() // after cancel, or work would take the end of Next for a failure
 	}
 	p.stopOnce.Do(func() { p.ending, p.downtime = how, downtime })
 	p.cancel()
