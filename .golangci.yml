@@ -9,6 +9,7 @@ linters:
   enable:
     - copyloopvar
     - errorlint
+    - forbidigo
     - gocritic
     - misspell
     - nolintlint
@@ -19,6 +20,10 @@ linters:
     errcheck:
       exclude-functions:
         - (*github.com/ackq/ackq/broker.Conn).Close # it never fails
+    forbidigo:
+      forbid:
+        - pattern: ^synctest\.Test$
+          msg: it can crash the race detector; use bubble.Test
     nolintlint:
       require-explanation: true
       require-specific: true

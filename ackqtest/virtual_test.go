@@ -18,6 +18,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/retry"
 )
@@ -31,7 +32,7 @@ type world struct {
 }
 
 func virtually(t *testing.T, f func(t *testing.T, w *world)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Hour)
 		defer cancel()
 		w := &world{Broker: ackqtest.NewInMemoryBroker(), ctx: ctx}

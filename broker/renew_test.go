@@ -7,11 +7,11 @@ import (
 	"net"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ackq/ackq/ackqtest"
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/bubble"
 )
 
 // A rotating connection makes the embedded broker take "fresh" for its password too.
@@ -28,7 +28,7 @@ func (c rotating) Write(p []byte) (int, error) {
 }
 
 func TestAPasswordWithNoExpiryIsRenewedWhenItChanges(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		b := ackqtest.NewInMemoryBroker()
 		defer b.Close()
 		var login atomic.Pointer[[2]string]

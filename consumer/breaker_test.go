@@ -6,20 +6,20 @@ import (
 	"log/slog"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ackq/ackq/ackqtest"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/retry"
 )
 
 // outage runs n messages through ten minutes in which every handler fails.
 func outage(t *testing.T, n int, breaker *retry.Breaker) (handled, failed, dead int) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		b := ackqtest.NewInMemoryBroker()

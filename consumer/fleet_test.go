@@ -18,6 +18,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/internal/server"
 )
 
@@ -38,7 +39,7 @@ type fleet struct {
 }
 
 func onFleet(t *testing.T, v server.Version, f func(t *testing.T, f *fleet)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		fl := &fleet{Server: server.New(), t: t, cfg: consumer.Config{Queue: "q"}, done: make(chan struct{})}
 		t.Cleanup(func() {
 			fl.Close()

@@ -16,6 +16,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/prefetch"
 )
 
@@ -36,7 +37,7 @@ func (c slowConn) Read(p []byte) (int, error) {
 }
 
 func onVirtualQueue(t *testing.T, cfg consumer.Config, f func(t *testing.T, q *virtualQueue)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		defer time.Sleep(time.Minute) // for goroutines that end on a timer
 		q := &virtualQueue{Broker: ackqtest.NewInMemoryBroker(), t: t}
 		defer q.Broker.Close()

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ackq/ackq/ackqtest"
@@ -18,6 +17,7 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/publisher"
 )
@@ -301,7 +301,7 @@ func TestAPublisherLeavesChannelsThatHangAndRepeatsLittle(t *testing.T) {
 func TestAPublisherLeavesOnlySoManyChannels(t *testing.T) {
 	t.Parallel()
 	for delay, want := range map[time.Duration]int{time.Hour: 9, 4500 * time.Millisecond: 3} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			b, snag := ackqtest.NewInMemoryBroker(), new(snag)
 			defer b.Close()
 			conn, err := broker.Dialer{Logger: slog.New(slog.DiscardHandler), NetDial: snag.around(b.NetDial)}.Dial(t.Context(), b.URL)

@@ -21,6 +21,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"go.uber.org/goleak"
 
+	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/offset"
 	"github.com/ackq/ackq/offset/offsettest"
 )
@@ -181,7 +182,7 @@ func TestFileIsLockedUntilClose(t *testing.T) {
 
 func TestFileOnAHangingDisk(t *testing.T) {
 	path := filePath(t)
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		f, disk := mustOpenFile(t, path), make(chan struct{})
 		f.BeforeReplace(func(string) error { <-disk; return nil })
 		for position := range int64(2) {

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/offset"
 )
 
@@ -96,7 +97,7 @@ func TestTableSavesOnlyWhatTheStoreMayLack(t *testing.T) {
 }
 
 func TestTableCloseKeepsItsDeadlineAndTheOrderOfSaves(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		disk := make(chan error)
 		store := &mapStore{kept: map[string]int64{}, after: func(context.Context) error { return <-disk }}
 		table := offset.NewTable(store, "g")

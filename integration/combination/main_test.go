@@ -27,8 +27,9 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/ackq/ackq/internal/bubble"
 )
 
 var (
@@ -91,7 +92,7 @@ func runPlan(t *testing.T, p *plan) {
 			t.Logf("\n%v\n%s", p, h.text(*fullHistory))
 		}
 	}()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		w := newWorld(t, p, h)
 		defer w.close()
 		w.play()

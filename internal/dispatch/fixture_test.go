@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/internal/quiet"
 )
 
@@ -31,7 +32,7 @@ type fixture struct {
 }
 
 func with(t *testing.T, cfg Config, test func(*fixture)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		f := &fixture{T: t}
 		cfg.Log = quiet.New(slog.New(slog.NewTextHandler(f, nil)))
 		f.d = New(cfg)

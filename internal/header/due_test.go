@@ -3,16 +3,16 @@ package header
 import (
 	"math"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/internal/field"
 )
 
 func TestEarly(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		written := amqp.Table{}
 		WriteDue(written, time.Minute)
 		if size := field.Size(written); size > DueRoom {

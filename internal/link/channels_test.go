@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/bubble"
 )
 
 // fill takes channels for u until one is not to be had, and returns how many and why.
@@ -22,7 +23,7 @@ func fill(c *channels, u use) (n int, err error) {
 }
 
 func TestWhatIsReservedCanBeOpenedWhateverCameFirst(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		for limit := 3; limit <= 12; limit++ {
 			for own := 1; own <= limit-2; own++ {
 				b := newBudget("consume")
@@ -47,7 +48,7 @@ func TestWhatIsReservedCanBeOpenedWhateverCameFirst(t *testing.T) {
 }
 
 func TestAWaitForAChannelEndsWithTheSession(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		b := newBudget("consume")
 		time.AfterFunc(time.Second, b.end)
 		if n, err := fill(b.begin(4), brief); n != 4 || !errors.Is(err, amqp.ErrClosed) {
@@ -57,7 +58,7 @@ func TestAWaitForAChannelEndsWithTheSession(t *testing.T) {
 }
 
 func TestAReservationWaitsForBorrowedChannels(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		b := newBudget("consume")
 		c := b.begin(2)
 		_, _ = fill(c, lent)

@@ -5,8 +5,9 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/ackq/ackq/internal/bubble"
 )
 
 func TestRace(t *testing.T) {
@@ -25,7 +26,7 @@ func TestRace(t *testing.T) {
 		"no longer wanted, too late":  {ends: []time.Duration{time.Minute, 2500 * ms}, cancel: 2501 * ms, want: -1, runs: 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
 				if c.cancel > 0 {

@@ -3,14 +3,14 @@ package server
 import (
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/internal/wire"
 )
 
 func TestAQuietStreamAgesAndIsNeverIdle(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		s := New()
 		defer s.Close()
 		args := wire.Table{}.With(argType, wire.String(stream)).With(argMaxAge, wire.String("90m")).With(argSegmentSize, wire.Int(1500))

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/bubble"
 )
 
 // These tests cover what takes minutes, or cannot be done to one real node.
@@ -20,7 +22,7 @@ type client struct {
 }
 
 func virtually(t *testing.T, v Version, f func(c *client)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c := &client{t: t, s: New()}
 		defer synctest.Wait()
 		defer c.s.Close()
