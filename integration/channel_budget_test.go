@@ -2,6 +2,7 @@ package integration_test
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -30,10 +31,16 @@ func (b *bed) onSameConn() *bed {
 func TestEveryConsumerThatStartsCanFinishItsWork(t *testing.T) {
 	eachBed(t, func(t *testing.T, b *bed) {
 		b.limitChannels(8)
+		b.cfg.Retry = every(10*time.Millisecond, 2)
+		var commits journal[error]
+		fail := func(ctx context.Context, e *envelope.Envelope) error {
+			commits.add(errors.Join(e.Retry(errBoom), e.Commit(ctx)))
+			return nil
+		}
 		var beds []*bed
 		for range map[string]int{"classic": 7, "quorum": 6}[b.kind] { // crash protection takes one
 			next := b.onSameConn()
-			b.await(next.failTwice().Consumer, health.Subscribed)
+			b.await(next.run(fail).Consumer, health.Subscribed)
 			beds = append(beds, next)
 		}
 		for round := 1; round <= 2; round++ {
@@ -44,7 +51,8 @@ func TestEveryConsumerThatStartsCanFinishItsWork(t *testing.T) {
 				b.holds(b.dlq, round)
 			}
 			if round == 1 {
-				rig.Eventually(t, "the originals are acked", func() bool { return b.logs.Count("was dead-lettered") == len(beds) })
+				commits.wait(t, 2*len(beds)) // or the cut could lose an ack, and repeat a letter
+				b.must(errors.Join(commits.all()...))
 				b.must(b.conn.DeclareExchange(b.ctx, mq.Exchange(t), broker.ExchangeOptions{})) // to be restored
 				b.proxy.Cut()
 				dialReconnected(t, b.conn, 2)

@@ -2,6 +2,7 @@ package integration_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -111,8 +112,14 @@ func TestACopyThatArrivesAfterAnAlarmDoesNotRunAgain(t *testing.T) {
 	ids := b.handedBack(3)
 	lift := mq.Alarm(t)
 	var order journal[string]
-	w := b.run(func(_ context.Context, e *envelope.Envelope) error { order.add(e.ID); return e.Ack() })
-	order.wait(t, 3)
+	var commits journal[error]
+	w := b.run(func(ctx context.Context, e *envelope.Envelope) error {
+		order.add(e.ID)
+		commits.add(e.Commit(ctx))
+		return nil
+	})
+	commits.wait(t, 3) // or the cut could lose the acks, and the originals would run again
+	b.must(errors.Join(commits.all()...))
 	lift()
 	b.holds(b.queue+".suspects", 1)
 	b.proxy.Cut() // for it to look now
