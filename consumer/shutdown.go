@@ -19,6 +19,9 @@ const (
 	closeGrace = 200 * time.Millisecond // for both, once the context of Close has ended
 )
 
+// leaveLimit replaces leaveGrace while the drain has time left. A busy broker can take seconds to answer.
+const leaveLimit = 5 * time.Second
+
 func orNil(cut health.DrainError) error {
 	if cut == (health.DrainError{}) {
 		return nil
@@ -45,6 +48,13 @@ func (l *lifecycle) init() {
 	l.open, l.shut = context.WithCancelCause(context.Background())
 	l.patience, l.giveUp = context.WithCancel(context.Background())
 	l.finish, l.unsubscribed, l.done = make(chan struct{}), make(chan struct{}), make(chan struct{})
+}
+
+// leaveContext ends after leaveLimit or with the drain, but not before leaveGrace.
+func (l *lifecycle) leaveContext() (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(context.Background(), leaveLimit)
+	grace := time.AfterFunc(leaveGrace, func() { context.AfterFunc(l.patience, cancel) })
+	return ctx, func() { grace.Stop(); cancel() }
 }
 
 // Close drains the Consumer, for no longer than ctx and Config.Drain allow. It
@@ -116,7 +126,7 @@ func (c *Consumer) shutdown() error {
 			cut = c.halt()
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), leaveGrace)
+	ctx, cancel := life.leaveContext()
 	defer cancel()
 	if !reached(life.unsubscribed, ctx.Done()) {
 		c.halt()
