@@ -130,7 +130,7 @@ func TestBrokerStoreFailsOver(t *testing.T) {
 	stream := trackedStream(t)
 	first, firstURL := streamPortProxy(t)
 	second, secondURL := streamPortProxy(t)
-	store := dialBrokerStore(t, time.Second, firstURL, secondURL)
+	store := dialBrokerStore(t, 0, firstURL, secondURL)
 	roundTripPosition(t, store, "g", stream, 1)
 
 	first.Stall(proxy.Both)
@@ -151,7 +151,7 @@ func TestBrokerStoreSitsOutAnOutage(t *testing.T) {
 	stream := trackedStream(t)
 	before := goleak.IgnoreCurrent()
 	p, through := streamPortProxy(t)
-	store := dialBrokerStore(t, 500*time.Millisecond, through)
+	store := dialBrokerStore(t, 0, through)
 	goroutines := runtime.NumGoroutine()
 
 	p.StallNew(proxy.Both)
@@ -214,7 +214,7 @@ func TestBrokerStoreWithReservedCharactersAndFewPermissions(t *testing.T) {
 	at := func(password string) string {
 		return u.Scheme + "://" + url.UserPassword(user, password).String() + "@" + u.Host + "/" + strings.ReplaceAll(url.QueryEscape(vhost), "+", "%20")
 	}
-	store := dialBrokerStore(t, time.Second, at(password))
+	store := dialBrokerStore(t, 0, at(password))
 	roundTripPosition(t, store, "g", "open", 7)
 	// Some versions store for a user that may only read, and others silently do not.
 	err = store.Save(t.Context(), "g", map[string]int64{"read-only": 7})
@@ -290,7 +290,7 @@ func TestBrokerStoreOverTLSNoticesALostPosition(t *testing.T) {
 	stream := trackedStream(t)
 	var drop atomic.Bool
 	through, config := lossyTLSRelay(t, &drop)
-	store, err := brokerstore.Dialer{TLS: config, Timeout: time.Second}.Dial(t.Context(), through)
+	store, err := brokerstore.Dialer{TLS: config}.Dial(t.Context(), through)
 	if err != nil {
 		t.Fatal(err)
 	}

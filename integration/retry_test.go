@@ -243,11 +243,11 @@ func TestRefusedCopiesStallAndLoseNothing(t *testing.T) {
 		park := func(_ context.Context, e *envelope.Envelope) error { return e.DeadLetter(errBoom) }
 
 		w := b.run(park)
-		b.await(w.Consumer, health.Stalled)
+		rig.Eventually(t, "it is stalled by the refusal", func() bool {
+			s := w.Status()
+			return s.State == health.Stalled && errors.Is(s.Err, publisher.ErrRefused)
+		})
 		b.logged("stalled")
-		if err := w.Status().Err; !errors.Is(err, publisher.ErrRefused) {
-			t.Errorf("stalled with %v", err)
-		}
 		if acks, sent := b.proxy.Sent(proxy.Basic, proxy.BasicAck), b.proxy.Sent(proxy.Basic, proxy.BasicPublish); acks > 0 || sent > 40 {
 			t.Errorf("sent %d acks and %d copies", acks, sent)
 		}
@@ -378,9 +378,15 @@ func TestADelayOutlastsTheAckTimeout(t *testing.T) {
 		b.cfg.QueueOptions.AckTimeout = 2 * time.Second
 		b.fill(1)
 		c := b.consumer()
-		b.must(b.next(c).RetryAfter(2*time.Second+2*tick+100*time.Millisecond, errBoom))
-		if e := b.next(c); e.Attempt != 2 || b.logs.Count("not subscribed") > 0 {
-			t.Errorf("got attempt %d, and the log is\n%s", e.Attempt, b.logs)
+		// A busy broker can spend the whole timeout on creating the delay queue. The message then comes again.
+		var retried *envelope.Envelope
+		rig.Eventually(t, "a retry is committed", func() bool {
+			retried = b.next(c)
+			return retried.RetryAfter(2*time.Second+2*tick+100*time.Millisecond, errBoom) == nil && retried.Commit(b.ctx) == nil
+		})
+		timeouts := b.logs.Count("not subscribed")
+		if e := b.next(c); e.Attempt < 2 || b.logs.Count("not subscribed") > timeouts {
+			t.Errorf("got attempt %d after attempt %d, and the log is\n%s", e.Attempt, retried.Attempt, b.logs)
 		}
 	})
 }

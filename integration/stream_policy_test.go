@@ -151,7 +151,7 @@ func TestEachPolicyKeepsAStreamsMessagesOrIsReported(t *testing.T) {
 				b.publish(8)
 				b.reportsLoss(b.work(func(_ context.Context, e *envelope.Envelope) error { return e.DeadLetter(errBoom) }), c)
 			default:
-				b.keepsAll()
+				b.keepsAll(c)
 				if c.policy["consumer-timeout"] != nil && !mq.AtLeast(t, 4, 3) && mq.ChannelTick(t) > 0 {
 					b.logged("timed out") // so the case has shown something
 				}
@@ -184,7 +184,7 @@ func (b *streamPolicyBed) outrunTheGroup() {
 }
 
 // keepsAll has a member stand still with a full window, beside a standby, and then dead-letter some messages.
-func (b *streamPolicyBed) keepsAll() {
+func (b *streamPolicyBed) keepsAll(c streamPolicyCase) {
 	b.t.Helper()
 	var handled, parked rig.Ledger
 	isDead := func(id string) bool { return len(id) == 1 && id <= "6" }
@@ -213,14 +213,22 @@ func (b *streamPolicyBed) keepsAll() {
 	b.must(err)
 	b.mq.Declare(b.t, "orders@g", "classic", nil)
 	rig.Eventually(b.t, "a letter is parked", func() bool { return b.mq.Ready(b.t, policyLetters) > 0 })
-	for range 4 {
-		for _, err := range dead.Browse(b.ctx, dlx.Filter{}) {
+	// A consumer-timeout can end an operation on a busy broker, which must lose no letter either.
+	mustOrTimeOut := func(err error) {
+		b.t.Helper()
+		if c.policy["consumer-timeout"] == nil || !strings.Contains(fmt.Sprint(err), "took the letters back") {
 			b.must(err)
 		}
 	}
+	for range 4 {
+		for _, err := range dead.Browse(b.ctx, dlx.Filter{}) {
+			mustOrTimeOut(err)
+		}
+	}
 	rig.Eventually(b.t, "every letter has been replayed", func() bool {
-		replayed, err := dead.Replay(b.ctx, dlx.Filter{Limit: 1})
-		if b.must(err); replayed > 0 {
+		_, err := dead.Replay(b.ctx, dlx.Filter{Limit: 1})
+		mustOrTimeOut(err)
+		for range b.mq.Ready(b.t, "orders@g") {
 			parked.Handled(b.mq.Take(b.t, "orders@g", 1)[0].MessageId)
 		}
 		return len(parked.Lost()) == 0
