@@ -74,6 +74,12 @@ func (s *snag) release() int {
 	return len(s.held)
 }
 
+func (s *snag) waits() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.held) > 0
+}
+
 // releaseFirst lets the oldest call land, if at least n wait, and reports whether it has.
 func (s *snag) releaseFirst(n int) bool {
 	s.mu.Lock()
@@ -233,12 +239,27 @@ func TestASharedKeyedQueueWaitsForItsSubscription(t *testing.T) {
 	w := b.run(acker(&seen))
 	b.await(w.Consumer, health.Subscribed)
 
-	snag.hold(basicConsume, 1, 3*time.Second)
+	const held = 4 * time.Second // twice as long as other calls wait before they are made again
+	snag.hold(basicConsume, 1, held)
+	cut := time.Now()
 	b.proxy.Cut()
 	b.logged("subscribed again")
-	if b.logs.Count("slow to answer") > 0 {
-		t.Error("it made a second subscription")
+	if took := time.Since(cut); took < held {
+		t.Errorf("it made a second subscription, which took %v", took)
 	}
+}
+
+func TestAQueueThatIsGoneBeforeItsBindingIsNamed(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	snag := snagged(b)
+	snag.hold(queueBind, 1, 0)
+	declared := make(chan error, 1)
+	go func() { declared <- b.conn.DeclareQueue(b.ctx, b.queue, broker.QueueOptions{}) }()
+	rig.Eventually(t, "the binding waits", snag.waits)
+	mq.Delete(t, b.dlq)
+	snag.release()
+	dialWantErr(t, rig.Receive(t, "the declaration", declared), `deleted just after it was declared`)
 }
 
 // hungPublisher starts a publisher, and returns its snag and a function that sends numbered messages.

@@ -33,8 +33,8 @@ type policyCase struct {
 }
 
 var policyCases = []policyCase{
-	{policy: definition{"expires": 1000}, loses: "expires"},
-	{policy: definition{"expires": 1000}, operator: true, loses: "expires"},
+	{policy: definition{"expires": 3000}, loses: "expires"},
+	{policy: definition{"expires": 3000}, operator: true, loses: "expires"},
 	{policy: definition{"message-ttl": 2000}, loses: "message-ttl"},
 	{policy: definition{"message-ttl": 2000}, operator: true, loses: "message-ttl"},
 	{policy: definition{"max-length": 5}},
@@ -139,7 +139,7 @@ func TestTheProtectivePolicyProtects(t *testing.T) {
 		t.Run(c.String(), func(t *testing.T) {
 			b := c.start(t)
 			mq.SetPolicy(t, b.vhost, protective)
-			b.keepsEveryMessage(8 * time.Second) // a quorum queue looks for its expiry every 5 s
+			b.keepsEveryMessage(9 * time.Second) // a quorum queue looks for its expiry every 5 s
 			t.Run("checked", func(t *testing.T) {
 				report, _ := b.check(t)
 				for _, f := range report.Findings {

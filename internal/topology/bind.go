@@ -59,10 +59,15 @@ type bindError struct {
 func (e *bindError) Unwrap() error { return e.cause }
 
 func (e *bindError) Error() string {
-	if Missing(e.cause) {
-		return fmt.Sprintf("bind %q to exchange %q: declare the exchange first, with Conn.DeclareExchange: %v", e.to, e.from, e.cause)
+	var advice string
+	switch reply, _ := link.Reply(e.cause); {
+	case !Missing(e.cause):
+	case strings.HasPrefix(reply.Reason, "NOT_FOUND - no queue "):
+		advice = `the queue was deleted just after it was declared, by another client or a short "expires"; try again: `
+	default:
+		advice = "declare the exchange first, with Conn.DeclareExchange: "
 	}
-	return fmt.Sprintf("bind %q to exchange %q: %v", e.to, e.from, e.cause)
+	return fmt.Sprintf("bind %q to exchange %q: %s%v", e.to, e.from, advice, e.cause)
 }
 
 // CheckSources reports a binding whose exchange is missing, before anything is
