@@ -16,6 +16,7 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/prefetch"
 )
 
@@ -197,7 +198,11 @@ func TestALongSuspectLetsOthersRunAndIsNotBlamedForTheirCrashes(t *testing.T) {
 	b.crash(1) // alone, twice: once more would park it
 	b.crash(1)
 	seen.Sent(mq.Fill(t, b.queue, 1)...)
-	b.crash(2)
+	// The other message waits only a second for the suspect's new record, and a busy broker can take longer.
+	b.crashAfter(2, func(doomed *bed) {
+		rig.Eventually(t, "the record has been replaced twice", func() bool { return doomed.proxy.Sent(proxy.Basic, proxy.BasicAck) >= 2 })
+		b.must(doomed.conn.WithChannel(b.ctx, func(ch *amqp.Channel) error { return ch.Qos(1, 0, false) })) // a round trip behind the ack
+	})
 	w := b.run(acker(&seen))
 	seen.Wait(t)
 	b.must(w.stop(t))

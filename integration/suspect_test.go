@@ -34,6 +34,12 @@ func (b *bed) handedBack(n int) []string {
 // what the broker sees of a process that dies.
 func (b *bed) crash(n int) {
 	b.t.Helper()
+	b.crashAfter(n, func(*bed) {})
+}
+
+// crashAfter is crash, with a last step while the handlers run.
+func (b *bed) crashAfter(n int, last func(doomed *bed)) {
+	b.t.Helper()
 	doomed := *b
 	doomed.proxy, doomed.url = mq.Proxy(b.t)
 	doomed.conn, doomed.cfg.Workers, doomed.cfg.BatchSize = b.dial(doomed.url), n+1, 0
@@ -44,6 +50,7 @@ func (b *bed) crash(n int) {
 		return ctx.Err()
 	})
 	started.wait(b.t, n)
+	last(&doomed)
 	doomed.proxy.Refuse(true)
 	doomed.proxy.Cut()
 	rig.Eventually(b.t, "its handlers have ended", func() bool { return w.Status().Active == 0 })
