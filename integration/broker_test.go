@@ -391,8 +391,8 @@ func TestConnReplacesAHalfOpenLink(t *testing.T) {
 
 func TestConnKeepsAnIdleLink(t *testing.T) {
 	t.Parallel()
-	conn, _ := dialConn(t, broker.Dialer{Heartbeat: time.Second}, mq.URL(t))
-	time.Sleep(3 * time.Second) // beyond the two heartbeats that a silent link gets
+	conn, _ := dialConn(t, broker.Dialer{Heartbeat: 2 * time.Second}, mq.URL(t))
+	time.Sleep(6 * time.Second) // beyond the two heartbeats that a silent link gets
 	if s := conn.Status(); !s.Connected || s.Reconnects > 0 {
 		t.Fatalf("the status is %+v", s)
 	}

@@ -240,10 +240,10 @@ func TestProtocolStreamRetainsBySize(t *testing.T) {
 }
 
 func TestProtocolStreamRetainsByAge(t *testing.T) {
-	r := newRawStream(t, rawSegment, 25000, "x-max-age", "2s")
+	r := newRawStream(t, rawSegment, 25000, "x-max-age", "4s")
 	r.fill("a b c d")
 	written := time.Now()
-	rig.Eventually(t, "the first segment is old", func() bool { return time.Since(written) > 2100*time.Millisecond })
+	rig.Eventually(t, "the first segment is old", func() bool { return time.Since(written) > 4100*time.Millisecond })
 	r.startsAt("a") // nothing looks until a segment fills
 	r.fill("e f g")
 	r.startsAt("d")

@@ -192,6 +192,7 @@ func TestAStandbyLeavesTheActiveConsumersSuspectAlone(t *testing.T) {
 		t.Errorf("after only %v it was run by %v", time.Since(began), got)
 	}
 	close(release)
+	order.wait(t, 2)
 	b.must(errors.Join(active.stop(t), standby.stop(t)))
 	b.holds(b.queue+".suspects", 0)
 }

@@ -18,8 +18,8 @@ import (
 	"github.com/ackq/ackq/publisher"
 )
 
-// tokenLife leaves a slow machine some seconds for a renewal.
-const tokenLife = 10 * time.Second
+// tokenLife leaves a busy broker time for a consumer's declarations, and then for a renewal.
+const tokenLife = 20 * time.Second
 
 // A tokenBed is a bed whose Conn logs in with a token.
 type tokenBed struct {
