@@ -28,7 +28,7 @@ func TestAPolicyMakesNoRetryEarly(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := newPolicyBed(t)
 			mq.SetPolicy(t, b.vhost, rig.Policy{Pattern: `\.retry\.`, Definition: tc.policy})
-			const delay, n = 3500 * time.Millisecond, 5
+			const delay, n = 6500 * time.Millisecond, 5 // long enough to be early on a busy broker too
 			var failed, again journal[time.Time]
 			w := b.run(func(_ context.Context, e *envelope.Envelope) error {
 				if e.Attempt == 1 {
