@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -150,10 +151,12 @@ func TestAckTimeoutIsReportedAndSurvived(t *testing.T) {
 				var seen rig.Ledger
 				seen.Sent(b.fill(5)...)
 				late := make(chan error, 2)
+				var stalls atomic.Int32
 				for range 2 { // each stalls once
 					var once sync.Once
 					b.run(func(ctx context.Context, e *envelope.Envelope) (err error) {
 						once.Do(func() {
+							stalls.Add(1)
 							<-ctx.Done()
 							err = e.Ack()
 							late <- err
@@ -167,11 +170,15 @@ func TestAckTimeoutIsReportedAndSurvived(t *testing.T) {
 				if err := rig.Receive(t, "the timeout", late); !errors.Is(err, envelope.ErrStale) {
 					t.Errorf("the late ack returned %v", err)
 				}
-				if single && !errors.Is(rig.Receive(t, "the standby's timeout", late), envelope.ErrStale) {
-					t.Error("the standby's late ack was taken")
-				}
 				seen.Wait(t)
 				b.logged("timed out")
+				if single {
+					rig.Eventually(t, "the standby has timed out too", func() bool { return b.logs.Count("timed out") >= 2 })
+				}
+				// On a busy broker, the second one's message can time out before its handler starts.
+				if stalls.Load() == 2 && !errors.Is(rig.Receive(t, "the second timeout", late), envelope.ErrStale) {
+					t.Error("the second late ack was taken")
+				}
 			})
 		})
 	}
