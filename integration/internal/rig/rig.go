@@ -15,7 +15,8 @@
 // A method that needs something the broker lacks skips the test, with the
 // reason. Like t.Fatal, anything here that takes a testing.TB belongs on the
 // test's own goroutine. Scenarios may call t.Parallel unless they use Kill or
-// Alarm, which disturb the whole broker.
+// Alarm, which disturb the whole broker. Beside other scenarios, one call to the
+// broker can take 3 s, so none may depend on a faster answer.
 package rig
 
 import (
