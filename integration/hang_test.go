@@ -18,6 +18,7 @@ import (
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/bubble"
+	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/publisher"
 )
@@ -239,7 +240,7 @@ func TestASharedKeyedQueueWaitsForItsSubscription(t *testing.T) {
 	w := b.run(acker(&seen))
 	b.await(w.Consumer, health.Subscribed)
 
-	const held = 4 * time.Second // twice as long as other calls wait before they are made again
+	const held = 2 * link.Patience // other calls would have been made again by then
 	snag.hold(basicConsume, 1, held)
 	cut := time.Now()
 	b.proxy.Cut()

@@ -385,7 +385,7 @@ func TestADelayOutlastsTheAckTimeout(t *testing.T) {
 			return retried.RetryAfter(2*time.Second+2*tick+100*time.Millisecond, errBoom) == nil && retried.Commit(b.ctx) == nil
 		})
 		timeouts := b.logs.Count("not subscribed")
-		if e := b.next(c); e.Attempt < 2 || b.logs.Count("not subscribed") > timeouts {
+		if e := b.next(c); e.Attempt < 2 || e.Attempt > retried.Attempt+1 || b.logs.Count("not subscribed") > timeouts {
 			t.Errorf("got attempt %d after attempt %d, and the log is\n%s", e.Attempt, retried.Attempt, b.logs)
 		}
 	})
