@@ -14,18 +14,18 @@ import (
 	"github.com/ackq/ackq/internal/urls"
 )
 
-// No error here quotes a URL: in one that does not parse as meant, any part may be the password.
+// No error in this file quotes a URL. If a URL is malformed, any part of it may be the password.
 const escapeAdvice = "percent-encode any of #?/%@ and spaces in the user or password"
 
-var external = regexp.MustCompile(`(?i)[?&]auth[_-]?mechanism=external`)
+var externalAuth = regexp.MustCompile(`(?i)[?&]auth[_-]?mechanism=external`)
 
-// workerOf returns the workers' user, or "" if a token says who that is. It must not
-// take them for guest, whose permissions would pass.
-func workerOf(cfg *Config, uri *amqp.URI) (string, error) {
+// workerUser returns the workers' user, or "" if only a token names the user. It must not
+// default to guest then, because guest's permissions would pass the check.
+func workerUser(cfg *Config, uri *amqp.URI) (string, error) {
 	switch {
 	case cfg.User != "":
 		return cfg.User, nil
-	case external.MatchString(cfg.URL):
+	case externalAuth.MatchString(cfg.URL):
 		return "", errors.New("Config.URL logs in with a certificate; name its user with Config.User")
 	case cfg.Token != "" && !strings.Contains(cfg.URL, "@"):
 		return "", nil
@@ -89,8 +89,8 @@ func parseAddress(text string, secure bool) (address, error) {
 	return a, nil
 }
 
-// private reports whether others on the network cannot read what is sent to a.
-func (a *address) private() bool {
+// isSecure reports whether requests to a are encrypted or stay on this machine.
+func (a *address) isSecure() bool {
 	ip, err := netip.ParseAddr(a.origin.Hostname())
 	return a.origin.Scheme == "https" || a.origin.Hostname() == "localhost" || err == nil && ip.IsLoopback()
 }

@@ -1,9 +1,9 @@
-// Package check asks RabbitMQ's management API whether ackq's queues are safe
-// under the broker's policies, limits and permissions, none of which a client can
-// see over AMQP. It says what would be lost, and gives the command that mends it.
+// Package check asks RabbitMQ's management API whether ackq's queues are safe under the
+// broker's policies, limits and permissions, none of which a client can see over AMQP. It says
+// what would be lost, and gives the command that fixes it.
 //
-// Call [Run] at start-up, or run "ackq check" in a deploy. It only reads, and it
-// judges a queue that does not exist yet as ackq will declare it.
+// Call [Run] at start-up, or run "ackq check" in a deploy. It only reads, and it checks a
+// queue that does not exist yet as ackq will declare it.
 //
 // The login needs the management tag and access to the vhost. Reading permissions
 // needs the administrator tag, and counting the connections of a vhost that limits
@@ -25,8 +25,8 @@ type Config struct {
 	// such as http://mq:15672. A login in it takes the place of URL's.
 	ManagementURL string
 
-	// URL is the workers' AMQP URL, which is not dialled. It gives the vhost, the
-	// user whose permissions and limits are judged, and the default login.
+	// URL is the workers' AMQP URL, which is not dialled. It gives the vhost, the user whose
+	// permissions and limits are checked, and the default login.
 	URL string
 
 	// User is the workers' user, where URL does not name it: with a client
@@ -53,31 +53,31 @@ type Config struct {
 	SkipPermissions bool
 }
 
-// A Queue is a work queue, which stands for the queues beside it too.
+// A Queue is a work queue. Its dead-letter, delay and suspects queues are checked too.
 type Queue struct {
-	// Name is the queue's. If the broker has a stream or a super stream S, then S
-	// and S@G are taken as that [Stream], with G as its group.
+	// Name is the name of the queue. If the broker has a stream or a super stream S, then S and
+	// S@G are taken as that [Stream], with G as its group.
 	Name string
 
-	// Options are the consumer's. What they ask for is not reported.
+	// Options are the consumer's options. A setting that they ask for is not reported.
 	Options broker.QueueOptions
 }
 
 // A Stream is a stream or a super stream, with the dead-letter queue of a group.
 type Stream struct {
-	// Name is the stream's.
+	// Name is the name of the stream.
 	Name string
 
-	// Group is the readers'. Without one, the dead-letter queues of all the groups
-	// that the broker has are checked too.
+	// Group is the readers' group. Without one, the dead-letter queues of all the groups that the
+	// broker has are checked too.
 	Group string
 
-	// Options are the reader's.
+	// Options are the reader's options.
 	Options stream.Options
 }
 
-// Run checks the broker. Its error is nil only if it saw all that it needs to and
-// found no danger; warnings are only in the Report.
+// Run checks the broker. It returns nil only if it could read all that it needs and found no
+// danger. Warnings are only in the Report.
 //
 // The error wraps [ErrDanger] for a danger, and [ErrUnchecked] if the broker or some
 // part of it could not be read. The Report then holds all that was found. Any
@@ -98,14 +98,14 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 	if err != nil {
 		return Report{}, fmt.Errorf("check: %w: %w", ErrUnchecked, err)
 	}
-	findings := append(judgeTopology(v, p), judgePolicies(v, p)...)
-	findings = append(findings, judgeLimits(ctx, c, v, p)...)
+	findings := append(checkTopology(v, p), checkPolicies(v, p)...)
+	findings = append(findings, checkLimits(ctx, c, v, p)...)
 	if !cfg.SkipPermissions {
-		findings = append(findings, judgePermissions(ctx, c, v, p)...)
+		findings = append(findings, checkPermissions(ctx, c, v, p)...)
 	}
 	if err := ctx.Err(); err != nil {
 		return Report{}, fmt.Errorf("check: %w: %w", ErrUnchecked, err)
 	}
-	report := newReport(v, c.worker, append(findings, v.patterns.failures()...))
+	report := newReport(v, c.workerUser, append(findings, v.patterns.failures()...))
 	return report, report.err()
 }

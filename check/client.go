@@ -15,20 +15,20 @@ import (
 )
 
 const (
-	defaultTimeout = 30 * time.Second
-	maxAnswer      = 256 << 20 // about a million queues
+	defaultTimeout   = 30 * time.Second
+	maxResponseBytes = 256 << 20 // about a million queues
 )
 
 var errNotAPI = errors.New("the answer is not the management API's")
 
 // A client reads the management API.
 type client struct {
-	http          http.Client
-	address       address
-	prefix        string
-	authorization string
-	secret        string
-	vhost, worker string
+	http              http.Client
+	address           address
+	prefix            string
+	authorization     string
+	secret            string
+	vhost, workerUser string
 }
 
 func newClient(cfg *Config) (*client, error) {
@@ -37,7 +37,7 @@ func newClient(cfg *Config) (*client, error) {
 		return nil, err
 	}
 	c := &client{http: http.Client{Timeout: defaultTimeout}, vhost: uri.Vhost}
-	if c.worker, err = workerOf(cfg, &uri); err != nil {
+	if c.workerUser, err = workerUser(cfg, &uri); err != nil {
 		return nil, err
 	}
 	if c.address, err = parseAddress(cfg.ManagementURL, uri.Scheme == "amqps"); err != nil {
@@ -57,7 +57,7 @@ func newClient(cfg *Config) (*client, error) {
 	case login != nil:
 		user = login.Username()
 		password, _ = login.Password()
-	case uri.Scheme == "amqps" && !c.address.private():
+	case uri.Scheme == "amqps" && !c.address.isSecure():
 		return nil, errors.New("Config.URL uses TLS, but http:// would send its password in the clear; use https://, or put a login in Config.ManagementURL")
 	}
 	c.secret = password
@@ -65,13 +65,13 @@ func newClient(cfg *Config) (*client, error) {
 	return c, nil
 }
 
-// A refusal is an answer other than 200.
-type refusal struct {
+// A statusError is a response with a status other than 200.
+type statusError struct {
 	status int
 	reason string
 }
 
-func (r *refusal) Error() string {
+func (r *statusError) Error() string {
 	text := fmt.Sprintf("status %d", r.status)
 	if r.status >= 300 && r.status < 400 {
 		return text + ", a redirect, which is not followed; give the address that it leads to"
@@ -82,7 +82,7 @@ func (r *refusal) Error() string {
 }
 
 func hasStatus(err error, status int) bool {
-	var r *refusal
+	var r *statusError
 	return errors.As(err, &r) && r.status == status
 }
 
@@ -92,7 +92,7 @@ func denied(err error) bool {
 	return hasStatus(err, http.StatusUnauthorized) || hasStatus(err, http.StatusForbidden)
 }
 
-// get decodes the answer for a path below /api, whose parts it escapes.
+// get decodes the response for a path below /api. It escapes each part of the path.
 func (c *client) get(ctx context.Context, into any, query string, path ...string) error {
 	target := c.address.origin.String() + c.prefix + "/api"
 	for _, part := range path {
@@ -112,7 +112,7 @@ func (c *client) get(ctx context.Context, into any, query string, path ...string
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes))
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (c *client) get(ctx context.Context, into any, query string, path ...string
 		if _ = json.Unmarshal(body, &answer); c.secret != "" && strings.Contains(answer.Reason, c.secret) && len(c.secret) > 3 {
 			answer.Reason = "" // a proxy may echo the request
 		}
-		return &refusal{response.StatusCode, answer.Reason}
+		return &statusError{response.StatusCode, answer.Reason}
 	}
 	if strings.TrimSpace(string(body)) == "null" || json.Unmarshal(body, into) != nil {
 		return errNotAPI
@@ -129,8 +129,8 @@ func (c *client) get(ctx context.Context, into any, query string, path ...string
 	return nil
 }
 
-// find settles where the API is, and returns the broker's version.
-func (c *client) find(ctx context.Context) (v version, err error) {
+// findAPI finds the path prefix of the API, and returns the broker's version.
+func (c *client) findAPI(ctx context.Context) (v version, err error) {
 	for _, c.prefix = range c.address.prefixes {
 		var overview struct {
 			Version string `json:"rabbitmq_version"`
@@ -148,8 +148,8 @@ func (c *client) find(ctx context.Context) (v version, err error) {
 	return v, fmt.Errorf("no management API at %s: %w; check the address, and that the plugin rabbitmq_management is enabled", c.address.origin, err)
 }
 
-// unread is the finding for something that could not be read.
-func unread(key, what string, err error, need string) Finding {
+// uncheckedFinding is the finding for something that could not be read.
+func uncheckedFinding(key, what string, err error, need string) Finding {
 	problem := fmt.Sprintf("could not read %s: %v", what, err)
 	if denied(err) {
 		problem += "; that needs " + need

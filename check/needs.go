@@ -7,32 +7,32 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// A right is one of the three permissions.
-type right string
+// A permission is configure, write or read.
+type permission string
 
 const (
-	configure right = "configure"
-	write     right = "write"
-	read      right = "read"
+	configure permission = "configure"
+	write     permission = "write"
+	read      permission = "read"
 
 	defaultExchange = "amq.default"
-	probeID         = "42" // any will do
+	probeID         = "42" // any ID works
 )
 
-// A need is permissions on names that serve one purpose.
+// A need is a set of permissions on names that serve one purpose.
 type need struct {
-	rights  []right
-	names   []string
-	pattern string // matches the names, and others of their kind
-	level   Level
-	effect  string   // of their lack
-	unless  []string // names that will do instead
-	passive bool     // it is for a passive declare, which on most versions any right allows
+	permissions  []permission
+	names        []string
+	pattern      string // matches the names, and others of their kind
+	level        Level
+	effect       string   // what happens without the permissions
+	alternatives []string // permissions on one of these names are enough too
+	passive      bool     // for a passive declare, which any permission allows on most versions
 }
 
-// A topicNeed is permission for a routing key, which counts if the exchange has topic permissions.
+// A topicNeed is permission for a routing key, which matters only if the exchange has topic permissions.
 type topicNeed struct {
-	right         right
+	permission    permission
 	exchange, key string
 	anyKey        bool
 	level         Level
@@ -40,12 +40,12 @@ type topicNeed struct {
 }
 
 type needs struct {
-	plain  []need
-	topics []topicNeed
+	resources []need
+	topics    []topicNeed
 }
 
-func (n *needs) add(level Level, effect, name string, rights ...right) {
-	n.plain = append(n.plain, need{rights: rights, names: []string{name}, pattern: quotePattern(name), level: level, effect: effect})
+func (n *needs) add(level Level, effect, name string, permissions ...permission) {
+	n.resources = append(n.resources, need{permissions: permissions, names: []string{name}, pattern: quotePattern(name), level: level, effect: effect})
 }
 
 func (p *plan) needs(v *vhost) *needs {
@@ -67,14 +67,14 @@ func (n *needs) worker(v *vhost, p *plan, w *worker) {
 		for _, b := range w.want.Bindings {
 			n.binding(Danger, cannotStart, w.name, b.Exchange, b.Key)
 		}
-		for _, b := range w.bound {
+		for _, b := range w.bindings {
 			if b.Source != "" && len(w.want.Bindings) == 0 {
 				n.binding(Warning, "a worker that declares the queue's bindings cannot start", w.name, b.Source, b.Key)
 			}
 		}
 	}
 	if t, ok := w.want.DeadLetters(); w.want.Parks {
-		n.parking(v, p, w.name)
+		n.deadLetterQueue(v, p, w.name)
 	} else if ok {
 		const effect = "messages cannot be dead-lettered, and stay unacked"
 		n.add(Danger, effect, cmp.Or(t.Exchange, defaultExchange), write)
@@ -90,19 +90,19 @@ func (n *needs) worker(v *vhost, p *plan, w *worker) {
 	}
 	const noRetry = "messages cannot be retried, and stay unacked"
 	n.add(Danger, noRetry, defaultExchange, write)
-	delays := need{rights: []right{configure, read}, pattern: quotePattern(w.name) + `\.retry\..*`, level: Danger, effect: noRetry}
+	delays := need{permissions: []permission{configure, read}, pattern: quotePattern(w.name) + `\.retry\..*`, level: Danger, effect: noRetry}
 	for _, q := range p.queues {
 		if q.role == roleDelay && q.owner == w.name {
 			delays.names = append(delays.names, q.name)
 		}
 	}
 	if !p.noDeclare {
-		n.plain = append(n.plain, delays)
+		n.resources = append(n.resources, delays)
 	} else {
-		n.look(v, delays.pattern, delays.names...)
-		n.look(v, quotePattern(w.name), w.name)
+		n.passiveDeclare(v, delays.pattern, delays.names...)
+		n.passiveDeclare(v, quotePattern(w.name), w.name)
 	}
-	if p.protects(w) {
+	if p.usesSuspectsQueue(w) {
 		n.add(Warning, "there is no protection from a message that crashes the worker", topology.SuspectQueue(&w.want).Name, configure, read)
 	}
 }
@@ -113,26 +113,26 @@ func (n *needs) binding(level Level, effect, queue, exchange, key string) {
 	n.topics = append(n.topics, topicNeed{read, exchange, key, false, level, effect})
 }
 
-// look adds what a passive declare needs.
-func (n *needs) look(v *vhost, pattern string, names ...string) {
+// passiveDeclare adds what a passive declare needs.
+func (n *needs) passiveDeclare(v *vhost, pattern string, names ...string) {
 	if !v.version.atLeast(4, 2, 6) {
 		return
 	}
 	one := need{
-		rights: []right{read}, names: names, pattern: pattern, level: Warning, passive: true,
+		permissions: []permission{read}, names: names, pattern: pattern, level: Warning, passive: true,
 		effect: "on this version of RabbitMQ ackq cannot count the messages there, or notice that some are lost",
 	}
 	if v.version.is(4, 2, 6) || v.version.is(4, 3, 0) {
-		one.rights, one.passive = []right{configure}, false
+		one.permissions, one.passive = []permission{configure}, false
 	}
-	n.plain = append(n.plain, one)
+	n.resources = append(n.resources, one)
 }
 
-func (n *needs) parking(v *vhost, p *plan, owner string) {
+func (n *needs) deadLetterQueue(v *vhost, p *plan, owner string) {
 	exchange, dead := topology.DeadExchange(owner), topology.DeadQueue(owner)
 	if p.noDeclare {
 		n.add(Danger, "messages cannot be dead-lettered, and stay unacked", exchange, write)
-		n.look(v, quotePattern(dead), dead)
+		n.passiveDeclare(v, quotePattern(dead), dead)
 		return
 	}
 	n.add(Danger, "the worker cannot start", exchange, configure, write, read)
@@ -141,35 +141,35 @@ func (n *needs) parking(v *vhost, p *plan, owner string) {
 	if changes, ok := topology.ChangesQueue(dead); ok {
 		n.add(Warning, "a worker reports dead letters that were replayed or purged as lost", changes.Name, configure, read)
 	}
-	n.plain = append(n.plain, need{
-		rights: []right{configure, read}, names: []string{dead + ".probe-" + probeID + ".dlq"}, unless: []string{owner + ".retry.probe-" + probeID + ".dlq"},
+	n.resources = append(n.resources, need{
+		permissions: []permission{configure, read}, names: []string{dead + ".probe-" + probeID + ".dlq"}, alternatives: []string{owner + ".retry.probe-" + probeID + ".dlq"},
 		pattern: quotePattern(dead) + `\.probe-.*`, level: Warning, effect: "this user cannot find out the delivery limit before browsing dead letters",
 	})
 }
 
 func (n *needs) reader(v *vhost, p *plan, r *reader) {
 	const cannotStart = "the reader cannot start"
-	family := func(level Level, effect, suffix, pattern string, rights ...right) {
-		one := need{rights: rights, level: level, effect: effect}
+	addPerPartition := func(level Level, effect, suffix, pattern string, permissions ...permission) {
+		one := need{permissions: permissions, level: level, effect: effect}
 		var patterns []string
 		for _, partition := range r.partitions {
 			one.names = append(one.names, partition+suffix)
 			patterns = append(patterns, partitionPattern(r, partition)+pattern)
 		}
 		one.pattern = joinPatterns(patterns)
-		n.plain = append(n.plain, one)
+		n.resources = append(n.resources, one)
 	}
-	family(Danger, cannotStart, "", "", read)
+	addPerPartition(Danger, cannotStart, "", "", read)
 	if r.group != "" {
-		group := quotePattern(r.grouped(""))
-		family(Danger, "the reader cannot take the group's lock", r.grouped("")+".lock", group+`\..*`, configure, read)
-		family(Warning, "the reader cannot start if it keeps its positions in the broker", r.grouped("")+".started", group+`\..*`, configure)
+		group := quotePattern(r.withGroup(""))
+		addPerPartition(Danger, "the reader cannot take the group's lock", r.withGroup("")+".lock", group+`\..*`, configure, read)
+		addPerPartition(Warning, "the reader cannot start if it keeps its positions in the broker", r.withGroup("")+".started", group+`\..*`, configure)
 	}
-	n.parking(v, p, r.grouped(r.name))
+	n.deadLetterQueue(v, p, r.withGroup(r.name))
 	if p.noDeclare || r.named {
 		return
 	}
-	family(Danger, cannotStart, "", "", configure)
+	addPerPartition(Danger, cannotStart, "", "", configure)
 	for _, b := range r.bindings {
 		n.binding(Danger, cannotStart, r.name, b.Exchange, b.Key)
 	}
@@ -181,10 +181,10 @@ func (n *needs) reader(v *vhost, p *plan, r *reader) {
 		level, effect = Danger, cannotStart
 	}
 	n.add(level, effect, r.name, configure, read)
-	family(level, effect, "", "", write)
+	addPerPartition(level, effect, "", "", write)
 	const unnoticed = "a missing last partition is not noticed"
 	n.add(Warning, unnoticed, r.name, write)
-	family(Warning, unnoticed, "@partition", "@partition", configure, read)
+	addPerPartition(Warning, unnoticed, "@partition", "@partition", configure, read)
 }
 
 // partitionPattern gives numbered partitions one pattern.

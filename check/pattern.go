@@ -16,12 +16,12 @@ const matchTimeout = time.Second
 var (
 	// Escapes and class syntax that regexp2 accepts, but not with PCRE's meaning.
 	onlyPCRE = regexp.MustCompile(`(?:^|[^\\])(?:\\\\)*(?:\\[CHKNRVXghov<']|\[[^\]]*-\[[^:])`)
-	// What these make of a byte over 127 depends on the broker's Erlang.
+	// How these match a byte over 127 depends on the broker's Erlang.
 	byLocale = regexp.MustCompile(`\\[wWbBsS]|\[:|\(\?[a-zA-Z]*i`)
 )
 
-// patterns matches names as the broker does, with PCRE on their bytes. It
-// remembers what it could not decide, so that no caller can pass over that.
+// patterns matches names as the broker does, with PCRE on their bytes. It records each match
+// that it could not decide, so that no caller can ignore the failure.
 type patterns struct {
 	compiled map[string]matcher
 	failed   map[pattern]error
@@ -32,8 +32,8 @@ type matcher func(name string) (bool, error)
 // A pattern is a regular expression of the broker's.
 type pattern struct {
 	text   string
-	policy *policy // whose it is, or else
-	of     string  // in words
+	policy *policy // the policy that has the pattern, or nil
+	source string  // describes the source if policy is nil
 }
 
 // match reports whether p matches name, and whether that is known.
@@ -55,11 +55,11 @@ func (ps *patterns) failures() []Finding {
 	var findings []Finding
 	for p := range ps.failed {
 		f := Finding{Level: Unchecked, Key: "pattern"}
-		of := p.of
+		source := p.source
 		if p.policy != nil {
-			of, f.Policy, f.Operator = p.policy.String(), p.policy.Name, p.policy.operator
+			source, f.Policy, f.Operator = p.policy.String(), p.policy.Name, p.policy.operator
 		}
-		f.Problem = fmt.Sprintf("cannot tell what the pattern %q of %s matches, since %v; write it in a simpler way", p.text, of, ps.failed[p])
+		f.Problem = fmt.Sprintf("cannot tell what the pattern %q of %s matches, since %v; write it in a simpler way", p.text, source, ps.failed[p])
 		findings = append(findings, f)
 	}
 	slices.SortFunc(findings, func(a, b Finding) int { return strings.Compare(a.Problem, b.Problem) })
@@ -77,8 +77,8 @@ func compile(text string) matcher {
 	}
 }
 
-// compileRunes prefers package regexp, which cannot run away. Look-ahead, as in the
-// common ^(?!amq\.), needs the other.
+// compileRunes prefers package regexp, which matches in linear time. Look-ahead, as in the
+// common ^(?!amq\.), needs regexp2.
 func compileRunes(text string) matcher {
 	if re, err := regexp.Compile(text); err == nil {
 		return func(name string) (bool, error) { return re.MatchString(name), nil }
@@ -88,16 +88,16 @@ func compileRunes(text string) matcher {
 		return func(string) (bool, error) { return false, errors.New("it has syntax that only PCRE knows") }
 	}
 	re.MatchTimeout = matchTimeout
-	var slow error // once is enough, with a hundred names to go
+	var timeoutErr error // after one timeout, the remaining names fail at once
 	return func(name string) (bool, error) {
-		if slow != nil {
-			return false, slow
+		if timeoutErr != nil {
+			return false, timeoutErr
 		}
 		matches, err := re.MatchString(name)
 		if err != nil {
-			slow = errors.New("matching it takes too long")
+			timeoutErr = errors.New("matching it takes too long")
 		}
-		return matches, slow
+		return matches, timeoutErr
 	}
 }
 

@@ -17,12 +17,12 @@ type grant struct {
 	Configure, Write, Read string
 }
 
-func (g *grant) pattern(r right) string {
-	return cmp.Or(map[right]string{configure: g.Configure, write: g.Write, read: g.Read}[r], "^$")
+func (g *grant) pattern(r permission) string {
+	return cmp.Or(map[permission]string{configure: g.Configure, write: g.Write, read: g.Read}[r], "^$")
 }
 
-// widen returns the pattern for a right, with more patterns beside it.
-func (g *grant) widen(r right, more []string) string {
+// extend returns the pattern for a permission, with more patterns added.
+func (g *grant) extend(r permission, more []string) string {
 	if len(more) == 0 {
 		return g.pattern(r)
 	}
@@ -37,32 +37,32 @@ func joinPatterns(patterns []string) string {
 	return strings.Join(slices.Compact(slices.Sorted(slices.Values(patterns))), "|")
 }
 
-func judgePermissions(ctx context.Context, c *client, v *vhost, p *plan) []Finding {
+func checkPermissions(ctx context.Context, c *client, v *vhost, p *plan) []Finding {
 	const orSkip = "set Config.SkipPermissions to leave permissions out"
-	if c.worker == "" {
+	if c.workerUser == "" {
 		return []Finding{{Level: Unchecked, Key: "permissions", Problem: "could not read the permissions of the workers, whose user is not known; " +
 			"name it with Config.User, or if OAuth 2 authorizes it, " + orSkip}}
 	}
-	what := fmt.Sprintf("the permissions of user %q", c.worker)
+	what := fmt.Sprintf("the permissions of user %q", c.workerUser)
 	var g grant
 	var topics []grant
-	err := c.get(ctx, &g, "", "permissions", v.name, c.worker)
-	if notFound(err) { // the user, or only the permissions
-		if err = c.get(ctx, new(struct{}), "", "users", c.worker); notFound(err) {
+	err := c.get(ctx, &g, "", "permissions", v.name, c.workerUser)
+	if notFound(err) { // the user is missing, or has no permissions here
+		if err = c.get(ctx, new(struct{}), "", "users", c.workerUser); notFound(err) {
 			return []Finding{{Level: Unchecked, Key: "permissions", Problem: fmt.Sprintf(
 				"could not read %s, since the broker has no such user; create it or name the right one with Config.User, or if LDAP or OAuth 2 authorizes it, %s", what, orSkip)}}
 		}
 	} else if err == nil {
-		if err = c.get(ctx, &topics, "", "topic-permissions", v.name, c.worker); notFound(err) {
+		if err = c.get(ctx, &topics, "", "topic-permissions", v.name, c.workerUser); notFound(err) {
 			err = nil
 		}
 	}
 	if err != nil {
-		return []Finding{unread("permissions", what, err, "the administrator tag; or "+orSkip)}
+		return []Finding{uncheckedFinding("permissions", what, err, "the administrator tag; or "+orSkip)}
 	}
-	u := user{v, c.worker}
+	u := user{v, c.workerUser}
 	n := p.needs(v)
-	return append(u.judge(&g, n.plain), u.judgeTopics(topics, n.topics)...)
+	return append(u.checkGrant(&g, n.resources), u.checkTopicGrants(topics, n.topics)...)
 }
 
 // A user is the workers' user in a vhost.
@@ -71,36 +71,37 @@ type user struct {
 	login string
 }
 
-// allows is true where it cannot tell, since that is a finding of its own.
-func (u user) allows(text string, r right, name string) bool {
-	matches, known := u.patterns.match(pattern{text: text, of: fmt.Sprintf("the %s permission of user %q", r, u.login)}, name)
+// allows also returns true if it cannot decide, because that is reported as a separate finding.
+func (u user) allows(text string, r permission, name string) bool {
+	matches, known := u.patterns.match(pattern{text: text, source: fmt.Sprintf("the %s permission of user %q", r, u.login)}, name)
 	return matches || !known
 }
 
-// lacking returns the names of n on which g does not give r.
-func (u user) lacking(g *grant, n *need, r right) []string {
+// missingNames returns the names in n for which g does not give permission r.
+func (u user) missingNames(g *grant, n *need, r permission) []string {
 	has := func(name string) bool {
 		if n.passive {
-			return slices.ContainsFunc([]right{configure, write, read}, func(r right) bool { return u.allows(g.pattern(r), r, name) })
+			return slices.ContainsFunc([]permission{configure, write, read}, func(r permission) bool { return u.allows(g.pattern(r), r, name) })
 		}
 		return u.allows(g.pattern(r), r, name)
 	}
-	for _, name := range n.unless {
-		if !slices.ContainsFunc(n.rights, func(r right) bool { return !u.allows(g.pattern(r), r, name) }) {
+	for _, name := range n.alternatives {
+		if !slices.ContainsFunc(n.permissions, func(r permission) bool { return !u.allows(g.pattern(r), r, name) }) {
 			return nil
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(n.names), has)
 }
 
-// judge gives a danger the command that grants all that dangers lack, and a warning the one that grants everything.
-func (u user) judge(g *grant, needs []need) (findings []Finding) {
-	more := map[right][]string{}
+// checkGrant reports the permissions that g lacks. The command of a danger fixes all dangers.
+// The command of a warning grants all that is missing.
+func (u user) checkGrant(g *grant, needs []need) (findings []Finding) {
+	more := map[permission][]string{}
 	for _, level := range []Level{Danger, Warning} {
 		first := len(findings)
 		for _, n := range needs {
-			for _, r := range n.rights {
-				if names := u.lacking(g, &n, r); n.level == level && len(names) > 0 {
+			for _, r := range n.permissions {
+				if names := u.missingNames(g, &n, r); n.level == level && len(names) > 0 {
 					more[r] = append(more[r], n.pattern)
 					findings = append(findings, Finding{
 						Level: level, Queue: names[0], Others: names[1:], Key: string(r),
@@ -109,7 +110,7 @@ func (u user) judge(g *grant, needs []need) (findings []Finding) {
 				}
 			}
 		}
-		command := rabbitmqctl("set_permissions", u.option(), u.login, g.widen(configure, more[configure]), g.widen(write, more[write]), g.widen(read, more[read]))
+		command := rabbitmqctl("set_permissions", u.vhostOption(), u.login, g.extend(configure, more[configure]), g.extend(write, more[write]), g.extend(read, more[read]))
 		for i := range findings[first:] {
 			findings[first+i].Command = command
 		}
@@ -117,17 +118,17 @@ func (u user) judge(g *grant, needs []need) (findings []Finding) {
 	return findings
 }
 
-func (u user) judgeTopics(grants []grant, needs []topicNeed) (findings []Finding) {
+func (u user) checkTopicGrants(grants []grant, needs []topicNeed) (findings []Finding) {
 	expand := strings.NewReplacer("{username}", u.login, "{vhost}", u.name)
 	for _, g := range grants {
 		if x := u.exchanges[g.Exchange]; x != nil && x.Type != "topic" {
 			continue
 		}
-		more := map[right][]string{}
+		more := map[permission][]string{}
 		for _, level := range []Level{Danger, Warning} {
 			first := len(findings)
 			for _, n := range needs {
-				allows := func(key string) bool { return u.allows(expand.Replace(g.pattern(n.right)), n.right, key) }
+				allows := func(key string) bool { return u.allows(expand.Replace(g.pattern(n.permission)), n.permission, key) }
 				key, missing := fmt.Sprintf("the key %q", n.key), quotePattern(n.key)
 				if n.anyKey {
 					key, missing = "every key", ".*"
@@ -135,13 +136,13 @@ func (u user) judgeTopics(grants []grant, needs []topicNeed) (findings []Finding
 				if n.exchange != g.Exchange || n.level != level || allows(n.key) && (!n.anyKey || allows("any.other.key")) {
 					continue
 				}
-				more[n.right] = append(more[n.right], missing)
+				more[n.permission] = append(more[n.permission], missing)
 				findings = append(findings, Finding{
-					Level: level, Queue: g.Exchange, Key: string(n.right),
-					Problem: fmt.Sprintf("user %q has no topic permission to %s with %s, so %s", u.login, n.right, key, n.effect),
+					Level: level, Queue: g.Exchange, Key: string(n.permission),
+					Problem: fmt.Sprintf("user %q has no topic permission to %s with %s, so %s", u.login, n.permission, key, n.effect),
 				})
 			}
-			command := rabbitmqctl("set_topic_permissions", u.option(), u.login, g.Exchange, g.widen(write, more[write]), g.widen(read, more[read]))
+			command := rabbitmqctl("set_topic_permissions", u.vhostOption(), u.login, g.Exchange, g.extend(write, more[write]), g.extend(read, more[read]))
 			for i := range findings[first:] {
 				findings[first+i].Command = command
 			}

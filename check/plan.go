@@ -29,16 +29,16 @@ const (
 	roleExchange
 )
 
-// A queue is one to judge, or an exchange: as it exists, or else as ackq will declare it.
+// A queue is a queue or an exchange to check, as it exists or else as ackq will declare it.
 type queue struct {
 	name, kind string
 	role       role
 	owner      string // the work queue, or STREAM@GROUP
 	args       table
-	asked      []string   // the arguments that the caller's options ask for
+	requested  []string   // the arguments that the caller's options ask for
 	info       *queueInfo // nil if it does not exist
 	tier       time.Duration
-	routes     bool // a work queue's dead-letter exchange leads somewhere
+	routes     bool // a work queue's dead-letter exchange has a binding for its dead letters
 }
 
 // A worker is a consumer of one queue.
@@ -46,19 +46,19 @@ type worker struct {
 	*queue
 	want      topology.Queue
 	temporary bool
-	bound     []binding // those that lead to it on the broker
+	bindings  []binding // the queue's bindings on the broker
 }
 
 // A reader is a group that reads one stream.
 type reader struct {
 	name, group string // group is "" for none
 	super       bool
-	named       bool // its partitions, which ackq then does not declare
+	named       bool // the partitions are named, so ackq does not declare them
 	partitions  []string
 	bindings    []broker.Binding
 }
 
-func (r *reader) grouped(stream string) string { return stream + "@" + cmp.Or(r.group, "ungrouped") }
+func (r *reader) withGroup(stream string) string { return stream + "@" + cmp.Or(r.group, "ungrouped") }
 
 // A plan is all that one process will use.
 type plan struct {
@@ -145,21 +145,21 @@ func (p *planner) addWorker(ctx context.Context, q *Queue) error {
 		return err
 	}
 	w := &worker{queue: p.add(roleWork, q.Name, want), want: want, temporary: want.Exclusive || want.AutoDelete}
-	w.asked = want.Required
+	w.requested = want.Required
 	p.workers = append(p.workers, w)
 	if w.info != nil {
-		if err := p.c.get(ctx, &w.bound, "", "queues", p.v.name, w.name, "bindings"); err != nil && !notFound(err) {
+		if err := p.c.get(ctx, &w.bindings, "", "queues", p.v.name, w.name, "bindings"); err != nil && !notFound(err) {
 			return fmt.Errorf("read the bindings of queue %q: %w", w.name, err)
 		}
-		// With no options to go by, a queue that ackq declared shows what they were.
-		if reflect.ValueOf(q.Options).IsZero() && madeByAckq(w.args) && w.args[topology.ArgDeadExchange] != topology.DeadExchange(w.name) {
+		// The caller gave no options. If ackq declared the queue, its arguments show what they were.
+		if reflect.ValueOf(q.Options).IsZero() && declaredByAckq(w.args) && w.args[topology.ArgDeadExchange] != topology.DeadExchange(w.name) {
 			w.want.Parks, w.want.Args = false, maps.Clone(map[string]any(w.args))
 		}
 	}
 	if w.want.Parks {
-		p.addParking(w.name)
+		p.addDeadLetterQueue(w.name)
 	}
-	if err := p.addDeadQueues(ctx, w); err != nil || w.temporary {
+	if err := p.addCustomDeadLetterQueues(ctx, w); err != nil || w.temporary {
 		return err
 	}
 	for tier, name := range topology.DelayQueues(w.name) {
@@ -169,23 +169,23 @@ func (p *planner) addWorker(ctx context.Context, q *Queue) error {
 			p.add(roleDelay, w.name, delay).tier = tier
 		}
 	}
-	if suspects := topology.SuspectQueue(&want); p.protects(w) || p.v.queues[suspects.Name] != nil {
+	if suspects := topology.SuspectQueue(&want); p.usesSuspectsQueue(w) || p.v.queues[suspects.Name] != nil {
 		p.add(roleSuspects, w.name, suspects)
 	}
 	return nil
 }
 
-func madeByAckq(args table) bool {
+func declaredByAckq(args table) bool {
 	limit, _ := number(args[topology.ArgDeliveryLimit])
 	return limit == topology.NoDeliveryLimit
 }
 
-// protects reports whether w uses Q.suspects.
-func (p *plan) protects(w *worker) bool {
+// usesSuspectsQueue reports whether w uses Q.suspects.
+func (p *plan) usesSuspectsQueue(w *worker) bool {
 	return w.kind == topology.Quorum && !p.noDeclare && w.want.Args[topology.ArgDeadExchange] != nil
 }
 
-func (p *planner) addParking(owner string) {
+func (p *planner) addDeadLetterQueue(owner string) {
 	exchange, dead := topology.Parking(owner)
 	if names := owner + p.v.name; runePerByte(names) != names { // as Declarer.Parking does
 		delete(dead.Args, topology.ArgOverflow)
@@ -197,14 +197,14 @@ func (p *planner) addParking(owner string) {
 	}
 }
 
-// addDeadQueues adds the queues behind a dead-letter exchange other than Q.dlx: the
+// addCustomDeadLetterQueues adds the queues behind a dead-letter exchange other than Q.dlx: the
 // one in the options, and the one that the broker uses.
-func (p *planner) addDeadQueues(ctx context.Context, w *worker) error {
+func (p *planner) addCustomDeadLetterQueues(ctx context.Context, w *worker) error {
 	follow := func(t topology.Target) (routes bool, err error) {
 		if t.Exchange == topology.DeadExchange(w.name) && w.want.Parks {
 			return true, nil
 		}
-		bindings, err := p.v.boundTo(ctx, p.c, t.Exchange)
+		bindings, err := p.v.bindingsFrom(ctx, p.c, t.Exchange)
 		if t.Exchange == "" && p.v.queues[t.Key] != nil {
 			bindings = []binding{{Destination: t.Key, DestinationType: "queue", Key: t.Key}}
 		}
@@ -261,7 +261,7 @@ func (p *planner) addReader(ctx context.Context, s *Stream) error {
 		r.partitions = []string{s.Name}
 	} else {
 		p.add(roleExchange, s.Name, topology.Queue{Name: s.Name})
-		bindings, err := p.v.boundTo(ctx, p.c, s.Name)
+		bindings, err := p.v.bindingsFrom(ctx, p.c, s.Name)
 		if err != nil {
 			return err
 		}
@@ -288,11 +288,11 @@ func (p *planner) addReader(ctx context.Context, s *Stream) error {
 	for _, name := range r.partitions {
 		p.add(roleStream, s.Name, topology.Queue{Name: name, Args: args})
 	}
-	p.addParking(r.grouped(s.Name))
+	p.addDeadLetterQueue(r.withGroup(s.Name))
 	if s.Group == "" {
 		for _, name := range slices.Sorted(maps.Keys(p.v.queues)) {
 			if owner, ok := strings.CutSuffix(name, topology.DeadQueue("")); ok && strings.HasPrefix(owner, s.Name+"@") && !strings.Contains(owner, ".probe-") {
-				p.addParking(owner)
+				p.addDeadLetterQueue(owner)
 			}
 		}
 	}

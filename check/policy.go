@@ -9,29 +9,29 @@ import (
 
 // The keys of a policy that matter here. A queue's argument is the key after "x-".
 const (
-	keyExpires       = "expires"
-	keyTTL           = "message-ttl"
-	keyMaxLength     = "max-length"
-	keyMaxBytes      = "max-length-bytes"
-	keyOverflow      = "overflow"
-	keyDeliveryLimit = "delivery-limit"
-	keyDeadExchange  = "dead-letter-exchange"
-	keyDeadKey       = "dead-letter-routing-key"
-	keyDeadStrategy  = "dead-letter-strategy"
-	keyAckTimeout    = "consumer-timeout"
-	keyLostTimeout   = "consumer-disconnected-timeout"
-	keyRetryType     = "delayed-retry-type"
-	keyRetryMin      = "delayed-retry-min"
-	keyRetryMax      = "delayed-retry-max"
-	keyMaxAge        = "max-age"
-	keyAlternate     = "alternate-exchange"
-	keyUpstream      = "federation-upstream"
-	keyUpstreamSet   = "federation-upstream-set"
-	keyMirrors       = "ha-mode"
-	keyMirrorSync    = "ha-sync-mode"
+	keyExpires             = "expires"
+	keyTTL                 = "message-ttl"
+	keyMaxLength           = "max-length"
+	keyMaxBytes            = "max-length-bytes"
+	keyOverflow            = "overflow"
+	keyDeliveryLimit       = "delivery-limit"
+	keyDeadExchange        = "dead-letter-exchange"
+	keyDeadKey             = "dead-letter-routing-key"
+	keyDeadStrategy        = "dead-letter-strategy"
+	keyConsumerTimeout     = "consumer-timeout"
+	keyDisconnectedTimeout = "consumer-disconnected-timeout"
+	keyRetryType           = "delayed-retry-type"
+	keyRetryMin            = "delayed-retry-min"
+	keyRetryMax            = "delayed-retry-max"
+	keyMaxAge              = "max-age"
+	keyAlternate           = "alternate-exchange"
+	keyUpstream            = "federation-upstream"
+	keyUpstreamSet         = "federation-upstream-set"
+	keyMirrors             = "ha-mode"
+	keyMirrorSync          = "ha-sync-mode"
 )
 
-// kindExchange stands beside the types of queue.
+// kindExchange is the kind of an exchange. The other kinds are the queue types.
 const kindExchange = "exchange"
 
 var (
@@ -47,11 +47,11 @@ var (
 
 	// knownKeys each have a rule, or change only where and how messages are stored.
 	knownKeys = slices.Concat(flowKeys, mirrorKeys, memoryKeys, streamKeys, []string{
-		keyAckTimeout, keyLostTimeout, keyAlternate, keyUpstream, keyUpstreamSet, "ha-sync-batch-size", "queue-mode", "queue-version",
+		keyConsumerTimeout, keyDisconnectedTimeout, keyAlternate, keyUpstream, keyUpstreamSet, "ha-sync-batch-size", "queue-mode", "queue-version",
 		"queue-leader-locator", "queue-master-locator", "target-group-size", "stream-filter-size-bytes",
 	})
 
-	// unsupported has the keys that make a type of queue pass over a whole policy.
+	// unsupported has the keys that make a type of queue ignore a whole policy.
 	unsupported = map[string][]string{
 		topology.Quorum:  slices.Concat(mirrorKeys, streamKeys, []string{"max-priority", "queue-mode", "queue-master-locator"}),
 		topology.Classic: slices.Concat(memoryKeys, streamKeys, []string{keyDeliveryLimit, keyDeadStrategy, "target-group-size"}),
@@ -86,8 +86,8 @@ func (p *policy) String() string {
 	return fmt.Sprintf("policy %q", p.Name)
 }
 
-// fits reports whether the broker would use p for this kind of queue.
-func (p *policy) fits(kind string, v version) bool {
+// appliesTo reports whether the broker would use p for this kind of queue.
+func (p *policy) appliesTo(kind string, v version) bool {
 	for key := range p.Definition {
 		if slices.Contains(unsupported[kind], key) || key == "queue-leader-locator" && kind == topology.Classic && !v.atLeast(4) {
 			return false
@@ -96,10 +96,10 @@ func (p *policy) fits(kind string, v version) bool {
 	return slices.Contains(applyTo[kind], p.ApplyTo)
 }
 
-// governing returns the ordinary or the operator policies that may be the one in
-// force for a name. There are several if they tie, since the broker then picks
-// any, and a single nil if there is none.
-func (v *vhost) governing(name, kind string, operator bool) []*policy {
+// effectivePolicies returns the ordinary or the operator policies that may be in effect for a
+// name. It returns several if their priorities are equal, because the broker then picks any of
+// them. It returns a single nil if there is none.
+func (v *vhost) effectivePolicies(name, kind string, operator bool) []*policy {
 	if info := v.queues[name]; info != nil && kind != kindExchange {
 		reported := info.Policy
 		if operator {
@@ -111,7 +111,7 @@ func (v *vhost) governing(name, kind string, operator bool) []*policy {
 	}
 	best := []*policy{nil}
 	for _, p := range v.policies {
-		if p.operator != operator || !p.fits(kind, v.version) {
+		if p.operator != operator || !p.appliesTo(kind, v.version) {
 			continue
 		}
 		switch matches, _ := v.patterns.match(pattern{text: p.Pattern, policy: p}, name); {

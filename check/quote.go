@@ -25,8 +25,8 @@ func rabbitmqctl(verb string, options []string, args ...string) string {
 	return strings.Join(words, " ")
 }
 
-// option returns the words that select v in a command.
-func (v *vhost) option() []string {
+// vhostOption returns the arguments that select v in a command.
+func (v *vhost) vhostOption() []string {
 	if strings.HasPrefix(v.name, "-") {
 		return []string{"--vhost=" + v.name}
 	}
@@ -37,17 +37,17 @@ func quoteShell(word string) string {
 	if shellSafe.MatchString(word) {
 		return word
 	}
-	if plain(word) == word {
+	if escapeText(word) == word {
 		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 	}
 	return "$'" + escapeBytes(strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(word), `\%03o`) + "'"
 }
 
 // quotePattern returns a pattern for exactly this text.
-func quotePattern(text string) string { return plain(regexp.QuoteMeta(text)) }
+func quotePattern(text string) string { return escapeText(regexp.QuoteMeta(text)) }
 
-// plain spells out what a terminal might act on or hide.
-func plain(text string) string { return escapeBytes(text, `\x%02x`) }
+// escapeText escapes the characters that a terminal might interpret or hide.
+func escapeText(text string) string { return escapeBytes(text, `\x%02x`) }
 
 func escapeBytes(text, format string) string {
 	var b strings.Builder

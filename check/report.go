@@ -51,8 +51,8 @@ type Finding struct {
 	// Problem says what would happen, and what to do if there is no Command.
 	Problem string `json:"problem"`
 
-	// Command mends it, in a POSIX shell. Findings can share one. Run them in the
-	// order of the Report, since a later one may add to an earlier one.
+	// Command fixes the problem, in a POSIX shell. Findings can share one. Run them in the order
+	// of the Report, since a later one may add to an earlier one.
 	Command string `json:"command"`
 }
 
@@ -89,21 +89,21 @@ func newReport(v *vhost, user string, findings []Finding) Report {
 	return r
 }
 
-// err spells out the first few findings that fail the check, since it may be all that a service logs.
+// err includes the first few findings that fail the check, because a service may log only the error.
 func (r *Report) err() error {
-	const most = 3
+	const maxFindings = 3
 	failing := slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return f.Level == Warning })
 	if len(failing) == 0 {
 		return nil
 	}
 	var lines []string
-	for _, f := range failing[:min(most, len(failing))] {
+	for _, f := range failing[:min(maxFindings, len(failing))] {
 		if lines = append(lines, f.String()); f.Command != "" {
 			lines = append(lines, "  mend: "+f.Command)
 		}
 	}
-	if len(failing) > most {
-		lines = append(lines, fmt.Sprintf("and %d more", len(failing)-most))
+	if len(failing) > maxFindings {
+		lines = append(lines, fmt.Sprintf("and %d more", len(failing)-maxFindings))
 	}
 	cause := ErrUnchecked
 	if failing[0].Level == Danger && failing[len(failing)-1].Level == Unchecked {

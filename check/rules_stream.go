@@ -5,29 +5,30 @@ import (
 	"math"
 )
 
-// retention judges the policies that remove a stream's old messages. They win over its
-// arguments. One that is meant for streams, and overrides nothing, is how retention is usually set.
-func retention(s *settings) (faults []fault) {
+// retention checks the policies that remove a stream's old messages. They override its
+// arguments. A policy that is meant for streams and overrides nothing is the usual way to set
+// retention.
+func retention(s *settings) (violations []violation) {
 	for _, key := range []string{keyMaxAge, keyMaxBytes} {
 		own, hasOwn := s.argument(key)
 		for _, cause := range s.byPolicy(key) {
 			const effect = "old messages are removed whether or not they were read"
 			switch forStreams := cause.policy.ApplyTo == "streams" || cause.policy.Definition[keyMaxAge] != nil; {
-			case cause.number() >= unlimited, hasOwn && extent(cause) >= extent(own):
+			case cause.number() >= unlimited, hasOwn && retentionValue(cause) >= retentionValue(own):
 			case hasOwn:
-				faults = append(faults, fault{Danger, cause, fmt.Sprintf("%s, and sooner than it was declared for: %v", effect, own), replace(cause, own.value)})
+				violations = append(violations, violation{Danger, cause, fmt.Sprintf("%s, and sooner than it was declared for: %v", effect, own), replaceSetting(cause, own.value)})
 			case forStreams:
-				faults = append(faults, fault{Warning, cause, effect + "; readers must keep up, and report a gap if they do not", nil})
+				violations = append(violations, violation{Warning, cause, effect + "; readers must keep up, and report a gap if they do not", nil})
 			default:
-				faults = append(faults, fault{Danger, cause, effect + "; if that is meant, set it in a policy that applies to streams only", without(cause)})
+				violations = append(violations, violation{Danger, cause, effect + "; if that is meant, set it in a policy that applies to streams only", removeSetting(cause)})
 			}
 		}
 	}
-	return faults
+	return violations
 }
 
-// extent returns a retention in bytes, or for an age such as "7D" in seconds.
-func extent(s setting) float64 {
+// retentionValue returns a retention in bytes, or for an age such as "7D" in seconds.
+func retentionValue(s setting) float64 {
 	if s.key != keyMaxAge {
 		return float64(s.number())
 	}
@@ -35,7 +36,7 @@ func extent(s setting) float64 {
 	var count int64
 	var unit string
 	if _, err := fmt.Sscanf(fmt.Sprint(s.value), "%d%s", &count, &unit); err != nil {
-		return math.NaN() // which is not at least anything
+		return math.NaN() // every comparison with NaN is false
 	}
 	return float64(count) * map[string]float64{"s": 1, "m": 60, "h": 60 * 60, "D": day, "M": 30 * day, "Y": 365 * day}[unit]
 }

@@ -6,65 +6,66 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// fate says what becomes of a message that the broker takes out of a work queue.
-func (s *settings) fate() (Level, string) {
+// removalResult says what happens to a message that the broker takes out of a work queue.
+func (s *settings) removalResult() (Level, string) {
 	switch {
 	case !s.routes:
 		return Danger, "is dropped, since the queue dead-letters to nowhere"
-	case !s.confirms():
+	case !s.atLeastOnce():
 		return Danger, "is dead-lettered with no confirm, and can be lost on the way"
 	}
 	return Warning, "is dead-lettered"
 }
 
-// shedding judges a setting by which the broker takes messages out of a work queue. The
-// queue's own argument is somebody's choice, and worth a word only if they go nowhere.
-func (s *settings) shedding(cause setting, message string, mend *edit) []fault {
-	level, fate := s.fate()
+// removalViolations checks a setting that makes the broker remove messages from a work queue.
+// The queue's own argument was chosen on purpose, so it is reported only if the messages are
+// dropped.
+func (s *settings) removalViolations(cause setting, message string, fix *edit) []violation {
+	level, result := s.removalResult()
 	if own := cause.policy == nil && cause.value != nil; own && s.routes {
 		return nil
 	} else if own {
 		level = Warning
 	}
-	return []fault{{level, cause, message + " " + fate, mend}}
+	return []violation{{level, cause, message + " " + result, fix}}
 }
 
-func workTTL(s *settings) (faults []fault) {
-	for _, cause := range s.bounds(keyTTL) {
-		faults = append(faults, s.shedding(cause, "a message that waits for that many ms does not run, and", without(cause))...)
+func workTTL(s *settings) (violations []violation) {
+	for _, cause := range s.limits(keyTTL) {
+		violations = append(violations, s.removalViolations(cause, "a message that waits for that many ms does not run, and", removeSetting(cause))...)
 	}
-	return faults
+	return violations
 }
 
-func workDeliveries(s *settings) (faults []fault) {
+func workDeliveryLimit(s *settings) (violations []violation) {
 	for _, cause := range s.deliveryLimits() {
 		const message = "a message that is delivered too often, if only prefetched by workers that restart,"
-		faults = append(faults, s.shedding(cause, message, s.liftDeliveryLimit(cause))...)
+		violations = append(violations, s.removalViolations(cause, message, s.removeDeliveryLimit(cause))...)
 	}
-	return faults
+	return violations
 }
 
-func workLength(s *settings) (faults []fault) {
-	for _, cause := range s.lengths() {
+func workLength(s *settings) (violations []violation) {
+	for _, cause := range s.lengthLimits() {
 		switch own := cause.policy == nil; {
-		case own && (!s.drops() || s.meantToDrop()):
-		case s.drops():
-			_, fate := s.fate()
-			faults = append(faults, fault{Danger, cause, "when the queue is full its oldest message " + fate, s.stopDropping(cause)})
+		case own && (!s.dropsHead() || s.declaredDropHead()):
+		case s.dropsHead():
+			_, result := s.removalResult()
+			violations = append(violations, violation{Danger, cause, "when the queue is full its oldest message " + result, s.stopDropping(cause)})
 		default:
-			faults = append(faults, fault{Warning, cause, "when the queue is full it refuses publishers, and retries come back minutes late", without(cause)})
+			violations = append(violations, violation{Warning, cause, "when the queue is full it refuses publishers, and retries come back minutes late", removeSetting(cause)})
 		}
 	}
-	return faults
+	return violations
 }
 
-// deadKey judges a key that the broker uses for dead letters and the worker cannot see.
-func deadKey(s *settings) []fault {
+// deadKey checks a key that the broker uses for dead letters and the worker cannot see.
+func deadKey(s *settings) []violation {
 	cause, _ := s.argumentFirst(keyDeadKey)
 	exchange, ok := s.argumentFirst(keyDeadExchange)
 	if cause.policy == nil || !ok || exchange.value == topology.DeadExchange(s.name) {
 		return nil
 	}
 	effect := fmt.Sprintf("the broker's dead letters take that key to %q and the worker's do not; set QueueOptions.DeadLetterKey to the same", fmt.Sprint(exchange.value))
-	return []fault{{Warning, cause, effect, nil}}
+	return []violation{{Warning, cause, effect, nil}}
 }

@@ -14,7 +14,7 @@ const unlimited = int64(1e15)
 type setting struct {
 	key    string
 	value  any
-	policy *policy // nil for the queue's own argument, or with no value for the broker's default
+	policy *policy // nil for the queue's own argument; value is nil too for the broker's default
 }
 
 func (s setting) number() int64 {
@@ -30,7 +30,7 @@ func (s setting) String() string {
 	if s.policy == nil {
 		return fmt.Sprintf("its argument x-%s is %s", s.key, value)
 	}
-	return fmt.Sprintf("%v sets %s to %s", s.policy, plain(s.key), value)
+	return fmt.Sprintf("%v sets %s to %s", s.policy, escapeText(s.key), value)
 }
 
 // settings is a queue under one policy and one operator policy, either of which may be nil.
@@ -42,8 +42,8 @@ type settings struct {
 
 // settingsOf returns each way in which the policies may apply to q.
 func (v *vhost) settingsOf(q *queue) (all []settings) {
-	for _, ordinary := range v.governing(q.name, q.kind, false) {
-		for _, operator := range v.governing(q.name, q.kind, true) {
+	for _, ordinary := range v.effectivePolicies(q.name, q.kind, false) {
+		for _, operator := range v.effectivePolicies(q.name, q.kind, true) {
 			all = append(all, settings{q, ordinary, operator, v.version})
 		}
 	}
@@ -65,7 +65,7 @@ func (s *settings) byPolicy(key string) (all []setting) {
 	if s.info == nil || s.info.Effective == nil {
 		return all
 	}
-	// The broker's word for a queue that exists counts for more than its list of policies.
+	// For an existing queue, trust the definition that the broker reports over its list of policies.
 	effective := s.info.Effective[key]
 	if effective == nil {
 		return nil
@@ -80,17 +80,17 @@ func (s *settings) byPolicy(key string) (all []setting) {
 	return all
 }
 
-// bounds returns the settings of a key for which the smallest wins: the argument, and
-// each policy's that is below it. A larger one matters once a smaller one is mended.
-// What the caller's options ask for is left out.
-func (s *settings) bounds(key string) []setting {
+// limits returns the settings of a key for which the smallest value wins: the argument, and
+// each policy value below it. A larger one applies once a smaller one is fixed. An argument
+// that the caller's options ask for is left out.
+func (s *settings) limits(key string) []setting {
 	ceiling := unlimited
 	own, hasOwn := s.argument(key)
 	if hasOwn && own.number() >= 0 {
 		ceiling = own.number()
 	}
 	all := slices.DeleteFunc(s.byPolicy(key), func(one setting) bool { return one.number() < 0 || one.number() >= ceiling })
-	if hasOwn && !slices.Contains(s.asked, "x-"+key) {
+	if hasOwn && !slices.Contains(s.requested, "x-"+key) {
 		all = append(all, own)
 	}
 	return all
@@ -121,26 +121,26 @@ func (s *settings) overflow() setting {
 	return winner
 }
 
-// drops reports whether the queue, when full, drops its oldest message. A quorum
-// queue does so for reject-publish-dlx too, which it does not know.
-func (s *settings) drops() bool {
+// dropsHead reports whether the queue, when full, drops its oldest message. A quorum queue does so
+// for reject-publish-dlx too, which it does not support.
+func (s *settings) dropsHead() bool {
 	value := s.overflow().value
 	return value != topology.RejectPublish && (value != "reject-publish-dlx" || s.kind != topology.Classic)
 }
 
-// meantToDrop reports whether a work queue was declared with DropOldest.
-func (s *settings) meantToDrop() bool {
+// declaredDropHead reports whether a work queue was declared with DropOldest.
+func (s *settings) declaredDropHead() bool {
 	return s.role == roleWork && s.args[topology.ArgOverflow] == topology.DropHead
 }
 
-func (s *settings) limited() bool {
-	return s.args[topology.ArgMaxLength] != nil || s.args[topology.ArgMaxBytes] != nil || len(s.bounds(keyMaxLength))+len(s.bounds(keyMaxBytes)) > 0
+func (s *settings) hasLengthLimit() bool {
+	return s.args[topology.ArgMaxLength] != nil || s.args[topology.ArgMaxBytes] != nil || len(s.limits(keyMaxLength))+len(s.limits(keyMaxBytes)) > 0
 }
 
-func (s *settings) wantsConfirms() bool {
+func (s *settings) wantsAtLeastOnce() bool {
 	strategy, _ := s.argumentFirst(keyDeadStrategy)
 	return s.kind == topology.Quorum && strategy.value == "at-least-once"
 }
 
-// confirms reports whether the queue keeps what it dead-letters until that has arrived.
-func (s *settings) confirms() bool { return s.wantsConfirms() && !s.drops() }
+// atLeastOnce reports whether the queue keeps a dead letter until the target queue confirms it.
+func (s *settings) atLeastOnce() bool { return s.wantsAtLeastOnce() && !s.dropsHead() }

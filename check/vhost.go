@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// A vhost is what the broker has in one.
+// A vhost holds what was read from one virtual host.
 type vhost struct {
 	name      string
 	version   version
@@ -43,11 +43,11 @@ type binding struct {
 	Key                 string `json:"routing_key"`
 }
 
-// readVhost reads what no check can do without.
+// readVhost reads the data that every check needs.
 func readVhost(ctx context.Context, c *client) (*vhost, error) {
 	v := &vhost{name: c.vhost, queues: map[string]*queueInfo{}, exchanges: map[string]*exchangeInfo{}}
 	var err error
-	if v.version, err = c.find(ctx); err != nil {
+	if v.version, err = c.findAPI(ctx); err != nil {
 		return nil, err
 	}
 	var (
@@ -55,7 +55,7 @@ func readVhost(ctx context.Context, c *client) (*vhost, error) {
 		queues             []queueInfo
 		exchanges          []exchangeInfo
 	)
-	// Statistics lag by seconds, and the policy of a queue with them.
+	// Statistics are seconds old, and so is the queue's policy in them.
 	const live = "disable_stats=true&columns=name,type,durable,arguments,policy,operator_policy,effective_policy_definition"
 	for _, part := range []struct {
 		into        any
@@ -87,8 +87,8 @@ func readVhost(ctx context.Context, c *client) (*vhost, error) {
 	return v, nil
 }
 
-// boundTo returns the bindings that lead from an exchange.
-func (v *vhost) boundTo(ctx context.Context, c *client, exchange string) (bindings []binding, err error) {
+// bindingsFrom returns the bindings that lead from an exchange.
+func (v *vhost) bindingsFrom(ctx context.Context, c *client, exchange string) (bindings []binding, err error) {
 	if exchange == "" || v.exchanges[exchange] == nil {
 		return nil, nil
 	}
@@ -114,7 +114,7 @@ func (t *table) UnmarshalJSON(data []byte) error {
 
 func number(value any) (int64, bool) {
 	n, err := strconv.ParseInt(fmt.Sprint(value), 10, 64)
-	return n, err == nil || errors.Is(err, strconv.ErrRange) // n is then the nearest
+	return n, err == nil || errors.Is(err, strconv.ErrRange) // out of range, n is the nearest int64
 }
 
 // A version is RabbitMQ's. One that is not a number, as of a development build, counts as the newest.

@@ -7,28 +7,28 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// A queueFault is a fault with the queue and the policies under which it was found.
-type queueFault struct {
-	fault
+// A queueViolation is a violation, with the queue and the policies under which it was found.
+type queueViolation struct {
+	violation
 	settings
 }
 
-func judgePolicies(v *vhost, p *plan) (findings []Finding) {
-	m := &mender{vhost: v, plan: p}
+func checkPolicies(v *vhost, p *plan) (findings []Finding) {
+	fx := &fixer{vhost: v, plan: p}
 	for _, q := range p.queues {
 		for _, s := range v.settingsOf(q) {
 			for _, rule := range rules[q.role] {
 				for _, f := range rule(&s) {
-					m.faults = append(m.faults, queueFault{f, s})
+					fx.violations = append(fx.violations, queueViolation{f, s})
 				}
 			}
 		}
 	}
 	type group struct{ scope, problem string }
 	index := map[group]int{}
-	for i := range m.faults {
-		f := &m.faults[i]
-		g := group{m.scope(f), f.describe()}
+	for i := range fx.violations {
+		f := &fx.violations[i]
+		g := group{fx.scope(f), f.describe()}
 		if at, ok := index[g]; ok {
 			if first := &findings[at]; first.Queue != f.name && !slices.Contains(first.Others, f.name) {
 				first.Others = append(first.Others, f.name)
@@ -36,7 +36,7 @@ func judgePolicies(v *vhost, p *plan) (findings []Finding) {
 			continue
 		}
 		index[g] = len(findings)
-		finding := Finding{Level: f.level, Queue: f.name, Key: f.cause.key, Problem: g.problem, Command: m.command(f)}
+		finding := Finding{Level: f.level, Queue: f.name, Key: f.cause.key, Problem: g.problem, Command: fx.command(f)}
 		if by := f.cause.policy; by != nil {
 			finding.Policy, finding.Operator = by.Name, by.operator
 		} else if f.cause.value != nil {
@@ -47,8 +47,8 @@ func judgePolicies(v *vhost, p *plan) (findings []Finding) {
 	return findings
 }
 
-// judgeTopology finds what is missing and will not be declared, or exists as something else.
-func judgeTopology(v *vhost, p *plan) (findings []Finding) {
+// checkTopology finds what is missing and will not be declared, or has the wrong type or durability.
+func checkTopology(v *vhost, p *plan) (findings []Finding) {
 	report := func(name, key, format string, args ...any) {
 		findings = append(findings, Finding{Level: Danger, Queue: name, Key: key, Problem: fmt.Sprintf(format, args...)})
 	}
