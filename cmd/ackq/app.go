@@ -18,8 +18,8 @@ import (
 // An app is one run of the program.
 type app struct {
 	process
-	out   *output
-	notes *notes
+	out    *output
+	errOut *stderrWriter
 
 	url     string
 	tls     tlsFiles
@@ -31,7 +31,7 @@ type app struct {
 
 func newApp(ctx context.Context, p process) *app {
 	a := &app{process: p, out: newOutput(ctx, p.stdout)}
-	a.notes = newNotes(p.stderr, append([]string{a.getenv("ACKQ_URL"), a.getenv("ACKQ_STREAM_URL"), a.getenv("ACKQ_MANAGEMENT_URL")}, p.args...))
+	a.errOut = newStderrWriter(p.stderr, append([]string{a.getenv("ACKQ_URL"), a.getenv("ACKQ_STREAM_URL"), a.getenv("ACKQ_MANAGEMENT_URL")}, p.args...))
 	return a
 }
 
@@ -39,7 +39,7 @@ func (a *app) run(ctx context.Context) exitCode {
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, a.args...)) // nil would mean os.Args
 	root.SetOut(a.out)
-	root.SetErr(a.notes)
+	root.SetErr(a.errOut)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.started {
 		text, _, _ := strings.Cut(err.Error(), " in -") // the rest of "-pSECRET"
@@ -52,15 +52,15 @@ func (a *app) run(ctx context.Context) exitCode {
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		code = exitInterrupted
 	}
-	a.notes.printf("ackq: %s", inOperatorTerms.Replace(err.Error()))
+	a.errOut.printf("ackq: %s", flagNames.Replace(err.Error()))
 	if code == exitUsage {
-		a.notes.printf("See '%s --help'.", cmd.CommandPath())
+		a.errOut.printf("See '%s --help'.", cmd.CommandPath())
 	}
 	return code
 }
 
 func (a *app) rootCommand() *cobra.Command {
-	root := parent("ackq", "Operate RabbitMQ queue workers",
+	root := parentCommand("ackq", "Operate RabbitMQ queue workers",
 		a.statusCommand(), a.checkCommand(), a.dlqCommand(), a.publishCommand(), a.tailCommand(), a.offsetsCommand(), a.workCommand(), a.devCommand())
 	root.Long = root.Short + ".\n\n" + exitCodeHelp
 	root.SilenceErrors, root.SilenceUsage = true, true
@@ -96,9 +96,9 @@ func (a *app) rootCommand() *cobra.Command {
 	return root
 }
 
-// parent returns a command that only holds others. Left to cobra, a mistyped one
-// of those would succeed.
-func parent(name, short string, commands ...*cobra.Command) *cobra.Command {
+// parentCommand returns a command that only has subcommands. By default, cobra would let a
+// mistyped subcommand succeed.
+func parentCommand(name, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: name, Short: short, SuggestionsMinimumDistance: 2,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -115,8 +115,8 @@ func parent(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// takes accepts exactly these arguments.
-func takes(names ...string) cobra.PositionalArgs {
+// exactArgs accepts exactly these arguments.
+func exactArgs(names ...string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {
 		case len(args) != len(names):
@@ -128,8 +128,8 @@ func takes(names ...string) cobra.PositionalArgs {
 	}
 }
 
-// checkNames keeps a password from being sent to some broker as a queue's name,
-// and text from being sent that it would close the connection over.
+// checkNames refuses a URL, so that its password is not sent to a broker as a queue name. It
+// also refuses invalid UTF-8, for which the broker closes the connection.
 func checkNames(args ...string) error {
 	for _, arg := range args {
 		if strings.HasPrefix(arg, "amqp://") || strings.HasPrefix(arg, "amqps://") {
@@ -151,5 +151,5 @@ func (a *app) getenv(name string) string {
 }
 
 func (a *app) logger(level slog.Level) *slog.Logger {
-	return slog.New(slog.NewTextHandler(a.notes, &slog.HandlerOptions{Level: level}))
+	return slog.New(slog.NewTextHandler(a.errOut, &slog.HandlerOptions{Level: level}))
 }

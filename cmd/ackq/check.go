@@ -99,7 +99,7 @@ func (a *app) check(ctx context.Context, cfg check.Config) error {
 		return codedError{err, exitUsage}
 	}
 	a.printFindings(slices.Clone(report.Findings))
-	_ = a.out.Flush() // a failure sticks, and must not hide the verdict
+	_ = a.out.Flush() // a write error is kept for later, and must not hide the result of the check
 
 	levels := map[check.Level]int{}
 	for _, f := range report.Findings {
@@ -119,15 +119,15 @@ func (a *app) check(ctx context.Context, cfg check.Config) error {
 	case err != nil:
 		return failf(exitUnchecked, "%s", summary)
 	}
-	a.notes.printf("%s", summary)
+	a.errOut.printf("%s", summary)
 	return nil
 }
 
-// printFindings prints each command once, after the findings of a level that it mends.
+// printFindings prints each command once, after the findings of a level that it fixes.
 func (a *app) printFindings(findings []check.Finding) {
 	for i := range findings {
-		if f := &findings[i]; f.Policy == "" { // such advice names fields
-			f.Problem = inCheckTerms.Replace(f.Problem)
+		if f := &findings[i]; f.Policy == "" { // this advice names Config fields
+			f.Problem = checkFlagNames.Replace(f.Problem)
 		}
 		if a.json {
 			_ = a.out.json(findings[i])
@@ -149,4 +149,4 @@ func (a *app) printFindings(findings []check.Finding) {
 	}
 }
 
-var inCheckTerms = strings.NewReplacer("set Config.SkipPermissions", "pass --skip-permissions", "Config.User", "--user")
+var checkFlagNames = strings.NewReplacer("set Config.SkipPermissions", "pass --skip-permissions", "Config.User", "--user")

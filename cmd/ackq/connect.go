@@ -77,7 +77,7 @@ func (a *app) dial(ctx context.Context, d broker.Dialer) (_ *broker.Conn, err er
 		return nil, err
 	}
 	d.Name, d.Timeout = "ackq", a.timeout
-	conn, err := within(ctx, a.timeout, func(ctx context.Context) (*broker.Conn, error) { return d.Dial(ctx, a.url) })
+	conn, err := withTimeout(ctx, a.timeout, func(ctx context.Context) (*broker.Conn, error) { return d.Dial(ctx, a.url) })
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, failf(exitUnavailable, "%w; check that the broker is up, and --url or ACKQ_URL", err)
 	} else if err != nil {
@@ -86,34 +86,34 @@ func (a *app) dial(ctx context.Context, d broker.Dialer) (_ *broker.Conn, err er
 	return conn, nil
 }
 
-// connected runs f with a connection. A Conn would wait out any outage, so f's
-// context ends once one has lasted for --timeout.
-func (a *app) connected(ctx context.Context, f func(context.Context, *broker.Conn) error) error {
+// withConn runs f with a connection. A Conn would reconnect for ever, so f's context ends once
+// an outage has lasted for --timeout.
+func (a *app) withConn(ctx context.Context, f func(context.Context, *broker.Conn) error) error {
 	conn, err := a.dial(ctx, broker.Dialer{Logger: a.logger(slog.LevelWarn), Heartbeat: min(a.timeout/2, 10*time.Second)})
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	watched, giveUp := context.WithCancel(ctx)
-	defer giveUp()
+	watched, cancel := context.WithCancel(ctx)
+	defer cancel()
 	outage := make(chan error, 1)
 	go func() {
 		outage <- awaitOutage(watched, conn, a.timeout)
-		giveUp()
+		cancel()
 	}()
 	err = f(watched, conn)
-	giveUp()
+	cancel()
 	if cause := <-outage; cause != nil && err != nil {
 		return failf(exitUnavailable, "gave up after --timeout of %v, since %w: %w", a.timeout, cause, err)
 	}
 	return err
 }
 
-// awaitOutage returns the trouble that has lasted for limit, or nil when ctx ends.
+// awaitOutage returns an error once an outage has lasted for limit, or nil when ctx ends.
 func awaitOutage(ctx context.Context, conn *broker.Conn, limit time.Duration) error {
 	tick := time.NewTicker(100 * time.Millisecond)
 	defer tick.Stop()
-	for well := time.Now(); ; {
+	for lastHealthy := time.Now(); ; {
 		select {
 		case <-ctx.Done():
 			return nil
@@ -121,8 +121,8 @@ func awaitOutage(ctx context.Context, conn *broker.Conn, limit time.Duration) er
 		}
 		switch s := conn.Status(); {
 		case s.Connected && s.Blocked == "":
-			well = time.Now()
-		case time.Since(well) < limit:
+			lastHealthy = time.Now()
+		case time.Since(lastHealthy) < limit:
 		case s.Connected:
 			return fmt.Errorf("the broker blocks publishing (%s)", s.Blocked)
 		default:
@@ -131,16 +131,16 @@ func awaitOutage(ctx context.Context, conn *broker.Conn, limit time.Duration) er
 	}
 }
 
-// within bounds a call that should be quick.
-func within[T any](ctx context.Context, limit time.Duration, f func(context.Context) (T, error)) (T, error) {
+// withTimeout calls f with a timeout.
+func withTimeout[T any](ctx context.Context, limit time.Duration, f func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	return f(ctx)
 }
 
-// outlive returns a context that ends a while after ctx does.
-func outlive(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
-	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
+// withGrace returns a context that ends the grace time after ctx ends.
+func withGrace(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	graceCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
-	return late, func() { stop(); cancel() }
+	return graceCtx, func() { stop(); cancel() }
 }

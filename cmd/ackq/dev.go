@@ -12,7 +12,7 @@ func (a *app) devCommand() *cobra.Command {
 	var addr string
 	cmd := &cobra.Command{
 		Use: "dev", Short: "Run a throwaway broker on a loopback port, and print its URL",
-		Args: takes(), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: exactArgs(), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			b, err := ackqtest.Listen(addr)
 			if err != nil {
@@ -27,7 +27,7 @@ func (a *app) devCommand() *cobra.Command {
 			if err := a.out.Flush(); err != nil {
 				return err
 			}
-			a.notes.printf("this broker keeps everything in memory, and has RabbitMQ's default login; Ctrl-C ends it")
+			a.errOut.printf("this broker keeps everything in memory, and has RabbitMQ's default login; Ctrl-C ends it")
 			<-cmd.Context().Done()
 			return nil
 		},

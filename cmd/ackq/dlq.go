@@ -22,7 +22,7 @@ var reasons = []string{
 }
 
 func (a *app) dlqCommand() *cobra.Command {
-	return parent("dlq", "List, show, replay, purge or export a queue's dead letters",
+	return parentCommand("dlq", "List, show, replay, purge or export a queue's dead letters",
 		a.listCommand(), a.showCommand(), a.replayCommand(), a.purgeCommand(), a.exportCommand())
 }
 
@@ -35,7 +35,7 @@ type selection struct {
 	allQueues                            bool
 }
 
-// filter fixes the ages at this moment, so that a second pass selects the same letters.
+// filter measures ages from the time of this call, so that a second pass selects the same letters.
 func (s *selection) filter() (dlx.Filter, error) {
 	switch {
 	case s.reason != "" && !slices.Contains(reasons, s.reason):
@@ -68,9 +68,9 @@ type letters struct {
 	source string // the queue that they failed in
 	filter dlx.Filter
 	total  int // selected or not; -1 if the user may not count them
-	notes  *notes
+	errOut *stderrWriter
 
-	unreadable int // how many of those that the latest pass selected
+	unreadable int // unreadable letters that the latest pass selected
 }
 
 // letterCommand completes cmd with the filter flags, and makes it call f.
@@ -89,15 +89,15 @@ func (a *app) letterCommand(cmd *cobra.Command, limit count, f func(context.Cont
 	flags.BoolVar(&s.allQueues, "all-queues", false, "also letters of other queues that share the dead-letter queue")
 	_ = cmd.RegisterFlagCompletionFunc("reason", cobra.FixedCompletions(reasons, cobra.ShellCompDirectiveNoFileComp))
 
-	cmd.Args, cmd.ValidArgsFunction = takes("QUEUE"), cobra.NoFileCompletions
+	cmd.Args, cmd.ValidArgsFunction = exactArgs("QUEUE"), cobra.NoFileCompletions
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		l := &letters{source: args[0], notes: a.notes}
+		l := &letters{source: args[0], errOut: a.errOut}
 		if l.filter, err = s.filter(); err != nil {
 			return err
 		}
 		l.filter.AllowHeaderLoss, _ = cmd.Flags().GetBool(headerLossFlag) // false where there is no such flag
-		return a.connected(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error {
-			l.total, err = within(ctx, a.timeout, func(ctx context.Context) (_ int, err error) {
+		return a.withConn(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error {
+			l.total, err = withTimeout(ctx, a.timeout, func(ctx context.Context) (_ int, err error) {
 				if l.Queue, err = dlx.New(ctx, conn, dlx.Config{Queue: l.source, DeadLetterQueue: s.deadQueue}); err != nil {
 					return 0, err
 				}
@@ -132,7 +132,7 @@ func (l *letters) apply(ctx context.Context, op func(context.Context, dlx.Filter
 		}
 		return match
 	}
-	defer l.notes.progress(func() string {
+	defer l.errOut.progress(func() string {
 		if l.total < 0 {
 			return fmt.Sprintf("read %d letters, selected %d", read.Load(), selected.Load())
 		}
@@ -141,12 +141,12 @@ func (l *letters) apply(ctx context.Context, op func(context.Context, dlx.Filter
 	return op(ctx, f)
 }
 
-// each shows the letters to see, and returns how many it took.
-func (l *letters) each(ctx context.Context, see func(*dlx.Letter) error) (int, error) {
+// each calls visit for each selected letter, and returns how many it visited.
+func (l *letters) each(ctx context.Context, visit func(*dlx.Letter) error) (int, error) {
 	return l.apply(ctx, func(ctx context.Context, f dlx.Filter) (n int, _ error) {
 		for letter, err := range l.Browse(ctx, f) {
 			if err == nil {
-				err = see(letter)
+				err = visit(letter)
 			}
 			if err != nil {
 				return n, err
@@ -157,8 +157,8 @@ func (l *letters) each(ctx context.Context, see func(*dlx.Letter) error) (int, e
 	})
 }
 
-// none explains an empty selection.
-func (l *letters) none() string {
+// emptyReason explains why no letter was selected.
+func (l *letters) emptyReason() string {
 	if l.total == 0 {
 		return fmt.Sprintf("no dead letters of %q wait", l.source)
 	} else if l.total < 0 {

@@ -38,7 +38,7 @@ func (a *app) report(o outcome, err error) error {
 
 func (a *app) replayCommand() *cobra.Command {
 	var dryRun bool
-	var perSecond pace
+	var perSecond rateLimit
 	cmd := &cobra.Command{
 		Use: "replay QUEUE", Short: "Send dead letters back to the queue that they failed in",
 		Long: "Send dead letters back to the queue that they failed in, as first attempts.\n" +
@@ -52,20 +52,20 @@ func (a *app) replayCommand() *cobra.Command {
 		op := l.Count
 		if !dryRun {
 			op = l.Replay
-			match, wait := l.filter.Match, perSecond.pacer()
+			match, wait := l.filter.Match, perSecond.limiter()
 			l.filter.Match = func(letter *dlx.Letter) bool {
 				if !match(letter) {
 					return false
 				}
-				_ = wait(ctx) // Replay sees for itself that it was interrupted
+				_ = wait(ctx) // Replay checks ctx too
 				return true
 			}
 		}
 		n, err := l.apply(ctx, op)
 		if dryRun {
-			var left error
-			n, left = l.withoutUnreadable(n)
-			l.note(left)
+			var unreadableErr error
+			n, unreadableErr = l.withoutUnreadable(n)
+			l.warn(unreadableErr)
 		}
 		return a.report(outcome{Action: "replay", Queue: l.source, Count: n, DryRun: dryRun}, err)
 	})

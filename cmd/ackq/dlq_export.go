@@ -24,7 +24,7 @@ func (a *app) exportCommand() *cobra.Command {
 		if path == "" || path == "-" {
 			n, err := export(ctx, l, a.out)
 			if err == nil {
-				a.notes.printf("exported %s of %s", plural(n, "dead letter"), l.source)
+				a.errOut.printf("exported %s of %s", plural(n, "dead letter"), l.source)
 			}
 			return err
 		}
@@ -38,7 +38,7 @@ func (a *app) exportCommand() *cobra.Command {
 
 func export(ctx context.Context, l *letters, out *output) (int, error) {
 	n, err := l.each(ctx, func(letter *dlx.Letter) error { return out.json(letter) })
-	l.noteIncompleteExport()
+	l.warnIncompleteExport()
 	return n, cmp.Or(err, out.Flush())
 }
 

@@ -40,11 +40,11 @@ func (g *group) merge(other group) {
 // groups counts letters by reason and error. Each count is exact.
 type groups struct {
 	known map[groupKey]*group
-	other group // the letters whose error came too late for a group of its own
+	other group // letters with a new error after maxGroups was reached
 }
 
 func (gs *groups) add(l *dlx.Letter) {
-	key := groupKey{shorten(string(l.Reason), maxReason), shorten(l.Error, maxGroupError)}
+	key := groupKey{truncate(string(l.Reason), maxReason), truncate(l.Error, maxGroupError)}
 	g := gs.known[key]
 	switch {
 	case g != nil:
@@ -98,9 +98,9 @@ func (a *app) printGroups(gs *groups) error {
 				return err
 			}
 		case g == &rest:
-			rows = append(rows, []string{strconv.Itoa(g.count), clock(g.first), clock(g.last), "-", "(all other errors)"})
+			rows = append(rows, []string{strconv.Itoa(g.count), formatTime(g.first), formatTime(g.last), "-", "(all other errors)"})
 		default:
-			rows = append(rows, []string{strconv.Itoa(g.count), clock(g.first), clock(g.last), g.reason, cmp.Or(shorten(g.error, maxErrorCell), "-")})
+			rows = append(rows, []string{strconv.Itoa(g.count), formatTime(g.first), formatTime(g.last), g.reason, cmp.Or(truncate(g.error, maxErrorCell), "-")})
 		}
 	}
 	if a.json {

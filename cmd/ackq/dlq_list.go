@@ -41,16 +41,16 @@ func (a *app) listCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&grouped, "group", false, "group by error, with counts and first and last times")
 	return a.letterCommand(cmd, 0, func(ctx context.Context, l *letters) error {
 		var g groups
-		see := a.lister()
+		visit := a.lister()
 		if grouped {
-			see = func(letter *dlx.Letter) error { g.add(letter); return nil }
+			visit = func(letter *dlx.Letter) error { g.add(letter); return nil }
 		}
-		switch n, err := l.each(ctx, see); {
+		switch n, err := l.each(ctx, visit); {
 		case err != nil:
-			_ = a.out.Flush() // what was listed is still true
+			_ = a.out.Flush() // the lines so far are still valid
 			return err
 		case n == 0:
-			a.notes.printf("%s", l.none())
+			a.errOut.printf("%s", l.emptyReason())
 		case grouped:
 			return a.printGroups(&g)
 		}
@@ -64,12 +64,12 @@ func (a *app) lister() func(*dlx.Letter) error {
 		if a.json {
 			return a.out.json(letterSummary{l.ID, l.Queue, l.RoutingKey, l.Reason, l.Attempts, l.Error, jsonTime(l.FailedAt), len(l.Body)})
 		}
-		if widths == nil { // the first letter stands for the rest
+		if widths == nil { // the first letter sets the column widths
 			widths = []int{20, max(len(l.ID)+2, 12), max(len(l.RoutingKey)+2, 12), 8, 8}
 			_ = a.out.row(widths, "FAILED", "ID", "ROUTING KEY", "REASON", "ATTEMPTS", "ERROR")
 		}
-		return a.out.row(widths, clock(l.FailedAt), cmp.Or(l.ID, "-"), cmp.Or(l.RoutingKey, "-"), string(l.Reason),
-			strconv.Itoa(l.Attempts), shorten(l.Error, maxErrorCell))
+		return a.out.row(widths, formatTime(l.FailedAt), cmp.Or(l.ID, "-"), cmp.Or(l.RoutingKey, "-"), string(l.Reason),
+			strconv.Itoa(l.Attempts), truncate(l.Error, maxErrorCell))
 	}
 }
 
@@ -89,7 +89,7 @@ func (a *app) showCommand() *cobra.Command {
 			return a.printLetter(letter)
 		})
 		if err == nil && n == 0 {
-			return failf(exitNotFound, "%s", l.none())
+			return failf(exitNotFound, "%s", l.emptyReason())
 		}
 		return cmp.Or(err, a.out.Flush())
 	})
@@ -98,9 +98,9 @@ func (a *app) showCommand() *cobra.Command {
 func (a *app) printLetter(l *dlx.Letter) error {
 	rows := [][]string{
 		{"ID", l.ID}, {"Queue", l.Queue}, {"Reason", string(l.Reason)}, {"Attempts", strconv.Itoa(l.Attempts)},
-		{"Failed", clock(l.FailedAt)}, {"Error", l.Error}, {"Exchange", l.Exchange}, {"Routing key", l.RoutingKey},
+		{"Failed", formatTime(l.FailedAt)}, {"Error", l.Error}, {"Exchange", l.Exchange}, {"Routing key", l.RoutingKey},
 		{"Content type", l.ContentType}, {"Encoding", l.ContentEncoding}, {"Correlation ID", l.CorrelationID},
-		{"Reply to", l.ReplyTo}, {"Type", l.Type}, {"App ID", l.AppID}, {"User ID", l.OriginalUserID}, {"Timestamp", clock(l.Timestamp)},
+		{"Reply to", l.ReplyTo}, {"Type", l.Type}, {"App ID", l.AppID}, {"User ID", l.OriginalUserID}, {"Timestamp", formatTime(l.Timestamp)},
 	}
 	if l.Priority > 0 {
 		rows = append(rows, []string{"Priority", strconv.Itoa(int(l.Priority))})
@@ -120,7 +120,7 @@ func (a *app) printLetter(l *dlx.Letter) error {
 	if err := a.out.table(rows); err != nil || len(l.Body) == 0 {
 		return err
 	}
-	// Indented, so that a body cannot pass for the fields of another letter.
+	// Indented, so that a body cannot be mistaken for the fields of another letter.
 	body := escapeText(strings.TrimSuffix(string(shown), "\n"))
 	_, err := a.out.WriteString("    " + strings.ReplaceAll(body, "\n", "\n    ") + "\n")
 	return err
@@ -134,7 +134,7 @@ func headerText(v any) string {
 	case []byte:
 		return string(v)
 	case time.Time:
-		return clock(v)
+		return formatTime(v)
 	case []any, map[string]any:
 		if data, err := json.Marshal(v); err == nil && !hasInvalidPart(v) {
 			return string(data)

@@ -14,8 +14,8 @@ import (
 	"github.com/ackq/ackq/dlx"
 )
 
-// A purging is one run of the purge command.
-type purging struct {
+// A purgeRun is one run of the purge command.
+type purgeRun struct {
 	*app
 	dryRun, yes, allMatches bool
 	exportFile              string
@@ -24,7 +24,7 @@ type purging struct {
 }
 
 func (a *app) purgeCommand() *cobra.Command {
-	p := &purging{app: a, maxBytes: defaultMaxBytes}
+	p := &purgeRun{app: a, maxBytes: defaultMaxBytes}
 	cmd := &cobra.Command{
 		Use: "purge QUEUE", Short: "Delete dead letters for good",
 		Example: "  ackq dlq purge payments --older-than 30d\n  ackq dlq purge payments --from-export dead.jsonl",
@@ -46,7 +46,7 @@ func (a *app) purgeCommand() *cobra.Command {
 	return a.letterCommand(cmd, 0, p.run)
 }
 
-func (p *purging) run(ctx context.Context, l *letters) (err error) {
+func (p *purgeRun) run(ctx context.Context, l *letters) (err error) {
 	var selectExactly func(context.Context, *letters) (int, error)
 	switch {
 	case p.exportFile != "":
@@ -57,16 +57,16 @@ func (p *purging) run(ctx context.Context, l *letters) (err error) {
 		selectExactly = selectPresent
 	}
 	o := outcome{Action: "purge", Queue: l.source, DryRun: p.dryRun}
-	var left error
+	var unreadableErr error
 	if selectExactly != nil {
 		if o.Count, err = selectExactly(ctx, l); err != nil {
 			return err
 		}
-		if o.Count, left = l.withoutUnreadable(o.Count); p.dryRun {
-			l.note(left)
+		if o.Count, unreadableErr = l.withoutUnreadable(o.Count); p.dryRun {
+			l.warn(unreadableErr)
 			return p.report(o, nil)
 		} else if o.Count == 0 {
-			return p.report(o, left)
+			return p.report(o, unreadableErr)
 		}
 		if !p.yes {
 			if err := p.confirm(ctx, fmt.Sprintf("Delete %s of %q for good?", plural(o.Count, "dead letter"), l.source)); err != nil {
@@ -76,10 +76,11 @@ func (p *purging) run(ctx context.Context, l *letters) (err error) {
 		l.filter.Limit = o.Count
 	}
 	o.Count, err = l.apply(ctx, l.Purge)
-	return p.report(o, cmp.Or(err, left))
+	return p.report(o, cmp.Or(err, unreadableErr))
 }
 
-// selectPresent counts the selected letters, and narrows the filter so that none which arrives later takes the place of one.
+// selectPresent counts the selected letters. It narrows the filter, so that a letter that
+// arrives later is not deleted instead of one of them.
 func selectPresent(ctx context.Context, l *letters) (int, error) {
 	var latest time.Time
 	selects := l.filter.Match
@@ -96,7 +97,7 @@ func selectPresent(ctx context.Context, l *letters) (int, error) {
 
 // selectByID narrows the filter to the letters that it selects now. It refuses an ID that different
 // messages share: one of them may be a repaired message that failed again.
-func (p *purging) selectByID(ctx context.Context, l *letters) (int, error) {
+func (p *purgeRun) selectByID(ctx context.Context, l *letters) (int, error) {
 	found, byID, shared := letterSet{}, map[string]digest{}, ""
 	n, err := l.each(ctx, func(letter *dlx.Letter) error {
 		message, err := digestOf(&dlx.Letter{Message: letter.Message})
@@ -111,7 +112,7 @@ func (p *purging) selectByID(ctx context.Context, l *letters) (int, error) {
 	case err != nil:
 		return 0, err
 	case shared != "" && p.dryRun:
-		p.notes.printf("different messages have the ID %q, so purge will refuse; %s", shared, advice)
+		p.errOut.printf("different messages have the ID %q, so purge will refuse; %s", shared, advice)
 	case shared != "":
 		return 0, fmt.Errorf("different messages have the ID %q, and nothing was deleted; %s", shared, advice)
 	}
@@ -120,7 +121,7 @@ func (p *purging) selectByID(ctx context.Context, l *letters) (int, error) {
 }
 
 // selectExported narrows the filter to the letters in the export.
-func (p *purging) selectExported(ctx context.Context, l *letters) (int, error) {
+func (p *purgeRun) selectExported(ctx context.Context, l *letters) (int, error) {
 	exported, total, err := p.readExport(ctx)
 	if err != nil {
 		return 0, fmt.Errorf("%w; nothing was deleted", err)
@@ -135,12 +136,12 @@ func (p *purging) selectExported(ctx context.Context, l *letters) (int, error) {
 	case n == 0:
 		err = failf(exitNotFound, "no letter in the export was found, and nothing was deleted: %s", advice)
 	default:
-		p.notes.printf("%d of the %d letters in the export were not found: %s", total-n, total, advice)
+		p.errOut.printf("%d of the %d letters in the export were not found: %s", total-n, total, advice)
 	}
 	return n, err
 }
 
-func (p *purging) readExport(ctx context.Context) (_ letterSet, total int, _ error) {
+func (p *purgeRun) readExport(ctx context.Context) (_ letterSet, total int, _ error) {
 	in, done, err := p.openInput(p.exportFile)
 	if err != nil {
 		return nil, 0, err
@@ -165,7 +166,7 @@ func (p *purging) readExport(ctx context.Context) (_ letterSet, total int, _ err
 }
 
 func (a *app) confirm(ctx context.Context, question string) error {
-	_, _ = fmt.Fprint(a.notes, question, " [y/N] ")
+	_, _ = fmt.Fprint(a.errOut, question, " [y/N] ")
 	answers := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(a.stdin).ReadString('\n')

@@ -7,7 +7,7 @@ import (
 	"github.com/ackq/ackq/dlx"
 )
 
-// A digest tells a letter from all others that differ in anything, the time of failure included.
+// A digest identifies a letter. It covers every field, including the time of failure.
 type digest [sha256.Size]byte
 
 func digestOf(l *dlx.Letter) (digest, error) {
@@ -15,7 +15,7 @@ func digestOf(l *dlx.Letter) (digest, error) {
 	return sha256.Sum256(line), err
 }
 
-// A letterSet says how many of each letter it has.
+// A letterSet counts letters by digest.
 type letterSet map[digest]int
 
 func (s letterSet) add(l *dlx.Letter) error {
@@ -35,7 +35,8 @@ func (s letterSet) addExported(it item) error {
 	return s.add(&l)
 }
 
-// narrow returns a match for one pass, which also wants a letter to be in s, and takes each only as often as s has it.
+// narrow returns a match function for one pass. It also requires a letter to be in s, and
+// accepts each letter only as many times as s counts it.
 func (s letterSet) narrow(match func(*dlx.Letter) bool) func(*dlx.Letter) bool {
 	left := maps.Clone(s)
 	return func(l *dlx.Letter) bool {

@@ -17,8 +17,8 @@ func addHeaderLossFlag(cmd *cobra.Command) {
 	cmd.Flags().Bool(headerLossFlag, false, "also take letters with unreadable headers, which are then lost")
 }
 
-// withoutUnreadable takes the count of the latest pass, and returns how many of those
-// a replay or a purge would take. The error tells of the rest.
+// withoutUnreadable takes the count of the latest pass, and returns how many of those a replay
+// or a purge would take. The error reports the rest.
 func (l *letters) withoutUnreadable(selected int) (int, error) {
 	if l.unreadable == 0 || l.filter.AllowHeaderLoss {
 		return selected, nil
@@ -27,16 +27,16 @@ func (l *letters) withoutUnreadable(selected int) (int, error) {
 		dlx.ErrUnreadable, l.unreadable, headerLossFlag)
 }
 
-// note prints err, if there is one, and does not fail.
-func (l *letters) note(err error) {
+// warn prints err, if there is one, and does not fail.
+func (l *letters) warn(err error) {
 	if err != nil {
-		l.notes.printf("%v", err)
+		l.errOut.printf("%v", err)
 	}
 }
 
-// noteIncompleteExport follows an export.
-func (l *letters) noteIncompleteExport() {
+// warnIncompleteExport warns if the export lacks unreadable headers.
+func (l *letters) warnIncompleteExport() {
 	if l.unreadable > 0 {
-		l.notes.printf(`the export lacks the unreadable headers of %s, marked "unreadable": true`, plural(l.unreadable, "letter"))
+		l.errOut.printf(`the export lacks the unreadable headers of %s, marked "unreadable": true`, plural(l.unreadable, "letter"))
 	}
 }

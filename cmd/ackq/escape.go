@@ -9,14 +9,14 @@ import (
 	"unicode/utf8"
 )
 
-// escape spells out, as Go would, all that a terminal might act on or hide:
+// escape replaces all that a terminal might interpret or hide with Go escape sequences:
 // controls, bidi overrides and other format characters, and invalid UTF-8.
-func escape(s string) string { return escapeBut(s, "") }
+func escape(s string) string { return escapeExcept(s, "") }
 
 // escapeText is escape for text that may have lines and tabs.
-func escapeText(s string) string { return escapeBut(s, "\n\t") }
+func escapeText(s string) string { return escapeExcept(s, "\n\t") }
 
-func escapeBut(s, keep string) string {
+func escapeExcept(s, keep string) string {
 	var b strings.Builder
 	b.Grow(len(s))
 	for len(s) > 0 {
@@ -48,8 +48,8 @@ func escapeJSON(data []byte) []byte {
 	return out
 }
 
-// shorten cuts s to about limit bytes, between characters.
-func shorten(s string, limit int) string {
+// truncate cuts s to about limit bytes, between characters.
+func truncate(s string, limit int) string {
 	if len(s) <= limit {
 		return s
 	}

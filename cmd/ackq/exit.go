@@ -13,7 +13,7 @@ import (
 	"github.com/ackq/ackq/stream"
 )
 
-// An exitCode keeps its meaning for good: scripts depend on it.
+// An exitCode must never change its meaning, because scripts depend on it.
 type exitCode int
 
 const (
@@ -70,8 +70,8 @@ func codeOf(err error) exitCode {
 	return exitFailed
 }
 
-// inOperatorTerms turns the library's advice to programmers into flags.
-var inOperatorTerms = strings.NewReplacer(
+// flagNames replaces the Go names in the library's errors with the command's flags.
+var flagNames = strings.NewReplacer(
 	"context canceled", "interrupted",
 	"context deadline exceeded", "no answer within --timeout",
 	", or use Dialer.Credentials", "",

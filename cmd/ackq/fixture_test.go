@@ -116,7 +116,7 @@ type call struct {
 func (s *scene) start(p process, args ...string) *call {
 	c := &call{s: s, code: make(chan exitCode, 1)}
 	ctx, signal := context.WithCancel(s.ctx)
-	p.hurry, c.again = context.WithCancel(s.ctx)
+	p.forceStop, c.again = context.WithCancel(s.ctx)
 	c.signal, p.args, p.stderr = signal, args, &c.stderr
 	p.env = append(p.env, "ACKQ_URL="+s.broker.URL, "PATH="+os.Getenv("PATH"))
 	if p.stdout == nil {

@@ -68,23 +68,23 @@ func (a *age) Set(s string) error {
 	return nil
 }
 
-// A pace is a number of messages a second. Zero is no limit.
-type pace float64
+// A rateLimit is a number of messages a second. Zero is no limit.
+type rateLimit float64
 
-func (p *pace) String() string { return strconv.FormatFloat(float64(*p), 'g', -1, 64) }
-func (*pace) Type() string     { return "N" }
+func (p *rateLimit) String() string { return strconv.FormatFloat(float64(*p), 'g', -1, 64) }
+func (*rateLimit) Type() string     { return "N" }
 
-func (p *pace) Set(s string) error {
+func (p *rateLimit) Set(s string) error {
 	n, err := strconv.ParseFloat(s, 64)
 	if err != nil || n < 0 || math.IsNaN(n) || math.IsInf(n, 0) {
 		return errors.New("use a number of messages a second, such as 100 or 0.5")
 	}
-	*p = pace(n)
+	*p = rateLimit(n)
 	return nil
 }
 
-// pacer returns a function that waits for the next turn, or for its context to end.
-func (p *pace) pacer() func(context.Context) error {
+// limiter returns a function that waits until the next message is allowed, or its context ends.
+func (p *rateLimit) limiter() func(context.Context) error {
 	if *p == 0 {
 		return context.Context.Err
 	}

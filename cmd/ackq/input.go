@@ -51,7 +51,7 @@ func asText(split splitter) splitter {
 		return func(yield func(item) bool) {
 			in := bufio.NewReader(r)
 			var text io.Reader = in
-			// BOMOverride waits for three bytes, which would hold back a first line of one character.
+			// BOMOverride waits for three bytes, which would delay a first line of one character.
 			first, err := in.Peek(1)
 			if err != nil {
 				if !errors.Is(err, io.EOF) {

@@ -13,7 +13,7 @@ const (
 	// maxGap bounds the white space between values, which a json.Decoder keeps in memory.
 	maxGap = 1 << 20
 
-	// maxReadAhead keeps counting the lines in the decoder's buffer cheap.
+	// maxReadAhead keeps the decoder's buffer small, so that counting its lines is cheap.
 	maxReadAhead = 16 << 10
 )
 
@@ -90,7 +90,7 @@ func (r *jsonReader) failure(err error) item {
 		if !errors.As(err, &syntax) {
 			return
 		}
-		// A Decoder's own offset is not one into its input.
+		// The offset in a Decoder's error is not an offset into its input, so parse the value again.
 		if errors.As(json.Unmarshal(value, new(json.RawMessage)), &syntax) && syntax.Error() == err.Error() && syntax.Offset > 0 {
 			if further := countLines(value[:syntax.Offset-1]); further > 0 {
 				err = fmt.Errorf("%w, on line %d", err, line+further)

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/term"
 )
 
-// A process is all that a command takes from its surroundings.
+// A process holds the arguments, environment and standard streams of a command.
 type process struct {
 	args, env      []string
 	stdin          io.Reader
@@ -21,13 +21,13 @@ type process struct {
 
 	stdinIsTerminal, stdoutIsTerminal bool
 
-	hurry context.Context // ends at the second signal
+	forceStop context.Context // ends at the second signal
 }
 
 func main() {
-	ctx, hurry := watchSignals()
+	ctx, forceStop := watchSignals()
 	a := newApp(ctx, process{
-		args: os.Args[1:], env: os.Environ(), stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, hurry: hurry,
+		args: os.Args[1:], env: os.Environ(), stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, forceStop: forceStop,
 		stdinIsTerminal: term.IsTerminal(int(os.Stdin.Fd())), stdoutIsTerminal: term.IsTerminal(int(os.Stdout.Fd())),
 	})
 	slog.SetDefault(a.logger(slog.LevelWarn)) // for what libraries log by themselves
@@ -46,12 +46,12 @@ func watchSignals() (first, second context.Context) {
 		signal.Notify(signals, syscall.SIGHUP)
 	}
 	first, stop := context.WithCancel(context.Background())
-	second, hurry := context.WithCancel(context.Background())
+	second, forceStop := context.WithCancel(context.Background())
 	go func() {
 		<-signals
 		stop()
 		<-signals
-		hurry()
+		forceStop()
 		signal.Stop(signals)
 	}()
 	return first, second

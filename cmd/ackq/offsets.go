@@ -13,8 +13,8 @@ import (
 	"github.com/ackq/ackq/stream"
 )
 
-// offsets is one run of the offsets command.
-type offsets struct {
+// An offsetsRun is one run of the offsets command.
+type offsetsRun struct {
 	*app
 	group, file, streamURL string
 	partitions             []int
@@ -30,18 +30,18 @@ type positionLine struct {
 }
 
 func (a *app) offsetsCommand() *cobra.Command {
-	o := &offsets{app: a}
+	o := &offsetsRun{app: a}
 	show := &cobra.Command{
 		Use: "offsets STREAM", Short: "Show or set a group's positions in a stream",
 		Example: "  ackq offsets orders --group billing",
-		Args:    takes("STREAM"), ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    exactArgs("STREAM"), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd.Context(), args[0], nil) },
 	}
 	show.AddCommand(&cobra.Command{
 		Use: "set STREAM POINT", Short: "Make a stopped group go on from another point",
 		Long:    "Make a stopped group go on from POINT:\n" + pointUsage + ".",
 		Example: "  ackq offsets set orders 2h --group billing\n  ackq offsets set orders 1042 --group billing --partition 2",
-		Args:    takes("STREAM", "POINT"), ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    exactArgs("STREAM", "POINT"), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var to point
 			if err := to.Set(args[1]); err != nil {
@@ -60,24 +60,24 @@ func (a *app) offsetsCommand() *cobra.Command {
 }
 
 // run shows the positions, after moving them if to is set.
-func (o *offsets) run(ctx context.Context, name string, to *stream.Point) error {
+func (o *offsetsRun) run(ctx context.Context, name string, to *stream.Point) error {
 	switch {
 	case o.group == "" && o.file == "":
 		return usagef("name the readers' group with --group")
 	case o.file != "" && o.streamURL != "":
 		return usagef("--file and --stream-url name different stores; give one")
 	}
-	return o.connected(ctx, func(ctx context.Context, conn *broker.Conn) error {
-		partitions, unnamed := o.findPartitions(ctx, conn, name, nil)
-		if unnamed != nil && (o.file != "" || !asksForBindingKeys(unnamed)) {
-			return unnamed
+	return o.withConn(ctx, func(ctx context.Context, conn *broker.Conn) error {
+		partitions, findErr := o.findPartitions(ctx, conn, name, nil)
+		if findErr != nil && (o.file != "" || !asksForBindingKeys(findErr)) {
+			return findErr
 		}
 		store, closeStore, err := o.openStore(ctx, to != nil)
 		if err != nil {
 			return err
 		}
 		defer closeStore()
-		if unnamed != nil {
+		if findErr != nil {
 			inspector, _ := store.(stream.Inspector)
 			if partitions, err = o.findPartitions(ctx, conn, name, inspector); err != nil {
 				return err
@@ -86,7 +86,7 @@ func (o *offsets) run(ctx context.Context, name string, to *stream.Point) error 
 		lines, err := o.load(ctx, store, partitions)
 		if err == nil && to != nil {
 			for _, l := range lines { // so that a mistake can be undone
-				o.notes.printf("before: next offset in %s: %s", l.Stream, offsetText(l.NextOffset))
+				o.errOut.printf("before: next offset in %s: %s", l.Stream, offsetText(l.NextOffset))
 			}
 			if err = o.move(ctx, conn, store, name, *to); err == nil {
 				lines, err = o.load(ctx, store, partitions)
@@ -99,12 +99,12 @@ func (o *offsets) run(ctx context.Context, name string, to *stream.Point) error 
 	})
 }
 
-func (o *offsets) config(name string) stream.Config {
+func (o *offsetsRun) config(name string) stream.Config {
 	return stream.Config{Stream: name, Options: stream.Options{BindingKeys: o.bindingKeys}, Assign: o.partitions}
 }
 
 // findPartitions uses a Reader that has no group and no store, and is never started.
-func (o *offsets) findPartitions(ctx context.Context, conn *broker.Conn, name string, inspector stream.Inspector) ([]stream.Progress, error) {
+func (o *offsetsRun) findPartitions(ctx context.Context, conn *broker.Conn, name string, inspector stream.Inspector) ([]stream.Progress, error) {
 	cfg := o.config(name)
 	cfg.Inspector = inspector
 	r, err := o.openReader(ctx, conn, cfg)
@@ -115,8 +115,8 @@ func (o *offsets) findPartitions(ctx context.Context, conn *broker.Conn, name st
 }
 
 // move goes through a Reader, which takes the group's locks as any member would.
-func (o *offsets) move(ctx context.Context, conn *broker.Conn, store offset.Store, name string, to stream.Point) error {
-	// From is stored first where there is no position, so it must not be another point.
+func (o *offsetsRun) move(ctx context.Context, conn *broker.Conn, store offset.Store, name string, to stream.Point) error {
+	// If there is no position yet, From is stored first. So it must be the same point.
 	cfg := o.config(name)
 	cfg.Group, cfg.Store, cfg.From = o.group, store, to
 	r, err := o.openReader(ctx, conn, cfg)
@@ -128,7 +128,7 @@ func (o *offsets) move(ctx context.Context, conn *broker.Conn, store offset.Stor
 	return cmp.Or(r.Rewind(ctx, to), o.closeReader(r))
 }
 
-func (o *offsets) load(ctx context.Context, store offset.Store, partitions []stream.Progress) ([]positionLine, error) {
+func (o *offsetsRun) load(ctx context.Context, store offset.Store, partitions []stream.Progress) ([]positionLine, error) {
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
 	lines := make([]positionLine, len(partitions))
@@ -144,7 +144,7 @@ func (o *offsets) load(ctx context.Context, store offset.Store, partitions []str
 	return lines, nil
 }
 
-func (o *offsets) print(lines []positionLine) error {
+func (o *offsetsRun) print(lines []positionLine) error {
 	rows, found := [][]string{{"PARTITION", "STREAM", "POSITION", "NEXT OFFSET"}}, false
 	for _, l := range lines {
 		found = found || l.Position != nil
@@ -154,7 +154,7 @@ func (o *offsets) print(lines []positionLine) error {
 		}
 	}
 	if !found {
-		o.notes.printf("group %q has no stored position here; check --group, and --file if its readers use one", o.group)
+		o.errOut.printf("group %q has no stored position here; check --group, and --file if its readers use one", o.group)
 	}
 	if o.json {
 		return o.out.Flush()

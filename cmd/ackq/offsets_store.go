@@ -18,7 +18,7 @@ import (
 
 // openStore also returns what closes the store. That cannot lose a position,
 // since every save has been waited for.
-func (o *offsets) openStore(ctx context.Context, write bool) (offset.Store, func(), error) {
+func (o *offsetsRun) openStore(ctx context.Context, write bool) (offset.Store, func(), error) {
 	if o.file != "" {
 		return openOffsetFile(o.file, write)
 	}
@@ -37,7 +37,7 @@ func (a *app) dialStreams(ctx context.Context, addr string) (*brokerstore.Store,
 	if err != nil {
 		return nil, err
 	}
-	store, err := within(ctx, a.timeout, func(ctx context.Context) (*brokerstore.Store, error) {
+	store, err := withTimeout(ctx, a.timeout, func(ctx context.Context) (*brokerstore.Store, error) {
 		return brokerstore.Dialer{TLS: cfg, Timeout: a.timeout}.Dial(ctx, addr)
 	})
 	if err != nil {
@@ -72,7 +72,7 @@ func openOffsetFile(path string, write bool) (_ offset.Store, _ func(), err erro
 			return nil, nil, err
 		}
 		open, remove = filepath.Join(dir, filepath.Base(path)), func() { _ = os.RemoveAll(dir) }
-		if err := cmp.Or(copyIfThere(path, open), copyIfThere(path+".bak", open+".bak")); err != nil {
+		if err := cmp.Or(copyIfExists(path, open), copyIfExists(path+".bak", open+".bak")); err != nil {
 			remove()
 			return nil, nil, fmt.Errorf("--file: %w", err)
 		}
@@ -85,7 +85,7 @@ func openOffsetFile(path string, write bool) (_ offset.Store, _ func(), err erro
 	return f, func() { _ = f.Close(); remove() }, nil
 }
 
-func copyIfThere(from, to string) error {
+func copyIfExists(from, to string) error {
 	data, err := os.ReadFile(from)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -9,13 +9,13 @@ import (
 )
 
 func isClosedPipe(err error) bool {
-	// A socket can fail this way too, and that is no clean end.
+	// EPIPE from a socket is a real failure.
 	return isFileError(err) && errors.Is(err, syscall.EPIPE)
 }
 
-// isolate keeps the terminal's Ctrl-C from cmd, and makes cancelling it reach
-// whatever it has started.
-func isolate(cmd *exec.Cmd) {
+// setProcessGroup keeps the terminal's Ctrl-C from reaching cmd. Cancelling cmd then also
+// kills the processes that it started.
+func setProcessGroup(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 }

@@ -12,7 +12,7 @@ func isClosedPipe(err error) bool {
 	return isFileError(err) && (errors.Is(err, windows.ERROR_BROKEN_PIPE) || errors.Is(err, windows.ERROR_NO_DATA) || errors.Is(err, syscall.EPIPE))
 }
 
-// isolate keeps the console's Ctrl-C from cmd.
-func isolate(cmd *exec.Cmd) {
+// setProcessGroup keeps the console's Ctrl-C from reaching cmd.
+func setProcessGroup(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: syscall.CREATE_NEW_PROCESS_GROUP}
 }

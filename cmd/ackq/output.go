@@ -13,11 +13,11 @@ import (
 	"unicode/utf8"
 )
 
-// An output takes results. Its first failure sticks, so Flush reports any.
+// An output buffers results. It keeps its first error, and Flush returns it.
 type output struct{ *bufio.Writer }
 
 func newOutput(ctx context.Context, w io.Writer) *output {
-	return &output{bufio.NewWriterSize(interruptible{ctx, w}, 64<<10)}
+	return &output{bufio.NewWriterSize(contextWriter{ctx, w}, 64<<10)}
 }
 
 func (o *output) json(v any) error {
@@ -58,15 +58,14 @@ func (o *output) table(rows [][]string) error {
 	return w.Flush()
 }
 
-// An interruptible stops waiting for a reader that has stalled, such as a pager,
-// a second after its context has ended.
-type interruptible struct {
+// A contextWriter stops waiting for a blocked reader, such as a pager, one second after its context ends.
+type contextWriter struct {
 	ctx context.Context
 	w   io.Writer
 }
 
-func (w interruptible) Write(p []byte) (int, error) {
-	late, cancel := outlive(w.ctx, time.Second)
+func (w contextWriter) Write(p []byte) (int, error) {
+	graceCtx, cancel := withGrace(w.ctx, time.Second)
 	defer cancel()
 	done, data := make(chan error, 1), bytes.Clone(p)
 	go func() {
@@ -79,13 +78,13 @@ func (w interruptible) Write(p []byte) (int, error) {
 			return 0, err
 		}
 		return len(p), nil
-	case <-late.Done():
-		return 0, late.Err()
+	case <-graceCtx.Done():
+		return 0, graceCtx.Err()
 	}
 }
 
-// clock formats a time for people, with "-" for none.
-func clock(t time.Time) string {
+// formatTime formats a time for people, with "-" for none.
+func formatTime(t time.Time) string {
 	if t.IsZero() {
 		return "-"
 	}

@@ -18,12 +18,12 @@ import (
 )
 
 const (
-	publishWindow = 512
-	confirmGrace  = 2 * time.Second // for what is in flight when publishing stops early
+	maxInFlight  = 512
+	confirmGrace = 2 * time.Second // for what is in flight when publishing stops early
 )
 
-// A publishing is one run of the publish command.
-type publishing struct {
+// A publishRun is one run of the publish command.
+type publishRun struct {
 	*app
 	key, exchange, file, contentType, partitionKey string
 
@@ -31,13 +31,13 @@ type publishing struct {
 
 	headers    map[string]any
 	fromExport bool
-	perSecond  pace
+	perSecond  rateLimit
 
 	split    string
 	splitter splitter
 	maxBytes byteLimit
 
-	to interface {
+	sender interface {
 		Send(context.Context, string, envelope.Message) (*publisher.Receipt, error)
 	}
 	byKey     bool // to is a stream's publisher
@@ -51,7 +51,7 @@ type publishResult struct {
 }
 
 func (a *app) publishCommand() *cobra.Command {
-	p := &publishing{app: a, headers: map[string]any{}, maxBytes: defaultMaxBytes}
+	p := &publishRun{app: a, headers: map[string]any{}, maxBytes: defaultMaxBytes}
 	var headers []string
 	cmd := &cobra.Command{
 		Use: "publish KEY", Short: "Publish each line of stdin or a file as a confirmed message",
@@ -63,7 +63,7 @@ func (a *app) publishCommand() *cobra.Command {
 			if p.exchange != "" && len(args) == 1 && args[0] == "" { // as for a fanout
 				return nil
 			}
-			return takes("KEY")(cmd, args)
+			return exactArgs("KEY")(cmd, args)
 		},
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -87,12 +87,12 @@ func (a *app) publishCommand() *cobra.Command {
 			defer done()
 			if a.stdin = in; a.stdinIsTerminal && (p.file == "" || p.file == "-") {
 				if p.split == byNone {
-					a.notes.printf("type the message, and end with Ctrl-D")
+					a.errOut.printf("type the message, and end with Ctrl-D")
 				} else {
-					a.notes.printf("type one message on each line, and end with Ctrl-D")
+					a.errOut.printf("type one message on each line, and end with Ctrl-D")
 				}
 			}
-			return a.connected(cmd.Context(), p.run)
+			return a.withConn(cmd.Context(), p.run)
 		},
 	}
 	f := cmd.Flags()
@@ -110,25 +110,25 @@ func (a *app) publishCommand() *cobra.Command {
 }
 
 // open finds out what KEY names. Closing the connection closes the publisher.
-func (p *publishing) open(ctx context.Context, conn *broker.Conn) (err error) {
+func (p *publishRun) open(ctx context.Context, conn *broker.Conn) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
 	var missing error
 	if p.exchange == "" {
-		// Any other error is left to the publish: a user may be allowed to write and not to look.
+		// Any other error is left to the publish: a user may have permission to publish but not to inspect.
 		if _, err := conn.Inspect(ctx, p.key); errors.Is(err, broker.ErrNotFound) {
 			missing = err
 		}
 	}
 	if p.byKey = missing != nil || p.partitionKey != "" || len(p.bindingKeys) > 0; !p.byKey {
-		p.to, err = publisher.New(ctx, conn, publisher.Config{Exchange: p.exchange, MaxInFlight: publishWindow})
+		p.sender, err = publisher.New(ctx, conn, publisher.Config{Exchange: p.exchange, MaxInFlight: maxInFlight})
 		return err
 	}
-	p.to, err = stream.NewPublisher(ctx, conn, stream.PublisherConfig{
-		Stream: p.key, Options: stream.Options{BindingKeys: p.bindingKeys}, NoDeclare: true, MaxInFlight: publishWindow,
+	p.sender, err = stream.NewPublisher(ctx, conn, stream.PublisherConfig{
+		Stream: p.key, Options: stream.Options{BindingKeys: p.bindingKeys}, NoDeclare: true, MaxInFlight: maxInFlight,
 	})
 	switch {
-	case asksForBindingKeys(err): // it says more than that the queue is missing
+	case asksForBindingKeys(err): // this error is more useful than "the queue is missing"
 	case errors.Is(err, broker.ErrNotFound) && missing != nil:
 		return fmt.Errorf("%w, start its worker first, or pass --exchange if it is a routing key", missing)
 	case err == nil && p.partitionKey == "" && !p.fromExport:
@@ -137,34 +137,34 @@ func (p *publishing) open(ctx context.Context, conn *broker.Conn) (err error) {
 	return err
 }
 
-// A flight is a message on its way, or the reason that it was not sent.
-type flight struct {
+// A sendResult is the receipt of a sent message, or the reason that it was not sent.
+type sendResult struct {
 	line    int
 	receipt *publisher.Receipt
 	err     error
 }
 
-func (p *publishing) run(ctx context.Context, conn *broker.Conn) error {
+func (p *publishRun) run(ctx context.Context, conn *broker.Conn) error {
 	if err := p.open(ctx, conn); err != nil {
 		return err
 	}
 	sending, stop := context.WithCancel(ctx)
 	defer stop()
-	waiting, giveUp := outlive(sending, confirmGrace)
-	defer giveUp()
-	flights := make(chan flight, publishWindow)
-	go p.sendAll(sending, flights)
+	waiting, stopWaiting := withGrace(sending, confirmGrace)
+	defer stopWaiting()
+	results := make(chan sendResult, maxInFlight)
+	go p.sendAll(sending, results)
 
 	describe := func() string { return "published " + plural(int(p.confirmed.Load()), "message") }
 	stopProgress := func() {}
 	if !p.stdinIsTerminal || p.file != "" {
-		stopProgress = p.notes.progress(describe)
+		stopProgress = p.errOut.progress(describe)
 	}
-	var failed flight
+	var failed sendResult
 	var later, unknown, lastLine int // after the first failure
-	for f := range flights {
+	for f := range results {
 		if f.err == nil {
-			_, f.err = within(waiting, p.timeout, func(ctx context.Context) (any, error) { return nil, f.receipt.Wait(ctx) })
+			_, f.err = withTimeout(waiting, p.timeout, func(ctx context.Context) (any, error) { return nil, f.receipt.Wait(ctx) })
 		}
 		switch {
 		case f.err == nil:
@@ -198,24 +198,24 @@ func (p *publishing) run(ctx context.Context, conn *broker.Conn) error {
 	return fmt.Errorf("line %d: %w (%s)", failed.line, failed.err, sent)
 }
 
-// sendAll sends the items in order, up to the first that it cannot.
-func (p *publishing) sendAll(ctx context.Context, flights chan<- flight) {
-	defer close(flights)
+// sendAll sends the items in order, and stops at the first failure.
+func (p *publishRun) sendAll(ctx context.Context, results chan<- sendResult) {
+	defer close(results)
 	if bad := p.checkFile(ctx); bad.err != nil {
-		flights <- flight{line: bad.line, err: bad.err}
+		results <- sendResult{line: bad.line, err: bad.err}
 		return
 	}
-	items, wait := inBackground(ctx, p.splitter(p.stdin, int(p.maxBytes))), p.perSecond.pacer()
-	for f := (flight{}); f.err == nil; flights <- f {
+	items, wait := inBackground(ctx, p.splitter(p.stdin, int(p.maxBytes))), p.perSecond.limiter()
+	for f := (sendResult{}); f.err == nil; results <- f {
 		select {
 		case <-ctx.Done():
-			f = flight{line: f.line + 1, err: ctx.Err()}
+			f = sendResult{line: f.line + 1, err: ctx.Err()}
 		case it, ok := <-items:
 			if !ok {
 				return
 			}
 			first := f.line == 0
-			if f = (flight{line: it.line, err: cmp.Or(it.err, wait(ctx))}); f.err == nil {
+			if f = (sendResult{line: it.line, err: cmp.Or(it.err, wait(ctx))}); f.err == nil {
 				f.receipt, f.err = p.send(ctx, it.text)
 			}
 			if first && f.err == nil {
@@ -225,13 +225,13 @@ func (p *publishing) sendAll(ctx context.Context, flights chan<- flight) {
 	}
 }
 
-func (p *publishing) send(ctx context.Context, text []byte) (*publisher.Receipt, error) {
+func (p *publishRun) send(ctx context.Context, text []byte) (*publisher.Receipt, error) {
 	l, err := p.letter(text)
 	if err != nil {
 		return nil, err
 	}
 	if p.byKey {
-		return p.to.Send(ctx, cmp.Or(p.partitionKey, l.RoutingKey), l.Message)
+		return p.sender.Send(ctx, cmp.Or(p.partitionKey, l.RoutingKey), l.Message)
 	}
-	return p.to.Send(ctx, p.key, l.Message)
+	return p.sender.Send(ctx, p.key, l.Message)
 }

@@ -24,7 +24,7 @@ const (
 )
 
 // chooseSplitter checks the flags that describe the input, and fills in their defaults.
-func (p *publishing) chooseSplitter() error {
+func (p *publishRun) chooseSplitter() error {
 	switch {
 	case p.fromExport && p.split != "":
 		return usagef("--from-export reads JSON in any layout; leave out --split")
@@ -43,7 +43,7 @@ func (p *publishing) chooseSplitter() error {
 }
 
 // checkFile reads a regular file once beforehand, and returns the first item that is wrong, if any.
-func (p *publishing) checkFile(ctx context.Context) item {
+func (p *publishRun) checkFile(ctx context.Context) item {
 	f, ok := p.stdin.(*os.File)
 	if !ok || p.split == byNone { // a single message is checked before it is sent anyway
 		return item{}
@@ -68,7 +68,7 @@ func (p *publishing) checkFile(ctx context.Context) item {
 }
 
 // letter returns the message for one item, and for an export its routing key.
-func (p *publishing) letter(text []byte) (l dlx.Letter, err error) {
+func (p *publishRun) letter(text []byte) (l dlx.Letter, err error) {
 	if p.fromExport {
 		// Its body is not checked: it may be a dead letter because it is not JSON.
 		if l, err = readExported(text); l.Unreadable {
@@ -96,7 +96,7 @@ func readExported(text []byte) (l dlx.Letter, _ error) {
 }
 
 // checkJSON refuses a body that is not the JSON which its content type promises.
-func (p *publishing) checkJSON(m envelope.Message) error {
+func (p *publishRun) checkJSON(m envelope.Message) error {
 	media, _, _ := strings.Cut(strings.ToLower(m.ContentType), ";")
 	if media = strings.TrimSpace(media); !strings.HasSuffix(media, "/json") && !strings.HasSuffix(media, "+json") {
 		return nil
@@ -117,9 +117,9 @@ func (p *publishing) checkJSON(m envelope.Message) error {
 	return fmt.Errorf("it is not JSON, as its content type says: %w; for JSON that spans lines, pass --split json or --split none", err)
 }
 
-// warnOfPrettyJSON speaks up when the first line only opens a JSON value.
-func (p *publishing) warnOfPrettyJSON(first []byte) {
+// warnOfPrettyJSON warns if the first line only opens a JSON value.
+func (p *publishRun) warnOfPrettyJSON(first []byte) {
 	if text := bytes.TrimSpace(first); p.split == "" && (string(text) == "[" || string(text) == "{") {
-		p.notes.printf("each line becomes a message, also %q; for JSON that spans lines, pass --split json or --split none", text)
+		p.errOut.printf("each line becomes a message, also %q; for JSON that spans lines, pass --split json or --split none", text)
 	}
 }

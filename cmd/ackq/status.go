@@ -27,7 +27,7 @@ type queueStatus struct {
 	// NoPermission names the queues that the user may not count. Their numbers are nil.
 	NoPermission []string `json:"no_permission,omitempty"`
 
-	refusal error // why, for one of them
+	permissionErr error // the error for the first of them
 }
 
 type tierStatus struct {
@@ -40,15 +40,15 @@ func (a *app) statusCommand() *cobra.Command {
 	var dead string
 	cmd := &cobra.Command{
 		Use: "status QUEUE", Short: "Show a queue's ready messages, consumers, retries and dead letters",
-		Args: takes("QUEUE"), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: exactArgs("QUEUE"), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.connected(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error {
-				s, err := within(ctx, a.timeout, func(ctx context.Context) (*queueStatus, error) { return readStatus(ctx, conn, args[0], dead) })
+			return a.withConn(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error {
+				s, err := withTimeout(ctx, a.timeout, func(ctx context.Context) (*queueStatus, error) { return readStatus(ctx, conn, args[0], dead) })
 				if err != nil {
 					return err
 				}
-				if s.refusal != nil {
-					a.notes.printf("some counts are unknown: %v", s.refusal)
+				if s.permissionErr != nil {
+					a.errOut.printf("some counts are unknown: %v", s.permissionErr)
 				}
 				if a.json {
 					return a.out.json(s)
@@ -64,15 +64,15 @@ func (a *app) statusCommand() *cobra.Command {
 func readStatus(ctx context.Context, conn *broker.Conn, queue, dead string) (*queueStatus, error) {
 	s := &queueStatus{Queue: queue, RetryTiers: []tierStatus{}, DeadLetterQueue: cmp.Or(dead, queue+".dlq")}
 	info, err := conn.Inspect(ctx, queue)
-	parked, deadErr := conn.Inspect(ctx, s.DeadLetterQueue)
+	deadInfo, deadErr := conn.Inspect(ctx, s.DeadLetterQueue)
 	switch {
 	case errors.Is(err, broker.ErrNotFound) && deadErr == nil: // as for a stream's group
-		return nil, fmt.Errorf("%w (%q does exist, with %s: see 'ackq dlq list')", err, s.DeadLetterQueue, plural(parked.Ready, "letter"))
+		return nil, fmt.Errorf("%w (%q does exist, with %s: see 'ackq dlq list')", err, s.DeadLetterQueue, plural(deadInfo.Ready, "letter"))
 	case err != nil:
 		return nil, err
 	case deadErr == nil:
-		s.DeadLetters = &parked.Ready
-	case s.hides(s.DeadLetterQueue, deadErr):
+		s.DeadLetters = &deadInfo.Ready
+	case s.recordDenied(s.DeadLetterQueue, deadErr):
 	case dead != "" || !errors.Is(deadErr, broker.ErrNotFound):
 		return nil, deadErr
 	}
@@ -84,23 +84,23 @@ func readStatus(ctx context.Context, conn *broker.Conn, queue, dead string) (*qu
 			*s.Retrying += t.Ready
 			s.RetryTiers = append(s.RetryTiers, tierStatus{t.Name, t.Tier.Milliseconds(), t.Ready})
 		}
-	} else if !s.hides(queue+".retry.*", err) {
+	} else if !s.recordDenied(queue+".retry.*", err) {
 		return nil, err
 	}
 	if suspects, err := conn.Inspect(ctx, queue+".suspects"); err == nil || errors.Is(err, broker.ErrNotFound) {
 		s.Suspects = &suspects.Ready
-	} else if !s.hides(queue+".suspects", err) {
+	} else if !s.recordDenied(queue+".suspects", err) {
 		return nil, err
 	}
 	return s, nil
 }
 
-// hides reports whether err says that the user may not count queue, and notes it if so.
-func (s *queueStatus) hides(queue string, err error) bool {
+// recordDenied reports whether err says that the user may not count queue. If so, it records that.
+func (s *queueStatus) recordDenied(queue string, err error) bool {
 	if !errors.Is(err, broker.ErrNoPermission) {
 		return false
 	}
-	s.NoPermission, s.refusal = append(s.NoPermission, queue), cmp.Or(s.refusal, err)
+	s.NoPermission, s.permissionErr = append(s.NoPermission, queue), cmp.Or(s.permissionErr, err)
 	return true
 }
 

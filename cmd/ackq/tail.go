@@ -30,10 +30,10 @@ func (a *app) tailCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "tail STREAM", Short: "Print the messages of a stream or super stream, and follow it",
 		Example: "  ackq tail orders --from 15m\n  ackq tail orders --from first --limit 10 --json",
-		Args:    takes("STREAM"), ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    exactArgs("STREAM"), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cfg := stream.Config{Stream: args[0], From: from.Point, Assign: partitions, Options: stream.Options{BindingKeys: bindingKeys}}
-			err := a.connected(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error {
+			err := a.withConn(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error {
 				if addr := cmp.Or(streamURL, a.getenv("ACKQ_STREAM_URL")); addr != "" {
 					switch inspector, err := a.dialStreams(ctx, addr); {
 					case err == nil:
@@ -42,12 +42,12 @@ func (a *app) tailCommand() *cobra.Command {
 					case streamURL != "":
 						return err
 					default: // the variable may be meant for other commands
-						a.notes.printf("going on without ACKQ_STREAM_URL: %v", err)
+						a.errOut.printf("going on without ACKQ_STREAM_URL: %v", err)
 					}
 				}
 				return a.tail(ctx, conn, cfg, int(limit))
 			})
-			if cmd.Context().Err() != nil { // that is how a tail ends
+			if cmd.Context().Err() != nil { // an interrupt is the normal end of tail
 				return nil
 			}
 			return err
@@ -67,7 +67,7 @@ func (a *app) tail(ctx context.Context, conn *broker.Conn, cfg stream.Config, li
 		return err
 	}
 	defer a.closeReader(r) //nolint:errcheck // it has no positions to store
-	a.notes.printf("following %s from %v", cfg.Stream, cfg.From)
+	a.errOut.printf("following %s from %v", cfg.Stream, cfg.From)
 	var widths []int
 	for n := 0; ; {
 		e, err := r.Next(ctx) // a batch would widen the window, however large the messages
@@ -93,16 +93,16 @@ func (a *app) tail(ctx context.Context, conn *broker.Conn, cfg stream.Config, li
 }
 
 func (a *app) printEntry(widths []int, e *envelope.Envelope) error {
-	if a.json { // an export line, so that publish can take it back
+	if a.json { // an export line, so that publish can read it
 		return a.out.json(dlx.Letter{Message: e.Message, Stream: e.Stream, Offset: e.Offset, Exchange: e.Exchange, RoutingKey: e.RoutingKey})
 	}
 	return a.out.row(widths, e.Stream, strconv.FormatInt(e.Offset, 10), cmp.Or(e.RoutingKey, "-"), string(e.Body))
 }
 
-// openReader returns a Reader that declares no stream and parks nothing.
+// openReader returns a Reader that declares no stream and dead-letters nothing.
 func (a *app) openReader(ctx context.Context, conn *broker.Conn, cfg stream.Config) (*stream.Reader, error) {
 	cfg.NoDeclare, cfg.Acking = true, acking.Auto
-	r, err := within(ctx, a.timeout, func(ctx context.Context) (*stream.Reader, error) { return stream.New(ctx, conn, cfg) })
+	r, err := withTimeout(ctx, a.timeout, func(ctx context.Context) (*stream.Reader, error) { return stream.New(ctx, conn, cfg) })
 	if err != nil && strings.Contains(err.Error(), "x-stream-offset") {
 		return nil, fmt.Errorf("%q is a queue, not a stream; see 'ackq status' and 'ackq dlq' for queues", cfg.Stream)
 	}
@@ -114,7 +114,7 @@ func asksForBindingKeys(err error) bool {
 }
 
 func (a *app) closeReader(r *stream.Reader) error {
-	ctx, cancel := context.WithTimeout(a.hurry, a.timeout)
+	ctx, cancel := context.WithTimeout(a.forceStop, a.timeout)
 	defer cancel()
 	return r.Close(ctx)
 }

@@ -27,7 +27,7 @@ func (a *app) workCommand() *cobra.Command {
 			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
 				return errors.New("work takes QUEUE, then --, then the command")
 			}
-			return takes("QUEUE")(cmd, args[:1])
+			return exactArgs("QUEUE")(cmd, args[:1])
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch kind := cfg.QueueOptions.Type; {
@@ -64,7 +64,7 @@ func (a *app) work(ctx context.Context, cfg consumer.Config, argv []string) erro
 		return err
 	}
 	defer conn.Close()
-	c, err := within(ctx, a.timeout, func(ctx context.Context) (*consumer.Consumer, error) {
+	c, err := withTimeout(ctx, a.timeout, func(ctx context.Context) (*consumer.Consumer, error) {
 		if cfg.NoDeclare { // the consumer would wait for a mistyped queue for ever
 			if _, err := conn.Inspect(ctx, cfg.Queue); errors.Is(err, broker.ErrNotFound) {
 				return nil, err
@@ -80,7 +80,7 @@ func (a *app) work(ctx context.Context, cfg consumer.Config, argv []string) erro
 	defer stop(nil)
 	w := &worker{app: a, argv: argv, env: baseEnv(a.env, a.url), log: log, running: running, stop: stop}
 	defer context.AfterFunc(ctx, func() { log.Info("draining; a second signal kills the running commands", "drain", cfg.Drain) })()
-	defer context.AfterFunc(a.hurry, func() { _ = c.Close(a.hurry) })()
+	defer context.AfterFunc(a.forceStop, func() { _ = c.Close(a.forceStop) })()
 	log.Info("working", "queue", cfg.Queue, "workers", cfg.Workers)
 	err = c.Run(running, w.handle)
 	s := c.Status()

@@ -21,7 +21,7 @@ import (
 
 const (
 	exitDeadLetter = 65   // EX_DATAERR of sysexits.h
-	maxCause       = 1024 // bytes of a command's stderr
+	maxStderrTail  = 1024 // bytes of a command's stderr
 )
 
 // A worker runs a command for each message.
@@ -30,35 +30,35 @@ type worker struct {
 	argv, env []string
 	log       *slog.Logger
 
-	running context.Context // ends when the drain begins
-	stop    context.CancelCauseFunc
-	writing sync.Mutex // for stdout
+	running  context.Context // ends when the drain begins
+	stop     context.CancelCauseFunc
+	stdoutMu sync.Mutex // for stdout
 }
 
 func (w *worker) handle(ctx context.Context, e *envelope.Envelope) error {
 	cmd := exec.CommandContext(ctx, w.argv[0], w.argv[1:]...)
 	cmd.Env, cmd.Stdin, cmd.WaitDelay = slices.Concat(w.env, messageEnv(e)), bytes.NewReader(e.Body), time.Second
-	isolate(cmd)
+	setProcessGroup(cmd)
 	var tail []byte
 	err := runRelayed(cmd, w.writeStdout, func(p []byte) error {
-		if tail = append(tail, p...); len(tail) > maxCause {
-			tail = slices.Delete(tail, 0, len(tail)-maxCause)
+		if tail = append(tail, p...); len(tail) > maxStderrTail {
+			tail = slices.Delete(tail, 0, len(tail)-maxStderrTail)
 		}
-		_, err := w.notes.Write(p)
+		_, err := w.errOut.Write(p)
 		return err
 	})
 
 	var cause error
 	switch state := cmd.ProcessState; {
 	case err != nil && ctx.Err() == nil:
-		// No fault of the message's, and it would fail the whole queue the same way.
+		// The message did not cause this, and every other message would fail in the same way.
 		w.stop(fmt.Errorf("stopped, and the message is back in the queue: %w", err))
 		return e.Requeue()
 	case err == nil && state.Success():
 		return e.Ack()
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		cause = errors.New("killed after --handler-timeout")
-	case ctx.Err() != nil: // the drain is over or the connection lost, and it goes back by itself
+	case ctx.Err() != nil: // the drain timed out or the connection was lost; the message returns to the queue anyway
 		return ctx.Err()
 	case !state.Exited() && w.running.Err() != nil: // a service manager signals every process
 		return e.Requeue()
@@ -66,10 +66,10 @@ func (w *worker) handle(ctx context.Context, e *envelope.Envelope) error {
 		cause = errors.New(state.String())
 	}
 	if text := strings.TrimSpace(strings.ToValidUTF8(string(tail), "\uFFFD")); text != "" {
-		cause = fmt.Errorf("%w: %s", cause, w.notes.redact.Replace(text))
+		cause = fmt.Errorf("%w: %s", cause, w.errOut.redact.Replace(text))
 	}
 	cause = fmt.Errorf("%s: %w", filepath.Base(w.argv[0]), cause)
-	w.log.Warn("the command failed", "id", e.ID, "attempt", e.Attempt, "error", shorten(cause.Error(), maxErrorCell))
+	w.log.Warn("the command failed", "id", e.ID, "attempt", e.Attempt, "error", truncate(cause.Error(), maxErrorCell))
 	if cmd.ProcessState.ExitCode() == exitDeadLetter {
 		return retry.Permanent(cause)
 	}
@@ -79,8 +79,8 @@ func (w *worker) handle(ctx context.Context, e *envelope.Envelope) error {
 // writeStdout passes a command's output on: as it is to a file or a pipe, and
 // escaped to a terminal, since it may well repeat the message.
 func (w *worker) writeStdout(p []byte) error {
-	w.writing.Lock()
-	defer w.writing.Unlock()
+	w.stdoutMu.Lock()
+	defer w.stdoutMu.Unlock()
 	if w.stdoutIsTerminal {
 		p = []byte(escapeText(string(p)))
 	}
@@ -88,8 +88,8 @@ func (w *worker) writeStdout(p []byte) error {
 	return err
 }
 
-// runRelayed runs cmd and hands its output to two functions. It fails if cmd does
-// not start or one of those fails; how cmd ended is in its ProcessState.
+// runRelayed runs cmd and passes its output to two functions. It fails if cmd does not start
+// or one of those fails; how cmd ended is in its ProcessState.
 func runRelayed(cmd *exec.Cmd, stdout, stderr func([]byte) error) (err error) {
 	for to, write := range map[*io.Writer]func([]byte) error{&cmd.Stdout: stdout, &cmd.Stderr: stderr} {
 		r, pipeErr := newRelay(write)

@@ -16,15 +16,15 @@ const (
 	maxHeaderTotal = 16 << 10
 )
 
-// baseEnv returns what every command inherits. Nothing in it can pass for a
-// message's metadata, and it has no broker's password.
+// baseEnv returns what every command inherits. Nothing in it can be mistaken for a message's
+// metadata, and it has no broker password.
 func baseEnv(env []string, brokerURL string) []string {
 	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
 		name := strings.ToUpper(entry) // as Windows compares them
 		return strings.HasPrefix(name, "ACKQ_URL=") || strings.HasPrefix(name, "ACKQ_STREAM_URL=") || strings.HasPrefix(name, "ACKQ_HEADER_") ||
 			strings.HasPrefix(name, "ACKQ_MANAGEMENT_")
 	})
-	// Without a URL, an ackq in the command would turn to localhost instead.
+	// Without a URL, an ackq in the command would connect to localhost instead.
 	return append(env, "ACKQ_URL="+withoutPassword(brokerURL))
 }
 
@@ -54,17 +54,17 @@ func messageEnv(e *envelope.Envelope) (env []string) {
 	set("APP_ID", e.AppID)
 	set("USER_ID", e.OriginalUserID)
 	set("PRIORITY", strconv.Itoa(int(e.Priority)))
-	set("TIMESTAMP", strings.TrimPrefix(clock(e.Timestamp), "-"))
+	set("TIMESTAMP", strings.TrimPrefix(formatTime(e.Timestamp), "-"))
 
-	taken, room, omitted := map[string]bool{}, maxHeaderTotal, 0
+	taken, bytesLeft, omitted := map[string]bool{}, maxHeaderTotal, 0
 	for _, header := range slices.Sorted(maps.Keys(e.Headers)) {
 		name, value := "HEADER_"+strings.Map(envRune, header), headerText(e.Headers[header])
 		size := len("ACKQ_=\x00") + len(name) + len(value)
-		if taken[name] || len(value) > maxHeaderValue || size > room || strings.Contains(value, "\x00") || hasInvalidPart(e.Headers[header]) {
+		if taken[name] || len(value) > maxHeaderValue || size > bytesLeft || strings.Contains(value, "\x00") || hasInvalidPart(e.Headers[header]) {
 			omitted++
 			continue
 		}
-		taken[name], room = true, room-size
+		taken[name], bytesLeft = true, bytesLeft-size
 		set(name, value)
 	}
 	set("OMITTED_HEADERS", strconv.Itoa(omitted))

@@ -11,8 +11,8 @@ import (
 // A relay passes on what a command writes to a pipe, in whole lines where they
 // fit, so that those of several commands do not mix.
 //
-// exec's own copying will not do: its WaitDelay drops output that is merely slow
-// to be taken, and without one a command's background process holds the worker.
+// Package exec's own copying does not work here. With WaitDelay, it drops output that is read
+// slowly. Without it, a background process of the command blocks the worker.
 type relay struct {
 	in, out *os.File
 	writing atomic.Bool
@@ -29,7 +29,7 @@ func newRelay(write func([]byte) error) (*relay, error) {
 		var failed error
 		for lines := bufio.NewReaderSize(out, 32<<10); ; {
 			line, err := lines.ReadSlice('\n')
-			if len(line) > 0 && failed == nil { // after a failure the command still gets to finish
+			if len(line) > 0 && failed == nil { // after a failure the command can still finish
 				r.writing.Store(true)
 				failed = write(line)
 				r.writing.Store(false)
@@ -43,8 +43,8 @@ func newRelay(write func([]byte) error) (*relay, error) {
 	return r, nil
 }
 
-// finish waits for the rest, once the command has ended. It gives up after a
-// second in all of having nothing to write.
+// finish waits for the remaining output after the command has ended. It gives up after a total
+// of one second with nothing to write.
 func (r *relay) finish() error {
 	_ = r.in.Close()
 	tick := time.NewTicker(10 * time.Millisecond)

@@ -11,17 +11,17 @@ import (
 
 const progressEvery = 2 * time.Second
 
-// notes is standard error, with nothing raw and no password. It is safe for
-// concurrent use, and never fails: there would be nowhere to say so.
-type notes struct {
+// A stderrWriter writes to standard error. It escapes control characters and hides passwords.
+// It is safe for concurrent use. It never fails, because there is nowhere to report a failure.
+type stderrWriter struct {
 	mu     sync.Mutex
 	w      io.Writer
 	redact *strings.Replacer
 }
 
-// newNotes hides the password of each text that looks like a URL. It does not
+// newStderrWriter hides the password of each text that looks like a URL. It does not
 // parse them, since those that get quoted in errors are the malformed ones.
-func newNotes(w io.Writer, texts []string) *notes {
+func newStderrWriter(w io.Writer, texts []string) *stderrWriter {
 	var pairs []string
 	for _, text := range texts {
 		if _, rest, ok := strings.Cut(text, "://"); ok {
@@ -33,10 +33,10 @@ func newNotes(w io.Writer, texts []string) *notes {
 			pairs = append(pairs, secret, ":xxxxx@", quoted[1:len(quoted)-1], ":xxxxx@")
 		}
 	}
-	return &notes{w: w, redact: strings.NewReplacer(pairs...)}
+	return &stderrWriter{w: w, redact: strings.NewReplacer(pairs...)}
 }
 
-func (n *notes) Write(p []byte) (int, error) {
+func (n *stderrWriter) Write(p []byte) (int, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	_, _ = io.WriteString(n.w, escapeText(n.redact.Replace(string(p))))
@@ -44,12 +44,12 @@ func (n *notes) Write(p []byte) (int, error) {
 }
 
 // printf writes one line, whatever its arguments hold.
-func (n *notes) printf(format string, args ...any) {
+func (n *stderrWriter) printf(format string, args ...any) {
 	_, _ = io.WriteString(n, escape(n.redact.Replace(fmt.Sprintf(format, args...)))+"\n")
 }
 
-// progress prints what describe returns, now and then, until stop is called.
-func (n *notes) progress(describe func() string) (stop func()) {
+// progress prints what describe returns, at intervals, until stop is called.
+func (n *stderrWriter) progress(describe func() string) (stop func()) {
 	quit := make(chan struct{})
 	var printing sync.WaitGroup
 	printing.Go(func() {
@@ -61,7 +61,7 @@ func (n *notes) progress(describe func() string) (stop func()) {
 				return
 			case <-tick.C:
 			}
-			if text := describe(); text != last { // a pager or a prompt is not drawn over for nothing
+			if text := describe(); text != last { // do not write over a pager or a prompt if nothing has changed
 				n.printf("%s", text)
 				last = text
 			}
