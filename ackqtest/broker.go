@@ -44,7 +44,7 @@ func NewBroker() *Broker {
 // Broker's login. The caller should Close it.
 func Listen(addr string) (*Broker, error) {
 	host, port, err := net.SplitHostPort(addr)
-	if host == "localhost" { // not looked up: a resolver could say anything
+	if host == "localhost" { // not looked up: a resolver could return any address
 		host = "127.0.0.1"
 	}
 	if err != nil || !net.ParseIP(host).IsLoopback() {
@@ -103,8 +103,8 @@ func (b *Broker) Close() {
 // messages go back to their queues, and exclusive queues are deleted.
 func (b *Broker) DropConnections() { b.server.Drop() }
 
-// RefuseConnections sets whether new connections are turned away. With
-// [Broker.DropConnections] it makes an outage.
+// RefuseConnections sets whether new connections are refused. With [Broker.DropConnections] it
+// makes an outage.
 func (b *Broker) RefuseConnections(refuse bool) { b.server.Refuse(refuse) }
 
 // BlockPublishers raises or clears a memory alarm. During one, the Broker stops

@@ -28,11 +28,11 @@ type Message struct {
 	Error    string
 }
 
-// Messages returns what waits in a queue, next first, and changes nothing.
-// Messages that a consumer holds are not among them. It is an error if there is
-// no such queue, so that a mistyped name does not pass for an empty one.
+// Messages returns what waits in a queue, next first, and changes nothing. Unacked messages
+// are not included. It is an error if there is no such queue, so that a mistyped name is not
+// mistaken for an empty queue.
 //
-// Of a stream it returns all that is retained, read or not, oldest first.
+// For a stream it returns all that is retained, read or not, oldest first.
 func (b *Broker) Messages(queue string) ([]Message, error) {
 	stored, ok := b.server.Messages(queue)
 	if !ok {
@@ -53,10 +53,9 @@ func (b *Broker) Messages(queue string) ([]Message, error) {
 	return messages, nil
 }
 
-// WaitIdle waits until all the work of a queue is done: no message waits in it,
-// is held by a consumer, or is in one of its delay queues. It is an error if
-// there is no such queue, or if it is a stream, which never empties. If ctx ends
-// first, the error says what was left.
+// WaitIdle waits until all the work of a queue is done: no message waits in it, is unacked, or
+// is in one of its delay queues. It is an error if there is no such queue, or if it is a
+// stream, which never empties. If ctx ends first, the error says what was left.
 //
 // It sees only what the Broker does: not a publish that is still unconfirmed,
 // nor the handlers of an Auto mode consumer. Under testing/synctest give ctx a

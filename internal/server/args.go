@@ -48,8 +48,8 @@ var typeArgs = map[string][]string{
 	stream: {argMaxBytes, argType, argMaxAge, argSegmentSize, argClusterSize, "x-queue-leader-locator"},
 }
 
-// checkValues reports an argument that no type of queue would take.
-func checkValues(what string, args wire.Table) *fault {
+// checkValues reports an argument whose value no queue type accepts.
+func checkValues(what string, args wire.Table) *amqpError {
 	for _, f := range args {
 		var problem string
 		switch f.Name {
@@ -65,7 +65,7 @@ func checkValues(what string, args wire.Table) *fault {
 			if problem = checkType(f.Value, 'S'); problem != "" {
 				break
 			}
-			if age, crash := interval(string(f.Data)); crash != nil {
+			if age, crash := parseInterval(string(f.Data)); crash != nil {
 				return crash
 			} else if age == 0 {
 				problem = "invalid_max_age"
@@ -84,7 +84,7 @@ func checkValues(what string, args wire.Table) *fault {
 			problem = checkType(f.Value, 't')
 		case argDeadExchange:
 			if f.Type != 'S' {
-				return faultf(preconditionFailed, "invalid type '%s' for arg '%s' in %s", f.TypeName(), f.Name, what)
+				return amqpErrorf(preconditionFailed, "invalid type '%s' for arg '%s' in %s", f.TypeName(), f.Name, what)
 			}
 		case argDeadKey:
 			if problem = checkType(f.Value, 'S'); !args.Get(argDeadExchange).Present() {
@@ -98,12 +98,12 @@ func checkValues(what string, args wire.Table) *fault {
 	return nil
 }
 
-func invalidArg(what, name, problem string) *fault {
-	return faultf(preconditionFailed, "invalid arg '%s' for %s: %s", name, what, problem)
+func invalidArg(what, name, problem string) *amqpError {
+	return amqpErrorf(preconditionFailed, "invalid arg '%s' for %s: %s", name, what, problem)
 }
 
-func foreignArg(what, kind, name string) *fault {
-	return faultf(preconditionFailed, "invalid arg '%s' for %s of queue type rabbit_%s_queue", name, what, kind)
+func wrongTypeArg(what, kind, name string) *amqpError {
+	return amqpErrorf(preconditionFailed, "invalid arg '%s' for %s of queue type rabbit_%s_queue", name, what, kind)
 }
 
 func checkType(v wire.Value, want byte) string {
@@ -135,29 +135,29 @@ func checkInt(v wire.Value, least, most int64, tooLarge string) string {
 }
 
 // checkKind reports an argument that belongs to another type of queue.
-func checkKind(v Version, what, kind string, args wire.Table) *fault {
+func checkKind(v Version, what, kind string, args wire.Table) *amqpError {
 	for _, f := range args {
 		for other := range typeArgs {
 			if slices.Contains(v.queueArgs(other), f.Name) && !slices.Contains(v.queueArgs(kind), f.Name) {
-				return foreignArg(what, kind, f.Name)
+				return wrongTypeArg(what, kind, f.Name)
 			}
 		}
 	}
 	return nil
 }
 
-func compare(what, name, got, current string) *fault {
+func compare(what, name, got, current string) *amqpError {
 	if got == current {
 		return nil
 	}
 	return inequivalent(what, name, "'"+got+"'", "'"+current+"'")
 }
 
-func inequivalent(what, name, got, current string) *fault {
-	return faultf(preconditionFailed, "inequivalent arg '%s' for %s: received %s but current is %s", name, what, got, current)
+func inequivalent(what, name, got, current string) *amqpError {
+	return amqpErrorf(preconditionFailed, "inequivalent arg '%s' for %s: received %s but current is %s", name, what, got, current)
 }
 
-func compareArgs(what string, names []string, args, current wire.Table) *fault {
+func compareArgs(what string, names []string, args, current wire.Table) *amqpError {
 	for _, name := range names {
 		got, has := args.Get(name), current.Get(name)
 		_, gotInt := got.Int()

@@ -5,18 +5,19 @@ import (
 	"slices"
 )
 
-// A backlog is a queue's waiting messages. Each lane is ordered by sequence
-// number, so a message can go back to its old place, and higher lanes go first.
+// A backlog holds a queue's ready messages, with one lane for each priority. Higher lanes go
+// first. Each lane is ordered by sequence number, so a requeued message can return to its old
+// place.
 type backlog struct {
 	lanes      []lane
 	len, bytes int
 
-	// On 4.2, a quorum queue's high lane yields one message in three to its normal one.
-	fair   bool
-	streak int
+	// On 4.2, a quorum queue delivers one normal message after every two of high priority.
+	fair       bool
+	highInARow int
 }
 
-// returnedLane is a quorum queue's top lane, for messages that have come back.
+// returnedLane is a quorum queue's top lane, for messages that were requeued.
 func (b *backlog) returnedLane() int { return len(b.lanes) - 1 }
 
 type lane []*entry
@@ -45,7 +46,7 @@ func (b *backlog) peek() *entry {
 	for len(b.lanes[i]) == 0 {
 		i--
 	}
-	if b.fair && i == highLane && len(b.lanes[normalLane]) > 0 && b.streak >= 2 && b.lanes[normalLane][0].seq < b.lanes[i][0].seq {
+	if b.fair && i == highLane && len(b.lanes[normalLane]) > 0 && b.highInARow >= 2 && b.lanes[normalLane][0].seq < b.lanes[i][0].seq {
 		i = normalLane
 	}
 	return b.lanes[i][0]
@@ -56,8 +57,8 @@ func (b *backlog) pop() *entry { return b.take(b.peek()) }
 // take removes e, which must be the first of its lane.
 func (b *backlog) take(e *entry) *entry {
 	heap.Pop(&b.lanes[e.lane])
-	if b.streak++; e.lane != highLane {
-		b.streak = 0
+	if b.highInARow++; e.lane != highLane {
+		b.highInARow = 0
 	}
 	b.len--
 	b.bytes -= e.size

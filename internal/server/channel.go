@@ -25,15 +25,15 @@ type channel struct {
 	consumers     map[string]*consumer
 	subscriptions int // so far
 
-	tags     uint64
+	lastTag  uint64
 	unacked  list.List // of *delivery, by tag
 	byTag    map[uint64]*list.Element
-	watchdog *time.Timer // for the ack timeout
+	ackTimer *time.Timer // for the ack timeout
 	deadline time.Time
 
 	confirming bool
 	published  uint64
-	incoming   *publication // one whose content is still arriving
+	incoming   *publication // the message whose content is still arriving
 }
 
 func newChannel(c *conn, id uint16) *channel {
@@ -60,14 +60,14 @@ func (r *request) text() string {
 	return s
 }
 
-func (r *request) end() *fault {
+func (r *request) end() *amqpError {
 	if r.badName {
-		return faultf(frameError, "Malformed UTF-8 in shortstr")
+		return amqpErrorf(frameError, "Malformed UTF-8 in shortstr")
 	}
 	return malformed(r.End())
 }
 
-var handlers = map[wire.Method]func(*channel, *request) *fault{
+var handlers = map[wire.Method]func(*channel, *request) *amqpError{
 	wire.ChannelFlow:     (*channel).flow,
 	wire.ExchangeDeclare: (*channel).declareExchange,
 	wire.ExchangeDelete:  (*channel).deleteExchange,
@@ -90,11 +90,11 @@ var handlers = map[wire.Method]func(*channel, *request) *fault{
 	wire.ConfirmSelect:   (*channel).confirm,
 }
 
-// handle returns the faults that are the connection's, and deals with the others.
-func (ch *channel) handle(f wire.Frame, m wire.Method, d *wire.Decoder) *fault {
-	var problem *fault
+// handle returns a connection error. For a channel error, it closes the channel and returns nil.
+func (ch *channel) handle(f wire.Frame, m wire.Method, d *wire.Decoder) *amqpError {
+	var problem *amqpError
 	switch handler := handlers[m]; {
-	case ch.closing && m == wire.ChannelClose: // it crossed ours, whose answer follows
+	case ch.closing && m == wire.ChannelClose: // both sides closed at once; the answer to our close follows
 		ch.send(m.Ok().Begin())
 	case ch.closing:
 		if m == wire.ChannelClose.Ok() {
@@ -103,7 +103,7 @@ func (ch *channel) handle(f wire.Frame, m wire.Method, d *wire.Decoder) *fault {
 	case ch.incoming != nil:
 		m, problem = wire.BasicPublish, ch.content(f)
 	case f.Type != wire.FrameMethod:
-		problem = faultf(unexpectedFrame, "expected method frame, got non method frame instead")
+		problem = amqpErrorf(unexpectedFrame, "expected method frame, got non method frame instead")
 	case handler != nil:
 		problem = handler(ch, &request{Decoder: d, method: m})
 	case m == wire.ChannelClose:
@@ -111,13 +111,13 @@ func (ch *channel) handle(f wire.Frame, m wire.Method, d *wire.Decoder) *fault {
 		delete(ch.conn.channels, ch.id)
 		ch.send(m.Ok().Begin())
 	case m == wire.ChannelOpen:
-		problem = faultf(channelError, "second 'channel.open' seen")
+		problem = amqpErrorf(channelError, "second 'channel.open' seen")
 	case m == wire.TxSelect && ch.confirming:
-		problem = faultf(preconditionFailed, "cannot switch from confirm to tx mode")
+		problem = amqpErrorf(preconditionFailed, "cannot switch from confirm to tx mode")
 	case m == wire.TxSelect:
 		problem = unsupported("transactions")
 	case m == wire.TxCommit || m == wire.TxRollback:
-		problem = faultf(preconditionFailed, "channel is not transactional")
+		problem = amqpErrorf(preconditionFailed, "channel is not transactional")
 	default:
 		problem = unsupported(fmt.Sprintf("method %d of class %d", m&0xFFFF, m>>16))
 	}
@@ -131,22 +131,22 @@ func (ch *channel) handle(f wire.Frame, m wire.Method, d *wire.Decoder) *fault {
 func (ch *channel) send(method wire.Buffer) { ch.conn.send(ch.id, method) }
 
 // reply answers r with these arguments, unless the client asked for no answer.
-func (ch *channel) reply(r *request, arguments wire.Buffer) *fault {
+func (ch *channel) reply(r *request, arguments wire.Buffer) *amqpError {
 	if !r.noWait {
 		ch.send(append(r.method.Ok().Begin(), arguments...))
 	}
 	return nil
 }
 
-func (ch *channel) fail(f *fault, m wire.Method) {
+func (ch *channel) fail(f *amqpError, m wire.Method) {
 	ch.release()
 	ch.closing = true
 	ch.send(wire.ChannelClose.Begin().Short(f.code).ShortString(f.text).Long(uint32(m)))
 }
 
-// release ends the channel's subscriptions and gives back what it holds.
+// release ends the channel's subscriptions and requeues its unacked messages.
 func (ch *channel) release() {
-	stop(ch.watchdog)
+	stopTimer(ch.ackTimer)
 	ch.incoming = nil
 	for _, sub := range ch.consumers {
 		sub.end()
@@ -154,14 +154,14 @@ func (ch *channel) release() {
 	ch.requeueAll(failed)
 }
 
-func (ch *channel) flow(r *request) *fault {
+func (ch *channel) flow(r *request) *amqpError {
 	var active bool
 	r.Flags(&active)
 	if f := r.end(); f != nil {
 		return f
 	}
 	if !active {
-		return faultf(notImplemented, "active=false")
+		return amqpErrorf(notImplemented, "active=false")
 	}
 	return ch.reply(r, wire.Buffer{}.Flag(true))
 }

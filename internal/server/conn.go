@@ -28,16 +28,16 @@ type conn struct {
 	channelMax   uint16
 	channels     map[uint16]*channel
 
-	silence  time.Duration // how long the client may say nothing; 0 is forever
-	watchdog *time.Timer
-	closing  bool // only the goodbye is left
-	dropped  bool
+	heartbeatTimeout time.Duration // how long the client may send nothing; 0 is no limit
+	timeoutTimer     *time.Timer
+	closing          bool // only the close handshake is left
+	dropped          bool
 }
 
 func newConn(s *Server, nc net.Conn) *conn {
 	c := &conn{server: s, net: nc, expect: wire.ConnectionStart.Ok(), frameMax: handshakeFrame, channels: map[uint16]*channel{}}
 	c.out = writer{conn: c, wake: make(chan struct{}, 1)}
-	c.watchdog = s.after(handshakeTimeout, c.drop)
+	c.timeoutTimer = s.after(handshakeTimeout, c.drop)
 	return c
 }
 
@@ -45,17 +45,17 @@ func (c *conn) read() {
 	s := c.server
 	defer s.do(c.drop)
 	in := bufio.NewReaderSize(c.net, 32<<10)
-	var greeting [len(wire.ProtocolHeader)]byte
-	if _, err := io.ReadFull(in, greeting[:]); err != nil {
+	var header [len(wire.ProtocolHeader)]byte
+	if _, err := io.ReadFull(in, header[:]); err != nil {
 		return
 	}
-	more, limit := string(greeting[:]) == wire.ProtocolHeader, handshakeFrame
+	more, limit := string(header[:]) == wire.ProtocolHeader, handshakeFrame
 	s.do(func() {
 		if more {
 			c.start()
 		} else {
 			c.out.queue([]byte(wire.ProtocolHeader))
-			c.leave()
+			c.closeAfterFlush()
 		}
 	})
 	for more {
@@ -64,16 +64,16 @@ func (c *conn) read() {
 			return
 		}
 		s.do(func() {
-			if err != nil { // there is no telling where the next frame starts
+			if err != nil { // the start of the next frame is unknown
 				c.fail(malformed(err), 0)
-				c.leave()
+				c.closeAfterFlush()
 			} else {
 				c.handle(f)
 			}
-			more, limit = !c.out.last, c.frameMax
+			more, limit = !c.out.closing, c.frameMax
 		})
 	}
-	_, _ = io.Copy(io.Discard, in) // until the client hangs up, or closeTimeout
+	_, _ = io.Copy(io.Discard, in) // until the client closes, or closeTimeout
 }
 
 func (c *conn) handle(f wire.Frame) {
@@ -83,83 +83,83 @@ func (c *conn) handle(f wire.Frame) {
 		m = d.Method()
 	}
 	if m == wire.BasicPublish {
-		c.holdIfBlocked()
+		c.waitWhileBlocked()
 	}
-	var problem *fault
+	var problem *amqpError
 	switch {
 	case c.dropped:
 	case f.Channel == 0 && m == wire.ConnectionClose:
 		c.release()
 		c.send(0, m.Ok().Begin())
-		c.leave()
+		c.closeAfterFlush()
 	case c.closing:
 		if m == wire.ConnectionClose.Ok() {
 			c.drop()
 		}
-	case c.out.bytes > abandoned:
+	case c.out.bytes > maxUnsentBytes:
 		c.drop()
 	case f.Type == wire.FrameMethod && len(f.Payload) < 4:
 		problem = malformed(d.End())
 	case f.Type == wire.FrameHeartbeat && f.Channel == 0:
 	case f.Type == wire.FrameHeartbeat, f.Channel == 0 && f.Type != wire.FrameMethod:
-		problem = faultf(unexpectedFrame, "type %d on channel %d", f.Type, f.Channel)
+		problem = amqpErrorf(unexpectedFrame, "type %d on channel %d", f.Type, f.Channel)
 	case c.expect != 0 && (f.Channel != 0 || m != c.expect):
-		problem = faultf(commandInvalid, "the handshake is not finished")
+		problem = amqpErrorf(commandInvalid, "the handshake is not finished")
 	case c.expect != 0:
 		problem = c.handshake(d)
 	case m == wire.ConnectionSecret:
-		d.LongString() // RabbitMQ's internal users have no use for it either
+		d.LongString() // RabbitMQ's internal users ignore the secret too
 		d.ShortString()
 		if problem = malformed(d.End()); problem == nil {
 			c.send(0, m.Ok().Begin())
 		}
 	case f.Channel == 0:
-		problem = faultf(commandInvalid, "unexpected method on channel 0")
+		problem = amqpErrorf(commandInvalid, "unexpected method on channel 0")
 	default:
 		problem = c.toChannel(f, m, d)
 	}
 	if problem != nil {
 		c.fail(problem, m)
 	}
-	c.watch()
+	c.resetHeartbeatTimeout()
 }
 
-// watch gives the client its full time again, once the handshake is over.
-func (c *conn) watch() {
+// resetHeartbeatTimeout restarts the heartbeat timeout, once the handshake is over.
+func (c *conn) resetHeartbeatTimeout() {
 	if c.expect == 0 && !c.closing {
-		if c.watchdog.Stop(); c.silence > 0 {
-			c.watchdog.Reset(c.silence)
+		if c.timeoutTimer.Stop(); c.heartbeatTimeout > 0 {
+			c.timeoutTimer.Reset(c.heartbeatTimeout)
 		}
 	}
 }
 
-// holdIfBlocked stops reading from a publisher, as a memory alarm does.
-func (c *conn) holdIfBlocked() {
+// waitWhileBlocked stops reading from a publisher, as a memory alarm does.
+func (c *conn) waitWhileBlocked() {
 	s := c.server
 	if !s.blocking || c.closing || c.expect != 0 {
 		return
 	}
-	tell := c.capabilities.Get("connection.blocked").True()
-	if tell {
+	notify := c.capabilities.Get("connection.blocked").True()
+	if notify {
 		c.send(0, wire.ConnectionBlocked.Begin().ShortString("low on memory"))
 	}
-	c.watchdog.Stop() // its heartbeats are not being read
+	c.timeoutTimer.Stop() // its heartbeats are not being read
 	for s.blocking && !c.dropped {
 		s.changed.Wait()
 	}
-	if tell {
+	if notify {
 		c.send(0, wire.ConnectionUnblocked.Begin())
 	}
 }
 
-func (c *conn) toChannel(f wire.Frame, m wire.Method, d *wire.Decoder) *fault {
+func (c *conn) toChannel(f wire.Frame, m wire.Method, d *wire.Decoder) *amqpError {
 	ch := c.channels[f.Channel]
 	switch {
 	case ch == nil && m == wire.ChannelClose.Ok(): // both sides closed at once
 	case ch == nil && m != wire.ChannelOpen:
-		return faultf(channelError, "expected 'channel.open'")
+		return amqpErrorf(channelError, "expected 'channel.open'")
 	case ch == nil && f.Channel > c.channelMax:
-		return faultf(notAllowed, "channel %d is beyond the negotiated channel_max (%d)", f.Channel, c.channelMax)
+		return amqpErrorf(notAllowed, "channel %d is beyond the negotiated channel_max (%d)", f.Channel, c.channelMax)
 	case ch == nil:
 		c.channels[f.Channel] = newChannel(c, f.Channel)
 		c.send(f.Channel, m.Ok().Begin().LongString(""))
@@ -191,26 +191,26 @@ func (c *conn) sendContent(channel uint16, method wire.Buffer, p *wire.Propertie
 func (c *conn) resume() {
 	for _, ch := range c.channels {
 		for _, sub := range ch.consumers {
-			sub.queue.touch()
+			sub.queue.markDirty()
 		}
 	}
 }
 
 // fail closes the connection because of what method m asked for.
-func (c *conn) fail(f *fault, m wire.Method) {
+func (c *conn) fail(f *amqpError, m wire.Method) {
 	if !c.closing {
 		c.release()
 		c.send(0, wire.ConnectionClose.Begin().Short(f.code).ShortString(f.text).Long(uint32(m)))
 	}
 }
 
-// release gives up all that the connection holds, and starts its last moments.
+// release closes the connection's channels, deletes its exclusive queues, and starts the close timeout.
 func (c *conn) release() {
 	if c.closing {
 		return
 	}
 	c.closing = true
-	c.watchdog.Reset(closeTimeout)
+	c.timeoutTimer.Reset(closeTimeout)
 	for _, id := range sortedKeys(c.channels) {
 		c.channels[id].release()
 	}
@@ -222,17 +222,17 @@ func (c *conn) release() {
 	}
 }
 
-// leave hangs up once what is queued has been sent.
-func (c *conn) leave() {
+// closeAfterFlush closes the connection once the queued data has been sent.
+func (c *conn) closeAfterFlush() {
 	c.release()
 	c.out.finish()
 }
 
-// drop hangs up now.
+// drop closes the connection now.
 func (c *conn) drop() {
-	c.leave()
+	c.closeAfterFlush()
 	c.dropped, c.out.chunks = true, nil
-	c.watchdog.Stop()
+	c.timeoutTimer.Stop()
 	delete(c.server.conns, c)
 	_ = c.net.Close()
 }

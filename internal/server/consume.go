@@ -16,7 +16,7 @@ type consumer struct {
 	channel          *channel
 	queue            *queue
 	tag              string
-	number           int // among those of its channel, from 1
+	number           int // its position among the channel's subscriptions, from 1
 	ackTimeout       time.Duration
 	noAck, exclusive bool
 	priority         int64
@@ -25,7 +25,7 @@ type consumer struct {
 	cursor           cursor // in a stream
 }
 
-func (ch *channel) qos(r *request) *fault {
+func (ch *channel) qos(r *request) *amqpError {
 	size, count := r.Long(), r.Short()
 	var global bool
 	r.Flags(&global)
@@ -33,7 +33,7 @@ func (ch *channel) qos(r *request) *fault {
 	case r.end() != nil:
 		return r.end()
 	case size != 0:
-		return faultf(notImplemented, "prefetch_size!=0 (%d)", size)
+		return amqpErrorf(notImplemented, "prefetch_size!=0 (%d)", size)
 	case global:
 		if f := ch.server.version.globalQos(ch, int(count)); f != nil {
 			return f
@@ -44,7 +44,7 @@ func (ch *channel) qos(r *request) *fault {
 	return ch.reply(r, nil)
 }
 
-func (ch *channel) consume(r *request) *fault {
+func (ch *channel) consume(r *request) *amqpError {
 	r.Short()
 	name := r.name()
 	sub := &consumer{channel: ch, tag: r.ShortString(), prefetch: ch.prefetch}
@@ -57,7 +57,7 @@ func (ch *channel) consume(r *request) *fault {
 		return f
 	}
 	if args.Get("x-priority").Present() && !isInteger {
-		return faultf(preconditionFailed, "invalid arg 'x-priority' for %v: expected integer", q)
+		return amqpErrorf(preconditionFailed, "invalid arg 'x-priority' for %v: expected integer", q)
 	}
 	if f := q.checkConsumer(sub, args); f != nil {
 		return f
@@ -70,9 +70,9 @@ func (ch *channel) consume(r *request) *fault {
 	}
 	switch {
 	case ch.consumers[sub.tag] != nil:
-		return faultf(notAllowed, "attempt to reuse consumer tag '%s'", sub.tag)
+		return amqpErrorf(notAllowed, "attempt to reuse consumer tag '%s'", sub.tag)
 	case sub.exclusive && (len(q.consumers) > 0 || q.singleActive()), len(q.consumers) > 0 && q.consumers[0].exclusive:
-		return faultf(accessRefused, "%v in exclusive use", q)
+		return amqpErrorf(accessRefused, "%v in exclusive use", q)
 	case sub.priority != 0 && q.kind == quorum && q.singleActive():
 		return unsupported("consumer priorities with a single active consumer")
 	case sub.tag == "":
@@ -85,12 +85,12 @@ func (ch *channel) consume(r *request) *fault {
 	}
 	sub.queue, ch.consumers[sub.tag] = q, sub
 	q.consumers = append(q.consumers, sub)
-	q.use()
-	q.touch()
+	q.resetUnusedTimer()
+	q.markDirty()
 	return ch.reply(r, wire.Buffer{}.ShortString(sub.tag))
 }
 
-func (ch *channel) cancel(r *request) *fault {
+func (ch *channel) cancel(r *request) *amqpError {
 	tag := r.ShortString()
 	r.Flags(&r.noWait)
 	if f := r.end(); f != nil {
@@ -102,7 +102,7 @@ func (ch *channel) cancel(r *request) *fault {
 	return ch.reply(r, wire.Buffer{}.ShortString(tag))
 }
 
-// end stops deliveries. Those already made stay with the channel.
+// end stops deliveries. Messages already delivered stay unacked on the channel.
 func (sub *consumer) end() {
 	q := sub.queue
 	delete(sub.channel.consumers, sub.tag)
@@ -110,8 +110,8 @@ func (sub *consumer) end() {
 	if q.autoDelete && len(q.consumers) == 0 {
 		q.remove()
 	}
-	q.use()
-	q.touch()
+	q.resetUnusedTimer()
+	q.markDirty()
 }
 
 // cancel ends a subscription that the client did not ask to end.
@@ -127,12 +127,12 @@ func (ch *channel) subscribed(sub *consumer) bool { return sub != nil && ch.cons
 
 func (sub *consumer) ready() bool {
 	c := sub.channel.conn
-	return !c.closing && !c.out.last && c.out.bytes < congested && (sub.noAck || sub.prefetch == 0 || sub.unacked < sub.prefetch)
+	return !c.closing && !c.out.closing && c.out.bytes < pauseDeliveryBytes && (sub.noAck || sub.prefetch == 0 || sub.unacked < sub.prefetch)
 }
 
 func (q *queue) singleActive() bool { return q.args.Get(argSingleActive).True() }
 
-// nextConsumer returns whose turn it is, of those with room, or nil.
+// nextConsumer returns the next consumer that has room in its window, or nil.
 func (q *queue) nextConsumer() (next *consumer) {
 	candidates := q.consumers
 	if len(candidates) > 1 && q.singleActive() {
@@ -158,7 +158,7 @@ func (q *queue) deliver(sub *consumer, e *entry) {
 	ch.conn.sendContent(ch.id, method, &p, e.body)
 }
 
-func (ch *channel) get(r *request) *fault {
+func (ch *channel) get(r *request) *amqpError {
 	r.Short()
 	name := r.name()
 	var noAck bool
@@ -168,13 +168,13 @@ func (ch *channel) get(r *request) *fault {
 		return f
 	}
 	if q.kind == stream {
-		return faultf(notImplemented, "basic.get not supported by stream queues %v", q)
+		return amqpErrorf(notImplemented, "basic.get not supported by stream queues %v", q)
 	}
 	if q.kind == quorum && q.singleActive() {
-		return faultf(resourceLocked, `cannot obtain access to locked %v. basic.get operations are not supported by <<"quorum">> queues with single active consumer`, q)
+		return amqpErrorf(resourceLocked, `cannot obtain access to locked %v. basic.get operations are not supported by <<"quorum">> queues with single active consumer`, q)
 	}
-	q.use()
-	q.touch()
+	q.resetUnusedTimer()
+	q.markDirty()
 	if q.head() == nil {
 		ch.send(wire.BasicGetEmpty.Begin().ShortString(""))
 		return nil

@@ -1,6 +1,6 @@
 package server
 
-// A Count is how many messages a queue has. That of a stream is zero.
+// A Count is how many messages a queue has. It is zero for a stream.
 type Count struct {
 	Ready       int
 	Unacked     int
@@ -17,7 +17,7 @@ func (s *Server) Counts() map[string]Count {
 		if q.kind == stream {
 			counts[name] = Count{}
 		} else {
-			counts[name] = Count{q.ready.len, q.unacked, len(q.undelivered), len(q.delayed)}
+			counts[name] = Count{q.ready.len, q.unacked, len(q.pendingDeadLetters), len(q.delayed)}
 		}
 	}
 	return counts

@@ -15,9 +15,9 @@ const (
 	deliveryLimit = "delivery_limit"
 )
 
-// maxDeaths bounds what follows from one publish or rejection. Cycles are found
-// path by path, so queues that dead-letter to each other multiply a message
-// factorially, and here that would happen under the one lock.
+// maxDeaths limits how many dead letters one publish or rejection can cause. Cycles are
+// detected per path, so queues that dead-letter to each other multiply a message factorially.
+// Here that would happen while the server's only lock is held.
 const maxDeaths = 10_000
 
 // A death is an entry of x-death. Like RabbitMQ 4, this broker keeps its own
@@ -33,26 +33,26 @@ func (q *queue) deadLetter(m *message, reason string) {
 	if !q.settings.Get(argDeadExchange).Present() || q.removed {
 		return
 	}
-	budget := m.budget
-	if budget == nil || reason == rejected {
-		budget = new(int)
-		*budget = maxDeaths
+	deathsLeft := m.deathsLeft
+	if deathsLeft == nil || reason == rejected {
+		deathsLeft = new(int)
+		*deathsLeft = maxDeaths
 	}
-	if *budget--; *budget < 0 {
+	if *deathsLeft--; *deathsLeft < 0 {
 		return
 	}
-	letter := m.died(q.name, reason)
-	letter.budget = budget
-	letter.marked = q.server.version.marksLetter(q, reason)
-	q.address(letter)
+	letter := m.withDeath(q.name, reason)
+	letter.deathsLeft = deathsLeft
+	letter.arrivesRedelivered = q.server.version.marksRedelivered(q, reason)
+	q.setDeadLetterTarget(letter)
 	if !q.forward(letter) {
-		if q.undelivered = append(q.undelivered, letter); len(q.undelivered) == 1 {
+		if q.pendingDeadLetters = append(q.pendingDeadLetters, letter); len(q.pendingDeadLetters) == 1 {
 			q.retryLater()
 		}
 	}
 }
 
-func (q *queue) address(letter *message) {
+func (q *queue) setDeadLetterTarget(letter *message) {
 	letter.exchange, _ = q.settings.Get(argDeadExchange).Text()
 	if key, ok := q.settings.Get(argDeadKey).Text(); ok {
 		letter.keys = []string{key}
@@ -64,14 +64,14 @@ func (q *queue) atLeastOnce() bool {
 	return strategy == "at-least-once" && q.rejects() && q.settings.Get(argDeadExchange).Present()
 }
 
-// readdressLetters follows a change of policy. One that ends at-least-once
-// dead-lettering deletes the letters that wait.
-func (q *queue) readdressLetters() {
+// updatePendingTargets is called after a policy change. If the change ends at-least-once
+// dead-lettering, the pending dead letters are deleted.
+func (q *queue) updatePendingTargets() {
 	if !q.atLeastOnce() {
-		q.undelivered = nil
+		q.pendingDeadLetters = nil
 	}
-	for _, letter := range q.undelivered {
-		q.address(letter)
+	for _, letter := range q.pendingDeadLetters {
+		q.setDeadLetterTarget(letter)
 	}
 }
 
@@ -86,7 +86,7 @@ func (q *queue) forward(letter *message) bool {
 		return false
 	}
 	for _, t := range targets {
-		if t.kind == quorum { // which takes what is not confirmed even beyond its limit
+		if t.kind == quorum { // it accepts a message that needs no confirm, even over its limit
 			t.enqueue(letter)
 		} else {
 			t.offer(letter)
@@ -96,17 +96,17 @@ func (q *queue) forward(letter *message) bool {
 }
 
 func (q *queue) retryLater() {
-	stop(q.redirect)
-	q.redirect = q.server.after(deadLetterRetry, func() {
-		letters := q.undelivered
-		q.undelivered = nil
-		if q.undelivered = append(slices.DeleteFunc(letters, q.forward), q.undelivered...); len(q.undelivered) > 0 {
+	stopTimer(q.deadLetterTimer)
+	q.deadLetterTimer = q.server.after(deadLetterRetry, func() {
+		letters := q.pendingDeadLetters
+		q.pendingDeadLetters = nil
+		if q.pendingDeadLetters = append(slices.DeleteFunc(letters, q.forward), q.pendingDeadLetters...); len(q.pendingDeadLetters) > 0 {
 			q.retryLater()
 		}
 	})
 }
 
-// cycles reports that m has died in q before, with no client's rejection since.
+// cycles reports whether q has dead-lettered m before, with no rejection by a client since.
 func (m *message) cycles(q *queue) bool {
 	for _, d := range m.deaths {
 		if d.reason == rejected {
@@ -126,10 +126,10 @@ func (q *queue) delaysFor(name string) bool {
 	return ok && exchange == "" && key == name
 }
 
-// died returns a copy of m with one more death on record.
-func (m *message) died(queue, reason string) *message {
+// withDeath returns a copy of m with one more x-death record.
+func (m *message) withDeath(queue, reason string) *message {
 	latest := death{queue: queue, reason: reason, exchange: m.exchange, expiration: m.props.Expiration, time: time.Now()}
-	latest.keys = slices.Concat(m.keys[:1], copyKeys(m.props.Headers, "CC"))
+	latest.keys = slices.Concat(m.keys[:1], ccKeys(m.props.Headers, "CC"))
 	letter := *m
 	letter.deaths = slices.Clone(m.deaths)
 	if i := slices.IndexFunc(m.deaths, func(d death) bool { return d.queue == queue && d.reason == reason }); i >= 0 {

@@ -11,15 +11,15 @@ import (
 const replyTo = "amq.rabbitmq.reply-to"
 
 // queue returns a queue that this channel may use.
-func (ch *channel) queue(name string) (*queue, *fault) {
+func (ch *channel) queue(name string) (*queue, *amqpError) {
 	if name = cmp.Or(name, ch.lastQueue); name == "" {
-		return nil, faultf(notFound, "no previously declared queue")
+		return nil, amqpErrorf(notFound, "no previously declared queue")
 	}
 	switch q := ch.server.queues[name]; {
 	case strings.HasPrefix(name, replyTo):
 		return nil, unsupported("direct reply-to")
 	case q == nil:
-		return nil, faultf(notFound, "no %s", ch.server.describe("queue", name))
+		return nil, amqpErrorf(notFound, "no %s", ch.server.describe("queue", name))
 	case q.owner != nil && q.owner != ch.conn:
 		return nil, q.locked()
 	default:
@@ -29,12 +29,12 @@ func (ch *channel) queue(name string) (*queue, *fault) {
 
 func (q *queue) String() string { return q.server.describe("queue", q.name) }
 
-func (q *queue) locked() *fault {
-	return faultf(resourceLocked, "cannot obtain exclusive access to locked %v. It could be originally declared on another "+
+func (q *queue) locked() *amqpError {
+	return amqpErrorf(resourceLocked, "cannot obtain exclusive access to locked %v. It could be originally declared on another "+
 		"connection or the exclusive property value does not match that of the original declaration.", q)
 }
 
-func (ch *channel) declareQueue(r *request) *fault {
+func (ch *channel) declareQueue(r *request) *amqpError {
 	r.Short()
 	q := &queue{server: ch.server, name: r.name()}
 	var passive, exclusive bool
@@ -52,22 +52,22 @@ func (ch *channel) declareQueue(r *request) *fault {
 	if problem != nil {
 		return problem
 	}
-	if ch.lastQueue = q.name; q.kind != quorum { // whose lease only a consumer or a get renews
-		q.use()
+	if ch.lastQueue = q.name; q.kind != quorum { // only a consumer or a get resets a quorum queue's x-expires timer
+		q.resetUnusedTimer()
 	}
 	messages, consumers := q.ready.len, len(q.consumers)
 	if q.kind == quorum && q.singleActive() { // it does not count its standbys
 		consumers = min(consumers, 1)
-	} else if q.kind == stream { // nor a stream its readers
+	} else if q.kind == stream { // a stream does not count its readers
 		messages, consumers = q.log.len(), 0
 	}
 	return ch.reply(r, wire.Buffer{}.ShortString(q.name).Long(uint32(messages)).Long(uint32(consumers)))
 }
 
 // declare returns the queue that q describes, which is q itself if it is new.
-func (s *Server) declare(q *queue) (*queue, *fault) {
+func (s *Server) declare(q *queue) (*queue, *amqpError) {
 	if strings.HasPrefix(q.name, "amq.") {
-		return nil, faultf(accessRefused, "queue name '%s' contains reserved prefix 'amq.*'", q.name)
+		return nil, amqpErrorf(accessRefused, "queue name '%s' contains reserved prefix 'amq.*'", q.name)
 	}
 	if !q.args.Get(argType).Present() {
 		q.args = q.args.With(argType, wire.String(classic))
@@ -84,13 +84,13 @@ func (s *Server) declare(q *queue) (*queue, *fault) {
 	if f := cmp.Or(checkValues(q.String(), q.args), s.version.checkNewQueue(q)); f != nil {
 		return nil, f
 	}
-	invalid := func(property string) (*queue, *fault) {
-		return nil, faultf(preconditionFailed, "invalid property '%s' for %v", property, q)
+	invalid := func(property string) (*queue, *amqpError) {
+		return nil, amqpErrorf(preconditionFailed, "invalid property '%s' for %v", property, q)
 	}
 	switch {
 	case q.kind == classic:
 	case unnamed:
-		return nil, faultf(preconditionFailed, "Cannot declare a server-named queue for type rabbit_%s_queue", q.kind)
+		return nil, amqpErrorf(preconditionFailed, "Cannot declare a server-named queue for type rabbit_%s_queue", q.kind)
 	case q.autoDelete:
 		return invalid("auto-delete")
 	case q.owner != nil:
@@ -111,7 +111,7 @@ func (s *Server) declare(q *queue) (*queue, *fault) {
 	return q, nil
 }
 
-func (q *queue) equivalent(other *queue) *fault {
+func (q *queue) equivalent(other *queue) *amqpError {
 	if q.owner != other.owner {
 		return q.locked()
 	}
@@ -126,7 +126,7 @@ func (q *queue) equivalent(other *queue) *fault {
 	)
 }
 
-func (ch *channel) purgeQueue(r *request) *fault {
+func (ch *channel) purgeQueue(r *request) *amqpError {
 	r.Short()
 	name := r.name()
 	r.Flags(&r.noWait)
@@ -135,14 +135,14 @@ func (ch *channel) purgeQueue(r *request) *fault {
 		return f
 	}
 	if q.kind == stream {
-		return faultf(notImplemented, "queue.purge not supported by stream queues %v", q)
+		return amqpErrorf(notImplemented, "queue.purge not supported by stream queues %v", q)
 	}
 	n := q.ready.len + ch.server.version.purgeWaiting(q)
 	q.ready.clear()
 	return ch.reply(r, wire.Buffer{}.Long(uint32(n)))
 }
 
-func (ch *channel) deleteQueue(r *request) *fault {
+func (ch *channel) deleteQueue(r *request) *amqpError {
 	r.Short()
 	name := r.name()
 	var ifUnused, ifEmpty bool
@@ -159,13 +159,13 @@ func (ch *channel) deleteQueue(r *request) *fault {
 		return problem
 	case q.kind == stream: // it ignores both conditions
 	case ifUnused && q.kind == quorum:
-		return faultf(notImplemented, conditional, q, "if-unused")
+		return amqpErrorf(notImplemented, conditional, q, "if-unused")
 	case ifEmpty && q.kind == quorum:
-		return faultf(notImplemented, conditional, q, "if-empty")
+		return amqpErrorf(notImplemented, conditional, q, "if-empty")
 	case ifEmpty && q.ready.len > 0:
-		return faultf(preconditionFailed, "%v not empty", q)
+		return amqpErrorf(preconditionFailed, "%v not empty", q)
 	case ifUnused && len(q.consumers) > 0:
-		return faultf(preconditionFailed, "%v in use", q)
+		return amqpErrorf(preconditionFailed, "%v in use", q)
 	}
 	n := q.ready.len
 	q.remove()

@@ -19,7 +19,7 @@ const (
 
 const argAlternate = "alternate-exchange"
 
-var errDefaultExchange = faultf(accessRefused, "operation not permitted on the default exchange")
+var errDefaultExchange = amqpErrorf(accessRefused, "operation not permitted on the default exchange")
 
 type exchange struct {
 	name, kind                    string
@@ -41,14 +41,14 @@ func (b binding) equal(other binding) bool {
 		!slices.ContainsFunc(b.args, func(f wire.Field) bool { return !f.Equal(other.args.Get(f.Name)) })
 }
 
-func (s *Server) exchange(name string) (*exchange, *fault) {
+func (s *Server) exchange(name string) (*exchange, *amqpError) {
 	if x := s.exchanges[name]; x != nil {
 		return x, nil
 	}
-	return nil, faultf(notFound, "no %s", s.describe("exchange", name))
+	return nil, amqpErrorf(notFound, "no %s", s.describe("exchange", name))
 }
 
-func (ch *channel) declareExchange(r *request) *fault {
+func (ch *channel) declareExchange(r *request) *amqpError {
 	r.Short()
 	x := &exchange{name: r.name(), kind: r.text()}
 	var passive bool
@@ -67,9 +67,9 @@ func (ch *channel) declareExchange(r *request) *fault {
 	case slices.Contains(ch.server.version.pluginTypes(), x.kind):
 		return unsupported("the exchange type " + x.kind)
 	case strings.HasPrefix(x.kind, "x-"):
-		return faultf(preconditionFailed, "unknown exchange type '%s'", x.kind)
+		return amqpErrorf(preconditionFailed, "unknown exchange type '%s'", x.kind)
 	case x.kind != direct && x.kind != fanout && x.kind != topic && x.kind != headers:
-		return faultf(preconditionFailed, "invalid exchange type '%s'", x.kind)
+		return amqpErrorf(preconditionFailed, "invalid exchange type '%s'", x.kind)
 	case old != nil:
 		what := ch.server.describe("exchange", x.name)
 		if f := cmp.Or(
@@ -82,14 +82,14 @@ func (ch *channel) declareExchange(r *request) *fault {
 			return f
 		}
 	case strings.HasPrefix(x.name, "amq."):
-		return faultf(accessRefused, "exchange name '%s' contains reserved prefix 'amq.*'", x.name)
+		return amqpErrorf(accessRefused, "exchange name '%s' contains reserved prefix 'amq.*'", x.name)
 	default:
 		ch.server.exchanges[x.name] = x
 	}
 	return ch.reply(r, nil)
 }
 
-func (ch *channel) deleteExchange(r *request) *fault {
+func (ch *channel) deleteExchange(r *request) *amqpError {
 	r.Short()
 	name := r.name()
 	var ifUnused bool
@@ -101,10 +101,10 @@ func (ch *channel) deleteExchange(r *request) *fault {
 	case name == "":
 		return errDefaultExchange
 	case strings.HasPrefix(name, "amq."):
-		return faultf(accessRefused, "deletion of system %s not allowed", ch.server.describe("exchange", name))
+		return amqpErrorf(accessRefused, "deletion of system %s not allowed", ch.server.describe("exchange", name))
 	case x == nil:
 	case ifUnused && len(x.bindings) > 0:
-		return faultf(preconditionFailed, "%s in use", ch.server.describe("exchange", name))
+		return amqpErrorf(preconditionFailed, "%s in use", ch.server.describe("exchange", name))
 	default:
 		ch.server.removeExchange(x)
 	}
@@ -126,7 +126,7 @@ func (s *Server) unbind(x *exchange, match func(binding) bool) {
 }
 
 // bind serves the four methods that add or remove a binding.
-func (ch *channel) bind(r *request) *fault {
+func (ch *channel) bind(r *request) *amqpError {
 	r.Short()
 	to, from := r.name(), r.name()
 	b := binding{key: r.text()}
@@ -143,7 +143,7 @@ func (ch *channel) bind(r *request) *fault {
 		return errDefaultExchange
 	}
 	source, problem := ch.server.exchange(from)
-	var other *fault
+	var other *amqpError
 	if toQueue {
 		if to == "" && b.key == "" {
 			b.key = ch.lastQueue
@@ -157,7 +157,7 @@ func (ch *channel) bind(r *request) *fault {
 	switch adding := r.method == wire.QueueBind || r.method == wire.ExchangeBind; {
 	case problem != nil && (adding || problem.code != notFound):
 		return problem
-	case problem != nil: // what is not there is as good as unbound
+	case problem != nil: // unbinding from a missing queue or exchange succeeds
 	case !adding:
 		ch.server.unbind(source, b.equal)
 	case source.kind == headers && checkMatch(b.args) != nil:

@@ -25,7 +25,7 @@ func (c *conn) start() {
 }
 
 // handshake takes the step that was expected.
-func (c *conn) handshake(d *wire.Decoder) *fault {
+func (c *conn) handshake(d *wire.Decoder) *amqpError {
 	switch c.expect {
 	case wire.ConnectionStart.Ok():
 		return c.login(d)
@@ -39,14 +39,14 @@ func (c *conn) handshake(d *wire.Decoder) *fault {
 		return f
 	}
 	if name != c.server.vhost {
-		return faultf(notAllowed, "vhost %s not found", name)
+		return amqpErrorf(notAllowed, "vhost %s not found", name)
 	}
 	c.expect = 0
 	c.send(0, wire.ConnectionOpen.Ok().Begin().ShortString(""))
 	return nil
 }
 
-func (c *conn) login(d *wire.Decoder) *fault {
+func (c *conn) login(d *wire.Decoder) *amqpError {
 	properties, mechanism, response := d.Table(), d.ShortString(), d.LongString()
 	d.ShortString() // locale
 	if f := malformed(d.End()); f != nil {
@@ -72,27 +72,27 @@ func (c *conn) login(d *wire.Decoder) *fault {
 		c.expect = wire.ConnectionTune.Ok()
 		c.send(0, wire.ConnectionTune.Begin().Short(channelMax).Long(frameMax).Short(heartbeat))
 	case c.capabilities.Get("authentication_failure_close").True():
-		return faultf(accessRefused, "Login was refused using authentication mechanism %s. For details see the broker logfile.", mechanism)
+		return amqpErrorf(accessRefused, "Login was refused using authentication mechanism %s. For details see the broker logfile.", mechanism)
 	default:
 		c.drop()
 	}
 	return nil
 }
 
-func (c *conn) tune(d *wire.Decoder) *fault {
+func (c *conn) tune(d *wire.Decoder) *amqpError {
 	channels, frame, seconds := d.Short(), d.Long(), d.Short()
 	switch {
 	case d.End() != nil:
 		return malformed(d.End())
 	case frame == 0 || frame > frameMax:
-		return faultf(notAllowed, "negotiated frame_max = %d is higher than the maximum allowed value (%d)", frame, frameMax)
+		return amqpErrorf(notAllowed, "negotiated frame_max = %d is higher than the maximum allowed value (%d)", frame, frameMax)
 	case frame < handshakeFrame:
-		return faultf(notAllowed, "negotiated frame_max = %d is lower than the minimum allowed value (%d)", frame, handshakeFrame)
+		return amqpErrorf(notAllowed, "negotiated frame_max = %d is lower than the minimum allowed value (%d)", frame, handshakeFrame)
 	case channels == 0 || channels > channelMax:
-		return faultf(notAllowed, "negotiated channel_max = %d is higher than the maximum allowed value (%d)", channels, channelMax)
+		return amqpErrorf(notAllowed, "negotiated channel_max = %d is higher than the maximum allowed value (%d)", channels, channelMax)
 	}
 	interval := time.Duration(seconds) * time.Second
 	c.expect, c.channelMax, c.frameMax = wire.ConnectionOpen, channels, int(frame)
-	c.silence, c.out.beat = 2*interval, interval/2
+	c.heartbeatTimeout, c.out.heartbeat = 2*interval, interval/2
 	return nil
 }

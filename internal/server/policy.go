@@ -72,7 +72,7 @@ func (s *Server) applyPolicies() {
 	}
 	for c := range s.conns {
 		for _, ch := range c.channels {
-			for _, d := range ch.upTo(ch.tags) {
+			for _, d := range ch.unackedUpTo(ch.lastTag) {
 				ch.setDeadline(d)
 			}
 		}
@@ -140,14 +140,15 @@ func (s *Server) policiesFor(kind, name string) (best policyPair) {
 	return best
 }
 
-// A policy with one key that a type of queue does not support is not applied to it at all.
+// matches reports whether p applies. A policy with one key that a type of queue does not
+// support is not applied to it at all.
 func (p *policy) matches(kind, name string) bool {
 	unsupported := func(f wire.Field) bool { return slices.Contains(unsupportedKeys[kind], f.Name) }
 	return slices.Contains(applyTo[p.ApplyTo], kind) && p.pattern.MatchString(name) && !slices.ContainsFunc(p.values, unsupported)
 }
 
-// over returns the settings that these policies and a queue's arguments come to.
-func (pair policyPair) over(kind string, args wire.Table) wire.Table {
+// merge returns the settings that result from these policies and a queue's arguments.
+func (pair policyPair) merge(kind string, args wire.Table) wire.Table {
 	var values wire.Table
 	if pair.ordinary != nil {
 		values = pair.ordinary.values
@@ -189,5 +190,5 @@ func (s *Server) alternate(x *exchange) (name string, ok bool) {
 	if name, ok = x.args.Get(argAlternate).Text(); ok || x.name == "" {
 		return name, ok
 	}
-	return s.policiesFor(exchangeKind, x.name).over(exchangeKind, nil).Get("x-" + argAlternate).Text()
+	return s.policiesFor(exchangeKind, x.name).merge(exchangeKind, nil).Get("x-" + argAlternate).Text()
 }

@@ -12,8 +12,8 @@ type policyKey struct {
 	operator bool // an operator policy can have it too
 }
 
-// policyKeys42 names each as its argument is named. Those about storage and
-// replicas are accepted, and change nothing.
+// policyKeys42 is indexed by argument name. The keys for storage and replicas are accepted,
+// and have no effect.
 var policyKeys42 = map[string]policyKey{
 	argExpires:               {atLeast(1), true},
 	argTTL:                   {atLeast(0), true},
@@ -66,6 +66,6 @@ func oneOf(choices ...string) func(wire.Value) bool {
 func isText(v wire.Value) bool { return v.Type == 'S' }
 
 func isInterval(v wire.Value) bool {
-	age, _ := interval(string(v.Data))
+	age, _ := parseInterval(string(v.Data))
 	return isText(v) && age > 0
 }

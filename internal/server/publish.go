@@ -17,7 +17,7 @@ type publication struct {
 	size      uint64
 }
 
-func (ch *channel) confirm(r *request) *fault {
+func (ch *channel) confirm(r *request) *amqpError {
 	r.Flags(&r.noWait)
 	if f := r.end(); f != nil {
 		return f
@@ -26,37 +26,37 @@ func (ch *channel) confirm(r *request) *fault {
 	return ch.reply(r, nil)
 }
 
-func (ch *channel) publish(r *request) *fault {
+func (ch *channel) publish(r *request) *amqpError {
 	r.Short()
 	p := &publication{message: message{exchange: r.ShortString(), keys: []string{r.ShortString()}}}
 	var immediate bool
 	r.Flags(&p.mandatory, &immediate)
 	if immediate {
-		return faultf(notImplemented, "immediate=true")
+		return amqpErrorf(notImplemented, "immediate=true")
 	}
 	ch.incoming = p
 	return r.end()
 }
 
-// content takes the next frame of a publication. The body grows as it arrives,
-// so a size that is only claimed costs nothing.
-func (ch *channel) content(f wire.Frame) *fault {
+// content takes the next frame of a publication. The body grows as it arrives, so a false size
+// in the header allocates nothing.
+func (ch *channel) content(f wire.Frame) *amqpError {
 	p := ch.incoming
 	switch {
 	case !p.hasHeader && f.Type != wire.FrameHeader:
-		return faultf(unexpectedFrame, "expected content header for class 60, got non content header frame instead")
+		return amqpErrorf(unexpectedFrame, "expected content header for class 60, got non content header frame instead")
 	case !p.hasHeader:
 		var err error
 		if p.props, p.size, err = wire.ReadHeader(f.Payload); err != nil {
 			return malformed(err)
 		}
 		if p.hasHeader = true; p.size > maxMessageSize {
-			return faultf(preconditionFailed, "message size %d is larger than configured max size %d", p.size, maxMessageSize)
+			return amqpErrorf(preconditionFailed, "message size %d is larger than configured max size %d", p.size, maxMessageSize)
 		}
 	case f.Type != wire.FrameBody:
-		return faultf(unexpectedFrame, "expected content body, got non content body frame instead")
+		return amqpErrorf(unexpectedFrame, "expected content body, got non content body frame instead")
 	case uint64(len(p.body)+len(f.Payload)) > p.size:
-		return faultf(frameError, "the body is longer than its header said")
+		return amqpErrorf(frameError, "the body is longer than its header said")
 	default:
 		p.body = append(p.body, f.Payload...)
 	}
@@ -67,16 +67,16 @@ func (ch *channel) content(f wire.Frame) *fault {
 	return ch.route(&p.message, p.mandatory)
 }
 
-func (ch *channel) route(m *message, mandatory bool) *fault {
+func (ch *channel) route(m *message, mandatory bool) *amqpError {
 	s := ch.server
 	x, missing := s.exchange(m.exchange)
-	if f := cmp.Or(missing, check(&m.props)); f != nil {
+	if f := cmp.Or(missing, checkProperties(&m.props)); f != nil {
 		return f
 	}
 	if x.internal {
-		return faultf(accessRefused, "cannot publish to internal %s", s.describe("exchange", x.name))
+		return amqpErrorf(accessRefused, "cannot publish to internal %s", s.describe("exchange", x.name))
 	}
-	m.keys = slices.Concat(m.keys, copyKeys(m.props.Headers, "CC"), copyKeys(m.props.Headers, "BCC"))
+	m.keys = slices.Concat(m.keys, ccKeys(m.props.Headers, "CC"), ccKeys(m.props.Headers, "BCC"))
 	if m.props.Headers.Get("BCC").Present() {
 		m.props.Headers = m.props.Headers.With("BCC", wire.Value{})
 	}
@@ -87,7 +87,7 @@ func (ch *channel) route(m *message, mandatory bool) *fault {
 		ch.conn.sendContent(ch.id, back, &m.props, m.body)
 	}
 	if slices.ContainsFunc(targets, func(q *queue) bool { return q.kind == stream }) {
-		if _, ok := m.streamed(); !ok {
+		if _, ok := m.asStreamed(); !ok {
 			return crashed()
 		}
 	}
@@ -104,9 +104,9 @@ func (ch *channel) route(m *message, mandatory bool) *fault {
 	return nil
 }
 
-func check(p *wire.Properties) *fault {
+func checkProperties(p *wire.Properties) *amqpError {
 	if p.UserID != "" && p.UserID != User {
-		return faultf(preconditionFailed, "user_id property set to '%s' but authenticated user was '%s'", p.UserID, User)
+		return amqpErrorf(preconditionFailed, "user_id property set to '%s' but authenticated user was '%s'", p.UserID, User)
 	}
 	if p.Expiration != "" {
 		problem := "no_integer"
@@ -114,7 +114,7 @@ func check(p *wire.Properties) *fault {
 			problem = checkInt(wire.Int(ms), 0, maxTTL, "value_too_large")
 		}
 		if problem != "" {
-			return faultf(preconditionFailed, "invalid expiration '%s': %s", p.Expiration, problem)
+			return amqpErrorf(preconditionFailed, "invalid expiration '%s': %s", p.Expiration, problem)
 		}
 	}
 	if strings.HasPrefix(p.ReplyTo, replyTo) {
@@ -122,14 +122,14 @@ func check(p *wire.Properties) *fault {
 	}
 	for _, name := range []string{"CC", "BCC"} {
 		if v := p.Headers.Get(name); v.Present() && v.Type != 'A' {
-			return faultf(preconditionFailed, "invalid message: {unacceptable_type_in_header,%q,%s}", name, v.TypeName())
+			return amqpErrorf(preconditionFailed, "invalid message: {unacceptable_type_in_header,%q,%s}", name, v.TypeName())
 		}
 	}
 	return nil
 }
 
-// copyKeys returns the routing keys in a CC or BCC header.
-func copyKeys(h wire.Table, name string) (keys []string) {
+// ccKeys returns the routing keys in a CC or BCC header.
+func ccKeys(h wire.Table, name string) (keys []string) {
 	for _, item := range h.Get(name).Table() {
 		if key, ok := item.Text(); ok {
 			keys = append(keys, key)

@@ -16,13 +16,13 @@ const (
 
 // A message is shared by the queues that it was routed to, and never changes.
 type message struct {
-	exchange string
-	keys     []string // the routing key, then those of CC and BCC
-	props    wire.Properties
-	body     []byte
-	deaths   []death // latest first
-	marked   bool    // a dead letter that arrives as redelivered
-	budget   *int    // deaths left to it and its copies; nil before the first
+	exchange           string
+	keys               []string // the routing key, then those of CC and BCC
+	props              wire.Properties
+	body               []byte
+	deaths             []death // latest first
+	arrivesRedelivered bool    // a dead letter that arrives as redelivered
+	deathsLeft         *int    // how often it and its copies may still be dead-lettered; nil before the first time
 }
 
 // An entry is a message in one queue.
@@ -33,8 +33,8 @@ type entry struct {
 	expires     time.Time // zero is never
 	redelivered bool
 	size        int   // toward max-length-bytes
-	returns     int64 // to a quorum queue
-	failures    int64 // those of the returns that count toward its delivery limit
+	returns     int64 // how often it was requeued to a quorum queue
+	failures    int64 // the returns that count toward the delivery limit
 }
 
 type queue struct {
@@ -45,22 +45,22 @@ type queue struct {
 	args                wire.Table // as declared
 
 	policies                                policyPair
-	settings                                wire.Table // what the arguments and policies come to, from which the next fields come
+	settings                                wire.Table // the arguments merged with the policies; the next fields come from it
 	ttl, maxLength, maxBytes, deliveryLimit int64
 	overflow                                string
 	ackTimeout                              time.Duration
 
-	ready       backlog
-	log         *log // of a stream, whose backlog stays empty
-	seq         uint64
-	unacked     int
-	consumers   []*consumer    // by turn; with a single active one, by age
-	undelivered []*message     // dead letters that wait for their target
-	delayed     []delayedEntry // soonest first
+	ready              backlog
+	log                *log // of a stream, whose backlog stays empty
+	seq                uint64
+	unacked            int
+	consumers          []*consumer    // in round-robin order; with a single active consumer, oldest first
+	pendingDeadLetters []*message     // dead letters that wait for their target
+	delayed            []delayedEntry // soonest first
 
-	touched, removed                     bool
-	expiry, unused, redirect, delayTimer *time.Timer
-	expiryAt                             time.Time
+	dirty, removed                                        bool
+	expiryTimer, unusedTimer, deadLetterTimer, delayTimer *time.Timer
+	expiryAt                                              time.Time
 }
 
 func millis(n int64) time.Duration { return time.Duration(min(max(n, 0), maxTTL)) * time.Millisecond }
@@ -69,19 +69,19 @@ func (q *queue) rejects() bool {
 	return q.overflow == "reject-publish" || q.overflow == "reject-publish-dlx"
 }
 
-// full reports whether the queue would refuse m. A quorum queue notices only
-// once it is over its limit.
+// full reports whether the queue would refuse m. A quorum queue refuses only once it is over its limit.
 func (q *queue) full(m *message) bool {
 	if q.kind == quorum {
-		return q.rejects() && q.over(0, 0)
+		return q.rejects() && q.overLimit(0, 0)
 	}
-	return q.rejects() && q.over(1, len(m.body))
+	return q.rejects() && q.overLimit(1, len(m.body))
 }
 
-// Dead letters that wait for their target still count.
-func (q *queue) over(messages, bytes int) bool {
-	if messages += len(q.undelivered); q.maxBytes < math.MaxInt64 {
-		for _, letter := range q.undelivered {
+// overLimit reports whether the queue is over a length limit after adding that much. Dead
+// letters that wait for their target count too.
+func (q *queue) overLimit(messages, bytes int) bool {
+	if messages += len(q.pendingDeadLetters); q.maxBytes < math.MaxInt64 {
+		for _, letter := range q.pendingDeadLetters {
 			bytes += q.sizeOf(letter)
 		}
 	}
@@ -106,7 +106,7 @@ func (q *queue) enqueue(m *message) {
 		return
 	}
 	q.seq++
-	e := &entry{message: m, seq: q.seq, lane: q.laneOf(m), size: q.sizeOf(m), redelivered: m.marked}
+	e := &entry{message: m, seq: q.seq, lane: q.laneOf(m), size: q.sizeOf(m), redelivered: m.arrivesRedelivered}
 	ttl := q.ttl
 	if own, err := strconv.ParseInt(m.props.Expiration, 10, 64); err == nil && (ttl == none || own < ttl) {
 		ttl = own
@@ -114,13 +114,13 @@ func (q *queue) enqueue(m *message) {
 	if ttl != none {
 		e.expires = time.Now().Add(millis(ttl))
 	}
-	// Straight to a consumer that is waiting, which even a TTL of 0 allows.
+	// Deliver directly to a waiting consumer. Even a TTL of 0 allows that.
 	if sub := q.nextConsumer(); sub != nil && q.ready.len == 0 {
 		q.deliver(sub, e)
 		return
 	}
 	q.ready.push(e)
-	q.touch()
+	q.markDirty()
 }
 
 func (q *queue) laneOf(m *message) int {
@@ -137,14 +137,14 @@ func (q *queue) sizeOf(m *message) int {
 	return len(m.body)
 }
 
-// giveBack takes back a message that was delivered. A classic queue puts it in its old place.
-func (q *queue) giveBack(e *entry, why returnCause) {
+// requeue returns a delivered message to the queue. A classic queue puts it in its old place.
+func (q *queue) requeue(e *entry, why returnCause) {
 	if e.redelivered = true; q.kind != quorum {
 		q.ready.push(e)
 		return
 	}
 	e.returns++
-	q.server.version.quorumReturn(q, e, why)
+	q.server.version.quorumRequeue(q, e, why)
 }
 
 // pushLast puts e at the back of a lane.
@@ -154,7 +154,7 @@ func (q *queue) pushLast(e *entry, lane int) {
 	q.ready.push(e)
 }
 
-// properties returns those that e is delivered with.
+// properties returns the properties that e is delivered with.
 func (q *queue) properties(e *entry) wire.Properties {
 	p := e.props
 	p.Headers = q.server.version.countHeaders(p.Headers, e)
@@ -169,23 +169,23 @@ func withCount(h wire.Table, name string, n int64) wire.Table {
 	return h.With(name, wire.Int(n))
 }
 
-func (q *queue) touch() {
-	if !q.touched {
-		q.touched = true
-		q.server.touched = append(q.server.touched, q)
+func (q *queue) markDirty() {
+	if !q.dirty {
+		q.dirty = true
+		q.server.dirty = append(q.server.dirty, q)
 	}
 }
 
 // advance expires, delivers and drops what it can from the head of the queue.
 func (q *queue) advance() {
 	if q.kind == stream {
-		q.feed()
+		q.deliverStream()
 		return
 	}
 	for q.head() != nil {
 		if sub := q.nextConsumer(); sub != nil {
 			q.deliver(sub, q.ready.pop())
-		} else if !q.rejects() && q.over(0, 0) {
+		} else if !q.rejects() && q.overLimit(0, 0) {
 			q.deadLetter(q.ready.pop().message, maxLength)
 		} else {
 			break
@@ -195,8 +195,8 @@ func (q *queue) advance() {
 		return
 	}
 	if e := q.server.version.nextToExpire(q); !e.expires.IsZero() && !e.expires.Equal(q.expiryAt) {
-		stop(q.expiry)
-		q.expiry, q.expiryAt = q.server.after(time.Until(e.expires), q.touch), e.expires
+		stopTimer(q.expiryTimer)
+		q.expiryTimer, q.expiryAt = q.server.after(time.Until(e.expires), q.markDirty), e.expires
 	}
 }
 
@@ -220,9 +220,9 @@ func (q *queue) remove() {
 	q.removed = true
 	delete(q.server.queues, q.name)
 	q.ready.clear()
-	q.undelivered, q.delayed = nil, nil
-	for _, t := range []*time.Timer{q.expiry, q.unused, q.redirect, q.delayTimer} {
-		stop(t)
+	q.pendingDeadLetters, q.delayed = nil, nil
+	for _, t := range []*time.Timer{q.expiryTimer, q.unusedTimer, q.deadLetterTimer, q.delayTimer} {
+		stopTimer(t)
 	}
 	for _, sub := range slices.Clone(q.consumers) {
 		sub.cancel()

@@ -84,16 +84,16 @@ func matchTopic(pattern, key []string) bool {
 	return !slices.ContainsFunc(pattern[p:], func(word string) bool { return word != "#" })
 }
 
-func checkMatch(args wire.Table) *fault {
+func checkMatch(args wire.Table) *amqpError {
 	const expected = "expected all, any, all-with-x, or any-with-x"
 	v := args.Get("x-match")
 	switch mode, ok := v.Text(); {
 	case !v.Present(), mode == "all", mode == "any", mode == "all-with-x", mode == "any-with-x":
 		return nil
 	case ok:
-		return faultf(preconditionFailed, "Invalid x-match field value <<%q>>; %s", mode, expected)
+		return amqpErrorf(preconditionFailed, "Invalid x-match field value <<%q>>; %s", mode, expected)
 	}
-	return faultf(preconditionFailed, "Invalid x-match field type %s; expected longstr", v.TypeName())
+	return amqpErrorf(preconditionFailed, "Invalid x-match field type %s; expected longstr", v.TypeName())
 }
 
 func matchHeaders(args, hdrs wire.Table) bool {

@@ -35,7 +35,7 @@ const (
 	deadLetterRetry = 3 * time.Minute
 )
 
-// ErrRefused is the error of an in-memory connection that is turned away.
+// ErrRefused is the error of an in-memory connection that is refused.
 var ErrRefused = errors.New("connection refused")
 
 // A Server is safe for concurrent use.
@@ -51,7 +51,7 @@ type Server struct {
 	queues    map[string]*queue
 	policies  []*policy
 	conns     map[*conn]bool
-	touched   []*queue // those that may have something to deliver or expire
+	dirty     []*queue // queues that may have something to deliver or expire
 	names     int      // server-made names so far
 
 	refusing, blocking, nacking, closed bool
@@ -72,17 +72,17 @@ func NewVhost(name string) *Server {
 	return s
 }
 
-// do runs f with the lock held, and then all that follows from it. Queues catch
-// up here and not inside f, so that a chain of dead letters never recurses.
+// do runs f with the lock held, and then advances the queues that f changed. That happens here
+// and not inside f, so that a chain of dead letters never recurses.
 func (s *Server) do(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.now = time.Now()
 	f()
-	for len(s.touched) > 0 {
-		q := s.touched[0]
-		s.touched = s.touched[1:]
-		q.touched = false
+	for len(s.dirty) > 0 {
+		q := s.dirty[0]
+		s.dirty = s.dirty[1:]
+		q.dirty = false
 		q.advance()
 	}
 	s.changed.Broadcast()
@@ -99,7 +99,7 @@ func (s *Server) after(d time.Duration, f func()) *time.Timer {
 	})
 }
 
-func stop(t *time.Timer) {
+func stopTimer(t *time.Timer) {
 	if t != nil {
 		t.Stop()
 	}
@@ -129,7 +129,7 @@ func (s *Server) Serve(l net.Listener) {
 // Connect returns the client's end of a connection that uses no network.
 func (s *Server) Connect() (net.Conn, error) {
 	client, server := net.Pipe()
-	if !s.accept(&eagerConn{Conn: server}) {
+	if !s.accept(&bufferedConn{Conn: server}) {
 		return nil, ErrRefused
 	}
 	return client, nil
@@ -140,12 +140,12 @@ func (s *Server) accept(nc net.Conn) (ok bool) {
 		if ok = !s.refusing && !s.closed; !ok {
 			return
 		}
-		if eager, ok := nc.(*eagerConn); ok {
-			eager.more.L = &eager.mu
-			s.spawn(eager.fill)
+		if buffered, ok := nc.(*bufferedConn); ok {
+			buffered.more.L = &buffered.mu
+			s.spawn(buffered.fill)
 		}
 		if tcp, ok := nc.(*net.TCPConn); ok { // or the kernel would hide megabytes of congestion
-			_ = tcp.SetWriteBuffer(congested)
+			_ = tcp.SetWriteBuffer(pauseDeliveryBytes)
 		}
 		c := newConn(s, nc)
 		s.conns[c] = true
@@ -175,11 +175,11 @@ func (s *Server) Close() {
 	s.tasks.Wait()
 }
 
-// Drop cuts every connection, with no goodbye.
+// Drop cuts every connection, without connection.close.
 func (s *Server) Drop() { s.do(s.dropAll) }
 
 func (s *Server) dropAll() {
-	for c := range s.conns { // so that what one gives back is not sent to the next
+	for c := range s.conns { // first, so that one connection's requeued messages are not sent to another
 		c.out.finish()
 	}
 	for c := range s.conns {
@@ -187,7 +187,7 @@ func (s *Server) dropAll() {
 	}
 }
 
-// Refuse sets whether new connections are turned away.
+// Refuse sets whether new connections are refused.
 func (s *Server) Refuse(on bool) { s.do(func() { s.refusing = on }) }
 
 // Block sets whether a connection stops being read once it publishes.
@@ -204,8 +204,8 @@ type Message struct {
 	Body                 []byte // shared: read-only
 }
 
-// Messages returns what waits in a queue or a stream retains, next first, and
-// whether it exists.
+// Messages returns the ready messages of a queue or the retained ones of a stream, next first.
+// It also reports whether the queue exists.
 func (s *Server) Messages(name string) (all []Message, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -243,10 +243,10 @@ func (s *Server) WaitIdle(ctx context.Context, name string) error {
 		if q.kind == stream {
 			return fmt.Errorf("%q is a stream, and a stream never empties", name)
 		}
-		delayed := len(q.undelivered) + len(q.delayed)
+		delayed := len(q.pendingDeadLetters) + len(q.delayed)
 		for _, other := range s.queues {
 			if other != q && other.delaysFor(name) {
-				delayed += other.ready.len + other.unacked + len(other.undelivered) + len(other.delayed)
+				delayed += other.ready.len + other.unacked + len(other.pendingDeadLetters) + len(other.delayed)
 			}
 		}
 		if q.ready.len+q.unacked+delayed == 0 {

@@ -141,7 +141,7 @@ func FuzzConnection(f *testing.F) {
 		for _, v := range []Version{V42, V43} {
 			s.SetVersion(v)
 			client, server := net.Pipe()
-			s.accept(&eagerConn{Conn: &halfOpen{Conn: server, in: bytes.NewReader(append(opening(0), frames...))}})
+			s.accept(&bufferedConn{Conn: &halfOpen{Conn: server, in: bytes.NewReader(append(opening(0), frames...))}})
 			_, _ = io.Copy(io.Discard, client)
 
 			methods, _, _ := converse(t, s, append(opening(0), goodbye...))

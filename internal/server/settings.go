@@ -8,7 +8,7 @@ func (q *queue) create() {
 	case quorum:
 		q.ready = q.server.version.quorumBacklog()
 	case stream:
-		q.log = newLog(q.server.policiesFor(stream, q.name).over(stream, q.args))
+		q.log = newLog(q.server.policiesFor(stream, q.name).merge(stream, q.args))
 	default:
 		top, _ := q.args.Get(argMaxPriority).Int()
 		q.ready.lanes = make([]lane, top+1)
@@ -16,10 +16,10 @@ func (q *queue) create() {
 	q.configure()
 }
 
-// configure works out what is in effect. It can be called again at any time.
+// configure computes the settings in effect. It can be called again at any time.
 func (q *queue) configure() {
 	q.policies = q.server.policiesFor(q.kind, q.name)
-	q.settings = q.policies.over(q.kind, q.args)
+	q.settings = q.policies.merge(q.kind, q.args)
 	q.ttl, q.deliveryLimit = q.number(argTTL, none), none
 	q.maxLength, q.maxBytes = q.number(argMaxLength, math.MaxInt64), q.number(argMaxBytes, math.MaxInt64)
 	q.ackTimeout = millis(q.number(argAckTimeout, ackTimeout.Milliseconds()))
@@ -31,12 +31,12 @@ func (q *queue) configure() {
 		}
 	}
 	if q.kind == stream {
-		q.log.maxAge, _ = interval(string(q.settings.Get(argMaxAge).Data))
-		q.retain()
+		q.log.maxAge, _ = parseInterval(string(q.settings.Get(argMaxAge).Data))
+		q.applyRetention()
 	}
-	q.readdressLetters()
-	q.use()
-	q.touch()
+	q.updatePendingTargets()
+	q.resetUnusedTimer()
+	q.markDirty()
 }
 
 func (q *queue) number(arg string, otherwise int64) int64 {

@@ -7,23 +7,23 @@ import (
 	"github.com/ackq/ackq/internal/wire"
 )
 
-// A delivery is a message that a client has and has not settled.
+// A delivery is an unacked message.
 type delivery struct {
 	*entry
-	tag       uint64
-	queue     *queue
-	consumer  *consumer // nil after basic.get
-	sent      time.Time
-	deadline  time.Time // zero is never
-	takenBack bool      // its queue no longer waits for it, so settling it does nothing
+	tag      uint64
+	queue    *queue
+	consumer *consumer // nil after basic.get
+	sent     time.Time
+	deadline time.Time // zero is never
+	detached bool      // the queue no longer counts it as unacked, so settling it does nothing
 }
 
-// track gives e its delivery tag and, unless noAck, waits for the client's word.
+// track gives e its delivery tag and, unless noAck, records it as unacked.
 func (ch *channel) track(q *queue, sub *consumer, e *entry, noAck bool) uint64 {
-	if ch.tags++; noAck {
-		return ch.tags
+	if ch.lastTag++; noAck {
+		return ch.lastTag
 	}
-	d := &delivery{entry: e, tag: ch.tags, queue: q, consumer: sub, sent: ch.server.now}
+	d := &delivery{entry: e, tag: ch.lastTag, queue: q, consumer: sub, sent: ch.server.now}
 	ch.byTag[d.tag] = ch.unacked.PushBack(d)
 	if q.unacked++; sub != nil {
 		sub.unacked++
@@ -35,25 +35,25 @@ func (ch *channel) track(q *queue, sub *consumer, e *entry, noAck bool) uint64 {
 func (ch *channel) setDeadline(d *delivery) {
 	if timeout, ok := ch.server.version.ackTimeout(d.queue, d.consumer); ok {
 		d.deadline = d.sent.Add(timeout)
-		ch.watch(d.deadline)
+		ch.checkAckTimeoutBy(d.deadline)
 	}
 }
 
-// watch makes sure that the ack timeout is checked no later than deadline.
-func (ch *channel) watch(deadline time.Time) {
+// checkAckTimeoutBy makes sure that the ack timeout is checked no later than deadline.
+func (ch *channel) checkAckTimeoutBy(deadline time.Time) {
 	if !ch.deadline.IsZero() && !deadline.Before(ch.deadline) {
 		return
 	}
-	stop(ch.watchdog)
+	stopTimer(ch.ackTimer)
 	ch.deadline = deadline
-	ch.watchdog = ch.server.after(time.Until(deadline), func() {
+	ch.ackTimer = ch.server.after(time.Until(deadline), func() {
 		ch.deadline = time.Time{}
 		var overdue []*delivery
-		for _, d := range ch.upTo(ch.tags) {
+		for _, d := range ch.unackedUpTo(ch.lastTag) {
 			switch {
-			case d.deadline.IsZero(), d.takenBack:
+			case d.deadline.IsZero(), d.detached:
 			case ch.server.now.Before(d.deadline):
-				ch.watch(d.deadline)
+				ch.checkAckTimeoutBy(d.deadline)
 			default:
 				overdue = append(overdue, d)
 			}
@@ -64,12 +64,12 @@ func (ch *channel) watch(deadline time.Time) {
 	})
 }
 
-func (ch *channel) failOverdue(d *delivery) {
-	ch.fail(faultf(preconditionFailed, "delivery acknowledgement on channel %d timed out. Timeout value used: %d ms. "+
+func (ch *channel) failAckTimeout(d *delivery) {
+	ch.fail(amqpErrorf(preconditionFailed, "delivery acknowledgement on channel %d timed out. Timeout value used: %d ms. "+
 		"This timeout value can be configured, see consumers doc guide to learn more", ch.id, d.deadline.Sub(d.sent).Milliseconds()), 0)
 }
 
-func (ch *channel) upTo(tag uint64) (run []*delivery) {
+func (ch *channel) unackedUpTo(tag uint64) (run []*delivery) {
 	for el := ch.unacked.Front(); el != nil && el.Value.(*delivery).tag <= tag; el = el.Next() {
 		run = append(run, el.Value.(*delivery))
 	}
@@ -77,7 +77,7 @@ func (ch *channel) upTo(tag uint64) (run []*delivery) {
 }
 
 // settle serves basic.ack, basic.reject and basic.nack.
-func (ch *channel) settle(r *request) *fault {
+func (ch *channel) settle(r *request) *amqpError {
 	tag := r.LongLong()
 	var multiple, requeue bool
 	if r.method == wire.BasicReject {
@@ -90,21 +90,21 @@ func (ch *channel) settle(r *request) *fault {
 	case r.end() != nil:
 		return r.end()
 	case multiple && tag == 0:
-		run = ch.upTo(ch.tags)
+		run = ch.unackedUpTo(ch.lastTag)
 	case el == nil:
-		return faultf(preconditionFailed, "unknown delivery tag %d", tag)
+		return amqpErrorf(preconditionFailed, "unknown delivery tag %d", tag)
 	case multiple:
-		run = ch.upTo(tag)
+		run = ch.unackedUpTo(tag)
 	default:
 		run = append(run, el.Value.(*delivery))
 	}
 	for _, d := range run {
-		switch returnable := ch.forget(d); {
+		switch returnable := ch.finish(d); {
 		case !returnable || r.method == wire.BasicAck:
 		case requeue && r.method == wire.BasicReject:
-			d.queue.giveBack(d.entry, failed)
+			d.queue.requeue(d.entry, failed)
 		case requeue:
-			d.queue.giveBack(d.entry, released)
+			d.queue.requeue(d.entry, released)
 		default:
 			d.queue.deadLetter(d.message, rejected)
 		}
@@ -112,10 +112,10 @@ func (ch *channel) settle(r *request) *fault {
 	return nil
 }
 
-// forget ends d for its channel and its queue, and reports what takeBack does.
-func (ch *channel) forget(d *delivery) bool {
+// finish removes d from its channel and its queue, and returns the result of detach.
+func (ch *channel) finish(d *delivery) bool {
 	ch.untrack(d)
-	return d.takeBack()
+	return d.detach()
 }
 
 func (ch *channel) untrack(d *delivery) {
@@ -123,46 +123,48 @@ func (ch *channel) untrack(d *delivery) {
 	delete(ch.byTag, d.tag)
 }
 
-// takeBack ends d for its queue, and reports whether the queue can have the
-// message again: a deleted one cannot, and to a stream every outcome is only credit.
-func (d *delivery) takeBack() bool {
-	if d.takenBack {
+// detach removes d from its queue's unacked messages, and reports whether it can be requeued
+// or dead-lettered. It cannot if the queue is deleted. For a stream, every outcome only frees
+// room in the window.
+func (d *delivery) detach() bool {
+	if d.detached {
 		return false
 	}
-	d.takenBack = true
+	d.detached = true
 	if d.queue.unacked--; d.consumer != nil {
 		d.consumer.unacked--
 	}
 	if d.queue.kind == quorum && !d.queue.inUse() {
-		d.queue.use()
+		d.queue.resetUnusedTimer()
 	}
-	d.queue.touch()
+	d.queue.markDirty()
 	return !d.queue.removed && d.queue.kind != stream
 }
 
-// inReturnOrder goes by subscription and then by age, as a quorum queue does.
+// inReturnOrder returns the unacked messages by subscription and then by age, as a quorum
+// queue requeues them.
 func (ch *channel) inReturnOrder() []*delivery {
-	all := ch.upTo(ch.tags)
+	all := ch.unackedUpTo(ch.lastTag)
 	slices.SortStableFunc(all, func(a, b *delivery) int { return ch.server.version.returnOrder(a.consumer, b.consumer) })
 	return all
 }
 
 func (ch *channel) requeueAll(why returnCause) {
 	for _, d := range ch.inReturnOrder() {
-		if ch.forget(d) {
-			d.queue.giveBack(d.entry, why)
+		if ch.finish(d) {
+			d.queue.requeue(d.entry, why)
 		}
 	}
 }
 
-func (ch *channel) recover(r *request) *fault {
+func (ch *channel) recover(r *request) *amqpError {
 	var requeue bool
 	r.Flags(&requeue)
 	if f := r.end(); f != nil {
 		return f
 	}
 	if !requeue {
-		return faultf(notImplemented, "requeue=false")
+		return amqpErrorf(notImplemented, "requeue=false")
 	}
 	ch.requeueAll(released)
 	return ch.reply(r, nil)

@@ -25,7 +25,7 @@ type record struct {
 	time   time.Time
 }
 
-// A segment is what retention removes at a time.
+// A segment is the unit that retention removes.
 type segment struct {
 	records []record
 	bytes   int64
@@ -39,8 +39,8 @@ type log struct {
 	maxAge      time.Duration // 0 is no limit
 }
 
-// A cursor is a consumer's place in a stream. It holds on to its segment, as an
-// open file does, so a reader that retention overtakes finishes that one first.
+// A cursor is a consumer's position in a stream. It keeps a reference to its segment, like an
+// open file. So if retention removes that segment, the consumer still reads it to the end.
 type cursor struct {
 	segment *segment
 	offset  int64
@@ -66,21 +66,21 @@ func (l *log) len() (n int) {
 // write appends m to a stream.
 func (q *queue) write(m *message) {
 	l, s := q.log, q.log.current()
-	m, _ = m.streamed()
+	m, _ = m.asStreamed()
 	s.records = append(s.records, record{m, s.end, time.Now()})
 	s.end++
 	s.bytes += int64(chunkOverhead + len(m.props.Header(0)) + len(m.body))
 	if s.bytes >= l.segmentSize {
 		// RabbitMQ opens a segment with a record of its own, which takes an offset.
 		l.segments = append(l.segments, &segment{end: s.end + 1})
-		q.feed() // those that keep up must not lose what they were about to get
-		q.retain()
+		q.deliverStream() // deliver first, so that retention removes nothing that a consumer has room for
+		q.applyRetention()
 	}
-	q.touch()
+	q.markDirty()
 }
 
-// retain removes the segments that are too many or too old, but never the current one.
-func (q *queue) retain() {
+// applyRetention removes the segments that are too many or too old, but never the current one.
+func (q *queue) applyRetention() {
 	l := q.log
 	var bytes int64
 	for _, s := range l.segments {
@@ -94,8 +94,8 @@ func (q *queue) retain() {
 		bytes -= s.bytes
 		l.segments[0], l.segments = nil, l.segments[1:]
 	}
-	if stop(q.expiry); l.maxAge > 0 && len(l.segments) > 1 {
-		q.expiry = q.server.after(ageCheck, q.retain)
+	if stopTimer(q.expiryTimer); l.maxAge > 0 && len(l.segments) > 1 {
+		q.expiryTimer = q.server.after(ageCheck, q.applyRetention)
 	}
 }
 
@@ -117,10 +117,10 @@ func (l *log) seek(spec wire.Value) cursor {
 			}
 		}
 	default:
-		age, _ := interval(string(spec.Data))
+		age, _ := parseInterval(string(spec.Data))
 		offset = l.since(time.Now().Add(-age))
 	}
-	return cursor{l.holding(offset), offset}
+	return cursor{l.segmentFor(offset), offset}
 }
 
 // since returns the first offset that was written at t or later.
@@ -133,15 +133,15 @@ func (l *log) since(t time.Time) int64 {
 	return l.current().end
 }
 
-// holding returns the segment in which the first record from offset on is, or will be.
-func (l *log) holding(offset int64) *segment {
+// segmentFor returns the segment that has, or will have, the first record at or after offset.
+func (l *log) segmentFor(offset int64) *segment {
 	return l.segments[sort.Search(len(l.segments)-1, func(i int) bool { return l.segments[i].end > offset })]
 }
 
 // read returns the record at c and moves past it, or reports false at the end.
 func (l *log) read(c *cursor) (record, bool) {
 	if c.offset >= c.segment.end {
-		c.segment = l.holding(c.offset)
+		c.segment = l.segmentFor(c.offset)
 	}
 	records := c.segment.records
 	if len(records) == 0 || c.offset >= c.segment.end {
@@ -152,9 +152,9 @@ func (l *log) read(c *cursor) (record, bool) {
 	return r, true
 }
 
-// feed gives each consumer of a stream what it has room for. They take turns, so
+// deliverStream gives each consumer of a stream what it has room for. They take turns, so
 // that one cannot keep a connection that they share congested.
-func (q *queue) feed() {
+func (q *queue) deliverStream() {
 	for more := true; more; {
 		more = false
 		for _, sub := range slices.Clone(q.consumers) {

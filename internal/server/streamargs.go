@@ -30,9 +30,9 @@ const (
 
 var units = map[string]time.Duration{"Y": 365 * day, "M": 30 * day, "D": day, "h": time.Hour, "m": time.Minute, "s": time.Second}
 
-// interval reads the likes of "7D". It returns 0 for what RabbitMQ refuses, and
-// a fault for what it crashes on.
-func interval(text string) (time.Duration, *fault) {
+// parseInterval parses a duration such as "7D". It returns 0 for text that RabbitMQ refuses,
+// and an error for text that crashes it.
+func parseInterval(text string) (time.Duration, *amqpError) {
 	suffix := strings.TrimLeft(text, "0123456789")
 	if suffix == text {
 		return 0, crashed()
@@ -46,43 +46,43 @@ func interval(text string) (time.Duration, *fault) {
 }
 
 // checkStream reports the limits that only a stream puts on its arguments.
-func checkStream(args wire.Table) *fault {
+func checkStream(args wire.Table) *amqpError {
 	if n, _ := args.Get(argSegmentSize).Int(); n > maxSegmentSize {
-		return faultf(preconditionFailed, "Exceeded max value for %s", argSegmentSize)
+		return amqpErrorf(preconditionFailed, "Exceeded max value for %s", argSegmentSize)
 	}
 	if n, ok := args.Get(argFilterSize).Int(); ok && (n < 16 || n > 255) {
-		return faultf(preconditionFailed, "Invalid value for  %s", argFilterSize)
+		return amqpErrorf(preconditionFailed, "Invalid value for  %s", argFilterSize)
 	}
 	return nil
 }
 
-// checkConsumer reports what a stream refuses of a consumer, and what only a stream takes.
-func (q *queue) checkConsumer(sub *consumer, args wire.Table) *fault {
+// checkConsumer reports consumer options that a stream refuses, or that only a stream accepts.
+func (q *queue) checkConsumer(sub *consumer, args wire.Table) *amqpError {
 	if f := q.checkOffset(args.Get(argOffset)); f != nil {
 		return f
 	}
-	foreign := []string{argOffset, argFilter, argUnfiltered}
+	refused := []string{argOffset, argFilter, argUnfiltered}
 	if q.kind == stream {
-		foreign = []string{"x-priority"}
+		refused = []string{"x-priority"}
 	}
 	for _, f := range args {
-		if slices.Contains(foreign, f.Name) {
-			return foreignArg(q.String(), q.kind, f.Name)
+		if slices.Contains(refused, f.Name) {
+			return wrongTypeArg(q.String(), q.kind, f.Name)
 		}
 	}
 	switch {
 	case q.kind != stream:
 	case sub.prefetch == 0:
-		return faultf(preconditionFailed, "consumer prefetch count is not set for stream %v", q)
+		return amqpErrorf(preconditionFailed, "consumer prefetch count is not set for stream %v", q)
 	case sub.noAck:
-		return faultf(notImplemented, "automatic acknowledgement not supported by stream %v", q)
+		return amqpErrorf(notImplemented, "automatic acknowledgement not supported by stream %v", q)
 	case args.Get(argFilter).Present(), args.Get(argUnfiltered).Present():
 		return unsupported("stream filtering")
 	}
 	return nil
 }
 
-func (q *queue) checkOffset(v wire.Value) *fault {
+func (q *queue) checkOffset(v wire.Value) *amqpError {
 	text := string(v.Data)
 	switch _, isInt := v.Int(); {
 	case !v.Present(), isInt, v.Type == 'T':
@@ -92,7 +92,7 @@ func (q *queue) checkOffset(v wire.Value) *fault {
 	case text == "first", text == "last", text == "next":
 		return nil
 	}
-	if age, f := interval(text); age > 0 || f != nil {
+	if age, f := parseInterval(text); age > 0 || f != nil {
 		return f
 	}
 	return invalidArg(q.String(), argOffset, fmt.Sprintf("{invalid_stream_offset_arg,{%s,<<%q>>}}", v.TypeName(), text))

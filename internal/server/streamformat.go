@@ -7,15 +7,15 @@ import (
 	"github.com/ackq/ackq/internal/wire"
 )
 
-// streamed returns m as it comes out of a stream, which stores it as AMQP 1.0.
+// asStreamed returns m as it comes out of a stream, which stores it as AMQP 1.0.
 // It reports false if it left out a header that RabbitMQ fails to convert.
-func (m *message) streamed() (_ *message, ok bool) {
+func (m *message) asStreamed() (_ *message, ok bool) {
 	p := m.props
 	p.Headers, ok = nil, true
 	if p.DeliveryMode != 2 {
 		p.DeliveryMode = 1
 	}
-	for _, d := range m.deaths { // dead-lettering only hid it
+	for _, d := range m.deaths { // the stream restores the expiration that dead-lettering removed
 		p.Expiration = cmp.Or(p.Expiration, d.expiration)
 	}
 	for _, f := range m.props.Headers {

@@ -12,12 +12,12 @@ import (
 
 const (
 	// Deliveries stop while a client has this much unread.
-	congested = 128 << 10
+	pauseDeliveryBytes = 128 << 10
 
-	// A client with this much unread is asking for replies and reading none.
-	abandoned = 4 * maxMessageSize
+	// A client with this much unread is dropped: it sends requests and reads no replies.
+	maxUnsentBytes = 4 * maxMessageSize
 
-	// So is one that takes nothing for this long, as for RabbitMQ.
+	// As in RabbitMQ, a client that reads nothing for this long is dropped.
 	sendTimeout = 30 * time.Second
 
 	// maxUnread is twice what an ackq publisher keeps in flight.
@@ -30,14 +30,14 @@ type writer struct {
 	wake chan struct{}
 
 	// Guarded by Server.mu.
-	chunks [][]byte
-	bytes  int // queued or being written
-	beat   time.Duration
-	last   bool // nothing follows what is queued
+	chunks    [][]byte
+	bytes     int // queued or being written
+	heartbeat time.Duration
+	closing   bool // nothing follows what is queued
 }
 
 func (w *writer) queue(chunks ...[]byte) {
-	if w.last {
+	if w.closing {
 		return
 	}
 	for _, chunk := range chunks {
@@ -48,7 +48,7 @@ func (w *writer) queue(chunks ...[]byte) {
 }
 
 func (w *writer) finish() {
-	w.last = true
+	w.closing = true
 	w.signal()
 }
 
@@ -61,16 +61,16 @@ func (w *writer) signal() {
 
 func (w *writer) run() {
 	c := w.conn
-	out := bufio.NewWriterSize(impatient{c.net}, 32<<10)
+	out := bufio.NewWriterSize(timeoutConn{c.net}, 32<<10)
 	for written := 0; ; {
 		var chunks [][]byte
-		var beat time.Duration
+		var interval time.Duration
 		var last bool
 		c.server.do(func() {
-			if w.bytes -= written; w.bytes+written >= congested {
+			if w.bytes -= written; w.bytes+written >= pauseDeliveryBytes {
 				c.resume()
 			}
-			chunks, w.chunks, beat, last = w.chunks, nil, w.beat, w.last
+			chunks, w.chunks, interval, last = w.chunks, nil, w.heartbeat, w.closing
 		})
 		written = 0
 		for _, chunk := range chunks {
@@ -82,30 +82,31 @@ func (w *writer) run() {
 			return
 		}
 		if last {
-			// Only this half, or unread input would reset the link and lose the goodbye.
+			// Close only the write side. A full close with unread input resets the connection, and the
+			// last frames are lost.
 			if tcp, ok := c.net.(*net.TCPConn); ok {
 				_ = tcp.CloseWrite()
 			}
 			return
 		}
-		if written == 0 && !w.idle(beat) {
+		if written == 0 && !w.waitForData(interval) {
 			_, _ = out.Write(wire.Frame{Type: wire.FrameHeartbeat}.Bytes())
 		}
 	}
 }
 
-type impatient struct{ net.Conn }
+type timeoutConn struct{ net.Conn }
 
-func (c impatient) Write(p []byte) (int, error) {
+func (c timeoutConn) Write(p []byte) (int, error) {
 	_ = c.SetWriteDeadline(time.Now().Add(sendTimeout)) // fails only when closed, and then so does the write
 	return c.Conn.Write(p)
 }
 
-// idle waits for more to write, and reports false if a heartbeat is due first.
-func (w *writer) idle(beat time.Duration) bool {
+// waitForData waits for more to write, and reports false if a heartbeat is due first.
+func (w *writer) waitForData(interval time.Duration) bool {
 	var due <-chan time.Time
-	if beat > 0 {
-		t := time.NewTimer(beat)
+	if interval > 0 {
+		t := time.NewTimer(interval)
 		defer t.Stop()
 		due = t.C
 	}
@@ -117,10 +118,10 @@ func (w *writer) idle(beat time.Duration) bool {
 	}
 }
 
-// An eagerConn takes all that the other end of a net.Pipe writes, so that a
-// client's write never blocks. amqp091-go writes with locks held, and a goroutine
-// that waits for a lock would stop the clock of testing/synctest.
-type eagerConn struct {
+// A bufferedConn buffers all that the other end of a net.Pipe writes, so that a client's write
+// never blocks. amqp091-go writes with locks held, and a goroutine that waits for a lock would
+// stop the clock of testing/synctest.
+type bufferedConn struct {
 	net.Conn
 	mu   sync.Mutex
 	more sync.Cond
@@ -128,7 +129,7 @@ type eagerConn struct {
 	err  error
 }
 
-func (c *eagerConn) fill() {
+func (c *bufferedConn) fill() {
 	chunk := make([]byte, 32<<10)
 	for err := error(nil); err == nil; {
 		var n int
@@ -144,7 +145,7 @@ func (c *eagerConn) fill() {
 	}
 }
 
-func (c *eagerConn) Read(p []byte) (int, error) {
+func (c *bufferedConn) Read(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.buf.Len() == 0 {

@@ -18,15 +18,15 @@ const (
 
 func (v42) String() string { return "4.2.0" }
 
-func (v42) queueArgs(kind string) []string        { return typeArgs[kind] }
-func (v42) checkNewQueue(*queue) *fault           { return nil }
-func (v42) checkBinding(*exchange, string) *fault { return nil }
+func (v42) queueArgs(kind string) []string            { return typeArgs[kind] }
+func (v42) checkNewQueue(*queue) *amqpError           { return nil }
+func (v42) checkBinding(*exchange, string) *amqpError { return nil }
 
 func (v42) pluginTypes() []string {
 	return []string{"x-consistent-hash", "x-delayed-message", "x-local-random", "x-modulus-hash", "x-random", "x-recent-history"}
 }
 
-func (v42) globalQos(_ *channel, count int) *fault {
+func (v42) globalQos(_ *channel, count int) *amqpError {
 	if count != 0 {
 		return unsupported("global qos")
 	}
@@ -52,7 +52,7 @@ func (v42) purgeWaiting(*queue) int { return 0 }
 func (v42) nextToExpire(q *queue) *entry { return q.ready.peek() }
 
 // Every return counts toward the delivery limit. With no limit, the message goes to the back.
-func (v42) quorumReturn(q *queue, e *entry, _ returnCause) {
+func (v42) quorumRequeue(q *queue, e *entry, _ returnCause) {
 	switch e.failures++; {
 	case q.deliveryLimit < 0:
 		q.pushLast(e, q.laneOf(e.message))
@@ -77,11 +77,11 @@ func (v42) countHeaders(h wire.Table, e *entry) wire.Table {
 	return withCount(h, "x-delivery-count", e.returns)
 }
 
-func (v42) marksLetter(*queue, string) bool { return false }
+func (v42) marksRedelivered(*queue, string) bool { return false }
 
 func (v42) ackTimeout(q *queue, _ *consumer) (time.Duration, bool) { return q.ackTimeout, true }
 
-func (v42) timeOut(ch *channel, overdue []*delivery) { ch.failOverdue(overdue[0]) }
+func (v42) timeOut(ch *channel, overdue []*delivery) { ch.failAckTimeout(overdue[0]) }
 
-// What the channel held goes back at once, as after any lost connection.
+// The unacked messages are requeued at once, as after any lost connection.
 func (v42) loseNode(*channel) {}

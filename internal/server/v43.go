@@ -9,7 +9,7 @@ import (
 	"github.com/ackq/ackq/internal/wire"
 )
 
-// v43 is RabbitMQ 4.3, after its documentation, its source and one run of 4.3.5.
+// v43 is RabbitMQ 4.3, written from its documentation, its source and one run of 4.3.5.
 type v43 struct{}
 
 // A quorum queue's priorities on 4.3.
@@ -31,9 +31,9 @@ func (v43) queueArgs(kind string) []string {
 	return typeArgs[kind]
 }
 
-func (v43) checkNewQueue(q *queue) *fault {
+func (v43) checkNewQueue(q *queue) *amqpError {
 	if !q.durable && q.owner == nil {
-		return faultf(internalError, "Feature `transient_nonexcl_queues` is deprecated.\nBy default, this feature is not permitted anymore.")
+		return amqpErrorf(internalError, "Feature `transient_nonexcl_queues` is deprecated.\nBy default, this feature is not permitted anymore.")
 	}
 	for _, f := range q.args {
 		var problem string
@@ -52,10 +52,10 @@ func (v43) checkNewQueue(q *queue) *fault {
 	return nil
 }
 
-func (v43) checkBinding(source *exchange, key string) *fault {
+func (v43) checkBinding(source *exchange, key string) *amqpError {
 	hashes := len(slices.DeleteFunc(words(key), func(word string) bool { return word != "#" }))
 	if source.kind == topic && hashes > maxHashWords {
-		return faultf(preconditionFailed, "Topic binding key '%s' uses %d '#' wildcards, at most %d are allowed", key, hashes, maxHashWords)
+		return amqpErrorf(preconditionFailed, "Topic binding key '%s' uses %d '#' wildcards, at most %d are allowed", key, hashes, maxHashWords)
 	}
 	return nil
 }
@@ -66,7 +66,7 @@ func (v43) pluginTypes() []string {
 }
 
 // Global qos is off: the count is taken as one for each later subscription.
-func (v43) globalQos(ch *channel, count int) *fault {
+func (v43) globalQos(ch *channel, count int) *amqpError {
 	ch.prefetch = count
 	return nil
 }
@@ -92,8 +92,8 @@ func (v43) quorumLane(p *wire.Properties) int {
 func (v43) quorumSize(m *message) int { return len(m.body) + len(m.props.Header(0)) }
 
 func (v43) purgeWaiting(q *queue) int {
-	n := len(q.undelivered) + len(q.delayed)
-	q.undelivered, q.delayed = nil, nil
+	n := len(q.pendingDeadLetters) + len(q.delayed)
+	q.pendingDeadLetters, q.delayed = nil, nil
 	return n
 }
 
@@ -112,7 +112,7 @@ func (v43) nextToExpire(q *queue) *entry {
 }
 
 // Only a failure counts toward the delivery limit, and returned messages always go first.
-func (v43) quorumReturn(q *queue, e *entry, why returnCause) {
+func (v43) quorumRequeue(q *queue, e *entry, why returnCause) {
 	if why == failed {
 		e.failures++
 	}
@@ -139,7 +139,9 @@ func (v43) countHeaders(h wire.Table, e *entry) wire.Table {
 	return withCount(withCount(h, "x-acquired-count", e.returns), "x-delivery-count", e.failures)
 }
 
-func (v43) marksLetter(q *queue, reason string) bool { return q.kind == quorum && reason == rejected }
+func (v43) marksRedelivered(q *queue, reason string) bool {
+	return q.kind == quorum && reason == rejected
+}
 
 // Only a quorum queue has a timeout. A consumer keeps the one that it started with.
 func (v43) ackTimeout(q *queue, sub *consumer) (time.Duration, bool) {
@@ -155,12 +157,12 @@ func (v43) timeOut(ch *channel, overdue []*delivery) {
 	canCancel := ch.conn.capabilities.Get("consumer_cancel_notify").True()
 	fatal := slices.IndexFunc(overdue, func(d *delivery) bool { return !canCancel || !ch.subscribed(d.consumer) })
 	for _, d := range overdue {
-		if d.takeBack() {
-			d.queue.giveBack(d.entry, released)
+		if d.detach() {
+			d.queue.requeue(d.entry, released)
 		}
 	}
 	if fatal >= 0 {
-		ch.failOverdue(overdue[fatal])
+		ch.failAckTimeout(overdue[fatal])
 		return
 	}
 	for _, d := range overdue {

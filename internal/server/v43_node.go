@@ -7,8 +7,8 @@ const (
 	disconnectedTimeout    = time.Minute
 )
 
-// A quorum queue cannot tell a lost node from one that is cut off for a moment.
-// So it waits: the node's consumers keep their messages, and stay active.
+// A quorum queue cannot tell a lost node from one that is cut off for a moment. So until a
+// timeout, the node's consumers keep their messages and stay active.
 func (v43) loseNode(ch *channel) {
 	subs := map[*queue][]*consumer{}
 	for tag, sub := range ch.consumers {
@@ -33,8 +33,8 @@ func (v43) loseNode(ch *channel) {
 				sub.end()
 			}
 			for _, d := range held[q] {
-				if d.takeBack() {
-					q.giveBack(d.entry, released)
+				if d.detach() {
+					q.requeue(d.entry, released)
 				}
 			}
 		})

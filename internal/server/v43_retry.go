@@ -15,7 +15,7 @@ const (
 
 var retryTypes = []string{"disabled", "all", "failed", "returned"}
 
-// A delayedEntry has come back and is not yet ready again.
+// A delayedEntry was requeued and is not yet ready again.
 type delayedEntry struct {
 	*entry
 	due time.Time
@@ -39,14 +39,14 @@ func (q *queue) delay(e *entry, wait time.Duration) {
 	}
 }
 
-// endDelays makes ready what is due, and comes back for the rest.
+// endDelays makes the due messages ready, and sets a timer for the rest.
 func (q *queue) endDelays() {
 	for len(q.delayed) > 0 && !q.server.now.Before(q.delayed[0].due) {
 		q.pushLast(q.delayed[0].entry, q.ready.returnedLane())
 		q.delayed[0], q.delayed = delayedEntry{}, q.delayed[1:]
-		q.touch()
+		q.markDirty()
 	}
-	if stop(q.delayTimer); len(q.delayed) > 0 {
+	if stopTimer(q.delayTimer); len(q.delayed) > 0 {
 		q.delayTimer = q.server.after(time.Until(q.delayed[0].due), q.endDelays)
 	}
 }

@@ -15,31 +15,31 @@ type Version interface {
 	// queueArgs lists a type's arguments, in the order that RabbitMQ compares them.
 	queueArgs(kind string) []string
 	// checkNewQueue and checkBinding report what only this version refuses.
-	checkNewQueue(q *queue) *fault
-	checkBinding(source *exchange, key string) *fault
-	// pluginTypes lists the exchange types that it has or can have, and this broker lacks.
+	checkNewQueue(q *queue) *amqpError
+	checkBinding(source *exchange, key string) *amqpError
+	// pluginTypes lists the exchange types that RabbitMQ or its plugins have, and this broker lacks.
 	pluginTypes() []string
-	globalQos(ch *channel, count int) *fault
+	globalQos(ch *channel, count int) *amqpError
 	policyKeys() map[string]policyKey
 
-	// quorumBacklog returns an empty backlog, and quorumLane the place in it of a new message.
+	// quorumBacklog returns an empty backlog. quorumLane returns the lane for a new message.
 	quorumBacklog() backlog
 	quorumLane(p *wire.Properties) int
 	// quorumSize is what m counts toward max-length-bytes.
 	quorumSize(m *message) int
-	// purgeWaiting removes what a purge does beside the ready messages, and counts it.
+	// purgeWaiting removes the messages that a purge deletes besides the ready ones, and counts them.
 	purgeWaiting(q *queue) int
 	// nextToExpire returns the message whose TTL is checked next. The backlog must not be empty.
 	nextToExpire(q *queue) *entry
 
-	// quorumReturn puts back a message that a quorum queue had delivered.
-	quorumReturn(q *queue, e *entry, why returnCause)
-	// returnOrder orders what a closing channel gives back. Either may be nil, for basic.get.
+	// quorumRequeue requeues a message that a quorum queue had delivered.
+	quorumRequeue(q *queue, e *entry, why returnCause)
+	// returnOrder orders the messages that a closing channel requeues. Either may be nil, for basic.get.
 	returnOrder(a, b *consumer) int
-	// countHeaders adds the headers that say how often e has come back.
+	// countHeaders adds the headers that say how often e was requeued.
 	countHeaders(h wire.Table, e *entry) wire.Table
-	// marksLetter reports whether a dead letter from q arrives as redelivered.
-	marksLetter(q *queue, reason string) bool
+	// marksRedelivered reports whether a dead letter from q arrives as redelivered.
+	marksRedelivered(q *queue, reason string) bool
 
 	// ackTimeout is how long a delivery from q may stay unsettled. sub is nil for basic.get.
 	ackTimeout(q *queue, sub *consumer) (timeout time.Duration, ok bool)

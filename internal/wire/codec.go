@@ -12,7 +12,7 @@ type Decoder struct {
 	err  error
 }
 
-// NewDecoder returns a Decoder on payload, which the values that it reads share.
+// NewDecoder returns a Decoder on payload. The values that it reads share payload's memory.
 func NewDecoder(payload []byte) *Decoder { return &Decoder{rest: payload} }
 
 // End reports a payload that was too short, too long or invalid.

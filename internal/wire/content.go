@@ -10,7 +10,7 @@ type Properties struct {
 	Timestamp                    uint64
 	Type, UserID, AppID, Cluster string
 
-	sent uint16 // the flags as they came, so that an explicit zero survives
+	sent uint16 // the flags as received, so that an explicit zero is kept
 }
 
 // HasPriority tells an explicit priority of 0 from none.

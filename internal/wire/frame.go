@@ -1,5 +1,5 @@
-// Package wire reads and writes AMQP 0-9-1 frames for the embedded broker.
-// amqp091-go keeps its own codec to itself.
+// Package wire reads and writes AMQP 0-9-1 frames for the embedded broker. amqp091-go does not
+// export its codec.
 package wire
 
 import (
@@ -38,8 +38,7 @@ type Frame struct {
 	Payload []byte
 }
 
-// ReadFrame reads a frame whose payload is at most limit bytes. It allocates
-// nothing for one that is not.
+// ReadFrame reads a frame whose payload is at most limit bytes. It allocates nothing for a larger one.
 func ReadFrame(r io.Reader, limit int) (Frame, error) {
 	var head [7]byte
 	if _, err := io.ReadFull(r, head[:]); err != nil {

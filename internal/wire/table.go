@@ -23,7 +23,7 @@ type Field struct {
 // A Table is a field table, in its wire order.
 type Table []Field
 
-const sized = -1 // has a length prefix
+const variableWidth = -1 // has a length prefix
 
 // kinds gives each type's width, and RabbitMQ's name for it.
 var kinds = map[byte]struct {
@@ -33,13 +33,13 @@ var kinds = map[byte]struct {
 	't': {1, "bool"}, 'b': {1, "byte"}, 'B': {1, "unsignedbyte"}, 's': {2, "short"}, 'u': {2, "unsignedshort"},
 	'I': {4, "signedint"}, 'i': {4, "unsignedint"}, 'l': {8, "long"}, 'L': {8, "long"}, 'f': {4, "float"}, 'd': {8, "double"},
 	'D': {5, "decimal"}, 'T': {8, "timestamp"}, 'V': {0, "void"},
-	'S': {sized, "longstr"}, 'x': {sized, "binary"}, 'A': {sized, "array"}, 'F': {sized, "table"},
+	'S': {variableWidth, "longstr"}, 'x': {variableWidth, "binary"}, 'A': {variableWidth, "array"}, 'F': {variableWidth, "table"},
 }
 
 // Table reads a table, and checks all that is nested in it.
 func (d *Decoder) Table() Table {
 	v := Value{'F', d.take(d.Long())}
-	// A list of its own, so that deep nesting cannot grow the stack.
+	// Use a list and not recursion, so that deep nesting cannot grow the stack.
 	for pending := []Value{v}; len(pending) > 0 && d.err == nil; {
 		next := pending[len(pending)-1]
 		pending = pending[:len(pending)-1]
@@ -71,7 +71,7 @@ func (v Value) split() (Table, error) {
 		switch kind, known := kinds[f.Type]; {
 		case !known:
 			d.fail("unknown field type")
-		case kind.width == sized:
+		case kind.width == variableWidth:
 			f.Data = d.take(d.Long())
 		default:
 			f.Data = d.take(uint32(kind.width))
@@ -84,7 +84,7 @@ func (v Value) split() (Table, error) {
 }
 
 func (b Buffer) value(v Value) Buffer {
-	if b = b.Octet(v.Type); kinds[v.Type].width == sized {
+	if b = b.Octet(v.Type); kinds[v.Type].width == variableWidth {
 		b = b.Long(uint32(len(v.Data)))
 	}
 	return append(b, v.Data...)

@@ -25,30 +25,30 @@ var codeNames = map[uint16]string{
 	internalError: "INTERNAL_ERROR",
 }
 
-// A fault closes the channel that caused it or, from code 500, the connection.
-// Its text is RabbitMQ's, which clients read.
-type fault struct {
+// An amqpError closes the channel that caused it or, from code 500, the connection. Its text
+// is the same as RabbitMQ's, because clients read it.
+type amqpError struct {
 	code uint16
 	text string
 }
 
-func faultf(code uint16, format string, args ...any) *fault {
-	return &fault{code, codeNames[code] + " - " + fmt.Sprintf(format, args...)}
+func amqpErrorf(code uint16, format string, args ...any) *amqpError {
+	return &amqpError{code, codeNames[code] + " - " + fmt.Sprintf(format, args...)}
 }
 
-// unsupported is the fault for what RabbitMQ does and this broker does not.
-func unsupported(what string) *fault {
-	return faultf(notImplemented, "the embedded broker does not implement %s; test this on RabbitMQ", what)
+// unsupported is the error for a RabbitMQ feature that this broker lacks.
+func unsupported(what string) *amqpError {
+	return amqpErrorf(notImplemented, "the embedded broker does not implement %s; test this on RabbitMQ", what)
 }
 
-// crashed is the fault for input that RabbitMQ's channel process dies of.
-func crashed() *fault { return &fault{internalError, "INTERNAL_ERROR"} }
+// crashed is the error for input that crashes RabbitMQ's channel process.
+func crashed() *amqpError { return &amqpError{internalError, "INTERNAL_ERROR"} }
 
-func malformed(err error) *fault {
+func malformed(err error) *amqpError {
 	if err == nil {
 		return nil
 	}
-	return faultf(frameError, "%v", err)
+	return amqpErrorf(frameError, "%v", err)
 }
 
 // describe names a queue or an exchange as RabbitMQ's errors do.
