@@ -28,7 +28,7 @@ import (
 const (
 	roleEnv = "ACKQ_CAMPAIGN_ROLE"
 
-	// heartbeat is half the default, so that a fault which outlasts two is not too long.
+	// heartbeat is half the default, to shorten the faults that must last longer than two heartbeats.
 	heartbeat = 5 * time.Second
 )
 
@@ -38,15 +38,15 @@ func runChild(role string, args []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	var sockets atomic.Int32
-	paces, yield := make(chan bool, 8), make(chan struct{})
+	publishing, pause := make(chan bool, 8), make(chan struct{})
 	go func() {
 		defer os.Exit(1) // the campaign is gone
-		for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
-			switch orders.Text() {
+		for commands := bufio.NewScanner(os.Stdin); commands.Scan(); {
+			switch commands.Text() {
 			case "go", "rest":
-				paces <- orders.Text() == "go"
+				publishing <- commands.Text() == "go"
 			case "yield":
-				yield <- struct{}{}
+				pause <- struct{}{}
 			case "stacks":
 				_ = pprof.Lookup("goroutine").WriteTo(os.Stderr, 1)
 			case "usage":
@@ -57,15 +57,15 @@ func runChild(role string, args []string) error {
 			}
 		}
 	}()
-	conn, err := broker.Dialer{Heartbeat: heartbeat, NetDial: counting(&sockets)}.Dial(ctx, urls...)
+	conn, err := broker.Dialer{Heartbeat: heartbeat, NetDial: countingDialer(&sockets)}.Dial(ctx, urls...)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	if role == "publisher" {
-		return runPublisher(ctx, conn, kind, perSecond/2, paces)
+		return runPublisher(ctx, conn, kind, perSecond/2, publishing)
 	}
-	return runWorker(ctx, conn, kind, yield)
+	return runWorker(ctx, conn, kind, pause)
 }
 
 func workerConfig(kind string) consumer.Config {
@@ -80,13 +80,13 @@ func workerConfig(kind string) consumer.Config {
 	return cfg
 }
 
-func runWorker(ctx context.Context, conn *broker.Conn, kind string, yield <-chan struct{}) error {
+func runWorker(ctx context.Context, conn *broker.Conn, kind string, pause <-chan struct{}) error {
 	c, err := consumer.New(ctx, conn, workerConfig(kind))
 	if err != nil {
 		return err
 	}
 	go func() {
-		for range yield {
+		for range pause {
 			c.Pause()
 			time.Sleep(500 * time.Millisecond)
 			c.Resume()
@@ -103,7 +103,7 @@ func runWorker(ctx context.Context, conn *broker.Conn, kind string, yield <-chan
 	}
 	if kind != "batch" {
 		return c.Run(ctx, func(_ context.Context, e *envelope.Envelope) error {
-			time.Sleep(5 * time.Millisecond) // so that a fault finds work in hand
+			time.Sleep(5 * time.Millisecond) // so that a fault happens while messages are being handled
 			return decide(e)
 		})
 	}
@@ -117,18 +117,18 @@ func runWorker(ctx context.Context, conn *broker.Conn, kind string, yield <-chan
 }
 
 // runPublisher sends the even numbers with Send, or the odd ones with Publish.
-func runPublisher(ctx context.Context, conn *broker.Conn, kind string, perSecond int, paces <-chan bool) error {
+func runPublisher(ctx context.Context, conn *broker.Conn, kind string, perSecond int, publishing <-chan bool) error {
 	pub, err := publisher.New(ctx, conn, publisher.Config{})
 	if err != nil {
 		return err
 	}
 	var open sync.WaitGroup
-	room, body := make(chan struct{}, 2000), make([]byte, 256)
+	inFlight, body := make(chan struct{}, 2000), make([]byte, 256)
 	id := map[string]int{"send": 2, "publish": 1}[kind]
 	const ticks = 50
 	for on, tick := false, time.Tick(time.Second/ticks); ; {
 		select {
-		case on = <-paces:
+		case on = <-publishing:
 			if !on {
 				open.Wait()
 				fmt.Println("resting")
@@ -141,7 +141,7 @@ func runPublisher(ctx context.Context, conn *broker.Conn, kind string, perSecond
 		for range max(perSecond/ticks, 1) {
 			queue, m := queues[id%len(queues)], envelope.Message{ID: strconv.Itoa(id), CorrelationID: strconv.Itoa(id % 5003), Body: body}
 			id += 2
-			room <- struct{}{}
+			inFlight <- struct{}{}
 			outcome := func(ctx context.Context) error { return pub.Publish(ctx, queue, m) }
 			if kind == "send" {
 				receipt, err := pub.Send(ctx, queue, m)
@@ -157,14 +157,14 @@ func runPublisher(ctx context.Context, conn *broker.Conn, kind string, perSecond
 				} else {
 					fmt.Println("confirmed", m.ID)
 				}
-				<-room
+				<-inFlight
 			})
 		}
 	}
 }
 
-// counting dials TCP, and keeps count of the sockets that have not been closed.
-func counting(open *atomic.Int32) func(context.Context, string, string) (net.Conn, error) {
+// countingDialer dials TCP, and keeps count of the sockets that have not been closed.
+func countingDialer(open *atomic.Int32) func(context.Context, string, string) (net.Conn, error) {
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
 		if err != nil {

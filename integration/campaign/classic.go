@@ -15,8 +15,9 @@ import (
 	"github.com/ackq/ackq/integration/internal/rig"
 )
 
-// withClassicQueue runs restart while a consumer on another node reads a classic
-// queue that lives on this one. Its connection lasts, and its queue goes and comes.
+// withClassicQueue runs restart while a consumer on another node reads a classic queue that
+// lives on this one. The consumer's connection stays open, while its queue goes down and comes
+// back.
 func (c *campaign) withClassicQueue(home, other *rig.Node, restart func() error) (err error) {
 	const queue = "classic"
 	options := broker.QueueOptions{Type: broker.Classic, NoDeadLetter: true}
@@ -36,7 +37,7 @@ func (c *campaign) withClassicQueue(home, other *rig.Node, restart func() error)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(c.ctx, 2*serveLimit)
+	ctx, cancel := context.WithTimeout(c.ctx, 2*serveTimeout)
 	defer cancel()
 	handled := make(chan error, 1)
 	go func() {
@@ -47,14 +48,14 @@ func (c *campaign) withClassicQueue(home, other *rig.Node, restart func() error)
 		handled <- err
 	}()
 	subscribed := func() bool { return worker.Status().State == health.Subscribed }
-	if err := c.until("the classic queue is consumed", serveLimit, subscribed); err != nil {
+	if err := c.until("the classic queue is consumed", serveTimeout, subscribed); err != nil {
 		return err
 	}
 	if err := restart(); err != nil {
 		return err
 	}
 	back := time.Now()
-	if err := c.until("the classic queue is consumed again", serveLimit, subscribed); err != nil {
+	if err := c.until("the classic queue is consumed again", serveTimeout, subscribed); err != nil {
 		return fmt.Errorf("%w: %w", err, worker.Status().Err)
 	}
 	if c.resumed = max(c.resumed, time.Since(back)); worker.Status().LastErr == nil {

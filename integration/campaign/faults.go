@@ -16,14 +16,14 @@ import (
 	"github.com/ackq/ackq/internal/proxy"
 )
 
-// A fault strikes, and returns once its cause is gone.
+// A fault causes one kind of failure. Its run returns once the cause is gone.
 type fault struct {
 	name string
 	run  func(*campaign) error
 }
 
 var faults = []fault{
-	{"leader", (*campaign).killLeader}, {"restart", (*campaign).restartInTurn}, {"pause", (*campaign).pauseNode},
+	{"leader", (*campaign).killLeader}, {"restart", (*campaign).restartNextNode}, {"pause", (*campaign).pauseNode},
 	{"partition", (*campaign).partition}, {"stall", (*campaign).stallLinks}, {"cut", (*campaign).cutLinks},
 	{"half-cut", (*campaign).cutPublishingFirst},
 	{"alarm", (*campaign).alarm}, {"delete", (*campaign).deleteEmptyQueues},
@@ -33,8 +33,8 @@ var faults = []fault{
 
 func pick[T any](c *campaign, from []T) T { return from[c.random.IntN(len(from))] }
 
-// during keeps a fault up for between least and most seconds.
-func (c *campaign) during(least, most int, begin, end func() error) error {
+// holdFault keeps a fault up for between least and most seconds.
+func (c *campaign) holdFault(least, most int, begin, end func() error) error {
 	d := time.Duration(least+c.random.IntN(most-least+1)) * time.Second
 	if err := begin(); err != nil {
 		return err
@@ -52,22 +52,22 @@ func (c *campaign) killLeader() error {
 	for _, queue := range []string{queue, strings.TrimSuffix(queue, ".retry.1s")} { // a keyed queue has no delay queues
 		for _, n := range c.cluster.Nodes {
 			if slices.Contains(strings.Split(out, "\n"), queue+"\t"+n.Name) {
-				return c.killBeforeWitness(n)
+				return c.killWithStandby(n)
 			}
 		}
 	}
 	return fmt.Errorf("%s has no leader in\n%s", queue, out)
 }
 
-// restartInTurn takes the next node of a rolling restart.
-func (c *campaign) restartInTurn() error {
+// restartNextNode restarts the next node of a rolling restart.
+func (c *campaign) restartNextNode() error {
 	n := c.cluster.Nodes[c.restarts%len(c.cluster.Nodes)]
 	c.restarts++
-	return c.withClassicQueue(n, c.cluster.Nodes[c.restarts%len(c.cluster.Nodes)], func() error { return c.without(n, n.Shutdown) })
+	return c.withClassicQueue(n, c.cluster.Nodes[c.restarts%len(c.cluster.Nodes)], func() error { return c.withNodeDown(n, n.Shutdown) })
 }
 
-// without stops a node, and starts it again once the other two carry the work.
-func (c *campaign) without(n *rig.Node, stop func() error) error {
+// withNodeDown stops a node, and starts it again once the other two do the work.
+func (c *campaign) withNodeDown(n *rig.Node, stop func() error) error {
 	if err := stop(); err != nil {
 		return err
 	}
@@ -83,18 +83,18 @@ func (c *campaign) others(n *rig.Node) []*rig.Node {
 
 func (c *campaign) pauseNode() error {
 	n := pick(c, c.cluster.Nodes)
-	return c.during(3, 12, n.Pause, n.Resume)
+	return c.holdFault(3, 12, n.Pause, n.Resume)
 }
 
 func (c *campaign) partition() error {
 	n := pick(c, c.cluster.Nodes)
-	return c.during(6, 14, n.Isolate, n.Rejoin)
+	return c.holdFault(6, 14, n.Isolate, n.Rejoin)
 }
 
 // stallLinks stops the bytes to one node with no reset, at times for longer than two heartbeats.
 func (c *campaign) stallLinks() error {
 	p, way := pick(c, c.proxies), pick(c, []proxy.Direction{proxy.ToBroker, proxy.ToClient, proxy.Both})
-	return c.during(2, 3*int(heartbeat.Seconds()), func() error { p.Stall(way); return nil }, func() error { p.Resume(); return nil })
+	return c.holdFault(2, 3*int(heartbeat.Seconds()), func() error { p.Stall(way); return nil }, func() error { p.Resume(); return nil })
 }
 
 func (c *campaign) cutLinks() error {
@@ -104,8 +104,8 @@ func (c *campaign) cutLinks() error {
 	return nil
 }
 
-// cutPublishingFirst takes away every socket that publishes, so that acks get
-// through and copies do not, and then cuts the rest.
+// cutPublishingFirst cuts every socket that publishes, so that acks get through and copies do
+// not, and then cuts the rest.
 func (c *campaign) cutPublishingFirst() error {
 	ctx, cancel := context.WithTimeout(c.ctx, 2500*time.Millisecond)
 	defer cancel()
@@ -117,7 +117,7 @@ func (c *campaign) cutPublishingFirst() error {
 			for ctx.Err() == nil {
 				select {
 				case <-p.CutOn(proxy.Basic, proxy.BasicPublish):
-				case <-ctx.Done(): // this one stays armed, and cuts one more link afterwards
+				case <-ctx.Done(): // the last CutOn is still pending, and cuts one more link later
 				}
 			}
 		})
@@ -128,19 +128,19 @@ func (c *campaign) cutPublishingFirst() error {
 
 // alarm also cuts the links while it lasts.
 func (c *campaign) alarm() error {
-	lift, err := pick(c, c.cluster.Nodes).Alarm()
+	clearAlarm, err := pick(c, c.cluster.Nodes).Alarm()
 	if err != nil {
 		return err
 	}
-	return errors.Join(c.sleep(3*time.Second), c.cutLinks(), c.sleep(time.Second), lift())
+	return errors.Join(c.sleep(3*time.Second), c.cutLinks(), c.sleep(time.Second), clearAlarm())
 }
 
 // deleteEmptyQueues waits until all is settled, since a quorum queue has no delete-if-empty.
 func (c *campaign) deleteEmptyQueues() error {
-	if err := c.rest(); err != nil {
+	if err := c.stopAndAwaitEmpty(); err != nil {
 		return err
 	}
-	defer c.publish(true)
+	defer c.setPublishing(true)
 	return withChannel(c.cluster.Nodes[0], func(ch *amqp.Channel) error {
 		for _, queue := range queues {
 			for _, suffix := range []string{".retry.1s", ".dlq"} {
@@ -153,11 +153,12 @@ func (c *campaign) deleteEmptyQueues() error {
 	})
 }
 
-// signalWorkers first has the other keyed worker step back, so that the victim is the active one.
+// signalWorkers first pauses the other keyed worker, so that the one that gets the signal is
+// the active consumer.
 func (c *campaign) signalWorkers(signal syscall.Signal) error {
-	victim := c.victims[slices.Index(queues, "keyed")]
-	for try := 0; try < 3 && time.Since(time.Unix(0, victim.worked.Load())) > time.Second; try++ {
-		c.steady[slices.Index(queues, "keyed")].order("yield")
+	target := c.signalled[slices.Index(queues, "keyed")]
+	for try := 0; try < 3 && time.Since(time.Unix(0, target.lastWork.Load())) > time.Second; try++ {
+		c.longRunning[slices.Index(queues, "keyed")].send("yield")
 		if err := c.sleep(time.Second); err != nil {
 			return err
 		}
@@ -167,8 +168,8 @@ func (c *campaign) signalWorkers(signal syscall.Signal) error {
 
 // replaceWorkers signals one worker of each kind.
 func (c *campaign) replaceWorkers(signal syscall.Signal) error {
-	for _, p := range c.victims {
-		if err := p.end(signal); err != nil && signal == syscall.SIGTERM {
+	for _, p := range c.signalled {
+		if err := p.stop(signal); err != nil && signal == syscall.SIGTERM {
 			return fmt.Errorf("%v did not drain cleanly: %w", p, err)
 		}
 		if err := c.start(p); err != nil {

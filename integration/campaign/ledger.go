@@ -15,13 +15,13 @@ const (
 func poison(id int) bool { return id%poisonEvery == 0 }
 func flaky(id int) bool  { return id%flakyEvery == 0 }
 
-// A ledger knows the fate of every message. It trusts only a publisher's confirm,
-// a handler's word just before its ack, and what is found in a dead-letter queue.
+// A ledger records the outcome of every message. It trusts only a publisher's confirm, a
+// handler's report just before its ack, and the contents of a dead-letter queue.
 type ledger struct {
 	mu      sync.Mutex
 	entries []entry // by ID
-	order   []int   // the confirmed, as they were
-	settled int     // every one of order before this is
+	order   []int   // confirmed IDs, in the order of their confirms
+	settled int     // all of order[:settled] are settled
 	sums    totals
 }
 
@@ -29,7 +29,7 @@ type entry struct{ confirmed, done, dead bool }
 
 type totals struct{ confirmed, refused, dead, duplicates int }
 
-func (l *ledger) note(id int, change func(*entry)) {
+func (l *ledger) update(id int, change func(*entry)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for len(l.entries) <= id {
@@ -39,16 +39,16 @@ func (l *ledger) note(id int, change func(*entry)) {
 }
 
 func (l *ledger) confirmed(id int) {
-	l.note(id, func(e *entry) {
+	l.update(id, func(e *entry) {
 		e.confirmed, l.order = true, append(l.order, id)
 		l.sums.confirmed++
 	})
 }
 
-func (l *ledger) refused(id int) { l.note(id, func(*entry) { l.sums.refused++ }) }
+func (l *ledger) refused(id int) { l.update(id, func(*entry) { l.sums.refused++ }) }
 
 func (l *ledger) done(id int) {
-	l.note(id, func(e *entry) {
+	l.update(id, func(e *entry) {
 		if e.done {
 			l.sums.duplicates++
 		}
@@ -57,7 +57,7 @@ func (l *ledger) done(id int) {
 }
 
 func (l *ledger) dead(id int) {
-	l.note(id, func(e *entry) {
+	l.update(id, func(e *entry) {
 		if e.dead {
 			l.sums.duplicates++
 		} else {
@@ -73,7 +73,7 @@ func (l *ledger) totals() totals {
 	return l.sums
 }
 
-// settledUpTo reports whether the first n that were confirmed have all ended somewhere.
+// settledUpTo reports whether the first n that were confirmed are all done or dead-lettered.
 func (l *ledger) settledUpTo(n int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -87,7 +87,7 @@ func (l *ledger) settledUpTo(n int) bool {
 func (l *ledger) check(n int) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var lost, wronged []int
+	var lost, wronglyDead []int
 	for _, id := range l.order[:n] {
 		if e := l.entries[id]; !e.done && !e.dead {
 			lost = append(lost, id)
@@ -95,10 +95,10 @@ func (l *ledger) check(n int) error {
 	}
 	for id, e := range l.entries {
 		if e.dead && !poison(id) {
-			wronged = append(wronged, id)
+			wronglyDead = append(wronglyDead, id)
 		}
 	}
-	return errors.Join(list("LOST", lost), list("HEALTHY BUT DEAD-LETTERED", wronged))
+	return errors.Join(list("LOST", lost), list("HEALTHY BUT DEAD-LETTERED", wronglyDead))
 }
 
 func list(what string, ids []int) error {

@@ -1,10 +1,10 @@
-// Campaign starts a three-node RabbitMQ cluster in Docker, runs publishers and
-// workers against it as separate processes, strikes it with faults, and checks a
-// ledger of every message. It exits with 1 if a promise was broken.
+// Campaign starts a three-node RabbitMQ cluster in Docker, runs publishers and workers against
+// it as separate processes, injects faults, and checks a ledger of every message. It exits
+// with 1 if a guarantee was broken.
 //
 //	go run ./integration/campaign -seed 1 -messages 1000000 -faults 100
 //
-// The seed fixes the faults, their order and their victims, but not their timing.
+// The seed fixes the faults, their order and their targets, but not their timing.
 package main
 
 import (
@@ -26,13 +26,13 @@ import (
 )
 
 var (
-	seed     = flag.Uint64("seed", 1, "chooses the faults")
-	messages = flag.Int("messages", 20_000, "publish at least this many")
-	strikes  = flag.Int("faults", len(faults), "how many faults; each kind comes once in a round")
-	only     = flag.String("only", "", "comma-separated `kinds` of fault; all by default")
-	rate     = flag.Int("rate", 600, "messages a second")
-	resume   = flag.Duration("resume", 5*time.Second, "fail if work takes longer to resume, once the cluster can serve")
-	logDir   = flag.String("logs", "", "keep the processes' logs in this `directory`")
+	seed       = flag.Uint64("seed", 1, "chooses the faults")
+	messages   = flag.Int("messages", 20_000, "publish at least this many")
+	faultCount = flag.Int("faults", len(faults), "how many faults; each kind comes once in a round")
+	only       = flag.String("only", "", "comma-separated `kinds` of fault; all by default")
+	rate       = flag.Int("rate", 600, "messages a second")
+	resume     = flag.Duration("resume", 5*time.Second, "fail if work takes longer to resume, once the cluster can serve")
+	logDir     = flag.String("logs", "", "keep the processes' logs in this `directory`")
 )
 
 // queues are named after the kind of worker that reads each.
@@ -64,14 +64,14 @@ type campaign struct {
 	proxies []*proxy.Proxy
 	ledger  *ledger
 
-	publishers []*process
-	steady     []*process // workers that are never signalled, so that a leak would add up
-	victims    []*process
+	publishers  []*process
+	longRunning []*process // workers that are never signalled, so that a leak would add up
+	signalled   []*process
 
-	restarts int
-	handover func() error  // if set, the next awaitWork waits for it before it times the keyed workers
-	resumed  time.Duration // the slowest, for the present fault
-	results  []result
+	restarts      int
+	awaitFailover func() error  // if set, the next awaitWork waits for it before it times the keyed workers
+	resumed       time.Duration // the slowest, for the present fault
+	results       []result
 }
 
 func run(ctx context.Context) (err error) {
@@ -98,29 +98,29 @@ func run(ctx context.Context) (err error) {
 	if err := c.warmStandby(); err != nil {
 		return err
 	}
-	before, err := c.usageAtRest()
+	before, err := c.idleUsage()
 	if err != nil {
 		return err
 	}
-	c.publish(true)
+	c.setPublishing(true)
 	if err := c.awaitWork(c.cluster.Nodes); err != nil { // or the first fault would find nothing in flight
 		return err
 	}
 	var round []fault
-	for i := range *strikes {
+	for i := range *faultCount {
 		if len(round) == 0 {
 			round = append(round, kinds...)
 			c.random.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
 		}
-		if err := c.strike(round[0], i); err != nil {
+		if err := c.inject(round[0], i); err != nil {
 			return fmt.Errorf("%s: %w", round[0].name, err)
 		}
 		round = round[1:]
 	}
-	if err := c.reach(*messages); err != nil {
+	if err := c.awaitConfirmed(*messages); err != nil {
 		return err
 	}
-	after, err := c.usageAtRest()
+	after, err := c.idleUsage()
 	return errors.Join(err, c.report(before, after))
 }
 
@@ -137,8 +137,8 @@ func (c *campaign) setUp() error {
 	}
 	for i, queue := range queues {
 		go c.collectDeadLetters(queue)
-		c.victims = append(c.victims, &process{role: "worker", kind: queue, node: i})
-		c.steady = append(c.steady, &process{role: "worker", kind: queue, node: i + 1})
+		c.signalled = append(c.signalled, &process{role: "worker", kind: queue, node: i})
+		c.longRunning = append(c.longRunning, &process{role: "worker", kind: queue, node: i + 1})
 	}
 	c.publishers = []*process{{role: "publisher", kind: "send"}, {role: "publisher", kind: "publish", node: 1}}
 	for _, p := range c.processes() {
@@ -146,11 +146,11 @@ func (c *campaign) setUp() error {
 			return err
 		}
 	}
-	c.publish(true)
+	c.setPublishing(true)
 	return nil
 }
 
-// warmStandby makes the lasting keyed worker the active one, until it has parked a message.
+// warmStandby makes the long-running keyed worker the active one, until it has dead-lettered a message.
 func (c *campaign) warmStandby() error {
 	if err := c.awaitWork(c.cluster.Nodes); err != nil {
 		return err
@@ -158,13 +158,13 @@ func (c *campaign) warmStandby() error {
 	if err := c.replaceWorkers(syscall.SIGTERM); err != nil {
 		return err
 	}
-	return c.reach(c.ledger.totals().confirmed + 2*len(queues)*poisonEvery)
+	return c.awaitConfirmed(c.ledger.totals().confirmed + 2*len(queues)*poisonEvery)
 }
 
 func (c *campaign) tearDown() error {
 	c.abort(nil)
 	for _, p := range c.processes() {
-		_ = p.end(syscall.SIGKILL)
+		_ = p.stop(syscall.SIGKILL)
 	}
 	for _, p := range c.proxies {
 		p.Close()
@@ -172,9 +172,9 @@ func (c *campaign) tearDown() error {
 	return c.cluster.Stop()
 }
 
-// strike runs one fault, once its share of the messages has been published.
-func (c *campaign) strike(f fault, i int) error {
-	if err := c.reach(i * *messages / *strikes); err != nil {
+// inject runs one fault, once its share of the messages has been published.
+func (c *campaign) inject(f fault, i int) error {
+	if err := c.awaitConfirmed(i * *messages / *faultCount); err != nil {
 		return err
 	}
 	c.resumed = 0
@@ -185,7 +185,8 @@ func (c *campaign) strike(f fault, i int) error {
 	if err := c.awaitWork(c.cluster.Nodes); err != nil {
 		return err
 	}
-	// What the fault has sent back is handled before the next one, and counted to it.
+	// Messages that the fault requeued are handled before the next fault, so their duplicates
+	// count for this one.
 	if err := c.catchUp(); err != nil {
 		return err
 	}
@@ -196,7 +197,7 @@ func (c *campaign) strike(f fault, i int) error {
 	return nil
 }
 
-func (c *campaign) reach(n int) error {
+func (c *campaign) awaitConfirmed(n int) error {
 	limit := time.Minute + 10*time.Second*time.Duration(n / *rate)
 	return c.until(fmt.Sprint(n, " are confirmed"), limit, func() bool { return c.ledger.totals().confirmed >= n })
 }

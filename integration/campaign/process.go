@@ -15,24 +15,26 @@ import (
 	"time"
 )
 
-// A process is a publisher or a worker. It reports on its stdout, where a line
-// that has been written outlives a SIGKILL.
+// A process is a publisher or a worker. It reports on its stdout, where a line that has been
+// written survives a SIGKILL.
 type process struct {
 	role, kind string
-	node       int // the one that it tries first
+	node       int // the node that it tries first
 
 	cmd      *exec.Cmd
-	orders   io.Writer
+	stdin    io.Writer
 	ended    chan error
-	expected atomic.Bool  // its end is the campaign's doing
-	worked   atomic.Int64 // when it last confirmed or finished a message, in ns since 1970
-	resting  atomic.Bool
+	stopping atomic.Bool  // the campaign itself is stopping it
+	lastWork atomic.Int64 // when it last confirmed or finished a message, in ns since 1970
+	paused   atomic.Bool
 	usages   chan usage
 }
 
 func (p *process) String() string { return fmt.Sprintf("%s-%s-%d", p.role, p.kind, p.node) }
 
-func (c *campaign) processes() []*process { return slices.Concat(c.victims, c.steady, c.publishers) }
+func (c *campaign) processes() []*process {
+	return slices.Concat(c.signalled, c.longRunning, c.publishers)
+}
 
 func (c *campaign) start(p *process) error {
 	self, err := os.Executable()
@@ -53,7 +55,7 @@ func (c *campaign) start(p *process) error {
 		defer func() { _ = logs.Close() }()
 		cmd.Stderr = logs
 	}
-	if p.orders, err = cmd.StdinPipe(); err != nil {
+	if p.stdin, err = cmd.StdinPipe(); err != nil {
 		return err
 	}
 	reports, err := cmd.StdoutPipe()
@@ -64,13 +66,13 @@ func (c *campaign) start(p *process) error {
 		return err
 	}
 	p.cmd, p.ended, p.usages = cmd, make(chan error, 1), make(chan usage, 1)
-	p.expected.Store(false)
+	p.stopping.Store(false)
 	go func() {
 		for lines := bufio.NewScanner(reports); lines.Scan(); {
-			c.hear(p, lines.Text())
+			c.handleReport(p, lines.Text())
 		}
 		err := cmd.Wait()
-		if !p.expected.Load() {
+		if !p.stopping.Load() {
 			c.abort(fmt.Errorf("%v ended by itself; see -logs: %w", p, err))
 		}
 		p.ended <- err
@@ -78,20 +80,20 @@ func (c *campaign) start(p *process) error {
 	return nil
 }
 
-func (c *campaign) hear(p *process, line string) {
+func (c *campaign) handleReport(p *process, line string) {
 	word, rest, _ := strings.Cut(line, " ")
 	id, _ := strconv.Atoi(rest)
 	switch word {
 	case "confirmed":
 		c.ledger.confirmed(id)
-		p.worked.Store(time.Now().UnixNano())
+		p.lastWork.Store(time.Now().UnixNano())
 	case "done":
 		c.ledger.done(id)
-		p.worked.Store(time.Now().UnixNano())
+		p.lastWork.Store(time.Now().UnixNano())
 	case "refused":
 		c.ledger.refused(id)
 	case "resting":
-		p.resting.Store(true)
+		p.paused.Store(true)
 	case "usage":
 		var u usage
 		_, _ = fmt.Sscan(rest, &u.goroutines, &u.sockets, &u.heap)
@@ -99,11 +101,11 @@ func (c *campaign) hear(p *process, line string) {
 	}
 }
 
-func (p *process) end(signal syscall.Signal) error {
+func (p *process) stop(signal syscall.Signal) error {
 	if p.cmd == nil {
 		return nil
 	}
-	p.expected.Store(true)
+	p.stopping.Store(true)
 	_ = p.cmd.Process.Signal(signal)
 	running := p.cmd.Process
 	p.cmd = nil
@@ -111,12 +113,12 @@ func (p *process) end(signal syscall.Signal) error {
 	return <-p.ended
 }
 
-// order fails only for a process that has ended, which is reported anyway.
-func (p *process) order(word string) { _, _ = fmt.Fprintln(p.orders, word) }
+// send fails only for a process that has ended, which is reported anyway.
+func (p *process) send(word string) { _, _ = fmt.Fprintln(p.stdin, word) }
 
-func (c *campaign) publish(on bool) {
+func (c *campaign) setPublishing(on bool) {
 	for _, p := range c.publishers {
-		p.resting.Store(false)
-		p.order(map[bool]string{true: "go", false: "rest"}[on])
+		p.paused.Store(false)
+		p.send(map[bool]string{true: "go", false: "rest"}[on])
 	}
 }

@@ -28,14 +28,14 @@ func (u usage) String() string {
 	return fmt.Sprintf("%d goroutines, %d sockets, %.1f MiB", u.goroutines, u.sockets, float64(u.heap)/(1<<20))
 }
 
-func (c *campaign) lasting() []*process { return slices.Concat(c.steady, c.publishers) }
+func (c *campaign) neverSignalled() []*process { return slices.Concat(c.longRunning, c.publishers) }
 
-func (c *campaign) usageAtRest() (all []usage, _ error) {
-	if err := c.rest(); err != nil {
+func (c *campaign) idleUsage() (all []usage, _ error) {
+	if err := c.stopAndAwaitEmpty(); err != nil {
 		return nil, err
 	}
-	for _, p := range c.lasting() {
-		p.order("usage")
+	for _, p := range c.neverSignalled() {
+		p.send("usage")
 		select {
 		case u := <-p.usages:
 			all = append(all, u)
@@ -70,7 +70,7 @@ func (c *campaign) report(before, after []usage) error {
 		}
 	}
 	_, _ = fmt.Fprintln(table, "\nprocess\tat the start\tat the end")
-	for i, p := range c.lasting()[:len(after)] {
+	for i, p := range c.neverSignalled()[:len(after)] {
 		if _, _ = fmt.Fprintf(table, "%v\t%v\t%v\n", p, before[i], after[i]); after[i].exceeds(before[i]) {
 			errs = append(errs, fmt.Errorf("GREW: %v went from %v to %v", p, before[i], after[i]))
 		}

@@ -19,12 +19,12 @@ import (
 	"github.com/ackq/ackq/integration/internal/rig"
 )
 
-// This file watches the cluster with plain amqp091-go, past the proxies.
+// This file watches the cluster with plain amqp091-go, without the proxies.
 
 const (
-	serveLimit   = 3 * time.Minute
-	catchUpLimit = 90 * time.Second
-	callLimit    = 5 * time.Second
+	serveTimeout   = 3 * time.Minute
+	catchUpTimeout = 90 * time.Second
+	callTimeout    = 5 * time.Second
 )
 
 func (c *campaign) declare() error {
@@ -46,17 +46,17 @@ func (c *campaign) declare() error {
 }
 
 func dial(n *rig.Node) (*amqp.Connection, error) {
-	return amqp.DialConfig("amqp://guest:guest@"+n.Addr()+"/", amqp.Config{Dial: amqp.DefaultDial(callLimit), Heartbeat: 2 * time.Second})
+	return amqp.DialConfig("amqp://guest:guest@"+n.Addr()+"/", amqp.Config{Dial: amqp.DefaultDial(callTimeout), Heartbeat: 2 * time.Second})
 }
 
-func hangUp(conn *amqp.Connection) { _ = conn.CloseDeadline(time.Now().Add(time.Second)) }
+func closeConn(conn *amqp.Connection) { _ = conn.CloseDeadline(time.Now().Add(time.Second)) }
 
 func withChannel(n *rig.Node, f func(*amqp.Channel) error) error {
 	conn, err := dial(n)
 	if err != nil {
 		return err
 	}
-	defer hangUp(conn)
+	defer closeConn(conn)
 	ch, err := conn.Channel()
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func withChannel(n *rig.Node, f func(*amqp.Channel) error) error {
 // serves reports whether a node confirms a message for every work queue.
 func serves(n *rig.Node) bool {
 	return withChannel(n, func(ch *amqp.Channel) error {
-		ctx, cancel := context.WithTimeout(context.Background(), callLimit)
+		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 		defer cancel()
 		if err := ch.Confirm(false); err != nil {
 			return err
@@ -85,12 +85,12 @@ func serves(n *rig.Node) bool {
 	}) == nil
 }
 
-// awaitService returns once n serves. Its probes overlap, so that one which is
-// slow to fail does not make that look later than it was.
+// awaitService returns once n serves. Its probes overlap, so that a probe that is slow to fail
+// does not delay the result.
 func (c *campaign) awaitService(n *rig.Node) error {
 	var served atomic.Bool
 	var last time.Time
-	return c.until(n.Name+" serves", serveLimit, func() bool {
+	return c.until(n.Name+" serves", serveTimeout, func() bool {
 		if time.Since(last) > 500*time.Millisecond && !served.Load() {
 			last = time.Now()
 			go func() { served.CompareAndSwap(false, serves(n)) }()
@@ -108,8 +108,8 @@ func (c *campaign) awaitWork(nodes []*rig.Node) error {
 	if err := probes.Wait(); err != nil {
 		return err
 	}
-	handover := c.handover
-	c.handover = nil
+	awaitFailover := c.awaitFailover
+	c.awaitFailover = nil
 	keyed := slices.DeleteFunc(c.processes(), func(p *process) bool { return p.kind != "keyed" })
 	rest := slices.DeleteFunc(c.processes(), func(p *process) bool { return p.kind == "keyed" })
 	var took [2]time.Duration
@@ -119,8 +119,8 @@ func (c *campaign) awaitWork(nodes []*rig.Node) error {
 		return err
 	})
 	timers.Go(func() (err error) {
-		if handover != nil {
-			if err := handover(); err != nil {
+		if awaitFailover != nil {
+			if err := awaitFailover(); err != nil {
 				return err
 			}
 		}
@@ -134,16 +134,16 @@ func (c *campaign) awaitWork(nodes []*rig.Node) error {
 
 // timeWork returns how long it takes until enough of these processes are at work.
 func (c *campaign) timeWork(all []*process, enough int) (time.Duration, error) {
-	able := time.Now()
-	if err := c.awaitProgress(all, enough, able); err != nil {
+	start := time.Now()
+	if err := c.awaitProgress(all, enough, start); err != nil {
 		return 0, err
 	}
-	took := time.Since(able)
-	// That may have been what was prefetched, so it has to go on beyond a window's worth.
-	later := able.Add(max(took, 2*time.Second))
+	took := time.Since(start)
+	// That work may have been prefetched messages only, so it must continue for longer than one window lasts.
+	later := start.Add(max(took, 2*time.Second))
 	err := c.awaitProgress(all, enough, later)
 	if time.Since(later) > time.Second {
-		took = time.Since(able)
+		took = time.Since(start)
 	}
 	return took, err
 }
@@ -151,15 +151,15 @@ func (c *campaign) timeWork(all []*process, enough int) (time.Duration, error) {
 // awaitProgress waits until enough of these processes have finished a message since a time.
 func (c *campaign) awaitProgress(all []*process, enough int, since time.Time) error {
 	var idle []*process
-	var told bool
-	err := c.until("work resumes", serveLimit, func() bool {
-		idle = slices.DeleteFunc(slices.Clone(all), func(p *process) bool { return p.worked.Load() > since.UnixNano() })
+	var logged bool
+	err := c.until("work resumes", serveTimeout, func() bool {
+		idle = slices.DeleteFunc(slices.Clone(all), func(p *process) bool { return p.lastWork.Load() > since.UnixNano() })
 		working := len(all)-len(idle) >= enough
-		if !working && !told && time.Since(since) > *resume/2 {
-			told = true
+		if !working && !logged && time.Since(since) > *resume/2 {
+			logged = true
 			log.Printf("    waiting for %v; -logs keeps their stacks", idle)
 			for _, p := range idle {
-				p.order("stacks")
+				p.send("stacks")
 			}
 		}
 		return working
@@ -174,30 +174,30 @@ func (c *campaign) awaitProgress(all []*process, enough int, since time.Time) er
 // is, a message is lost only if the cluster then holds nothing.
 func (c *campaign) catchUp() error {
 	mark := c.ledger.totals().confirmed
-	if c.until("the workers have caught up", catchUpLimit, func() bool { return c.ledger.settledUpTo(mark) }) == nil {
+	if c.until("the workers have caught up", catchUpTimeout, func() bool { return c.ledger.settledUpTo(mark) }) == nil {
 		return c.ledger.check(mark)
 	}
 	if err := errors.Join(c.stopPublishers(), c.awaitEmpty()); err != nil {
 		return err
 	}
-	defer c.publish(true)
+	defer c.setPublishing(true)
 	return c.ledger.check(mark)
 }
 
 func (c *campaign) stopPublishers() error {
-	c.publish(false)
-	return c.until("the publishers rest", serveLimit, func() bool {
-		return !slices.ContainsFunc(c.publishers, func(p *process) bool { return !p.resting.Load() })
+	c.setPublishing(false)
+	return c.until("the publishers rest", serveTimeout, func() bool {
+		return !slices.ContainsFunc(c.publishers, func(p *process) bool { return !p.paused.Load() })
 	})
 }
 
-// rest stops the publishers, and waits until the cluster holds no message.
-func (c *campaign) rest() error {
+// stopAndAwaitEmpty stops the publishers, and waits until the cluster holds no message.
+func (c *campaign) stopAndAwaitEmpty() error {
 	if err := c.stopPublishers(); err != nil {
 		return err
 	}
 	mark := c.ledger.totals().confirmed
-	_ = c.until("the workers have caught up", catchUpLimit, func() bool { return c.ledger.settledUpTo(mark) }) // the check says what is missing
+	_ = c.until("the workers have caught up", catchUpTimeout, func() bool { return c.ledger.settledUpTo(mark) }) // the check says what is missing
 	if err := c.awaitEmpty(); err != nil {
 		return err
 	}
@@ -206,9 +206,9 @@ func (c *campaign) rest() error {
 
 func (c *campaign) awaitEmpty() error {
 	var left []string
-	err := c.until("the queues are empty", catchUpLimit, func() bool {
+	err := c.until("the queues are empty", catchUpTimeout, func() bool {
 		var err error
-		left, err = c.leftovers()
+		left, err = c.nonEmptyQueues()
 		return err == nil && len(left) == 0
 	})
 	if err != nil {
@@ -217,8 +217,8 @@ func (c *campaign) awaitEmpty() error {
 	return nil
 }
 
-// leftovers lists the queues that hold messages, ready or unacked.
-func (c *campaign) leftovers() ([]string, error) {
+// nonEmptyQueues lists the queues that hold messages, ready or unacked.
+func (c *campaign) nonEmptyQueues() ([]string, error) {
 	out, err := c.cluster.Nodes[0].Ctl("list_queues", "--silent", "name", "messages")
 	return slices.DeleteFunc(strings.Split(out, "\n"), func(line string) bool { return strings.HasSuffix(line, "\t0") }), err
 }

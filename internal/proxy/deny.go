@@ -52,21 +52,21 @@ func (p *Proxy) DenyNodeDown(down func(queue string) bool) {
 	})
 }
 
-// A denier swaps a Request for one that every broker refuses, and then the
-// broker's refusal for the Denial.
+// A denier replaces a Request with one that every broker refuses. It then replaces the
+// broker's error with the Denial.
 type denier struct {
 	rule func(Request) *Denial
 
-	mu     sync.Mutex
-	frames splitter
-	due    map[uint16]wire.Buffer
+	mu      sync.Mutex
+	frames  splitter
+	pending map[uint16]wire.Buffer
 }
 
 func newDenier(rule func(Request) *Denial) *denier {
 	if rule == nil {
 		return nil
 	}
-	return &denier{rule: rule, frames: splitter{}, due: map[uint16]wire.Buffer{}}
+	return &denier{rule: rule, frames: splitter{}, pending: map[uint16]wire.Buffer{}}
 }
 
 // filter returns what to forward in place of data. d may be nil.
@@ -86,8 +86,8 @@ func (d *denier) swap(frame []byte) []byte {
 	f := wire.Frame{Type: wire.FrameMethod, Channel: binary.BigEndian.Uint16(frame[1:])}
 	args := wire.NewDecoder(frame[frameHead:])
 	method := args.Method()
-	if f.Payload = d.due[f.Channel]; f.Payload != nil && method == wire.ChannelClose {
-		delete(d.due, f.Channel)
+	if f.Payload = d.pending[f.Channel]; f.Payload != nil && method == wire.ChannelClose {
+		delete(d.pending, f.Channel)
 		return f.Bytes()
 	}
 	r, ok := readRequest(method, args)
@@ -98,7 +98,7 @@ func (d *denier) swap(frame []byte) []byte {
 	if denial == nil {
 		return frame
 	}
-	d.due[f.Channel] = wire.ChannelClose.Begin().Short(denial.Code).ShortString(denial.Text).Long(uint32(method))
+	d.pending[f.Channel] = wire.ChannelClose.Begin().Short(denial.Code).ShortString(denial.Text).Long(uint32(method))
 	f.Payload = wire.QueueDeclare.Begin().Short(0).ShortString("proxy.denied").Flag(true).Table(nil) // passive, and missing
 	return f.Bytes()
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/ackq/ackq/internal/wire"
 )
 
-// CloseLate confirms the close of the first channel that took messages at once, and
-// tells the broker of it only after d. A busy quorum queue takes messages back late
-// in the same way. It applies to each plain link accepted from now on.
+// CloseLate delays the close of the first channel that received messages. The client gets the
+// confirmation at once, and the broker gets the close after d. A busy quorum queue requeues
+// messages late in the same way. It applies to each plain link accepted from now on.
 func (p *Proxy) CloseLate(d time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -25,7 +25,7 @@ type lateCloser struct {
 
 	mu      sync.Mutex
 	frames  splitter
-	channel uint16 // the first that took messages, or 0
+	channel uint16 // the first channel that received messages, or 0
 	closed  bool   // the broker has confirmed its close
 }
 

@@ -11,10 +11,10 @@ import (
 
 const (
 	readSize = 64 << 10
-	// The most that one direction holds. Without a delay it is small, so that a
-	// sender feels back-pressure about as soon as it would with no proxy.
-	plainWindow   = 2 * readSize
-	delayedWindow = 32 << 20
+	// The most bytes that one direction buffers. Without a delay it is small, so that a sender
+	// blocks about as soon as it would with no proxy.
+	plainBufferSize   = 2 * readSize
+	delayedBufferSize = 32 << 20
 )
 
 // A link joins a client's connection to the broker's.
@@ -29,11 +29,11 @@ type link struct {
 	toBroker, toClient *half
 	readers            sync.WaitGroup
 
-	mu       sync.Mutex
-	changed  sync.Cond
-	stalled  Direction
-	orphaned bool // the client's side was cut, and the broker must not learn of it
-	ended    bool
+	mu        sync.Mutex
+	changed   sync.Cond
+	stalled   Direction
+	clientCut bool // the client's side was cut, and the broker must not learn of it
+	ended     bool
 }
 
 // A half is one direction of a link. Its queue is guarded by the link's mutex.
@@ -41,7 +41,7 @@ type half struct {
 	dir      Direction
 	src, dst *net.TCPConn
 	queue    []chunk
-	held     int
+	buffered int
 }
 
 // A chunk is the result of one read. The end of the stream is queued like data,
@@ -98,8 +98,8 @@ func (l *link) write(h *half) {
 			return
 		}
 		if len(c.data) > 0 {
-			// An orphan keeps draining the broker, which would otherwise notice.
-			if _, err := h.dst.Write(c.data); err != nil && !l.isOrphaned() {
+			// After CutClientSide, keep reading from the broker, or it would notice the cut.
+			if _, err := h.dst.Write(c.data); err != nil && !l.isClientCut() {
 				return
 			}
 		}
@@ -116,17 +116,17 @@ func (l *link) write(h *half) {
 
 // push queues c once there is room. It reports false if the link ended first.
 func (l *link) push(h *half, c chunk) bool {
-	window := plainWindow
+	limit := plainBufferSize
 	if delay := time.Duration(l.delay.Load()); delay > 0 {
-		window, c.due = delayedWindow, time.Now().Add(delay)
+		limit, c.due = delayedBufferSize, time.Now().Add(delay)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for h.held >= window && !l.ended {
+	for h.buffered >= limit && !l.ended {
 		l.changed.Wait()
 	}
 	h.queue = append(h.queue, c)
-	h.held += len(c.data)
+	h.buffered += len(c.data)
 	l.changed.Broadcast()
 	return !l.ended
 }
@@ -136,7 +136,7 @@ func (l *link) push(h *half, c chunk) bool {
 func (l *link) pop(h *half) (chunk, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for !l.ended && (!l.orphaned || h.dir == ToClient) {
+	for !l.ended && (!l.clientCut || h.dir == ToClient) {
 		if len(h.queue) == 0 || l.stalled&h.dir != 0 {
 			l.changed.Wait()
 			continue
@@ -150,7 +150,7 @@ func (l *link) pop(h *half) (chunk, bool) {
 		}
 		h.queue[0] = chunk{}
 		h.queue = h.queue[1:]
-		h.held -= len(c.data)
+		h.buffered -= len(c.data)
 		l.changed.Broadcast()
 		return c, true
 	}
@@ -175,15 +175,15 @@ func (l *link) cut() {
 	_ = l.broker.Close()
 }
 
-func (l *link) orphan() {
-	l.change(func() { l.orphaned = true })
+func (l *link) cutClient() {
+	l.change(func() { l.clientCut = true })
 	reset(l.client)
 }
 
-func (l *link) isOrphaned() bool {
+func (l *link) isClientCut() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.orphaned
+	return l.clientCut
 }
 
 func (l *link) end() {

@@ -39,21 +39,21 @@ const (
 
 type methodID struct{ class, method uint16 }
 
-// methods counts what the clients of one proxy send, and holds the armed cuts.
+// methods counts what the clients of one proxy send, and holds the pending CutOn calls.
 type methods struct {
-	mu    sync.Mutex
-	sent  map[methodID]int
-	armed map[methodID][]chan struct{}
+	mu   sync.Mutex
+	sent map[methodID]int
+	cuts map[methodID][]chan struct{}
 }
 
-func (m *methods) arm(id methodID) <-chan struct{} {
+func (m *methods) addCut(id methodID) <-chan struct{} {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.armed == nil {
-		m.armed = map[methodID][]chan struct{}{}
+	if m.cuts == nil {
+		m.cuts = map[methodID][]chan struct{}{}
 	}
 	fired := make(chan struct{})
-	m.armed[id] = append(m.armed[id], fired)
+	m.cuts[id] = append(m.cuts[id], fired)
 	return fired
 }
 
@@ -63,8 +63,8 @@ func (m *methods) count(id methodID) int {
 	return m.sent[id]
 }
 
-// observe counts the methods in a link's next bytes. If one of them was armed,
-// it stops there and returns the channel to close once the link is cut.
+// observe counts the methods in a link's next bytes. If CutOn waits for one of them, it stops
+// there and returns the channel to close once the link is cut.
 func (m *methods) observe(s *scanner, data []byte) chan struct{} {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -77,8 +77,8 @@ func (m *methods) observe(s *scanner, data []byte) chan struct{} {
 			return nil
 		}
 		m.sent[id]++
-		if waiting := m.armed[id]; len(waiting) > 0 {
-			m.armed[id] = waiting[1:]
+		if waiting := m.cuts[id]; len(waiting) > 0 {
+			m.cuts[id] = waiting[1:]
 			return waiting[0]
 		}
 		data = rest

@@ -76,7 +76,7 @@ func (p *Proxy) Cut() { p.eachLink((*link).cut) }
 
 // CutClientSide resets every link so that only the client sees it. The broker's
 // side stays open and silent until Cut or Close, or until the broker gives up.
-func (p *Proxy) CutClientSide() { p.eachLink((*link).orphan) }
+func (p *Proxy) CutClientSide() { p.eachLink((*link).cutClient) }
 
 // Stall holds back whatever travels in direction d on the present links, a close
 // or a reset included, until Resume. Senders block once the buffers are full.
@@ -135,7 +135,7 @@ func (p *Proxy) Accepted() int {
 	return p.accepted
 }
 
-// Refused returns the number of connections turned away so far, because of
+// Refused returns the number of connections refused so far, because of
 // Refuse or because the target could not be reached.
 func (p *Proxy) Refused() int {
 	p.mu.Lock()
@@ -147,7 +147,7 @@ func (p *Proxy) Refused() int {
 // this AMQP method, which never reaches the broker. It fires once, and then
 // closes the channel that it returned.
 func (p *Proxy) CutOn(class, method uint16) <-chan struct{} {
-	return p.methods.arm(methodID{class, method})
+	return p.methods.addCut(methodID{class, method})
 }
 
 // Sent returns how often clients have sent this AMQP method on plain links,
@@ -178,7 +178,7 @@ func (p *Proxy) serve(ctx context.Context, client *net.TCPConn) {
 	delete(p.links, l)
 }
 
-// dial returns nil when the client is to be turned away.
+// dial returns nil when the client is to be refused.
 func (p *Proxy) dial(ctx context.Context) *net.TCPConn {
 	p.mu.Lock()
 	target, refusing := p.target, p.refusing

@@ -140,7 +140,7 @@ func (n *Node) Start() error {
 	for deadline := time.Now().Add(bootTimeout); ; time.Sleep(200 * time.Millisecond) {
 		conn, err := amqp.Dial(n.c.url())
 		if err == nil {
-			hangUp(conn)
+			closeConn(conn)
 			return nil
 		}
 		if !n.c.running() || time.Now().After(deadline) {
@@ -152,9 +152,9 @@ func (n *Node) Start() error {
 // Kill ends the node as kill -9 does.
 func (n *Node) Kill() error { return n.c.kill() }
 
-// Shutdown stops the node in good order.
+// Shutdown stops the node gracefully.
 func (n *Node) Shutdown() error {
-	_, stopErr := n.Ctl("stop") // which can lose the race with its container's end
+	_, stopErr := n.Ctl("stop") // it can fail if the container ends first
 	if !poll(func() bool { return !n.c.running() }) {
 		return errors.Join(fmt.Errorf("%s did not stop", n.Name), stopErr)
 	}
@@ -180,4 +180,4 @@ func (n *Node) Rejoin() error {
 }
 
 // Alarm raises a memory alarm, which blocks publishers on every node.
-func (n *Node) Alarm() (lift func() error, err error) { return n.c.raiseAlarm() }
+func (n *Node) Alarm() (clearAlarm func() error, err error) { return n.c.raiseAlarm() }

@@ -15,7 +15,7 @@ const closeTimeout = 2 * time.Second
 func (r *Rig) Dial(t testing.TB) *amqp.Connection {
 	t.Helper()
 	conn := r.dial(t)
-	t.Cleanup(func() { hangUp(conn) })
+	t.Cleanup(func() { closeConn(conn) })
 	return conn
 }
 
@@ -40,7 +40,7 @@ func openChannel(t testing.TB, conn *amqp.Connection) *amqp.Channel {
 	return ch
 }
 
-func hangUp(conn *amqp.Connection) { _ = conn.CloseDeadline(time.Now().Add(closeTimeout)) }
+func closeConn(conn *amqp.Connection) { _ = conn.CloseDeadline(time.Now().Add(closeTimeout)) }
 
 // withAdmin runs f on a new channel of the connection that all tests share.
 // f must not publish, or an alarm would block that connection.
@@ -70,11 +70,11 @@ func (r *Rig) adminConn() (*amqp.Connection, error) {
 	return r.admin, nil
 }
 
-func (r *Rig) dropAdmin() {
+func (r *Rig) closeAdmin() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.admin != nil {
-		hangUp(r.admin)
+		closeConn(r.admin)
 		r.admin = nil
 	}
 }

@@ -22,7 +22,7 @@ const (
 	pingTimeout  = 10 * time.Second
 	bootTimeout  = 3 * time.Minute
 	// A test binary that panics never calls Stop, so Docker ends the container after this long.
-	containerLife = time.Hour
+	containerLifetime = time.Hour
 )
 
 var errNoDocker = errors.New("no Docker engine")
@@ -39,7 +39,7 @@ type container struct {
 	addCertUser       func() error
 }
 
-// Capabilities are found at run time, so a slip in a signature would only skip tests.
+// Capabilities are found at run time, so without this check a wrong signature would only skip tests.
 var _ interface {
 	backend
 	controller
@@ -49,8 +49,8 @@ var _ interface {
 	streamServer
 	managed
 	oauthServer
-	promptTimeouts
-	promptDeadLetters
+	fastTimeouts
+	fastDeadLetters
 } = (*container)(nil)
 
 func startContainer(image string) (backend, error) {
@@ -177,7 +177,7 @@ func (c *container) start() error {
 	if !ok {
 		return errors.New("the container is gone")
 	}
-	return resource.Expire(uint(containerLife.Seconds()))
+	return resource.Expire(uint(containerLifetime.Seconds()))
 }
 
 // awaitListeners needs whole handshakes: Docker accepts on a published port before the broker does.
@@ -187,7 +187,7 @@ func (c *container) awaitListeners() error {
 		for {
 			conn, err := amqp.DialTLS(url, c.certs.clientConfig())
 			if err == nil {
-				hangUp(conn)
+				closeConn(conn)
 				break
 			}
 			if !c.running() || time.Now().After(deadline) {

@@ -110,11 +110,11 @@ func (run rabbitmqctl) raiseAlarm() (func() error, error) {
 	if err != nil {
 		return nil, err
 	}
-	lift := func() error { return run.setWatermark(old, false) }
+	clearAlarm := func() error { return run.setWatermark(old, false) }
 	if err := run.setWatermark("{absolute, 1}", true); err != nil {
-		return nil, errors.Join(err, lift())
+		return nil, errors.Join(err, clearAlarm())
 	}
-	return lift, nil
+	return clearAlarm, nil
 }
 
 // setWatermark returns once the memory alarm is in the wanted state.

@@ -12,8 +12,8 @@ import (
 	"github.com/ackq/ackq/internal/server"
 )
 
-// embedded is ackqtest's broker, inside the test process. That has one vhost,
-// so each further vhost is a broker of its own, on another port.
+// embedded is ackqtest's broker, inside the test process. That broker has one vhost, so each
+// further vhost is a separate broker, on another port.
 type embedded struct {
 	version server.Version
 
@@ -29,7 +29,7 @@ type embeddedVhost struct {
 var _ interface {
 	backend
 	alarmer
-	promptTimeouts
+	fastTimeouts
 	policySetter
 	vhostMaker
 } = &embedded{}

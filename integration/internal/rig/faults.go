@@ -18,21 +18,21 @@ type crasher interface {
 }
 
 type alarmer interface {
-	raiseAlarm() (lift func() error, err error)
+	raiseAlarm() (clearAlarm func() error, err error)
 }
 
 // Kill ends the broker as kill -9 does, and keeps its data. Unless the test
 // calls Start, its cleanup does. The test must not be parallel.
 //
-// The signal lands about a second after the call, so a scenario that wants it
-// mid-traffic must keep traffic going until Kill returns. A quorum queue that is
-// first declared during the call may not survive it.
+// The signal arrives about a second after the call, so a scenario that wants it mid-traffic
+// must keep traffic going until Kill returns. A quorum queue that is first declared during the
+// call may not survive it.
 func (r *Rig) Kill(t testing.TB) {
 	t.Helper()
 	c := need[crasher](t, r, "be killed")
 	t.Cleanup(func() { r.Start(t) })
 	must(t, "kill the broker", c.kill())
-	r.dropAdmin()
+	r.closeAdmin()
 }
 
 // Start starts the broker after Kill, and returns once it takes connections.
@@ -44,18 +44,18 @@ func (r *Rig) Start(t testing.TB) {
 
 // Alarm raises a memory alarm, and returns once it is in force: from then on the
 // broker stops reading from any connection that publishes. The alarm lasts until
-// lift is called or the test ends. The test must not be parallel.
-func (r *Rig) Alarm(t testing.TB) (lift func()) {
+// clearAlarm is called or the test ends. The test must not be parallel.
+func (r *Rig) Alarm(t testing.TB) (clearAlarm func()) {
 	t.Helper()
-	liftAlarm, err := need[alarmer](t, r, "raise a memory alarm without ACKQ_TEST_CTL").raiseAlarm()
+	restore, err := need[alarmer](t, r, "raise a memory alarm without ACKQ_TEST_CTL").raiseAlarm()
 	must(t, "raise a memory alarm", err)
-	lift = sync.OnceFunc(func() {
-		if err := liftAlarm(); err != nil {
+	clearAlarm = sync.OnceFunc(func() {
+		if err := restore(); err != nil {
 			t.Errorf("clear the memory alarm: %v", err)
 		}
 	})
-	t.Cleanup(lift)
-	return lift
+	t.Cleanup(clearAlarm)
+	return clearAlarm
 }
 
 // Proxy returns a proxy to the broker that lasts as long as the test, and the

@@ -7,9 +7,8 @@ import (
 	"testing"
 )
 
-// Ledger compares the IDs that were sent with those that were handled, in
-// whichever order it hears of them. The zero value is ready to use, and safe
-// from many goroutines.
+// Ledger compares the IDs that were sent with those that were handled, in whichever order they
+// are recorded. The zero value is ready to use, and safe from many goroutines.
 type Ledger struct {
 	mu      sync.Mutex
 	entries map[string]entry

@@ -18,8 +18,8 @@ import (
 // A managed broker serves RabbitMQ's management API.
 type managed interface{ managementURL() string }
 
-// ManagementURL returns the URL of the broker's management API, without
-// credentials or a trailing slash. Those of URL may do anything there.
+// ManagementURL returns the URL of the broker's management API, without credentials or a
+// trailing slash. The credentials of URL may do anything there.
 func (r *Rig) ManagementURL(t testing.TB) string {
 	t.Helper()
 	what := "serve the management API"
@@ -64,7 +64,7 @@ func (r *Rig) management(t testing.TB) management {
 	return management{url: r.ManagementURL(t), user: uri.Username, password: uri.Password}
 }
 
-// call takes the deletion of what is gone already as a success.
+// call treats a DELETE that returns 404 as a success.
 func (m management) call(method string, body any, path ...string) ([]byte, error) {
 	target := "/api"
 	for _, part := range path {

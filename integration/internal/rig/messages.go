@@ -15,11 +15,11 @@ import (
 func (r *Rig) Publish(t testing.TB, exchange, key string, messages ...amqp.Publishing) {
 	t.Helper()
 	conn := r.dial(t)
-	defer hangUp(conn)
+	defer closeConn(conn)
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
-	// Only a close frees a publish that is stuck on a full socket.
-	defer context.AfterFunc(ctx, func() { hangUp(conn) })()
+	// Only a close unblocks a publish that is stuck on a full socket.
+	defer context.AfterFunc(ctx, func() { closeConn(conn) })()
 
 	ch := openChannel(t, conn)
 	must(t, "select confirms", ch.Confirm(false))
@@ -64,7 +64,7 @@ func (r *Rig) Take(t testing.TB, queue string, n int) []amqp.Delivery {
 		t.Fatalf("cannot take %d messages in one prefetch window", n)
 	}
 	conn := r.dial(t)
-	defer hangUp(conn)
+	defer closeConn(conn)
 	ch := openChannel(t, conn)
 	must(t, "set the prefetch", ch.Qos(n, 0, false))
 	const tag = "rig"

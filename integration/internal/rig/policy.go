@@ -35,7 +35,7 @@ type vhostMaker interface {
 func (r *Rig) SetPolicy(t testing.TB, vhost string, p Policy) {
 	t.Helper()
 	p.Name, p.ApplyTo = cmp.Or(p.Name, uniqueName(t)), cmp.Or(p.ApplyTo, "queues")
-	setter := ownOrManaged[policySetter](t, r)
+	setter := backendOrManagement[policySetter](t, r)
 	must(t, "set policy "+p.Name, setter.setPolicy(vhost, p))
 	t.Cleanup(func() { must(t, "remove policy "+p.Name, setter.clearPolicy(vhost, p)) })
 }
@@ -45,7 +45,7 @@ func (r *Rig) SetPolicy(t testing.TB, vhost string, p Policy) {
 func (r *Rig) OwnVhost(t testing.TB) (vhost, amqpURL string) {
 	t.Helper()
 	vhost = uniqueName(t)
-	maker := ownOrManaged[vhostMaker](t, r)
+	maker := backendOrManagement[vhostMaker](t, r)
 	must(t, "add vhost "+vhost, maker.addVhost(vhost))
 	t.Cleanup(func() { must(t, "delete vhost "+vhost, maker.deleteVhost(vhost)) })
 	return vhost, r.urlIn(t, vhost)
@@ -56,7 +56,7 @@ func (r *Rig) OwnVhost(t testing.TB) (vhost, amqpURL string) {
 func (r *Rig) In(t testing.TB, vhost string) *Rig {
 	t.Helper()
 	in := &Rig{backend: r.backend, require: r.require, version: r.version, vhostURL: r.urlIn(t, vhost)}
-	t.Cleanup(in.dropAdmin)
+	t.Cleanup(in.closeAdmin)
 	return in
 }
 
@@ -67,8 +67,8 @@ func (r *Rig) urlIn(t testing.TB, vhost string) string {
 	return r.URLFor(t, uri.Username, uri.Password, vhost)
 }
 
-// ownOrManaged returns the backend if it has capability C itself, and otherwise its management API.
-func ownOrManaged[C any](t testing.TB, r *Rig) C {
+// backendOrManagement returns the backend if it has capability C itself, and otherwise its management API.
+func backendOrManagement[C any](t testing.TB, r *Rig) C {
 	t.Helper()
 	if own, ok := r.backend.(C); ok {
 		return own

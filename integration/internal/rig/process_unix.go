@@ -8,7 +8,8 @@ import (
 	"syscall"
 )
 
-// unprivileged hands cmd and its directory to nobody, since PostgreSQL refuses root.
+// unprivileged runs cmd as the user nobody, and makes that user own its directory. PostgreSQL
+// refuses to run as root.
 func unprivileged(cmd *exec.Cmd) error {
 	const nobody = 65534
 	if os.Geteuid() != 0 {

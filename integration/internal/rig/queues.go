@@ -34,7 +34,7 @@ func (r *Rig) Delete(t testing.TB, queue string) {
 	must(t, "delete "+queue, r.withAdmin(func(ch *amqp.Channel) error { return deleteQueue(ch, queue) }))
 }
 
-// Exists reports whether a queue exists, be it another connection's exclusive one.
+// Exists reports whether a queue exists, even as another connection's exclusive queue.
 func (r *Rig) Exists(t testing.TB, queue string) bool {
 	t.Helper()
 	_, err := r.inspect(t, queue)

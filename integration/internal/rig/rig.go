@@ -89,7 +89,7 @@ func startBackend() (backend, error) {
 
 // Stop closes the rig's connection and removes the broker, if the rig started it.
 func (r *Rig) Stop() error {
-	r.dropAdmin()
+	r.closeAdmin()
 	return r.backend.stop()
 }
 

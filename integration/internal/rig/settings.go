@@ -10,8 +10,8 @@ type tlsServer interface{ tls() (TLS, error) }
 
 // These brokers have timers short enough for a test to wait for.
 type (
-	promptTimeouts    interface{ channelTick() time.Duration }
-	promptDeadLetters interface{ deadLetterRetry() time.Duration }
+	fastTimeouts    interface{ channelTick() time.Duration }
+	fastDeadLetters interface{ deadLetterRetry() time.Duration }
 )
 
 // TLS describes a listener that requires a client certificate.
@@ -38,12 +38,12 @@ func (r *Rig) TLS(t testing.TB) TLS {
 // how late an x-consumer-timeout can fire. It is under a second.
 func (r *Rig) ChannelTick(t testing.TB) time.Duration {
 	t.Helper()
-	return need[promptTimeouts](t, r, "promise prompt consumer timeouts").channelTick()
+	return need[fastTimeouts](t, r, "promise prompt consumer timeouts").channelTick()
 }
 
 // DeadLetterRetry returns how long at-least-once dead-lettering waits before it
 // tries a missing or full target again. It is a few seconds.
 func (r *Rig) DeadLetterRetry(t testing.TB) time.Duration {
 	t.Helper()
-	return need[promptDeadLetters](t, r, "promise prompt dead-letter retries").deadLetterRetry()
+	return need[fastDeadLetters](t, r, "promise prompt dead-letter retries").deadLetterRetry()
 }

@@ -10,10 +10,11 @@ import (
 	"github.com/ackq/ackq/integration/internal/rig"
 )
 
-// killBeforeWitness is without(n, n.Kill). A single active consumer that dies with its
-// queue's leader keeps its turn for some seconds after the queue takes publishes again.
-// So the keyed workers are timed from when a plain amqp091-go standby is served.
-func (c *campaign) killBeforeWitness(n *rig.Node) error {
+// killWithStandby is withNodeDown(n, n.Kill), with different timing. If a single active
+// consumer is lost with its queue's leader, it stays active for some seconds after the queue
+// accepts publishes again. So the keyed workers are timed from when a plain amqp091-go standby
+// gets a message.
+func (c *campaign) killWithStandby(n *rig.Node) error {
 	queue, other := fmt.Sprint("witness-", len(c.results)), c.others(n)[0]
 	var deliveries <-chan amqp.Delivery
 	for _, at := range []*rig.Node{n, other} { // n leads the queue, and has its active consumer
@@ -21,15 +22,15 @@ func (c *campaign) killBeforeWitness(n *rig.Node) error {
 		if err != nil {
 			return err
 		}
-		defer hangUp(conn)
-		if deliveries, err = witness(conn, queue, at == other); err != nil {
+		defer closeConn(conn)
+		if deliveries, err = publishAndSubscribe(conn, queue, at == other); err != nil {
 			return err
 		}
 	}
-	if err := c.sleep(time.Second); err != nil { // a queue that young may not survive a kill
+	if err := c.sleep(time.Second); err != nil { // a very new queue may not survive a kill
 		return err
 	}
-	c.handover = func() error {
+	c.awaitFailover = func() error {
 		began := time.Now()
 		select {
 		case _, ok := <-deliveries:
@@ -38,11 +39,11 @@ func (c *campaign) killBeforeWitness(n *rig.Node) error {
 			}
 			log.Printf("    the broker turned to a standby after %.1fs", time.Since(began).Seconds())
 			return nil
-		case <-time.After(serveLimit):
+		case <-time.After(serveTimeout):
 			return fmt.Errorf("the standby on %s was never served", queue)
 		}
 	}
-	if err := c.without(n, n.Kill); err != nil {
+	if err := c.withNodeDown(n, n.Kill); err != nil {
 		return err
 	}
 	return withChannel(other, func(ch *amqp.Channel) error {
@@ -51,8 +52,8 @@ func (c *campaign) killBeforeWitness(n *rig.Node) error {
 	})
 }
 
-// witness sends a message to a single-active-consumer queue, and subscribes to it.
-func witness(conn *amqp.Connection, queue string, autoAck bool) (<-chan amqp.Delivery, error) {
+// publishAndSubscribe sends a message to a single-active-consumer queue, and subscribes to it.
+func publishAndSubscribe(conn *amqp.Connection, queue string, autoAck bool) (<-chan amqp.Delivery, error) {
 	ch, err := conn.Channel()
 	if err != nil {
 		return nil, err
