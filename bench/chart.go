@@ -11,20 +11,20 @@ type panel struct {
 	results map[string]*result
 }
 
-var charted []panel
+var panels []panel
 
 // chart draws each client's median rate as a bar, and its spread as a line.
 func chart() []byte {
 	const width, left, span, row = 760, 210, 470, 24
 	top := 0.0
-	for _, p := range charted {
+	for _, p := range panels {
 		for _, r := range p.results {
 			top = slices.Max(append(series{top}, r.rate...))
 		}
 	}
 	var svg []byte
 	y := 0
-	for _, p := range charted {
+	for _, p := range panels {
 		y += row + 8
 		svg = fmt.Appendf(svg, "<text x='12' y='%d' font-weight='bold'>Messages consumed a second, %s queue</text>\n", y, p.kind)
 		for _, c := range consumers {

@@ -29,34 +29,34 @@ const (
 type subscriber func(ctx context.Context, q *queue, handle func(body []byte))
 
 var consumers = []client{
-	{ackq, 1, drain(viaAckq(nil))},
-	{tuned300, 1, drain(viaAMQP(300))},
-	{tuned2000, 1, drain(viaAMQP(2000))},
-	{noAck, 1, drain(viaAMQP(0))},
-	{watermill, 1, drain(viaWatermill)},
-	{gocloud, 1, drain(viaGocloud)},
+	{ackq, 1, timeConsume(viaAckq(nil))},
+	{tuned300, 1, timeConsume(viaAMQP(300))},
+	{tuned2000, 1, timeConsume(viaAMQP(2000))},
+	{noAck, 1, timeConsume(viaAMQP(0))},
+	{watermill, 1, timeConsume(viaWatermill)},
+	{gocloud, 1, timeConsume(viaGocloud)},
 }
 
 func benchConsume(kind string) {
 	q := newQueue(kind)
 	defer q.remove()
-	r := race(q, consumers, func(n int) { q.fill(n, bodySize) })
-	charted = append(charted, panel{kind, r})
+	r := compare(q, consumers, func(n int) { q.fill(n, bodySize) })
+	panels = append(panels, panel{kind, r})
 
 	ours, tuned := r[ackq], r[tuned2000]
 	if other := r[tuned300]; len(tuned.rate) == 0 || len(other.rate) > 0 && other.rate.median() > tuned.rate.median() {
 		tuned = other
 	}
 	targets := map[string][2]string{"classic": {">= 1.2", ">= 0.85"}, "quorum": {">= 1.1", ">= 0.75"}}[kind]
-	report("rate over the better hand-tuned", ours.rate.over(tuned.rate), targets[0])
-	report("rate over no-ack", ours.rate.over(r[noAck].rate), targets[1])
-	report("CPU over the better hand-tuned", ours.cpu.over(tuned.cpu), "<= 0.8")
+	report("rate over the better hand-tuned", ours.rate.dividedBy(tuned.rate), targets[0])
+	report("rate over no-ack", ours.rate.dividedBy(r[noAck].rate), targets[1])
+	report("CPU over the better hand-tuned", ours.cpu.dividedBy(tuned.cpu), "<= 0.8")
 	report("allocations beyond no-ack amqp091-go", ours.allocs.minus(r[noAck].allocs), "<= 2")
 }
 
-// drain times a subscriber from its first message to its last.
-func drain(subscribe subscriber) func(*queue, int) (from, to cost) {
-	return func(q *queue, n int) (from, to cost) {
+// timeConsume times a subscriber from its first message to its last.
+func timeConsume(subscribe subscriber) func(*queue, int) (from, to usage) {
+	return func(q *queue, n int) (from, to usage) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
 		var seen atomic.Int64
@@ -65,9 +65,9 @@ func drain(subscribe subscriber) func(*queue, int) (from, to cost) {
 		subscribe(ctx, q, func([]byte) {
 			switch seen.Add(1) {
 			case 1:
-				from = spent()
+				from = currentUsage()
 			case int64(n):
-				to = spent()
+				to = currentUsage()
 				stop()
 			}
 		})
@@ -114,16 +114,16 @@ func viaAMQP(prefetch int) subscriber {
 	}
 }
 
-// existing keeps watermill from declaring the queue with its own arguments.
-type existing struct{ wamqp.TopologyBuilder }
+// noDeclare keeps watermill from declaring the queue with its own arguments.
+type noDeclare struct{ wamqp.TopologyBuilder }
 
-func (existing) BuildTopology(*amqp.Channel, wamqp.BuildTopologyParams, wamqp.Config, wmill.LoggerAdapter) error {
+func (noDeclare) BuildTopology(*amqp.Channel, wamqp.BuildTopologyParams, wamqp.Config, wmill.LoggerAdapter) error {
 	return nil
 }
 
 func viaWatermill(ctx context.Context, q *queue, handle func([]byte)) {
 	cfg := wamqp.NewDurableQueueConfig(*brokerURL)
-	cfg.Consume.Qos.PrefetchCount, cfg.TopologyBuilder = 300, existing{}
+	cfg.Consume.Qos.PrefetchCount, cfg.TopologyBuilder = 300, noDeclare{}
 	sub := must(wamqp.NewSubscriber(cfg, wmill.NopLogger{}))
 	received := must(sub.Subscribe(ctx, q.name))
 	pool(workers, func() {

@@ -43,7 +43,7 @@ var ctx = context.Background()
 type section struct {
 	name string
 	run  func(kind string)
-	kind string // that it always uses, if any
+	kind string // the queue type that it always uses, if any
 }
 
 var sections = []section{
@@ -59,7 +59,7 @@ func main() {
 		log.Fatal("give -url, the URL of a RabbitMQ that nothing else is using; -rounds and -messages must be positive")
 	}
 	if *child != "" {
-		holdBacklog(*child)
+		runMemoryChild(*child)
 		return
 	}
 	chosen := sections
@@ -92,7 +92,7 @@ func main() {
 	}
 }
 
-// check ends the run: a figure from a run that went wrong is worth nothing.
+// check panics on an error, because the figures of a failed run are not valid.
 func check(err error) {
 	if err != nil {
 		log.Panic(err)

@@ -31,7 +31,7 @@ func (s series) combine(t series, f func(a, b float64) float64) (out series) {
 	return out
 }
 
-func (s series) over(t series) series {
+func (s series) dividedBy(t series) series {
 	return s.combine(t, func(a, b float64) float64 { return a / b })
 }
 
@@ -46,25 +46,25 @@ func report(what string, s series, target string) {
 	}
 }
 
-// A cost is what this process has spent so far.
-type cost struct {
+// A usage is what this process has used so far.
+type usage struct {
 	at     time.Time
 	cpu    time.Duration
 	allocs uint64
 }
 
-func spent() cost {
-	var usage syscall.Rusage
-	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+func currentUsage() usage {
+	var rusage syscall.Rusage
+	check(syscall.Getrusage(syscall.RUSAGE_SELF, &rusage))
 	var mem runtime.MemStats
 	runtime.ReadMemStats(&mem)
-	return cost{time.Now(), time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), mem.Mallocs}
+	return usage{time.Now(), time.Duration(rusage.Utime.Nano() + rusage.Stime.Nano()), mem.Mallocs}
 }
 
 // A result holds a client's figures for each message.
 type result struct{ rate, cpu, allocs series }
 
-func (r *result) add(from, to cost, n int) {
+func (r *result) add(from, to usage, n int) {
 	r.rate = append(r.rate, float64(n)/to.at.Sub(from.at).Seconds())
 	r.cpu = append(r.cpu, float64((to.cpu-from.cpu).Microseconds())/float64(n))
 	r.allocs = append(r.allocs, float64(to.allocs-from.allocs)/float64(n))
@@ -72,13 +72,13 @@ func (r *result) add(from, to cost, n int) {
 
 // A client is one way to move n messages.
 type client struct {
-	name  string
-	share int // it moves one message in this many, being that much slower
-	run   func(q *queue, n int) (from, to cost)
+	name    string
+	divisor int // it moves 1/divisor of the messages, because it is that much slower
+	run     func(q *queue, n int) (from, to usage)
 }
 
-// race runs the clients in turn, each round starting with a different one.
-func race(q *queue, all []client, before func(n int)) map[string]*result {
+// compare runs the clients in turn, each round starting with a different one.
+func compare(q *queue, all []client, before func(n int)) map[string]*result {
 	results := map[string]*result{}
 	for _, c := range all {
 		results[c.name] = new(result)
@@ -89,7 +89,7 @@ func race(q *queue, all []client, before func(n int)) map[string]*result {
 	for round := range *rounds {
 		for i := range all {
 			c := all[(round+i)%len(all)]
-			n := max(*messages/c.share, 1)
+			n := max(*messages/c.divisor, 1)
 			q.purge()
 			before(n)
 			runtime.GC()

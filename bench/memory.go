@@ -26,7 +26,7 @@ const (
 func benchMemory(kind string) {
 	q := newQueue(kind)
 	defer q.remove()
-	peak := func(mode string, service time.Duration) string { return q.peak(mode, service.String()) }
+	peak := func(mode string, handlerTime time.Duration) string { return q.peak(mode, handlerTime.String()) }
 	const slow = 10 * time.Millisecond
 	for _, backlog := range []int{100_000, 1_000_000} {
 		q.fill(backlog, bodySize)
@@ -38,7 +38,7 @@ func benchMemory(kind string) {
 	benchMixed(kind)
 }
 
-// benchMixed has small messages grow the window before large ones arrive.
+// benchMixed lets small messages grow the window before large ones arrive.
 func benchMixed(kind string) {
 	q := newQueue(kind)
 	defer q.remove()
@@ -50,24 +50,24 @@ func benchMixed(kind string) {
 }
 
 // peak returns the peak memory of a process that consumes q, with that time for each message.
-func (q *queue) peak(mode, service string) string {
-	cmd := exec.Command(must(os.Executable()), "-url", *brokerURL, "-child", strings.Join([]string{q.name, q.kind, mode, service}, ","))
+func (q *queue) peak(mode, handlerTime string) string {
+	cmd := exec.Command(must(os.Executable()), "-url", *brokerURL, "-child", strings.Join([]string{q.name, q.kind, mode, handlerTime}, ","))
 	cmd.Stderr = os.Stderr
 	return string(must(cmd.Output()))
 }
 
-// holdBacklog is a process of its own, which consumes for some seconds and prints its
-// peak resident memory. That is read from Linux's /proc.
-func holdBacklog(spec string) {
+// runMemoryChild runs in a child process. It consumes for some seconds and prints its peak
+// resident memory, from Linux's /proc.
+func runMemoryChild(spec string) {
 	parts := strings.Split(spec, ",")
 	cfg := (&queue{name: parts[0], kind: parts[1]}).config()
 	check(cfg.Acking.UnmarshalText([]byte(parts[2])))
 	cfg.Drain = time.Millisecond
 	conn := must(broker.Dial(ctx, *brokerURL))
 	defer conn.Close()
-	length, service := 2*time.Minute, time.Second
+	length, handlerTime := 2*time.Minute, time.Second
 	if parts[3] != mixed {
-		if length, service = 8*time.Second, must(time.ParseDuration(parts[3])); service == 0 {
+		if length, handlerTime = 8*time.Second, must(time.ParseDuration(parts[3])); handlerTime == 0 {
 			length = 3 * time.Second
 		}
 	}
@@ -76,7 +76,7 @@ func holdBacklog(spec string) {
 	var handled atomic.Int32
 	err := must(consumer.New(ctx, conn, cfg)).Run(ctx, func(_ context.Context, e *envelope.Envelope) error {
 		if parts[3] != mixed || len(e.Body) > bodySize {
-			time.Sleep(service)
+			time.Sleep(handlerTime)
 		}
 		if parts[3] == mixed && handled.Add(1) == mixedSmall+mixedLarge {
 			defer stop()

@@ -38,13 +38,13 @@ var publishers = []client{
 func benchPublish(kind string) {
 	q := newQueue(kind)
 	defer q.remove()
-	r := race(q, publishers, func(int) {})
-	report("Send over amqp091-go", r[ackqSend].rate.over(r[pipelined].rate), ">= 1.1")
-	report("Publish over watermill", r[ackqPublish].rate.over(r[watermill64].rate), ">= 1.5")
+	r := compare(q, publishers, func(int) {})
+	report("Send over amqp091-go", r[ackqSend].rate.dividedBy(r[pipelined].rate), ">= 1.1")
+	report("Publish over watermill", r[ackqPublish].rate.dividedBy(r[watermill64].rate), ">= 1.5")
 }
 
 // pipeline sends n messages and checks each confirm on another goroutine.
-func pipeline[R any](n, depth int, send func() R, wait func(R)) (from, to cost) {
+func pipeline[R any](n, depth int, send func() R, wait func(R)) (from, to usage) {
 	pending, done := make(chan R, depth), make(chan struct{})
 	go func() {
 		defer close(done)
@@ -52,36 +52,36 @@ func pipeline[R any](n, depth int, send func() R, wait func(R)) (from, to cost) 
 			wait(r)
 		}
 	}()
-	from = spent()
+	from = currentUsage()
 	for range n {
 		pending <- send()
 	}
 	close(pending)
 	<-done
-	return from, spent()
+	return from, currentUsage()
 }
 
-func crowd(n int, publish func() error) (from, to cost) {
+func publishConcurrently(n int, publish func() error) (from, to usage) {
 	var sent atomic.Int64
-	from = spent()
+	from = currentUsage()
 	pool(callers, func() {
 		for sent.Add(1) <= int64(n) {
 			check(publish())
 		}
 	})
-	return from, spent()
+	return from, currentUsage()
 }
 
-func sendAckq(q *queue, n int) (from, to cost) {
+func sendAckq(q *queue, n int) (from, to usage) {
 	conn := must(broker.Dial(ctx, *brokerURL))
 	defer conn.Close()
 	pub := must(publisher.New(ctx, conn, publisher.Config{}))
-	return pipeline(n, 4096, // beyond the publisher's own bound, so that it is what counts
+	return pipeline(n, 4096, // above the publisher's own limit, so that its limit applies
 		func() *publisher.Receipt { return must(pub.Send(ctx, q.name, envelope.Message{Body: body})) },
 		func(r *publisher.Receipt) { check(r.Wait(ctx)) })
 }
 
-func sendAMQP(q *queue, n int) (from, to cost) {
+func sendAMQP(q *queue, n int) (from, to usage) {
 	conn := dial()
 	defer func() { check(conn.Close()) }()
 	ch := must(conn.Channel())
@@ -98,22 +98,22 @@ func sendAMQP(q *queue, n int) (from, to cost) {
 		})
 }
 
-func publishAckq(q *queue, n int) (from, to cost) {
+func publishAckq(q *queue, n int) (from, to usage) {
 	conn := must(broker.Dial(ctx, *brokerURL))
 	defer conn.Close()
 	pub := must(publisher.New(ctx, conn, publisher.Config{}))
-	return crowd(n, func() error { return pub.Publish(ctx, q.name, envelope.Message{Body: body}) })
+	return publishConcurrently(n, func() error { return pub.Publish(ctx, q.name, envelope.Message{Body: body}) })
 }
 
-func publishWatermill(q *queue, n int) (from, to cost) {
+func publishWatermill(q *queue, n int) (from, to usage) {
 	cfg := wamqp.NewDurableQueueConfig(*brokerURL)
 	cfg.Publish.ConfirmDelivery, cfg.Publish.ChannelPoolSize = true, callers
 	pub := must(wamqp.NewPublisher(cfg, wmill.NopLogger{}))
 	defer func() { check(pub.Close()) }()
-	return crowd(n, func() error { return pub.Publish(q.name, message.NewMessage(uuid.NewString(), body)) })
+	return publishConcurrently(n, func() error { return pub.Publish(q.name, message.NewMessage(uuid.NewString(), body)) })
 }
 
-func publishGocloud(q *queue, n int) (from, to cost) {
+func publishGocloud(q *queue, n int) (from, to usage) {
 	conn := dial()
 	topic := rabbitpubsub.OpenTopic(conn, q.name, nil)
 	defer func() { check(errors.Join(topic.Shutdown(ctx), conn.Close())) }()
@@ -124,5 +124,5 @@ func publishGocloud(q *queue, n int) (from, to cost) {
 		}
 		return nil
 	}
-	return crowd(n, func() error { return topic.Send(ctx, &pubsub.Message{Body: body, BeforeSend: persistent}) })
+	return publishConcurrently(n, func() error { return topic.Send(ctx, &pubsub.Message{Body: body, BeforeSend: persistent}) })
 }

@@ -39,7 +39,7 @@ func (q *queue) with(f func(ch *amqp.Channel)) {
 	check(q.conn.WithChannel(ctx, func(ch *amqp.Channel) error { f(ch); return nil }))
 }
 
-// len waits until the count is steady, as it is not just after a consumer has left.
+// len waits until the count is stable. The count still changes just after a consumer has left.
 func (q *queue) len() (n int) {
 	q.with(func(ch *amqp.Channel) {
 		for last := -1; n != last; time.Sleep(30 * time.Millisecond) {

@@ -33,17 +33,17 @@ func benchStream(kind string) {
 	defer func() { check(os.RemoveAll(dir)) }()
 	local := must(offset.OpenFile(filepath.Join(dir, "offsets")))
 	defer func() { check(local.Close()) }()
-	all := []client{{file, 1, drain(viaReader(local))}, {each, 1, drain(viaPlainStream(1))}, {merged, 1, drain(viaPlainStream(500))}}
+	all := []client{{file, 1, timeConsume(viaReader(local))}, {each, 1, timeConsume(viaPlainStream(1))}, {merged, 1, timeConsume(viaPlainStream(500))}}
 	if *storeURL != "" {
 		remote := must(brokerstore.Dial(ctx, *storeURL))
 		defer func() { check(remote.Close()) }()
-		all = append(all, client{tracking, 1, drain(viaReader(remote))})
+		all = append(all, client{tracking, 1, timeConsume(viaReader(remote))})
 	}
-	r := race(q, all, func(int) {})
+	r := compare(q, all, func(int) {})
 	for _, ours := range []string{file, tracking} {
 		for _, theirs := range []string{each, merged} {
 			if r[ours] != nil {
-				report(ours+" over "+theirs, r[ours].rate.over(r[theirs].rate), ">= 0.9")
+				report(ours+" over "+theirs, r[ours].rate.dividedBy(r[theirs].rate), ">= 0.9")
 			}
 		}
 	}

@@ -54,9 +54,9 @@ func benchTransact(kind string) {
 			return e.Ack()
 		})
 	}
-	r := race(q, []client{{byHand, 6, viaHandler(plain)}, {small, 6, viaHandler(once(db))}, {large, 6, viaHandler(once(fullDB))}}, func(n int) { q.fill(n, bodySize) })
-	report("transact over by hand", r[small].rate.over(r[byHand].rate), ">= 0.7")
-	report("1,000,000 rows over 100,000", r[large].rate.over(r[small].rate), "about 1")
+	r := compare(q, []client{{byHand, 6, viaHandler(plain)}, {small, 6, viaHandler(once(db))}, {large, 6, viaHandler(once(fullDB))}}, func(n int) { q.fill(n, bodySize) })
+	report("transact over by hand", r[small].rate.dividedBy(r[byHand].rate), ">= 0.7")
+	report("1,000,000 rows over 100,000", r[large].rate.dividedBy(r[small].rate), "about 1")
 }
 
 // move is the business write: a transfer between two accounts.
@@ -91,8 +91,8 @@ func newBank(rows int) (db *sql.DB, remove func()) {
 }
 
 // viaHandler times h from its first message to its last.
-func viaHandler(h envelope.Handler) func(*queue, int) (from, to cost) {
-	return func(q *queue, n int) (from, to cost) {
+func viaHandler(h envelope.Handler) func(*queue, int) (from, to usage) {
+	return func(q *queue, n int) (from, to usage) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
 		var done atomic.Int64
@@ -100,9 +100,9 @@ func viaHandler(h envelope.Handler) func(*queue, int) (from, to cost) {
 			check(h(ctx, e))
 			switch done.Add(1) {
 			case 1:
-				from = spent()
+				from = currentUsage()
 			case int64(n):
-				to = spent()
+				to = currentUsage()
 				stop()
 			}
 			return nil

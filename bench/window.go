@@ -14,17 +14,17 @@ import (
 	"github.com/ackq/ackq/prefetch"
 )
 
-// A cell is a handler's time and a round trip.
-type cell struct{ service, trip time.Duration }
+// A workload is a handler time and a network round-trip time.
+type workload struct{ handlerTime, roundTrip time.Duration }
 
-// A stage is a time spent in a cell.
+// A stage is a time spent in one workload.
 type stage struct {
-	cell
+	workload
 	length time.Duration
 }
 
 const (
-	// The adaptive window is judged on the second before this deadline.
+	// The adaptive window is measured in the second before this deadline.
 	deadline = 3 * time.Second
 	sample   = time.Second
 
@@ -37,17 +37,18 @@ func benchWindow(kind string) {
 	q := newQueue(kind)
 	defer q.remove()
 	for text := range strings.SplitSeq(*handlers, ",") {
-		service := must(time.ParseDuration(text))
-		for _, trip := range []time.Duration{0, 20 * time.Millisecond} {
-			c, before := cell{service, trip}, cell{50 * time.Millisecond, 0}
+		handlerTime := must(time.ParseDuration(text))
+		for _, roundTrip := range []time.Duration{0, 20 * time.Millisecond} {
+			c, before := workload{handlerTime, roundTrip}, workload{50 * time.Millisecond, 0}
 			if c == before {
-				before = cell{time.Millisecond, 0} // so that it has to shrink
+				before = workload{time.Millisecond, 0} // so that it has to shrink
 			}
 			best := bestFixed(q, c)
 			var fixed, started, changed series
 			var window int
 			for range max(*rounds/2, 1) {
-				// At the same point of its run: a classic queue slows as it gets to what is on disk.
+				// Measure at the same point of the run, because a classic queue slows when it reaches the
+				// messages on disk.
 				rate, _ := rateAfter(q, prefetch.Fixed(best), stage{c, deadline - sample})
 				fixed = append(fixed, rate)
 				rate, _ = rateAfter(q, prefetch.Policy{}, stage{c, deadline - sample})
@@ -56,14 +57,14 @@ func benchWindow(kind string) {
 				changed = append(changed, rate)
 			}
 			fmt.Printf("  handler %4v, trip %4v: best fixed %4d, %6.0f msg/s; adaptive %4d; after a start %s, after a change %s, target >= 0.9\n",
-				service, trip, best, fixed.median(), window, started.over(fixed).format("%.2f"), changed.over(fixed).format("%.2f"))
+				handlerTime, roundTrip, best, fixed.median(), window, started.dividedBy(fixed).format("%.2f"), changed.dividedBy(fixed).format("%.2f"))
 		}
 	}
 }
 
 // bestFixed tries smaller windows for as long as they keep up. The winner is
 // measured again afterwards, since the best of noisy figures is too high.
-func bestFixed(q *queue, c cell) (best int) {
+func bestFixed(q *queue, c workload) (best int) {
 	top := 0.0
 	for _, n := range fixedWindows {
 		rate, _ := rateAfter(q, prefetch.Fixed(n), stage{c, sample / 3})
@@ -79,7 +80,7 @@ func bestFixed(q *queue, c cell) (best int) {
 // rateAfter takes a consumer through the stages, and then measures it.
 func rateAfter(q *queue, policy prefetch.Policy, stages ...stage) (rate float64, window int) {
 	last := stages[len(stages)-1]
-	q.fill(16_000+int(min(ceiling, workers/max(last.service.Seconds(), 1e-9))*(last.length+sample).Seconds()), bodySize)
+	q.fill(16_000+int(min(ceiling, workers/max(last.handlerTime.Seconds(), 1e-9))*(last.length+sample).Seconds()), bodySize)
 	through := must(url.Parse(*brokerURL))
 	p := must(proxy.New(through.Host))
 	defer p.Close()
@@ -87,12 +88,12 @@ func rateAfter(q *queue, policy prefetch.Policy, stages ...stage) (rate float64,
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	var service, handled atomic.Int64
-	enter := func(c cell) {
-		service.Store(int64(c.service))
-		p.SetDelay(c.trip / 2)
+	var handlerTime, handled atomic.Int64
+	enter := func(c workload) {
+		handlerTime.Store(int64(c.handlerTime))
+		p.SetDelay(c.roundTrip / 2)
 	}
-	enter(stages[0].cell)
+	enter(stages[0].workload)
 	flowing := make(chan struct{})
 	first := sync.OnceFunc(func() { close(flowing) })
 	runAckq(ctx, through.String(), q, func(cfg *consumer.Config) { cfg.Prefetch = policy },
@@ -101,7 +102,7 @@ func rateAfter(q *queue, policy prefetch.Policy, stages ...stage) (rate float64,
 				defer stop()
 				<-flowing // the clock starts with the first message
 				for _, s := range stages {
-					enter(s.cell)
+					enter(s.workload)
 					time.Sleep(s.length)
 				}
 				from, began := handled.Load(), time.Now()
@@ -111,7 +112,7 @@ func rateAfter(q *queue, policy prefetch.Policy, stages ...stage) (rate float64,
 		},
 		func([]byte) {
 			first()
-			time.Sleep(time.Duration(service.Load()))
+			time.Sleep(time.Duration(handlerTime.Load()))
 			handled.Add(1)
 		})
 	if q.len() == 0 {
@@ -120,9 +121,9 @@ func rateAfter(q *queue, policy prefetch.Policy, stages ...stage) (rate float64,
 	return rate, window
 }
 
-// benchShare has a fast and a slow consumer share a backlog. The ideal time is
-// the one in which no worker is ever idle. A sleep takes longer than asked, so
-// that is worked out from what the handlers really took, and also as asked.
+// benchShare lets a fast and a slow consumer share a backlog. In the ideal time no worker is
+// ever idle. A sleep takes longer than requested, so the ideal is computed twice: from the
+// measured handler times, and from the requested ones.
 func benchShare(kind string) {
 	const n = 2000
 	q := newQueue(kind)
@@ -136,13 +137,13 @@ func benchShare(kind string) {
 		var began, ended time.Time
 		start := sync.OnceFunc(func() { began = time.Now() })
 		var slept, runs [2]atomic.Int64
-		services := []time.Duration{10 * time.Millisecond, 200 * time.Millisecond}
-		ready.Add(len(services))
-		for i, service := range services {
+		handlerTimes := []time.Duration{10 * time.Millisecond, 200 * time.Millisecond}
+		ready.Add(len(handlerTimes))
+		for i, handlerTime := range handlerTimes {
 			running.Go(func() {
 				runAckq(ctx, *brokerURL, q, nil, func(*consumer.Consumer) { ready.Done(); ready.Wait(); start() }, func([]byte) {
 					from := time.Now()
-					time.Sleep(service)
+					time.Sleep(handlerTime)
 					slept[i].Add(int64(time.Since(from)))
 					if runs[i].Add(1); handled.Add(1) == n {
 						ended = time.Now()
@@ -154,9 +155,9 @@ func benchShare(kind string) {
 		running.Wait()
 		stop()
 		var asTaken, asAsked float64 // messages a second
-		for i, service := range services {
+		for i, handlerTime := range handlerTimes {
 			asTaken += workers * float64(runs[i].Load()) / time.Duration(slept[i].Load()).Seconds()
-			asAsked += workers / service.Seconds()
+			asAsked += workers / handlerTime.Seconds()
 		}
 		took := ended.Sub(began).Seconds()
 		actual, nominal = append(actual, took*asTaken/n), append(nominal, took*asAsked/n)

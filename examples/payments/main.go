@@ -57,7 +57,7 @@ func (b bank) move(ctx context.Context, tx *sql.Tx, e *envelope.Envelope, t tran
 	return e.Ack()
 }
 
-func file(ctx context.Context, tx *sql.Tx, e *envelope.Envelope) error {
+func saveReceipt(ctx context.Context, tx *sql.Tx, e *envelope.Envelope) error {
 	if _, err := tx.ExecContext(ctx, "INSERT INTO receipts VALUES ($1)", string(e.Body)); err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func run() error {
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	var workers errgroup.Group
-	for queue, h := range map[string]transact.Handler{"transfers": transact.JSON(bank{store}.move), "receipts": file} {
+	for queue, h := range map[string]transact.Handler{"transfers": transact.JSON(bank{store}.move), "receipts": saveReceipt} {
 		c, err := consumer.New(ctx, conn, consumer.Config{Queue: queue, Workers: 4})
 		if err != nil {
 			return err
