@@ -12,15 +12,15 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// ErrClosed is returned by whatever needs a Conn that has been closed. From a
-// consumer, reader or publisher, the error matches that package's own too.
+// ErrClosed is returned by any call that needs a Conn that has been closed. From a
+// consumer, reader or publisher, the error also matches that package's own ErrClosed.
 var ErrClosed = link.ErrClosed
 
-// A Conn is a connection to RabbitMQ that heals. It is safe for concurrent use;
-// one serves all the consumers and publishers of a process.
+// A Conn is a connection to RabbitMQ that reconnects by itself. It is safe for
+// concurrent use; one serves all the consumers and publishers of a process.
 //
-// It has two sockets, one for consuming and, from first use, one for
-// publishing, so that a memory alarm that stops publishers cannot hold up acks.
+// It has two sockets, one for consuming and, from first use, one for publishing, so
+// that a memory alarm that stops publishers cannot block acks.
 type Conn struct {
 	handle
 	declarer *topology.Declarer
@@ -85,24 +85,23 @@ func expiry(l *link.Link) error {
 	return nil
 }
 
-// WithChannel is the escape hatch to amqp091-go, for what ackq has no call for,
-// such as purging or unbinding a queue. It runs f once, on a new channel, and
-// closes the channel afterwards. Nothing that f declares is restored after a
-// reconnect.
+// WithChannel gives direct access to amqp091-go, for what ackq has no call for, such
+// as purging or unbinding a queue. It runs f once, on a new channel, and closes the
+// channel afterwards. Nothing that f declares is restored after a reconnect.
 //
 // The channel is on the consuming socket. Do not publish on it: a memory alarm
 // would then stop this Conn's acks. Calls share half of the channels that
 // consumers and readers leave under channel_max, and further calls wait. If they
 // leave none, WithChannel fails.
 //
-// If ctx ends first, WithChannel returns while f may still be running. A panic in
-// f is logged with its stack, and goes on in the caller's goroutine unless
-// WithChannel has returned. So does [runtime.Goexit].
+// If ctx ends first, WithChannel returns while f may still be running. A panic in f is
+// logged with its stack, and is raised again in the caller's goroutine unless
+// WithChannel has returned. The same applies to [runtime.Goexit].
 func (c *Conn) WithChannel(ctx context.Context, f func(*amqp.Channel) error) error {
 	if f == nil {
 		return errors.New("broker: WithChannel needs a function")
 	}
-	result, err := link.Of(c).Consume.Lend(ctx, f)
+	result, err := link.Of(c).Consume.WithUserChannel(ctx, f)
 	if err != nil {
 		return fmt.Errorf("broker: open a channel: %w", err)
 	}

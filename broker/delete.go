@@ -34,8 +34,8 @@ type DeleteQueueOptions struct {
 // they are gone already. Q.dlx stays if another queue is bound to it.
 //
 // If any of the queues holds a message or has a consumer, it deletes nothing and
-// returns [ErrNotEmpty] or [ErrInUse]. Nor does it if it cannot count one of them:
-// see [ErrUnavailable] and [ErrNoPermission].
+// returns [ErrNotEmpty] or [ErrInUse]. It also deletes nothing if it cannot count one
+// of them: see [ErrUnavailable] and [ErrNoPermission].
 //
 // Stop publishers and close consumers first:
 // a message that arrives during the call can be lost, and a consumer that is

@@ -24,15 +24,14 @@ import (
 
 // A Dialer holds the options for connecting. The zero value is ready to use.
 //
-// A panic in Credentials, NetDial or a function of TLS is logged, and counts as a
-// refused login does. One in BackOff is logged, and the pause is 2 s.
+// A panic in Credentials, NetDial or a function of TLS is logged, and is treated like
+// a refused login. A panic in BackOff is logged, and the pause is 2 s.
 type Dialer struct {
 	// TLS configures amqps:// URLs, including any client certificate. Nil means
 	// the system's roots. It is an error with an amqp:// URL.
 	TLS *tls.Config
 
-	// Logger gets what the Conn and its consumers and publishers have to say.
-	// Nil means [slog.Default].
+	// Logger gets the logs of the Conn and of its consumers and publishers. Nil means [slog.Default].
 	Logger *slog.Logger
 
 	// NetDial opens the network connection, below any TLS. Nil means TCP.
@@ -42,9 +41,8 @@ type Dialer struct {
 	// means the program's name.
 	Name string
 
-	// Heartbeat is how often each side shows that it is alive, rounded up to
-	// whole seconds. A link that is silent for two heartbeats is replaced.
-	// Zero means 10 s; the broker may ask for less.
+	// Heartbeat is how often each side shows that it is alive, rounded up to whole seconds. A connection
+	// that is silent for two heartbeats is replaced. Zero means 10 s; the broker may ask for less.
 	Heartbeat time.Duration
 
 	// Timeout bounds one attempt at one URL, handshake included. Zero means 10 s.
@@ -80,10 +78,9 @@ func Dial(ctx context.Context, urls ...string) (*Conn, error) {
 //
 //	amqp[s]://user:password@host:port/vhost
 //
-// with reserved characters percent-encoded. One string may name several nodes:
-// see [SplitURLs]. The query may set heartbeat, connection_timeout, channel_max,
-// auth_mechanism, cacertfile, certfile, keyfile and server_name_indication. Other
-// options draw a warning.
+// with reserved characters percent-encoded. One string may name several nodes: see
+// [SplitURLs]. The query may set heartbeat, connection_timeout, channel_max, auth_mechanism,
+// cacertfile, certfile, keyfile and server_name_indication. Other options cause a warning.
 //
 // Dial waits for a broker that is down or still starting, until ctx ends. It
 // fails at once if the login, the vhost or a certificate is refused, or the port

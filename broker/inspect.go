@@ -22,7 +22,7 @@ var ErrUnavailable = topology.ErrUnavailable
 // on later releases, and none on earlier ones.
 var ErrNoPermission = topology.ErrNoPermission
 
-// QueueInfo is the broker's count of what a queue has.
+// QueueInfo is the broker's count of a queue's messages and consumers.
 type QueueInfo struct {
 	// Ready counts the messages that wait. AMQP does not report those that are
 	// delivered and not yet acked.

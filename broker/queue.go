@@ -57,13 +57,12 @@ type QueueOptions struct {
 	// long. Zero means no limit.
 	MessageTTL time.Duration
 
-	// AckTimeout is how long a delivery can go without a verdict before
-	// everything that the consumer holds goes back. Zero means the broker's own
-	// setting, 30 minutes unless changed. If the queue exists with another value,
-	// that applies, and it is no error.
+	// AckTimeout is how long a delivery can go without a verdict before all of the consumer's
+	// unacked messages are requeued. Zero means the broker's own setting, 30 minutes unless
+	// changed. If the queue exists with another value, that applies, and it is no error.
 	//
-	// From RabbitMQ 4.3 the Consumer keeps the time itself, whatever a policy says.
-	// There zero means 30 minutes for a keyed quorum queue, and no limit for a classic one.
+	// From RabbitMQ 4.3 the Consumer enforces the timeout itself, whatever a policy says. There
+	// zero means 30 minutes for a keyed quorum queue, and no limit for a classic one.
 	AckTimeout time.Duration
 
 	// Exclusive makes a private queue, as for a broadcast. The broker deletes
@@ -83,8 +82,8 @@ type QueueOptions struct {
 	// key that an existing queue has, or else the message's own.
 	DeadLetterKey string
 
-	// NoDeadLetter leaves out dead-lettering, as for a queue that is itself
-	// the end of the line. A message that would be dead-lettered is lost.
+	// NoDeadLetter leaves out dead-lettering, as for a queue that is itself a dead-letter
+	// queue. A message that would be dead-lettered is lost.
 	NoDeadLetter bool
 
 	// Args holds further queue arguments, such as "x-quorum-initial-group-size".

@@ -15,7 +15,7 @@ import (
 
 // An action is what an operation does with the letters that it selects.
 type action interface {
-	// take starts on a letter. It returns errEnough to end the scan early.
+	// take starts on a letter. It returns errStopScan to end the scan early.
 	take(ctx context.Context, l *Letter, d *amqp.Delivery, h header.History) error
 
 	// settle completes what was taken, and calls remove with the delivery tags
@@ -23,19 +23,19 @@ type action interface {
 	settle(ctx context.Context, remove func(tags []uint64) error) error
 }
 
-var errEnough = errors.New("enough letters")
+var errStopScan = errors.New("enough letters")
 
-// A looker sees letters until it returns false.
-type looker func(*Letter) bool
+// A viewer is called with each letter until it returns false.
+type viewer func(*Letter) bool
 
-func (see looker) take(_ context.Context, l *Letter, _ *amqp.Delivery, _ header.History) error {
-	if !see(l) {
-		return errEnough
+func (view viewer) take(_ context.Context, l *Letter, _ *amqp.Delivery, _ header.History) error {
+	if !view(l) {
+		return errStopScan
 	}
 	return nil
 }
 
-func (looker) settle(context.Context, func([]uint64) error) error { return nil }
+func (viewer) settle(context.Context, func([]uint64) error) error { return nil }
 
 type purger struct {
 	tags    []uint64
@@ -58,15 +58,15 @@ func (p *purger) settle(_ context.Context, remove func([]uint64) error) error {
 }
 
 type replayer struct {
-	conn      *link.Conn
-	pipe      *pipe.Pipe
-	frameMax  int
-	sent      []replay
-	confirmed int
-	strays    int // selected letters that name no queue
+	conn         *link.Conn
+	pipe         *pipe.Pipe
+	frameMax     int
+	sent         []replay
+	confirmed    int
+	withoutQueue int // selected letters that name no queue
 }
 
-// A replay is a copy on its way, and the delivery tag of its letter.
+// A replay is an unconfirmed copy, and the delivery tag of its letter.
 type replay struct {
 	item *pipe.Item
 	tag  uint64
@@ -78,7 +78,7 @@ func newReplayer(conn *link.Conn) *replayer {
 
 func (r *replayer) take(ctx context.Context, _ *Letter, d *amqp.Delivery, h header.History) error {
 	if h.Queue == "" {
-		r.strays++
+		r.withoutQueue++
 		return nil
 	}
 	if r.frameMax == 0 {
@@ -99,7 +99,7 @@ func (r *replayer) take(ctx context.Context, _ *Letter, d *amqp.Delivery, h head
 	return nil
 }
 
-// settle goes on past a copy that failed: those behind it may have arrived.
+// settle continues after a copy that failed, since later ones may have arrived.
 func (r *replayer) settle(ctx context.Context, remove func([]uint64) error) error {
 	var tags []uint64
 	var failure error
@@ -115,11 +115,11 @@ func (r *replayer) settle(ctx context.Context, remove func([]uint64) error) erro
 	return cmp.Or(failure, remove(tags))
 }
 
-// leftovers reports the letters that had nowhere to go.
-func (r *replayer) leftovers() error {
-	if r.strays == 0 {
+// withoutQueueError reports the letters that name no queue to replay to.
+func (r *replayer) withoutQueueError() error {
+	if r.withoutQueue == 0 {
 		return nil
 	}
 	return fmt.Errorf("%w: %d of the letters do not say which queue they failed in, and stay parked; publish or purge those yourself",
-		pipe.ErrUnroutable, r.strays)
+		pipe.ErrUnroutable, r.withoutQueue)
 }

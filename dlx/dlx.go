@@ -1,9 +1,8 @@
-// Package dlx counts, browses, replays and purges dead letters: the messages
-// that a consumer parked, and those that the broker dead-lettered itself.
+// Package dlx counts, browses, replays and purges dead letters: the messages that a
+// consumer dead-lettered, and those that the broker dead-lettered itself.
 //
-// AMQP cannot look into a queue, so an operation takes the letters without
-// acking them and hands back those that stay. Until it returns they are
-// invisible to everyone else, other operations included.
+// AMQP cannot look into a queue, so an operation takes the letters without acking them and requeues
+// those that stay. Until it returns they are invisible to everyone else, other operations included.
 //
 // An operation covers as many letters as there were when it started, oldest
 // first, in bounded memory. One that is interrupted loses nothing and can be run
@@ -32,13 +31,12 @@ type Config struct {
 	// Queue is the queue that the messages failed in. It is required.
 	Queue string
 
-	// DeadLetterQueue is where they are parked. Empty means Queue + ".dlq".
-	// Several queues may share it.
+	// DeadLetterQueue is the queue that holds the dead letters. Empty means Queue +
+	// ".dlq". Several queues may share it.
 	//
-	// Every operation but Len counts as a delivery. Near the queue's delivery
-	// limit, which is 20 by default on RabbitMQ 4, an operation replaces the letters
-	// with new copies. That needs configure and write permission, and
-	// [broker.Conn.DeclareQueue] makes it needless by lifting the limit.
+	// Every operation but Len counts as a delivery. Near the queue's delivery limit, which is 20 by
+	// default on RabbitMQ 4, an operation replaces the letters with new copies. That needs configure
+	// and write permission, and [broker.Conn.DeclareQueue] avoids it by lifting the limit.
 	DeadLetterQueue string
 }
 
@@ -107,7 +105,7 @@ func (q *Queue) Len(ctx context.Context) (int, error) {
 // Count returns how many letters f selects. It reads them as Browse does; with
 // an error, it returns the count so far.
 func (q *Queue) Count(ctx context.Context, f Filter) (n int, err error) {
-	err = q.scanAndReserve(ctx, f, looker(func(*Letter) bool { n++; return true }))
+	err = q.scanAndReserve(ctx, f, viewer(func(*Letter) bool { n++; return true }))
 	return n, q.explain("count", err)
 }
 
@@ -119,7 +117,7 @@ func (q *Queue) Count(ctx context.Context, f Filter) (n int, err error) {
 func (q *Queue) Browse(ctx context.Context, f Filter) iter.Seq2[*Letter, error] {
 	return func(yield func(*Letter, error) bool) {
 		more := true
-		err := q.scanAndReserve(ctx, f, looker(func(l *Letter) bool {
+		err := q.scanAndReserve(ctx, f, viewer(func(l *Letter) bool {
 			l.Body = bytes.Clone(l.Body) // the letter may have to be renewed
 			more = yield(l, nil)
 			return more
@@ -149,11 +147,11 @@ func (q *Queue) Replay(ctx context.Context, f Filter) (int, error) {
 	r := newReplayer(q.conn)
 	defer r.pipe.Abort()
 	err = q.scan(ctx, f, r, r.pipe)
-	return r.confirmed, q.explain("replay", cmp.Or(err, r.leftovers()))
+	return r.confirmed, q.explain("replay", cmp.Or(err, r.withoutQueueError()))
 }
 
-// Purge deletes the letters that f selects, for good. It returns how many, even
-// with an error; after a lost connection the last window of them is in doubt.
+// Purge deletes the letters that f selects, permanently. It returns how many, even with an
+// error. After a lost connection, the last window of them may or may not be deleted.
 func (q *Queue) Purge(ctx context.Context, f Filter) (int, error) {
 	p := new(purger)
 	err := q.scanAndReserve(ctx, f, p)

@@ -14,16 +14,16 @@ const lineVersion = 1
 
 // A line is a Letter as it is exported: a stored format, described in docs/formats.md.
 type line struct {
-	Version        int         `json:"version"`
-	Queue          record.Text `json:"queue,omitempty"`
-	Reason         record.Text `json:"reason,omitempty"`
-	Attempts       int         `json:"attempts,omitempty"`
-	Error          record.Text `json:"error,omitempty"`
-	FailedAt       *instant    `json:"failed_at,omitempty"`
-	OriginalUserID record.Text `json:"original_user_id,omitempty"`
-	Stream         record.Text `json:"stream,omitempty"`
-	Offset         *int64      `json:"offset,omitempty"`
-	Unreadable     bool        `json:"unreadable,omitempty"`
+	Version        int          `json:"version"`
+	Queue          record.Text  `json:"queue,omitempty"`
+	Reason         record.Text  `json:"reason,omitempty"`
+	Attempts       int          `json:"attempts,omitempty"`
+	Error          record.Text  `json:"error,omitempty"`
+	FailedAt       *preciseTime `json:"failed_at,omitempty"`
+	OriginalUserID record.Text  `json:"original_user_id,omitempty"`
+	Stream         record.Text  `json:"stream,omitempty"`
+	Offset         *int64       `json:"offset,omitempty"`
+	Unreadable     bool         `json:"unreadable,omitempty"`
 	record.Record
 }
 
@@ -36,7 +36,7 @@ func (l Letter) MarshalJSON() ([]byte, error) {
 		Record: record.New(l.Exchange, l.RoutingKey, &l.Message), Unreadable: l.Unreadable,
 	}
 	if !l.FailedAt.IsZero() {
-		out.FailedAt = (*instant)(&l.FailedAt)
+		out.FailedAt = (*preciseTime)(&l.FailedAt)
 	}
 	if l.Stream != "" {
 		out.Offset = &l.Offset
@@ -74,17 +74,17 @@ func (l *Letter) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// An instant is a record.Time that keeps fractions of a second.
-type instant time.Time
+// A preciseTime is a record.Time that keeps fractions of a second.
+type preciseTime time.Time
 
-func (t instant) MarshalJSON() ([]byte, error) {
+func (t preciseTime) MarshalJSON() ([]byte, error) {
 	if data, err := time.Time(t).UTC().MarshalJSON(); err == nil {
 		return data, nil
 	}
 	return record.Time(t).MarshalJSON()
 }
 
-func (t *instant) UnmarshalJSON(data []byte) error {
+func (t *preciseTime) UnmarshalJSON(data []byte) error {
 	if data[0] == '"' {
 		return (*time.Time)(t).UnmarshalJSON(data)
 	}

@@ -16,8 +16,7 @@ import (
 type Reason string
 
 const (
-	// Failed means that a consumer parked it: its handler gave up on it, or
-	// its attempts were spent.
+	// Failed means that a consumer dead-lettered it: its handler said so, or it had no attempts left.
 	Failed Reason = "failed"
 
 	// Rejected means that a client rejected it without requeueing.
@@ -61,12 +60,11 @@ type Letter struct {
 	// OriginalUserID is the UserID as first published.
 	OriginalUserID string
 
-	// Reason tells a handler's failure from the broker's own dead-lettering.
+	// Reason distinguishes a handler's failure from the broker's own dead-lettering.
 	Reason Reason
 
-	// Attempts counts the handler runs that failed, and Error is the text of
-	// the last one's cause. Where the broker dead-lettered the message, they
-	// tell of its earlier retries, if it had any.
+	// Attempts counts the handler runs that failed, and Error is the text of the last one's cause.
+	// Where the broker dead-lettered the message, they describe its earlier retries, if it had any.
 	Attempts int
 	Error    string
 
@@ -92,7 +90,7 @@ func (q *Queue) history(d *amqp.Delivery) (header.History, Reason) {
 		return header.Read(d, owner), Failed
 	}
 	h := header.History{Exchange: d.Exchange, RoutingKey: d.RoutingKey}
-	if header.Unowned(d) {
+	if header.QueueUnknown(d) {
 		h = header.Read(d, "")
 	}
 	if q.name == topology.DeadQueue(q.source) {
@@ -106,15 +104,15 @@ func isQueueName(s string) bool { return s != "" && len(s) <= field.MaxName }
 
 func newLetter(d *amqp.Delivery, h header.History, reason Reason) *Letter {
 	var e envelope.Envelope
-	if header.Unowned(d) {
+	if header.QueueUnknown(d) {
 		header.Open(&e, d, "")
 	} else {
 		header.Open(&e, d, h.Queue)
 	}
-	text, lacks := unreadable(d, h)
+	text, incomplete := unreadable(d, h)
 	return &Letter{
 		Message: e.Message, OriginalUserID: e.OriginalUserID,
 		Queue: h.Queue, Stream: h.Stream, Offset: h.Offset, Exchange: h.Exchange, RoutingKey: h.RoutingKey,
-		Reason: reason, Attempts: h.Attempts, Error: text, FailedAt: h.FailedAt, Unreadable: lacks,
+		Reason: reason, Attempts: h.Attempts, Error: text, FailedAt: h.FailedAt, Unreadable: incomplete,
 	}
 }

@@ -17,20 +17,20 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// Each look at a letter counts toward the queue's delivery limit, and at that limit
-// the broker drops it. A policy can set one, and a client cannot read policies. So
-// a probe makes a queue with a name that the same patterns match, and hands a
-// message back there until it has seen enough returns, or the message is dropped.
+// Each read of a letter counts toward the queue's delivery limit, and at that limit
+// the broker drops it. A policy can set the limit, and a client cannot read policies.
+// So a probe declares a queue whose name matches the same patterns. It requeues a
+// message there until it has counted enough requeues, or the message is dropped.
 
 const (
-	// maxReturns bounds a probe. A higher limit is taken to be this one.
-	maxReturns = 200
+	// maxRequeues bounds a probe. A higher limit is taken to be this one.
+	maxRequeues = 200
 
 	// probeNames is how many names a probe picks from. RabbitMQ keeps an Erlang
 	// atom for each name that a quorum queue has ever had.
 	probeNames = 100
 
-	probeLife    = time.Minute // if the process dies
+	probeExpiry  = time.Minute // if the process dies
 	probeTimeout = 2 * time.Second
 )
 
@@ -42,12 +42,12 @@ type probe struct {
 	out     *pipe.Pipe // nil if there is no channel to publish on
 }
 
-// returnsAllowed returns how often a letter can be handed back, counting no further than most.
-func (p probe) returnsAllowed(ctx context.Context, most int64) (int64, error) {
+// requeuesAllowed returns how often a letter can be requeued, counting no further than limit.
+func (p probe) requeuesAllowed(ctx context.Context, limit int64) (int64, error) {
 	args, limited := p.arguments()
 	switch {
 	case !limited:
-		return most, nil
+		return limit, nil
 	case p.out == nil:
 		return 0, errors.New("no channel is free to publish on")
 	case p.conn.Publish.State().Blocked != "":
@@ -59,7 +59,7 @@ func (p probe) returnsAllowed(ctx context.Context, most int64) (int64, error) {
 			continue
 		}
 		var n int64
-		if n, err = p.measure(ctx, name, args, min(most, maxReturns)); err == nil || ctx.Err() != nil {
+		if n, err = p.measure(ctx, name, args, min(limit, maxRequeues)); err == nil || ctx.Err() != nil {
 			return n, err
 		}
 	}
@@ -76,20 +76,21 @@ func (p probe) names() []string {
 	if !strings.HasPrefix(p.name, p.source) {
 		return []string{p.name + end}
 	}
-	return []string{p.name + end, p.source + ".retry" + end} // a worker's user is sure to be allowed the second
+	return []string{p.name + end, p.source + ".retry" + end} // a worker's user always has permission for the second
 }
 
-// arguments returns those of a queue with the same limit of its own, and false if it can have no limit.
+// arguments returns the arguments for a probe queue, with the dead-letter queue's own
+// delivery limit. It reports false if that queue cannot have a limit.
 func (p probe) arguments() (_ amqp.Table, limited bool) {
 	q := topology.Queue{Name: p.name, Durable: true, Args: topology.QuorumArgs(false)}
 	q.Args[topology.ArgOverflow] = topology.RejectPublish
 	if p.session.CanQuoteAtLength(p.name) {
-		if found, err := topology.Look(p.session, &q); err == nil {
+		if found, err := topology.FindArguments(p.session, &q); err == nil {
 			q = found.Queue
 		}
 	}
 	args := amqp.Table{
-		topology.ArgType: topology.Quorum, topology.ArgExpires: probeLife.Milliseconds(), "x-quorum-initial-group-size": int64(1),
+		topology.ArgType: topology.Quorum, topology.ArgExpires: probeExpiry.Milliseconds(), "x-quorum-initial-group-size": int64(1),
 		// No queue can have that name. A policy's dead-letter exchange would get the probe's message.
 		"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "amq.nowhere", "x-dead-letter-strategy": "at-most-once",
 	}
@@ -99,7 +100,7 @@ func (p probe) arguments() (_ amqp.Table, limited bool) {
 	return args, !q.Classic()
 }
 
-func (p probe) measure(ctx context.Context, name string, args amqp.Table, most int64) (returns int64, err error) {
+func (p probe) measure(ctx context.Context, name string, args amqp.Table, limit int64) (requeues int64, err error) {
 	if err := p.session.With(func(ch *amqp.Channel) error {
 		_, err := ch.QueueDeclare(name, true, false, false, false, args)
 		return err
@@ -118,13 +119,13 @@ func (p probe) measure(ctx context.Context, name string, args amqp.Table, most i
 		return 0, err
 	}
 	err = p.session.With(func(ch *amqp.Channel) error {
-		for range most + 1 {
+		for range limit + 1 {
 			d, ok, err := ch.Get(name, false)
 			if err != nil || !ok {
 				return err
 			}
 			// The broker's own count is right even if another probe has the same name.
-			if returns = max(returns, header.DeliveryCount(&d)); returns >= most {
+			if requeues = max(requeues, header.DeliveryCount(&d)); requeues >= limit {
 				return nil
 			}
 			if err := ch.Reject(d.DeliveryTag, true); err != nil {
@@ -133,5 +134,5 @@ func (p probe) measure(ctx context.Context, name string, args amqp.Table, most i
 		}
 		return nil
 	})
-	return min(returns, most), err
+	return min(requeues, limit), err
 }

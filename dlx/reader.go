@@ -16,51 +16,51 @@ import (
 type reader struct {
 	session *link.Session
 	queue   string
-	lost    func(error) // called when the broker or the network closes a channel
-	begin   func()      // called before the first letter is taken, once that has its channel
+	onLost  func(error) // called when the broker or the network closes a channel
+	onBegin func()      // called before the first letter is taken, once that has its channel
 
-	uncounted bool // the user may not ask how many letters wait
-	renewing  bool // no letter is meant to go back, so none may be taken only to be handed back
+	cannotCount bool // the user may not ask how many letters wait
+	renewing    bool // no letter should be requeued, so none may be taken only to requeue it
 
-	// With priorities, a renewed letter can overtake some that are still to come.
-	renewal  string              // the ID in the copies that this operation makes
-	overtook int                 // how many of those have been taken
-	retaken  func(amqp.Delivery) // is given each, in place of the window
+	// With priorities, a renewed letter can be delivered before some that are still unread.
+	renewalID string              // the ID in the copies that this operation makes
+	ownCopies int                 // how many of those have been taken
+	onOwnCopy func(amqp.Delivery) // gets each of those, which stay out of the window
 
-	left   int  // letters that were there at the start and are still to come
-	size   int  // of the next window
-	worn   bool // the latest letter had been delivered before
-	lanes  []*lane
-	window window
+	remaining   int  // letters that were there at the start and are still unread
+	size        int  // of the next window
+	redelivered bool // the latest letter had been delivered before
+	channels    []*readChannel
+	window      window
 }
 
-func (r *reader) lane() *lane { return r.lanes[len(r.lanes)-1] }
+func (r *reader) channel() *readChannel { return r.channels[len(r.channels)-1] }
 
-// next returns a window of no more than most letters, or nil at the end. It
+// next returns a window of no more than limit letters, or nil at the end. It
 // replaces the previous window, whose letters can no longer be acked.
-func (r *reader) next(ctx context.Context, most int) (*window, error) {
+func (r *reader) next(ctx context.Context, limit int) (*window, error) {
 	for {
-		if w, err := r.take(ctx, most); err != nil || w == nil || len(w.letters) > 0 {
+		if w, err := r.take(ctx, limit); err != nil || w == nil || len(w.letters) > 0 {
 			return w, err
 		}
 	}
 }
 
 // take is next, except that the window is empty if only renewed letters came.
-func (r *reader) take(ctx context.Context, most int) (*window, error) {
-	if r.left <= 0 {
+func (r *reader) take(ctx context.Context, limit int) (*window, error) {
+	if r.remaining <= 0 {
 		return nil, nil
 	}
-	if r.uncounted && len(r.lanes) == 0 {
+	if r.cannotCount && len(r.channels) == 0 {
 		return r.takeOne()
 	}
-	overtook := r.overtook
-	n := min(r.size, most, r.left+overtook)
-	if full := len(r.lanes) > 0 && r.lane().full() && !r.renewing; full && r.lane().unsure() {
-		n = 1 // makes its acks stick before the lane is left
-	} else if len(r.lanes) == 0 || full {
-		// Out of channels, the present lane does for the rest: only order and speed suffer.
-		if err := r.addLane(); err != nil && (len(r.lanes) == 0 || !errors.Is(err, amqp.ErrChannelMax)) {
+	ownCopies := r.ownCopies
+	n := min(r.size, limit, r.remaining+ownCopies)
+	if full := len(r.channels) > 0 && r.channel().full() && !r.renewing; full && r.channel().needsSync() {
+		n = 1 // syncs its acks before the next channel is opened
+	} else if len(r.channels) == 0 || full {
+		// If no channel is free, the present one is used for the rest. That affects only order and speed.
+		if err := r.addChannel(); err != nil && (len(r.channels) == 0 || !errors.Is(err, amqp.ErrChannelMax)) {
 			return nil, err
 		}
 	}
@@ -70,23 +70,23 @@ func (r *reader) take(ctx context.Context, most int) (*window, error) {
 	switch {
 	case len(r.window.letters) > 0:
 		r.size = r.window.nextSize(r.size)
-	case r.overtook > overtook:
-	case r.uncounted: // the broker may only be slow
+	case r.ownCopies > ownCopies:
+	case r.cannotCount: // the broker may only be slow
 		return r.takeOne()
 	default: // someone else took the rest
-		r.left = 0
+		r.remaining = 0
 		return nil, nil
 	}
 	return &r.window, nil
 }
 
-func (r *reader) addLane() error {
-	l, err := openLane(r.session, r.lost)
+func (r *reader) addChannel() error {
+	c, err := openReadChannel(r.session, r.onLost)
 	if err != nil {
 		return err
 	}
-	if r.lanes = append(r.lanes, l); len(r.lanes) == 1 {
-		r.begin()
+	if r.channels = append(r.channels, c); len(r.channels) == 1 {
+		r.onBegin()
 	}
 	return nil
 }
@@ -94,22 +94,22 @@ func (r *reader) addLane() error {
 // ack removes letters of the present window.
 func (r *reader) ack(tags []uint64) error {
 	r.window.markAcked(tags)
-	return r.lane().ack(tags)
+	return r.channel().ack(tags)
 }
 
 func (r *reader) fill(ctx context.Context, n int) error {
 	r.window.reset()
-	return r.lane().fetch(ctx, r.queue, n, r.waiting, r.add)
+	return r.channel().fetch(ctx, r.queue, n, r.waiting, r.add)
 }
 
 func (r *reader) add(d amqp.Delivery) {
-	if r.renewing && header.Renewal(&d) == r.renewal {
-		r.overtook++
-		r.retaken(d)
+	if r.renewing && header.Renewal(&d) == r.renewalID {
+		r.ownCopies++
+		r.onOwnCopy(d)
 		return
 	}
-	r.left--
-	r.worn = d.Redelivered
+	r.remaining--
+	r.redelivered = d.Redelivered
 	r.window.add(d)
 }
 

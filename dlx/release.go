@@ -10,77 +10,77 @@ import (
 	"github.com/ackq/ackq/internal/link"
 )
 
-// release hands back every letter that was not acked, and waits until the broker
-// counts them again. Once ctx ends it does only what keeps acks from being lost.
+// release requeues every letter that was not acked, and waits until the broker counts
+// them again. Once ctx ends, it does only what is needed not to lose acks.
 func (r *reader) release(ctx context.Context) error {
 	defer r.window.reset()
-	if len(r.lanes) == 0 {
+	if len(r.channels) == 0 {
 		return nil
 	}
 	var err error
-	if r.lane().unsure() && r.renewing {
-		time.Sleep(lull) // which also makes them stick
-	} else if r.lane().unsure() {
-		err = r.lane().sync(r.queue, func(d amqp.Delivery) { r.left, r.worn = r.left-1, d.Redelivered })
+	if r.channel().needsSync() && r.renewing {
+		time.Sleep(idleInterval) // the wait also keeps the close from losing acks
+	} else if r.channel().needsSync() {
+		err = r.channel().sync(r.queue, func(d amqp.Delivery) { r.remaining, r.redelivered = r.remaining-1, d.Redelivered })
 	}
-	// A quorum queue puts what comes back behind what came back earlier. So to
-	// keep their order, the rest of those have to come out and go back too.
-	for err == nil && ctx.Err() == nil && r.worn && r.left > 0 && r.held() > 0 && !r.renewing {
+	// A quorum queue puts requeued letters behind those that were requeued earlier. To
+	// keep the order, the rest of the earlier ones must be taken and requeued too.
+	for err == nil && ctx.Err() == nil && r.redelivered && r.remaining > 0 && r.unacked() > 0 && !r.renewing {
 		_, err = r.next(ctx, maxWindow)
 	}
 	var waiting int
-	if err == nil && r.held() > 0 {
+	if err == nil && r.unacked() > 0 {
 		waiting, err = r.waiting()
 	}
-	// A quorum queue takes letters back some time after their channel has closed. So the
-	// lanes close oldest first, and each waits for the letters of the one before.
+	// A quorum queue requeues letters some time after their channel has closed. So the
+	// channels close oldest first, and each waits for the letters of the one before.
 	inOrder := true
-	for _, l := range r.lanes {
-		err = cmp.Or(err, l.close())
-		waiting += l.held
-		if inOrder && err == nil && ctx.Err() == nil && l.held > 0 && l != r.lane() {
-			inOrder, err = r.awaitReturn(ctx, waiting)
+	for _, c := range r.channels {
+		err = cmp.Or(err, c.close())
+		waiting += c.unacked
+		if inOrder && err == nil && ctx.Err() == nil && c.unacked > 0 && c != r.channel() {
+			inOrder, err = r.awaitRequeue(ctx, waiting)
 		}
 	}
-	if err == nil && r.held() > 0 {
-		_, err = r.awaitReturn(context.WithoutCancel(ctx), waiting)
+	if err == nil && r.unacked() > 0 {
+		_, err = r.awaitRequeue(context.WithoutCancel(ctx), waiting)
 	}
 	return err
 }
 
-func (r *reader) held() (n int) {
-	for _, l := range r.lanes {
-		n += l.held
+func (r *reader) unacked() (n int) {
+	for _, c := range r.channels {
+		n += c.unacked
 	}
 	return n
 }
 
-// awaitReturn waits until want letters wait, and reports whether they do. If it may
-// not count them, it only pauses.
-func (r *reader) awaitReturn(ctx context.Context, want int) (back bool, err error) {
-	if r.uncounted {
-		return link.Sleep(ctx, lull), nil
+// awaitRequeue waits until want letters are ready, and reports whether they are. If it
+// may not count them, it only pauses.
+func (r *reader) awaitRequeue(ctx context.Context, want int) (requeued bool, err error) {
+	if r.cannotCount {
+		return link.Sleep(ctx, idleInterval), nil
 	}
 	err = r.session.With(func(ch *amqp.Channel) (err error) {
-		back, err = awaitReady(ctx, ch, r.queue, want)
+		requeued, err = awaitReady(ctx, ch, r.queue, want)
 		return err
 	})
-	return back, err
+	return requeued, err
 }
 
 // awaitReady waits until a queue has want messages. Another client may be taking
 // them, so it gives up once the count has not risen for about 2 s.
 func awaitReady(ctx context.Context, ch *amqp.Channel, queue string, want int) (reached bool, err error) {
 	const polls, maxPause = 25, 100 * time.Millisecond
-	for most, flat := 0, 0; flat < polls; flat++ {
+	for highest, unchanged := 0, 0; unchanged < polls; unchanged++ {
 		n, err := ready(ch, queue)
 		if err != nil || n >= want {
 			return err == nil, err
 		}
-		if n > most {
-			most, flat = n, 0
+		if n > highest {
+			highest, unchanged = n, 0
 		}
-		if !link.Sleep(ctx, min(time.Millisecond<<flat, maxPause)) {
+		if !link.Sleep(ctx, min(time.Millisecond<<unchanged, maxPause)) {
 			break
 		}
 	}

@@ -15,26 +15,26 @@ import (
 	"github.com/ackq/ackq/internal/pipe"
 )
 
-// spareReturns is how many returns a letter must have left after this operation, for
-// those that are cut short by a crash or a lost connection.
-const spareReturns = 2
+// spareRequeues is how many requeues a letter must have left after this operation. They
+// are for operations that a crash or a lost connection interrupts.
+const spareRequeues = 2
 
 // A renewer replaces the letters that stay with new copies at the end of the same
-// queue, which starts their delivery counts again. It does so only near the
-// delivery limit, and then for every letter, to keep their order.
+// queue, which resets their delivery counts. It does so only near the delivery limit,
+// and then for every letter, to keep their order.
 type renewer struct {
 	probe
 	reader   *reader
-	reserved *link.Reservation // for out, once that is the renewer's own
+	reserved *link.Reservation // for out, once the renewer has opened its own
 
-	allowed int64 // returns that the queue is known to allow
-	unknown bool  // the probe has failed
+	allowed     int64 // requeues that the queue is known to allow
+	probeFailed bool
 
 	backlog window // the letters that stay and have no copy yet
-	again   window // see retaken
+	recopy  window // see addOwnCopy
 	full    bool   // the latest copies were refused
 
-	notRenewed, dropped int // see giveUp
+	notRenewed, dropped int // see countNotRenewed
 }
 
 // decide starts renewing if a letter that stays in the present window is near the limit.
@@ -42,28 +42,28 @@ func (r *renewer) decide(ctx context.Context) {
 	count, letters := int64(-1), r.reader.window.letters
 	for i := range letters {
 		n := header.DeliveryCount(&letters[i].Delivery)
-		if most := int64(maxReturns - 1 - spareReturns); n > most && field.Unreadable(letters[i].Headers) != nil {
-			n = most // only a real limit gets it a copy, so it would start a renewal at every look
+		if highest := int64(maxRequeues - 1 - spareRequeues); n > highest && field.Unreadable(letters[i].Headers) != nil {
+			n = highest // it is copied only at a real limit, so it would start a renewal at every operation
 		}
 		if !letters[i].acked {
 			count = max(count, n)
 		}
 	}
-	need := count + 1 + spareReturns
-	if count < 0 || need <= r.allowed || r.reader.renewing || r.unknown || ctx.Err() != nil {
+	need := count + 1 + spareRequeues
+	if count < 0 || need <= r.allowed || r.reader.renewing || r.probeFailed || ctx.Err() != nil {
 		return
 	}
-	allowed, err := r.returnsAllowed(ctx, need)
-	r.allowed, r.unknown, r.reader.renewing = allowed, err != nil, err == nil && allowed < need
+	allowed, err := r.requeuesAllowed(ctx, need)
+	r.allowed, r.probeFailed, r.reader.renewing = allowed, err != nil, err == nil && allowed < need
 	if err != nil && count > 0 && ctx.Err() == nil {
 		r.conn.Log.Warn(`cannot tell whether a delivery limit will drop these dead letters; run "ackq check"`,
 			"queue", r.name, "deliveries", count+1, "error", err)
 	}
 }
 
-// renewWindow deals with the letters of the present window that stay, if that is
-// needed. It starts no probe after ctx has ended, and stops copying when late does.
-func (r *renewer) renewWindow(ctx, late context.Context) error {
+// renewWindow deals with the letters of the present window that stay, if that is needed. It
+// starts no probe after ctx has ended, and stops copying when graceCtx ends.
+func (r *renewer) renewWindow(ctx, graceCtx context.Context) error {
 	if r.decide(ctx); !r.reader.renewing {
 		return nil
 	}
@@ -78,24 +78,24 @@ func (r *renewer) renewWindow(ctx, late context.Context) error {
 			return err
 		}
 		// A copy would lack the unreadable headers, so it is made only to save the rest.
-		if field.Unreadable(d.Headers) == nil || r.drops(&d) {
+		if field.Unreadable(d.Headers) == nil || r.wouldDrop(&d) {
 			r.backlog.add(d)
 		}
 	}
-	return r.flush(late)
+	return r.flush(graceCtx)
 }
 
-// retaken is given a copy that has overtaken letters which were still to come. It goes
-// back at the release, unless that would drop it: then it is copied again, after those.
-func (r *renewer) retaken(d amqp.Delivery) {
-	if r.drops(&d) {
-		r.again.add(d)
+// addOwnCopy takes a copy from this operation that was delivered before some unread letters. The
+// copy is requeued at the release. If that would drop it, it is copied again after those letters.
+func (r *renewer) addOwnCopy(d amqp.Delivery) {
+	if r.wouldDrop(&d) {
+		r.recopy.add(d)
 	}
 }
 
-// drops reports whether the broker is known to drop d if it goes back.
-func (r *renewer) drops(d *amqp.Delivery) bool {
-	return r.allowed < maxReturns && header.DeliveryCount(d) >= r.allowed
+// wouldDrop reports whether the broker is known to drop d if it is requeued.
+func (r *renewer) wouldDrop(d *amqp.Delivery) bool {
+	return r.allowed < maxRequeues && header.DeliveryCount(d) >= r.allowed
 }
 
 // flush copies the backlog, and removes the originals. A full queue refuses copies
@@ -107,7 +107,7 @@ func (r *renewer) flush(ctx context.Context) error {
 		}
 		tags, err := r.copy(ctx, min(maxWindow, len(r.backlog.letters)))
 		if len(tags) > 0 {
-			err = cmp.Or(err, r.reader.lane().ack(tags))
+			err = cmp.Or(err, r.reader.channel().ack(tags))
 		}
 		if err != nil || r.full {
 			return err
@@ -143,7 +143,7 @@ func (r *renewer) copy(ctx context.Context, n int) (tags []uint64, err error) {
 	for i, it := range items {
 		letter := r.backlog.letters[i]
 		if it == nil {
-			r.giveUp(&letter.Delivery)
+			r.countNotRenewed(&letter.Delivery)
 			continue
 		}
 		switch result := r.out.Wait(ctx, it); {
@@ -152,7 +152,7 @@ func (r *renewer) copy(ctx context.Context, n int) (tags []uint64, err error) {
 		case errors.Is(result, pipe.ErrRefused):
 			r.full, refused = true, append(refused, letter)
 		case errors.Is(result, pipe.ErrInvalid):
-			r.giveUp(&letter.Delivery)
+			r.countNotRenewed(&letter.Delivery)
 		default:
 			err, refused = cmp.Or(err, result), append(refused, letter)
 		}
@@ -169,13 +169,13 @@ func (r *renewer) send(ctx context.Context, i int) (*pipe.Item, error) {
 	}
 	h, reason := r.history(&d)
 	if reason == Unknown && header.Owner(&d) == "" {
-		h.Queue = "" // or the copy would say that a consumer parked it
+		h.Queue = "" // otherwise the copy would say that a consumer dead-lettered it
 	}
 	if cause := field.Unreadable(d.Headers); cause != nil {
 		h.Error = field.Partial(cause).Error()
 		r.conn.Log.Warn("a dead letter at its delivery limit is replaced by a copy that lacks its unreadable headers", "queue", r.name, "id", d.MessageId)
 	}
-	p, ok := header.Renew(&d, h, r.reader.renewal, r.session.FrameMax()-header.QueueRoom)
+	p, ok := header.Renew(&d, h, r.reader.renewalID, r.session.FrameMax()-header.QueueRoom)
 	if !ok {
 		return nil, nil
 	}
@@ -183,25 +183,25 @@ func (r *renewer) send(ctx context.Context, i int) (*pipe.Item, error) {
 	return it, r.out.Send(ctx, it)
 }
 
-// finish renews the present window and, to keep their order, the letters behind it.
-// It reports those that go back with no new copy.
-func (r *renewer) finish(ctx, late context.Context) error {
+// finish renews the present window and, to keep their order, the letters behind it. It
+// reports those that are requeued with no new copy.
+func (r *renewer) finish(ctx, graceCtx context.Context) error {
 	defer r.close()
-	err := r.renewWindow(ctx, late)
-	for err == nil && r.reader.renewing && r.reader.left > 0 && ctx.Err() == nil {
+	err := r.renewWindow(ctx, graceCtx)
+	for err == nil && r.reader.renewing && r.reader.remaining > 0 && ctx.Err() == nil {
 		if _, err = r.reader.next(ctx, maxWindow); err == nil || ctx.Err() != nil {
-			err = r.renewWindow(ctx, late)
+			err = r.renewWindow(ctx, graceCtx)
 		}
 	}
 	if err == nil && r.full {
-		err = r.flush(late)
+		err = r.flush(graceCtx)
 	}
 	if err == nil && !r.full {
-		r.backlog, r.again = r.again, r.backlog
-		err = r.flush(late)
+		r.backlog, r.recopy = r.recopy, r.backlog
+		err = r.flush(graceCtx)
 	}
-	for _, letter := range slices.Concat(r.backlog.letters, r.again.letters) {
-		r.giveUp(&letter.Delivery)
+	for _, letter := range slices.Concat(r.backlog.letters, r.recopy.letters) {
+		r.countNotRenewed(&letter.Delivery)
 	}
 	switch {
 	case r.notRenewed == 0:
@@ -211,12 +211,12 @@ func (r *renewer) finish(ctx, late context.Context) error {
 	case err == nil:
 		err = errors.New("they are too large to copy")
 	}
-	fate := "at which the broker drops them"
+	outcome := "at which the broker drops them"
 	if r.dropped > 0 {
-		fate = fmt.Sprintf("at which the broker has dropped %d of them", r.dropped)
+		outcome = fmt.Sprintf("at which the broker has dropped %d of them", r.dropped)
 	}
 	return renewalError{fmt.Errorf(`%d letters were not renewed, and are near the queue's delivery limit of %d, %s; `+
-		`run "ackq check", and lift the limit before you look again: %w`, r.notRenewed, r.allowed, fate, err)}
+		`run "ackq check", and lift the limit before you look again: %w`, r.notRenewed, r.allowed, outcome, err)}
 }
 
 // A renewalError says that letters are lost, or soon will be.
@@ -224,16 +224,16 @@ type renewalError struct{ error }
 
 func (e renewalError) Unwrap() error { return e.error }
 
-// giveUp counts a letter that goes back as it is.
-func (r *renewer) giveUp(d *amqp.Delivery) {
-	if r.notRenewed++; r.drops(d) {
+// countNotRenewed counts a letter that is requeued with no new copy.
+func (r *renewer) countNotRenewed(d *amqp.Delivery) {
+	if r.notRenewed++; r.wouldDrop(d) {
 		r.dropped++
 	}
 }
 
 func (r *renewer) close() {
 	r.backlog.reset()
-	r.again.reset()
+	r.recopy.reset()
 	if r.reserved != nil {
 		r.out.Abort()
 		r.reserved.Release()

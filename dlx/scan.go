@@ -18,11 +18,11 @@ import (
 )
 
 const (
-	// grace is how long a scan goes on settling after its context has ended.
+	// gracePeriod is how long a scan goes on settling after its context has ended.
 	// Without it every interrupted replay would leave duplicates.
-	grace = 500 * time.Millisecond
+	gracePeriod = 500 * time.Millisecond
 
-	// settleEvery keeps a slow Match from leaving a whole window in doubt.
+	// settleEvery keeps a slow Match from leaving a whole window unsettled.
 	settleEvery = 250 * time.Millisecond
 )
 
@@ -37,14 +37,14 @@ type scan struct {
 	operation *loss.Operation
 	idle      chan struct{} // closed when the reader has done all that it was asked
 
-	caller context.Context
-	ctx    context.Context // ends with the caller's, or when a channel is lost
-	late   context.Context // the same, but outlives the caller's by grace
+	caller   context.Context
+	ctx      context.Context // ends with the caller's, or when a channel is lost
+	graceCtx context.Context // the same, but outlives the caller's by gracePeriod
 
 	seen, selected int
-	left           leftLetters
-	settled        time.Time
-	unsettled      int // bytes
+	skipped        skippedLetters
+	settledAt      time.Time
+	unsettledBytes int
 }
 
 // scan applies a to each letter that f selects. It publishes on out, unless that is nil.
@@ -53,41 +53,41 @@ func (q *Queue) scan(caller context.Context, f Filter, a action, out *pipe.Pipe)
 		return fmt.Errorf("Filter.Limit is %d; use a positive number, or 0 for no limit", f.Limit)
 	}
 	session, letters, err := q.inspect(caller)
-	uncounted := topology.Hidden(err)
-	if uncounted {
+	cannotCount := topology.Hidden(err)
+	if cannotCount {
 		letters = math.MaxInt
 	} else if err != nil || letters == 0 {
 		return err
 	}
 
-	ctx, endCtx := context.WithCancelCause(caller)
-	late, endLate := context.WithCancelCause(context.WithoutCancel(caller))
-	end := func(cause error) { endLate(cause); endCtx(cause) }
-	defer end(nil)
-	defer context.AfterFunc(caller, func() { time.AfterFunc(grace, func() { endLate(nil) }) })()
-	defer context.AfterFunc(q.conn.Context(), func() { end(link.ErrClosed) })()
+	ctx, cancelCtx := context.WithCancelCause(caller)
+	graceCtx, cancelGrace := context.WithCancelCause(context.WithoutCancel(caller))
+	cancel := func(cause error) { cancelGrace(cause); cancelCtx(cause) }
+	defer cancel(nil)
+	defer context.AfterFunc(caller, func() { time.AfterFunc(gracePeriod, func() { cancelGrace(nil) }) })()
+	defer context.AfterFunc(q.conn.Context(), func() { cancel(link.ErrClosed) })()
 
 	s := &scan{
-		Queue: q, filter: f, action: a, caller: caller, ctx: ctx, late: late, idle: make(chan struct{}), settled: time.Now(),
-		reader: &reader{session: session, queue: q.name, left: letters, uncounted: uncounted, renewal: uuid.NewString(), size: firstWindow, lost: end},
+		Queue: q, filter: f, action: a, caller: caller, ctx: ctx, graceCtx: graceCtx, idle: make(chan struct{}), settledAt: time.Now(),
+		reader: &reader{session: session, queue: q.name, remaining: letters, cannotCount: cannotCount, renewalID: uuid.NewString(), size: firstWindow, onLost: cancel},
 	}
 	s.renewer = &renewer{probe: probe{Queue: q, session: session, out: out}, reader: s.reader}
 	s.operation = loss.NewOperation(session, q.name, out)
-	s.reader.begin, s.reader.retaken = s.operation.Begin, s.renewer.retaken
+	s.reader.onBegin, s.reader.onOwnCopy = s.operation.Begin, s.renewer.addOwnCopy
 	close(s.idle)
-	defer func() { // deferred, so that a panic in Match does not hide the letters for good
+	defer func() { // deferred, so that a panic in Match does not leave the letters unacked forever
 		settleErr := s.settle()
-		renewErr := s.do(late, func() error { return s.renewer.finish(ctx, late) })
-		releaseErr := s.do(late, func() error {
-			defer s.operation.End(late)
+		renewErr := s.do(graceCtx, func() error { return s.renewer.finish(ctx, graceCtx) })
+		releaseErr := s.do(graceCtx, func() error {
+			defer s.operation.End(graceCtx)
 			return s.reader.release(ctx)
 		})
-		err = cmp.Or(s.blame(cmp.Or(err, settleErr, releaseErr)), s.left.err())
-		if s.late.Err() == nil { // or the letters are in doubt, as err says
+		err = cmp.Or(s.rootCause(cmp.Or(err, settleErr, releaseErr)), s.skipped.err())
+		if s.graceCtx.Err() == nil { // otherwise the state of the letters is unknown, as err says
 			err = errors.Join(err, renewErr)
 		}
 	}()
-	if err = s.run(); errors.Is(err, errEnough) {
+	if err = s.run(); errors.Is(err, errStopScan) {
 		return nil
 	}
 	return err
@@ -107,14 +107,14 @@ func (q *Queue) scanAndReserve(ctx context.Context, f Filter, a action) error {
 
 func (s *scan) run() error {
 	for s.ctx.Err() == nil {
-		most := maxWindow
+		limit := maxWindow
 		if s.filter.Limit > 0 && s.filter.Match == nil && s.seen == s.selected {
-			most = s.filter.Limit - s.selected // touch no more letters than needed
+			limit = s.filter.Limit - s.selected // touch no more letters than needed
 		}
 		var w *window
 		if err := s.do(s.ctx, func() (err error) {
-			// If letters are likely to stay, it must be known in time whether they can go back.
-			if w, err = s.reader.next(s.ctx, most); w != nil && (s.looks() || s.filter.Match != nil) {
+			// If letters are likely to stay, it must be known in time whether they can be requeued.
+			if w, err = s.reader.next(s.ctx, limit); w != nil && (s.readOnly() || s.filter.Match != nil) {
 				s.renewer.decide(s.ctx)
 			}
 			return err
@@ -133,17 +133,17 @@ func (s *scan) run() error {
 		if err := s.settle(); err != nil {
 			return err
 		}
-		if err := s.do(s.ctx, func() error { return s.renewer.renewWindow(s.ctx, s.late) }); err != nil {
+		if err := s.do(s.ctx, func() error { return s.renewer.renewWindow(s.ctx, s.graceCtx) }); err != nil {
 			return err
 		}
 	}
 	return s.ctx.Err()
 }
 
-// looks reports whether the scan leaves every letter in place.
-func (s *scan) looks() bool {
-	_, looks := s.action.(looker)
-	return looks
+// readOnly reports whether the scan leaves every letter in place.
+func (s *scan) readOnly() bool {
+	_, ok := s.action.(viewer)
+	return ok
 }
 
 func (s *scan) visit(d *amqp.Delivery) error {
@@ -152,38 +152,38 @@ func (s *scan) visit(d *amqp.Delivery) error {
 	}
 	s.seen++
 	if h, reason := s.history(d); s.filter.AllQueues || h.Queue == s.source {
-		if l := newLetter(d, h, reason); (s.filter.Match == nil || s.filter.Match(l)) && !s.leaves(d, h) {
-			// A Match that paces may have returned only because the caller's context
-			// ended, which ours hears of a moment later.
+		if l := newLetter(d, h, reason); (s.filter.Match == nil || s.filter.Match(l)) && !s.skips(d, h) {
+			// A Match that waits may have returned only because the caller's context ended. s.ctx
+			// ends a moment later.
 			if err := cmp.Or(s.caller.Err(), s.ctx.Err()); err != nil {
 				return err
 			}
 			if err := s.action.take(s.ctx, l, d, h); err != nil {
 				return err
 			}
-			s.unsettled += len(d.Body)
+			s.unsettledBytes += len(d.Body)
 			if s.selected++; s.selected == s.filter.Limit {
-				return errEnough
+				return errStopScan
 			}
 		}
 	}
-	if s.unsettled > windowBytes || time.Since(s.settled) > settleEvery {
+	if s.unsettledBytes > windowBytes || time.Since(s.settledAt) > settleEvery {
 		return s.settle()
 	}
 	return nil
 }
 
 func (s *scan) settle() error {
-	err := s.action.settle(s.late, func(tags []uint64) error {
+	err := s.action.settle(s.graceCtx, func(tags []uint64) error {
 		if len(tags) == 0 {
 			return nil
 		}
-		return s.do(s.late, func() error {
-			s.operation.Removing(s.late)
+		return s.do(s.graceCtx, func() error {
+			s.operation.Removing(s.graceCtx)
 			return s.reader.ack(tags)
 		})
 	})
-	s.settled, s.unsettled = time.Now(), 0
+	s.settledAt, s.unsettledBytes = time.Now(), 0
 	return err
 }
 
@@ -206,8 +206,8 @@ func (s *scan) do(ctx context.Context, f func() error) error {
 	}
 }
 
-// blame replaces err with its root cause, where it is only a symptom.
-func (s *scan) blame(err error) error {
+// rootCause returns the failure that led to err, if there is one, and otherwise err.
+func (s *scan) rootCause(err error) error {
 	const again = "no letter is lost; run it again for the rest"
 	var lost *amqp.Error
 	switch {
@@ -220,7 +220,7 @@ func (s *scan) blame(err error) error {
 		return fmt.Errorf("%w; %s", s.caller.Err(), again)
 	case s.conn.Context().Err() != nil:
 		return link.ErrClosed
-	case errors.As(context.Cause(s.late), &lost):
+	case errors.As(context.Cause(s.graceCtx), &lost):
 		err = lost
 	case !s.reader.session.Lost():
 		return err

@@ -7,36 +7,36 @@ import amqp "github.com/rabbitmq/amqp091-go"
 
 // takeOne returns a window of one letter, or nil if none waits. It learns how many are left.
 func (r *reader) takeOne() (*window, error) {
-	if len(r.lanes) == 0 || !r.renewing { // the letters that wait for a copy are acked on the last lane
-		if err := r.addLane(); err != nil {
+	if len(r.channels) == 0 || !r.renewing { // the letters that wait for a copy are acked on the last channel
+		if err := r.addChannel(); err != nil {
 			return nil, err
 		}
 	}
 	r.window.reset()
-	d, ok, err := r.lane().get(r.queue)
+	d, ok, err := r.channel().get(r.queue)
 	if err != nil || !ok {
-		r.left = 0
+		r.remaining = 0
 		return nil, err
 	}
 	r.add(d)
-	r.left = min(r.left, int(d.MessageCount))
+	r.remaining = min(r.remaining, int(d.MessageCount))
 	return &r.window, nil
 }
 
-// get takes a letter without a subscription. That fills the lane, which could
-// not hand it back in order with others.
-func (l *lane) get(queue string) (d amqp.Delivery, ok bool, err error) {
-	if d, ok, err = l.ch.Get(queue, false); ok {
-		l.held++
-		l.windows = laneWindows
+// get takes a letter without a subscription. It marks the channel as full, since a
+// close would not requeue this letter in order with others.
+func (c *readChannel) get(queue string) (d amqp.Delivery, ok bool, err error) {
+	if d, ok, err = c.ch.Get(queue, false); ok {
+		c.unacked++
+		c.windows = maxChannelWindows
 	}
-	return d, ok, l.why(err)
+	return d, ok, c.withCause(err)
 }
 
-// waiting returns how many letters wait, or 0 if the broker will not say.
+// waiting returns how many letters wait, or 0 if the user may not count them.
 func (r *reader) waiting() (int, error) {
-	if r.uncounted {
+	if r.cannotCount {
 		return 0, nil
 	}
-	return ready(r.lane().ch, r.queue)
+	return ready(r.channel().ch, r.queue)
 }

@@ -17,7 +17,7 @@ var ErrUnreadable = errors.New("letters with unreadable headers stay parked")
 
 // unreadable reports whether d lacks some of its sender's headers, and returns
 // its error, which then says why.
-func unreadable(d *amqp.Delivery, h header.History) (text string, lacks bool) {
+func unreadable(d *amqp.Delivery, h header.History) (text string, incomplete bool) {
 	cause := field.Unreadable(d.Headers)
 	switch {
 	case cause == nil:
@@ -28,25 +28,25 @@ func unreadable(d *amqp.Delivery, h header.History) (text string, lacks bool) {
 	return fmt.Sprintf("%v; it last failed with: %s", cause, h.Error), true
 }
 
-// leftLetters counts the unreadable letters that a scan has left in place.
-type leftLetters struct {
+// skippedLetters counts the unreadable letters that a scan has left in place.
+type skippedLetters struct {
 	count int
 	first string
 }
 
-// leaves reports whether the scan must leave a selected letter alone, and counts it if so.
-func (s *scan) leaves(d *amqp.Delivery, h header.History) bool {
-	text, lacks := unreadable(d, h)
-	if !lacks || s.looks() || s.filter.AllowHeaderLoss {
+// skips reports whether the scan must leave a selected letter alone, and counts it if so.
+func (s *scan) skips(d *amqp.Delivery, h header.History) bool {
+	text, incomplete := unreadable(d, h)
+	if !incomplete || s.readOnly() || s.filter.AllowHeaderLoss {
 		return false
 	}
-	if s.left.count++; s.left.count == 1 {
-		s.left.first = fmt.Sprintf("%q: %s", d.MessageId, text)
+	if s.skipped.count++; s.skipped.count == 1 {
+		s.skipped.first = fmt.Sprintf("%q: %s", d.MessageId, text)
 	}
 	return true
 }
 
-func (l leftLetters) err() error {
+func (l skippedLetters) err() error {
 	if l.count == 0 {
 		return nil
 	}

@@ -18,10 +18,9 @@ const (
 
 // A window holds the letters of one subscription until they are dealt with.
 //
-// The broker limits a window by count alone, so its size is a guess from the
-// letters before. When large ones follow small ones, the bodies beyond
-// windowBytes wait in a temporary file. Handing them back instead would change
-// their order.
+// The broker limits a window by count alone, so its size is a guess from the letters
+// before. When large ones follow small ones, the bodies beyond windowBytes wait in a
+// temporary file. Requeueing them instead would change their order.
 type window struct {
 	letters []slot
 	bytes   int
@@ -47,7 +46,7 @@ func (w *window) add(d amqp.Delivery) {
 }
 
 // spill reports whether it wrote body at the end of the file. Without a usable
-// temporary directory, memory has to do.
+// temporary directory, the body stays in memory.
 func (w *window) spill(body []byte) bool {
 	if w.file == nil {
 		f, err := os.CreateTemp("", "ackq-dlx-")

@@ -12,25 +12,24 @@ import (
 )
 
 const (
-	maxError    = 2048 // bytes of error text
-	maxOriginal = 1024 // bytes of one dropped value
-	maxKept     = 16   // dropped values
-	ellipsis    = "..."
+	maxError     = 2048 // bytes of error text
+	maxOriginal  = 1024 // bytes of one dropped value
+	maxOriginals = 16   // dropped values
+	ellipsis     = "..."
 
 	// QueueRoom is the part of a frame that a copy leaves for the delivery
 	// counts that a quorum queue adds.
 	QueueRoom = 64
 )
 
-// DelayRoom returns the part of a frame that a copy leaves for a trip through
-// the delay queue of that name: the broker adds x-death and its kin.
+// DelayRoom returns the part of a frame that a copy leaves for a trip through the
+// delay queue of that name: the broker adds x-death and related headers.
 func DelayRoom(delayQueue string) int { return 512 + 5*len(delayQueue) }
 
-// Copy returns d with the history h, ready to publish with its headers in a
-// frame of limit bytes. The sender's own headers are never cut: ackq's make way
-// for them, the least needed first. It reports whether there was room for the
-// queue, attempts and origin, without which the copy cannot be retried.
-func Copy(d *amqp.Delivery, h History, limit int) (p amqp.Publishing, whole bool) {
+// Copy returns d with the history h, ready to publish. Its headers fit a frame of limit bytes. The
+// sender's headers are never cut: ackq's are left out instead, the least important first. complete
+// reports whether the queue, attempts and origin fit. Without them the copy cannot be retried.
+func Copy(d *amqp.Delivery, h History, limit int) (p amqp.Publishing, complete bool) {
 	p = amqp.Publishing{
 		Body: d.Body, MessageId: d.MessageId, ContentType: d.ContentType, ContentEncoding: d.ContentEncoding,
 		CorrelationId: d.CorrelationId, ReplyTo: d.ReplyTo, Type: d.Type, AppId: d.AppId,
@@ -38,7 +37,7 @@ func Copy(d *amqp.Delivery, h History, limit int) (p amqp.Publishing, whole bool
 		Headers: make(amqp.Table, len(d.Headers)+6),
 	}
 	for k, v := range d.Headers {
-		if senders(k) {
+		if isSenderHeader(k) {
 			p.Headers[k] = v
 		}
 	}
@@ -53,7 +52,7 @@ func Copy(d *amqp.Delivery, h History, limit int) (p amqp.Publishing, whole bool
 		return true
 	}
 
-	whole = add(keyQueue, h.Queue) && add(keyAttempt, int64(h.Attempts)) &&
+	complete = add(keyQueue, h.Queue) && add(keyAttempt, int64(h.Attempts)) &&
 		add(keyExchange, h.Exchange) && add(keyRoutingKey, h.RoutingKey)
 	if !h.FailedAt.IsZero() {
 		add(keyFailedAt, h.FailedAt.UTC().Format(timeLayout))
@@ -61,26 +60,26 @@ func Copy(d *amqp.Delivery, h History, limit int) (p amqp.Publishing, whole bool
 	if h.Stream != "" && add(keyStream, h.Stream) {
 		add(keyOffset, h.Offset)
 	}
-	if text := trim(h.Error, min(maxError, room-1-len(keyError)-field.Size(""))); text != "" {
+	if text := truncate(h.Error, min(maxError, room-1-len(keyError)-field.Size(""))); text != "" {
 		add(keyError, text)
 	}
 	dropped := originals(d, h.Queue)
 	keys := slices.Sorted(maps.Keys(dropped))
-	for _, key := range keys[:min(len(keys), maxKept)] {
+	for _, key := range keys[:min(len(keys), maxOriginals)] {
 		if v := dropped[key]; len(key) <= field.MaxName && field.Size(v) <= maxOriginal {
 			add(key, v)
 		}
 	}
-	return p, whole
+	return p, complete
 }
 
-// originals returns what the first copy of d dropped, under the names it is kept by.
+// originals returns the values that the first copy of d dropped, under their "ackq-original-" names.
 func originals(d *amqp.Delivery, queue string) amqp.Table {
-	kept, later := amqp.Table{}, owned(d, queue)
+	kept, isCopy := amqp.Table{}, hasHistoryFor(d, queue)
 	for k, v := range d.Headers {
-		if later && strings.HasPrefix(k, originalPrefix) {
+		if isCopy && strings.HasPrefix(k, originalPrefix) {
 			kept[k] = v
-		} else if !later && brokers(k) {
+		} else if !isCopy && isBrokerHeader(k) {
 			kept[originalPrefix+strings.ToLower(k)] = v
 		}
 	}
@@ -93,8 +92,8 @@ func originals(d *amqp.Delivery, queue string) amqp.Table {
 	return kept
 }
 
-// trim returns text as valid UTF-8 of at most limit bytes.
-func trim(text string, limit int) string {
+// truncate returns text as valid UTF-8 of at most limit bytes.
+func truncate(text string, limit int) string {
 	if limit < len(ellipsis) {
 		return ""
 	}

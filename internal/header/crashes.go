@@ -19,7 +19,7 @@ const (
 	CrashesRoom = 192
 )
 
-// Running says whether a message is in a handler, and with what else.
+// Running says whether a message is being handled, and whether alone or with others.
 type Running string
 
 // The values of Running.
@@ -29,19 +29,21 @@ const (
 	RunningAlone  Running = "alone"
 )
 
-// Crashes is the record that a message carries in the queue of suspects.
+// Crashes is the record that a message carries in the suspects queue.
 type Crashes struct {
-	// Copy tells this copy from every other. A worker that writes no record leaves it empty.
+	// Copy is the unique ID of this copy. A worker that writes no record leaves it empty.
 	Copy string
 
-	// Running holds for as long as the copy does. If the copy comes back, the process died in that state.
+	// Running is the state for as long as this copy exists. If the copy is redelivered,
+	// the process died in that state.
 	Running Running
 
-	// Total counts the earlier crashes with the message in a handler, and Alone
-	// those of them in which nothing else was.
+	// Total counts the earlier crashes while the message was being handled. Alone counts
+	// those in which no other message was being handled.
 	Total, Alone int64
 
-	// Hung adds up the handler runs that ack timeouts have cut short: 100 for one that had the whole timeout.
+	// Hung is a score for the handler runs that an ack timeout ended. A run that lasted
+	// the whole timeout adds 100.
 	Hung int64
 }
 

@@ -23,10 +23,10 @@ func WriteDue(headers amqp.Table, delay time.Duration) {
 	headers[keyDue], headers[keyDelay] = time.Now().Add(delay).UTC().Format(timeLayout), delay.Milliseconds()
 }
 
-// Early returns how much of its delay a retry of queue still has to wait. However
-// wrong a clock is, that is no more than the whole delay.
+// Early returns how much of its delay a retry of queue still has to wait. Even with a
+// wrong clock, that is no more than the whole delay.
 func Early(d *amqp.Delivery, queue string) time.Duration {
-	if !owned(d, queue) {
+	if !hasHistoryFor(d, queue) {
 		return 0
 	}
 	due, err := time.Parse(time.RFC3339, field.Text(d.Headers[keyDue]))

@@ -38,8 +38,8 @@ const (
 	timeLayout = "2006-01-02T15:04:05.000Z07:00"
 )
 
-// brokers reports whether the broker sets or acts on a header.
-func brokers(key string) bool {
+// isBrokerHeader reports whether the broker sets or acts on a header.
+func isBrokerHeader(key string) bool {
 	switch key {
 	case "CC", "BCC", keyDeath, keyDeliveryCount, keyAcquiredCount, KeyStreamOffset:
 		return true
@@ -47,24 +47,24 @@ func brokers(key string) bool {
 	return strings.HasPrefix(key, "x-first-death-") || strings.HasPrefix(key, "x-last-death-")
 }
 
-// senders reports whether a header is the sender's own.
-func senders(key string) bool { return !strings.HasPrefix(key, prefix) && !brokers(key) }
+// isSenderHeader reports whether a header is the sender's own.
+func isSenderHeader(key string) bool { return !strings.HasPrefix(key, prefix) && !isBrokerHeader(key) }
 
 // History is what has happened to a message in one queue.
 type History struct {
 	Queue                string
 	Exchange, RoutingKey string // as first published
-	Attempts             int    // handler runs spent
+	Attempts             int    // handler runs so far
 	Error                string
 	FailedAt             time.Time
-	Stream               string // that it was read from, if any
+	Stream               string // the stream that it was read from, if any
 	Offset               int64
 }
 
 // Owner returns the queue whose history d carries, or "".
 func Owner(d *amqp.Delivery) string { return field.Text(d.Headers[keyQueue]) }
 
-func owned(d *amqp.Delivery, queue string) bool {
+func hasHistoryFor(d *amqp.Delivery, queue string) bool {
 	return len(d.Headers) > 0 && Owner(d) == queue
 }
 
@@ -72,7 +72,7 @@ func owned(d *amqp.Delivery, queue string) bool {
 // count, and nor does one of the wrong type.
 func Read(d *amqp.Delivery, queue string) History {
 	h := History{Queue: queue, Exchange: d.Exchange, RoutingKey: d.RoutingKey}
-	if !owned(d, queue) {
+	if !hasHistoryFor(d, queue) {
 		return h
 	}
 	exchange, key := field.Text(d.Headers[keyExchange]), field.Text(d.Headers[keyRoutingKey])
@@ -110,7 +110,7 @@ func Open(e *envelope.Envelope, d *amqp.Delivery, queue string) {
 		Timestamp: d.Timestamp, Priority: d.Priority, Transient: d.DeliveryMode != amqp.Persistent,
 	}
 	expiration := d.Expiration
-	if owned(d, queue) {
+	if hasHistoryFor(d, queue) {
 		expiration = field.Text(d.Headers[keyExpiration])
 		if d.UserId == "" {
 			e.OriginalUserID = field.Text(d.Headers[keyUserID])
@@ -121,7 +121,7 @@ func Open(e *envelope.Envelope, d *amqp.Delivery, queue string) {
 		e.TTL = time.Duration(ms) * time.Millisecond
 	}
 	for k, v := range d.Headers {
-		if senders(k) {
+		if isSenderHeader(k) {
 			if e.Headers == nil {
 				e.Headers = make(map[string]any, len(d.Headers))
 			}
@@ -150,7 +150,7 @@ func LastDeath(d *amqp.Delivery) (Death, bool) {
 	}
 	death := Death{History: Read(d, queue), Reason: field.Text(entry["reason"])}
 	death.FailedAt, _ = entry["time"].(time.Time)
-	if !owned(d, queue) {
+	if !hasHistoryFor(d, queue) {
 		death.Exchange = field.Text(entry["exchange"])
 		if keys, _ := entry["routing-keys"].([]any); len(keys) > 0 {
 			death.RoutingKey = field.Text(keys[0])

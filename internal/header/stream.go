@@ -14,7 +14,7 @@ const (
 	// KeyStreamOffset is where a subscription starts, and a delivery's offset.
 	KeyStreamOffset = "x-stream-offset"
 
-	// keyPartitionKey keeps the key that the routing key, a partition's number, has replaced.
+	// keyPartitionKey holds the message's key, since the routing key is the partition's number.
 	keyPartitionKey = "ackq-key"
 )
 

@@ -41,15 +41,15 @@ func (c *crash) Error() string {
 	return fmt.Sprint("panic: ", c.value)
 }
 
-// repeat ends the calling goroutine in the same way.
-func (c *crash) repeat() {
+// propagate ends the calling goroutine in the same way.
+func (c *crash) propagate() {
 	if c.value == nil {
 		runtime.Goexit()
 	}
 	panic(c.value)
 }
 
-// protect runs the user's code for a goroutine that must go on, and logs a crash.
+// protect runs the user's code, and logs a crash. The calling goroutine survives the crash.
 func (c *Conn) protect(name string, f func()) *crash {
 	failure := catch(f)
 	if failure != nil {
@@ -58,25 +58,25 @@ func (c *Conn) protect(name string, f func()) *crash {
 	return failure
 }
 
-// A userBackOff is Dialer.BackOff. Where that crashes, it answers backoff.Stop.
-type userBackOff struct {
-	conn   *Conn
-	pauses backoff.BackOff
+// A safeBackOff wraps Dialer.BackOff. It returns backoff.Stop if that crashes.
+type safeBackOff struct {
+	conn    *Conn
+	backOff backoff.BackOff
 }
 
-func (b *userBackOff) call(f func()) {
+func (b *safeBackOff) call(f func()) {
 	_ = b.conn.protect("Dialer.BackOff", func() {
-		if b.pauses == nil {
-			b.pauses = b.conn.cfg.BackOff()
+		if b.backOff == nil {
+			b.backOff = b.conn.cfg.BackOff()
 		}
 		f()
 	})
 }
 
-func (b *userBackOff) Reset() { b.call(func() { b.pauses.Reset() }) }
+func (b *safeBackOff) Reset() { b.call(func() { b.backOff.Reset() }) }
 
-func (b *userBackOff) NextBackOff() time.Duration {
+func (b *safeBackOff) NextBackOff() time.Duration {
 	next := backoff.Stop
-	b.call(func() { next = b.pauses.NextBackOff() })
+	b.call(func() { next = b.backOff.NextBackOff() })
 	return next
 }

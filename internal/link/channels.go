@@ -9,46 +9,46 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// A use is what a channel is open for.
-type use uint8
+// A purpose is what a channel is open for.
+type purpose uint8
 
 const (
-	brief    use = iota // a few calls, such as a declaration
-	reserved            // lasting, and covered by a Reservation
-	spare               // lasting, for a user who can do without
-	lent                // for the user's own code
-	uses
+	shortLived purpose = iota // a few calls, such as a declaration
+	reserved                  // long-lived, and covered by a Reservation
+	unreserved                // long-lived, for a caller that can do without it
+	userOwned                 // given to the user's function in WithChannel
+	numPurposes
 )
 
-const moreChannels = "raise channel_max in the URL or in the broker's configuration, or move some of the work to another Conn"
+const channelMaxAdvice = "raise channel_max in the URL or in the broker's configuration, or move some of the work to another Conn"
 
-// A budget shares out the channels of one Link, over all its Sessions.
+// A budget allocates the channels of one Link, over all its Sessions.
 type budget struct {
-	socket  string // its name in errors
-	holders string // what takes how many, for errors
-	keep    int    // channels that only brief uses may have
+	socket   string // its name in errors
+	usage    string // what needs how many channels, for errors
+	keptFree int    // channels that only short-lived calls may use
 
-	mu       sync.Mutex
-	changed  chan struct{} // made by a waiter; closed when it should look again
-	reserved claim
-	current  *channels // nil between Sessions
-	latest   int       // the channel_max of the latest Session; 0 before the first
+	mu        sync.Mutex
+	changed   chan struct{} // made by a waiter; closed at the next change
+	reserved  reservedCount
+	current   *channels // nil between Sessions
+	lastLimit int       // the channel_max of the latest Session; 0 before the first
 }
 
 func newBudget(role string) *budget {
 	if role == "publish" {
-		return &budget{socket: "publishing", holders: "a publisher, a relay, a replay, and a consumer or stream reader in Manual mode take 1 each"}
+		return &budget{socket: "publishing", usage: "a publisher, a relay, a replay, and a consumer or stream reader in Manual mode take 1 each"}
 	}
 	return &budget{
-		socket: "consuming", keep: 1,
-		holders: "a consumer takes 1, and a stream reader 1 for each partition or 2 in a group; 1 is kept for declarations, and 1 for crash protection on quorum queues",
+		socket: "consuming", keptFree: 1,
+		usage: "a consumer takes 1, and a stream reader 1 for each partition or 2 in a group; 1 is kept for declarations, and 1 for crash protection on quorum queues",
 	}
 }
 
 func (b *budget) channelMax() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.latest
+	return b.lastLimit
 }
 
 // wait returns after the next change, or with the error of ctx. The caller holds mu.
@@ -78,106 +78,108 @@ func (b *budget) update(f func()) {
 
 // begin starts the count for a new Session, and end finishes it.
 func (b *budget) begin(limit int) *channels {
-	c := &channels{budget: b, limit: limit, open: map[*amqp.Channel]use{}}
-	b.update(func() { b.current, b.latest = c, limit })
+	c := &channels{budget: b, limit: limit, open: map[*amqp.Channel]purpose{}}
+	b.update(func() { b.current, b.lastLimit = c, limit })
 	return c
 }
 
 func (b *budget) end() { b.update(func() { b.current = nil }) }
 
-// channels counts those of one Session, under the budget's lock.
+// channels counts the channels of one Session. The budget's lock guards it.
 type channels struct {
 	*budget
 	limit int
-	count [uses]int // including those that are being opened
-	open  map[*amqp.Channel]use
+	count [numPurposes]int // including those that are being opened
+	open  map[*amqp.Channel]purpose
 }
 
-// room is how many channels may be lasting.
-func (c *channels) room() int { return max(c.limit-c.keep, 1) }
+// longLivedLimit is how many channels may be long-lived.
+func (c *channels) longLivedLimit() int { return max(c.limit-c.keptFree, 1) }
 
-// borrowed counts the lasting channels that no Reservation covers.
-func (c *channels) borrowed() int { return c.count[spare] + c.count[lent] }
+// unreservedCount counts the long-lived channels that no Reservation covers.
+func (c *channels) unreservedCount() int { return c.count[unreserved] + c.count[userOwned] }
 
-// claimed counts the lasting channels, and those that are reserved and not open.
-func (c *channels) claimed() int { return max(c.reserved.own, c.count[reserved]) + c.borrowed() }
-
-// overdrawn reports whether borrowed channels are in the way of reserved ones.
-func (c *channels) overdrawn() bool {
-	return c.borrowed() > 0 && c.reserved.own+c.count[lent]+max(c.count[spare], c.reserved.spare()) > c.room()
+// committed counts the long-lived channels, and those that are reserved and not open.
+func (c *channels) committed() int {
+	return max(c.reserved.dedicated, c.count[reserved]) + c.unreservedCount()
 }
 
-// admits reports whether one more channel may be opened now.
-func (c *channels) admits(u use) bool {
-	lasting := c.count[reserved] + c.borrowed()
+// overcommitted reports whether unreserved channels leave too few for the reserved ones.
+func (c *channels) overcommitted() bool {
+	return c.unreservedCount() > 0 && c.reserved.dedicated+c.count[userOwned]+max(c.count[unreserved], c.reserved.spare()) > c.longLivedLimit()
+}
+
+// canOpen reports whether one more channel may be opened now.
+func (c *channels) canOpen(p purpose) bool {
+	longLived := c.count[reserved] + c.unreservedCount()
 	switch {
-	case lasting+c.count[brief] >= c.limit:
+	case longLived+c.count[shortLived] >= c.limit:
 		return false
-	case u == brief:
-		return c.count[brief] == 0 || c.claimed()+c.count[brief] < c.limit
-	case u == reserved:
-		return lasting < c.room()
-	case u == lent: // half, so that consumers can still be added
-		keptSpare := max(c.reserved.spare()-c.count[spare], 0)
-		return c.count[lent] < c.room()-c.claimed()-keptSpare
+	case p == shortLived:
+		return c.count[shortLived] == 0 || c.committed()+c.count[shortLived] < c.limit
+	case p == reserved:
+		return longLived < c.longLivedLimit()
+	case p == userOwned: // only half of the free ones, so that consumers can still be added
+		keptSpare := max(c.reserved.spare()-c.count[unreserved], 0)
+		return c.count[userOwned] < c.longLivedLimit()-c.committed()-keptSpare
 	}
-	return c.claimed() < c.room()
+	return c.committed() < c.longLivedLimit()
 }
 
-// worthWaiting reports whether a use that is not admitted can expect to be.
-func (c *channels) worthWaiting(u use) bool {
+// shouldWait reports whether a channel that cannot be opened now is likely to be free soon.
+func (c *channels) shouldWait(p purpose) bool {
 	switch {
-	case u == lent:
-		return c.reserved.total() < c.room()
-	case u == reserved, u == brief && c.count[brief] > 0, u == spare && c.claimed() < c.room():
+	case p == userOwned:
+		return c.reserved.total() < c.longLivedLimit()
+	case p == reserved, p == shortLived && c.count[shortLived] > 0, p == unreserved && c.committed() < c.longLivedLimit():
 		return true
 	}
 	for ch := range c.open {
-		if ch.IsClosed() { // and about to be counted as free
+		if ch.IsClosed() { // it will soon be counted as free
 			return true
 		}
 	}
 	return false
 }
 
-// take waits until one more channel may be opened, and counts it.
-func (c *channels) take(ctx context.Context, u use) error {
+// acquire waits until one more channel may be opened, and counts it.
+func (c *channels) acquire(ctx context.Context, p purpose) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for !c.admits(u) {
+	for !c.canOpen(p) {
 		if c.current != c {
 			return amqp.ErrClosed
 		}
-		if !c.worthWaiting(u) {
-			return c.shortage()
+		if !c.shouldWait(p) {
+			return c.noChannelError()
 		}
 		if err := c.wait(ctx); err != nil {
-			return fmt.Errorf("%w: %w", err, c.shortage())
+			return fmt.Errorf("%w: %w", err, c.noChannelError())
 		}
 	}
-	c.count[u]++
+	c.count[p]++
 	return nil
 }
 
-// A shortage matches amqp.ErrChannelMax, whose own text names no fix.
-type shortage struct{ error }
+// A noChannelError matches amqp.ErrChannelMax, whose own text does not say how to fix it.
+type noChannelError struct{ error }
 
-func (shortage) Is(target error) bool { return target == amqp.ErrChannelMax }
+func (noChannelError) Is(target error) bool { return target == amqp.ErrChannelMax }
 
-func (c *channels) shortage() error {
-	return shortage{fmt.Errorf("no channel is free on the %s socket: channel_max is %d, with %d reserved and %d held by WithChannel; %s",
-		c.socket, c.limit, c.reserved.total(), c.count[lent], moreChannels)}
+func (c *channels) noChannelError() error {
+	return noChannelError{fmt.Errorf("no channel is free on the %s socket: channel_max is %d, with %d reserved and %d held by WithChannel; %s",
+		c.socket, c.limit, c.reserved.total(), c.count[userOwned], channelMaxAdvice)}
 }
 
-// openTaken opens the channel that take has counted. It counts until it closes.
-func (s *Session) openTaken(u use) (*amqp.Channel, error) {
+// openAcquired opens the channel that acquire has counted. It is counted until it closes.
+func (s *Session) openAcquired(p purpose) (*amqp.Channel, error) {
 	c := s.channels
 	ch, err := s.conn.Channel()
 	if err != nil {
-		c.update(func() { c.count[u]-- })
+		c.update(func() { c.count[p]-- })
 		return nil, err
 	}
-	c.update(func() { c.open[ch] = u })
+	c.update(func() { c.open[ch] = p })
 	closes := ch.NotifyClose(make(chan *amqp.Error, 1))
 	go func() {
 		<-closes // by then amqp091-go can use its number again
@@ -189,47 +191,47 @@ func (s *Session) openTaken(u use) (*amqp.Channel, error) {
 	return ch, nil
 }
 
-func (s *Session) open(ctx context.Context, u use) (*amqp.Channel, error) {
-	if err := s.channels.take(ctx, u); err != nil {
+func (s *Session) open(ctx context.Context, p purpose) (*amqp.Channel, error) {
+	if err := s.channels.acquire(ctx, p); err != nil {
 		return nil, err
 	}
-	return s.openTaken(u)
+	return s.openAcquired(p)
 }
 
 // Channel opens a channel that nobody has reserved. If there is none, the error
 // matches amqp.ErrChannelMax. It can block for as long as the Session lasts.
-func (s *Session) Channel() (*amqp.Channel, error) { return s.open(context.Background(), spare) }
+func (s *Session) Channel() (*amqp.Channel, error) { return s.open(context.Background(), unreserved) }
 
-// ReservedChannel is Channel for the holder of a Reservation. It lacks a channel
-// only if channel_max has fallen, or one that was given up is slow to close.
+// ReservedChannel is Channel for the holder of a Reservation. It finds no free channel
+// only if channel_max has been lowered, or a released channel is slow to close.
 func (s *Session) ReservedChannel() (*amqp.Channel, error) {
-	ctx, cancel := context.WithTimeout(s.wanted, Patience/2)
+	ctx, cancel := context.WithTimeout(s.ctx, Patience/2)
 	defer cancel()
 	ch, err := s.open(ctx, reserved)
-	if lack := (shortage{}); errors.As(err, &lack) {
-		err = lack // without a deadline that is not the caller's
+	if noChannel := (noChannelError{}); errors.As(err, &noChannel) {
+		err = noChannel // drop the deadline error, which is not the caller's
 	}
 	return ch, err
 }
 
 // Adopt makes ch, from Channel, take the place of a reserved one that was closed.
 func (s *Session) Adopt(ch *amqp.Channel) {
-	s.channels.update(func() { s.channels.change(ch, reserved) })
+	s.channels.update(func() { s.channels.setPurpose(ch, reserved) })
 }
 
-// Disown frees the reservation that ch is using while ch stays open. It reports
-// false if there is no spare channel to count ch as.
+// Disown frees the reservation that ch uses, and leaves ch open. It reports false if
+// there is no room for another unreserved channel.
 func (s *Session) Disown(ch *amqp.Channel) (done bool) {
 	c := s.channels
 	c.update(func() {
-		if done = c.claimed() < c.room(); done {
-			c.change(ch, spare)
+		if done = c.committed() < c.longLivedLimit(); done {
+			c.setPurpose(ch, unreserved)
 		}
 	})
 	return done
 }
 
-func (c *channels) change(ch *amqp.Channel, to use) {
+func (c *channels) setPurpose(ch *amqp.Channel, to purpose) {
 	if from, ok := c.open[ch]; ok {
 		c.count[from]--
 		c.count[to]++

@@ -12,11 +12,11 @@ import (
 )
 
 // fill takes channels for u until one is not to be had, and returns how many and why.
-func fill(c *channels, u use) (n int, err error) {
+func fill(c *channels, u purpose) (n int, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	for ; ; n++ {
-		if err := c.take(ctx, u); err != nil {
+		if err := c.acquire(ctx, u); err != nil {
 			return n, err
 		}
 	}
@@ -28,18 +28,18 @@ func TestWhatIsReservedCanBeOpenedWhateverCameFirst(t *testing.T) {
 			for own := 1; own <= limit-2; own++ {
 				b := newBudget("consume")
 				c := b.begin(limit)
-				if err := b.reserve(t.Context(), claim{}, claim{own: own, sharers: 1}, limit); err != nil {
+				if err := b.reserve(t.Context(), reservedCount{}, reservedCount{dedicated: own, spareUsers: 1}, limit); err != nil {
 					t.Fatal(err)
 				}
 				for _, step := range []struct {
-					use   use
+					use   purpose
 					least int
-				}{{lent, (limit - 1 - own) / 2}, {spare, 1}, {reserved, own}, {brief, 1}} {
+				}{{userOwned, (limit - 1 - own) / 2}, {unreserved, 1}, {reserved, own}, {shortLived, 1}} {
 					if n, err := fill(c, step.use); n < step.least || !errors.Is(err, amqp.ErrChannelMax) {
 						t.Errorf("with %d of %d reserved, use %d got %d: %v", own, limit, step.use, n, err)
 					}
 				}
-				if open := c.count[lent] + c.count[spare] + c.count[reserved] + c.count[brief]; open != limit {
+				if open := c.count[userOwned] + c.count[unreserved] + c.count[reserved] + c.count[shortLived]; open != limit {
 					t.Errorf("%d of %d are open", open, limit)
 				}
 			}
@@ -51,7 +51,7 @@ func TestAWaitForAChannelEndsWithTheSession(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		b := newBudget("consume")
 		time.AfterFunc(time.Second, b.end)
-		if n, err := fill(b.begin(4), brief); n != 4 || !errors.Is(err, amqp.ErrClosed) {
+		if n, err := fill(b.begin(4), shortLived); n != 4 || !errors.Is(err, amqp.ErrClosed) {
 			t.Errorf("got %d, then %v", n, err)
 		}
 	})
@@ -61,12 +61,12 @@ func TestAReservationWaitsForBorrowedChannels(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		b := newBudget("consume")
 		c := b.begin(2)
-		_, _ = fill(c, lent)
-		if err := b.reserve(t.Context(), claim{}, claim{own: 1}, 2); err == nil || b.reserved != (claim{}) {
+		_, _ = fill(c, userOwned)
+		if err := b.reserve(t.Context(), reservedCount{}, reservedCount{dedicated: 1}, 2); err == nil || b.reserved != (reservedCount{}) {
 			t.Fatalf("got %v, with %+v reserved", err, b.reserved)
 		}
-		time.AfterFunc(time.Second, func() { b.update(func() { c.count[lent]-- }) })
-		if err := b.reserve(t.Context(), claim{}, claim{own: 1}, 2); err != nil {
+		time.AfterFunc(time.Second, func() { b.update(func() { c.count[userOwned]-- }) })
+		if err := b.reserve(t.Context(), reservedCount{}, reservedCount{dedicated: 1}, 2); err != nil {
 			t.Fatal(err)
 		}
 	})

@@ -1,5 +1,5 @@
-// Package link is the machinery behind broker.Conn: two sockets that heal, and
-// the declarations to repeat when they do.
+// Package link implements broker.Conn: two sockets that reconnect, and the
+// declarations to repeat after a reconnect.
 package link
 
 import (
@@ -40,8 +40,8 @@ type Conn struct {
 	Consume, Publish *Link
 	Log              *quiet.Logger
 
-	// Probe is held by whoever resends a message suspected of closing the
-	// publishing socket, so that the blame falls on one message.
+	// Probe is a lock. It is held while resending a message that may have closed the
+	// publishing socket, so that a second close identifies that message.
 	Probe chan struct{}
 
 	cfg       Config
@@ -50,7 +50,7 @@ type Conn struct {
 	last      atomic.Int32 // the endpoint that worked last
 	dialed    atomic.Bool
 
-	credentialCalls chan struct{} // the slots of credentials
+	credentialSlots chan struct{} // the slots of credentials
 
 	ctx   context.Context
 	close context.CancelCauseFunc
@@ -68,9 +68,9 @@ func Dial(ctx context.Context, cfg Config, urls []string) (*Conn, error) {
 		return nil, err
 	}
 	c := &Conn{cfg: cfg, endpoints: endpoints, Log: quiet.New(cfg.Logger), Probe: make(chan struct{}, 1)}
-	c.credentialCalls = make(chan struct{}, maxCredentialCalls)
+	c.credentialSlots = make(chan struct{}, maxCredentialCalls)
 	c.hooks = c.addServers(cfg.Hooks)
-	c.warnOfOptions()
+	c.warnAboutOptions()
 	c.ctx, c.close = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.Consume, c.Publish = newLink(c, "consume"), newLink(c, "publish")
 	if _, err := c.Consume.await(ctx, true); err != nil {

@@ -51,7 +51,7 @@ func (c *Conn) Create(ctx context.Context, d Declaration, create func(*Session) 
 			return err
 		}
 		c.remember(d)
-		if !s.Lost() { // or the next Session may have been restored without d
+		if !s.Lost() { // otherwise the next Session may have been restored without d
 			return nil
 		}
 	}
@@ -106,7 +106,7 @@ func (c *Conn) forget(match func(*Declaration) bool) (forgotten []*entry) {
 }
 
 // Delete forgets the Declarations that match, and runs remove once no restore can
-// bring them back. If that fails, they are remembered as before.
+// declare them again. If that fails, they are remembered as before.
 func (c *Conn) Delete(ctx context.Context, match func(*Declaration) bool, remove func() error) (err error) {
 	forgotten := c.forget(match)
 	defer func() {

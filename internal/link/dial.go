@@ -12,22 +12,22 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// A refusal is a failure to connect that waiting will not cure.
-type refusal struct{ error }
+// A permanentError is a failure to connect that a retry will not fix.
+type permanentError struct{ error }
 
-func (r refusal) Unwrap() error { return r.error }
+func (r permanentError) Unwrap() error { return r.error }
 
-func refused(err error) bool { return errors.As(err, new(refusal)) }
+func isPermanent(err error) bool { return errors.As(err, new(permanentError)) }
 
-// shortTimeout is the most that a connection_timeout meant in seconds comes to.
+// shortTimeout is the highest connection_timeout that is probably meant as seconds, not milliseconds.
 const shortTimeout = 300 * time.Millisecond
 
-// A noAnswer is an attempt that ran out of time.
-type noAnswer time.Duration
+// A timeoutError is an attempt that ran out of time.
+type timeoutError time.Duration
 
-func (d noAnswer) Error() string { return fmt.Sprintf("no answer within %v", time.Duration(d)) }
+func (d timeoutError) Error() string { return fmt.Sprintf("no answer within %v", time.Duration(d)) }
 
-func (c *Conn) warnOfOptions() {
+func (c *Conn) warnAboutOptions() {
 	for _, e := range c.endpoints {
 		if e.warning != "" {
 			c.Log.Warn("check the options in the URL", "addr", e.addr, "reason", e.warning)
@@ -35,8 +35,8 @@ func (c *Conn) warnOfOptions() {
 	}
 }
 
-// connect tries each endpoint once, starting with the one that worked last. Those
-// whose own timeout may be too short ever to connect then get a longer try.
+// connect tries each endpoint once, starting with the one that worked last. If an endpoint's
+// own timeout ran out and may be too short, it gets a second try with a longer one.
 func (c *Conn) connect(ctx context.Context, role string) (*Session, error) {
 	errs := make([]error, len(c.endpoints))
 	first := int(c.last.Load())
@@ -45,7 +45,7 @@ func (c *Conn) connect(ctx context.Context, role string) (*Session, error) {
 			i := (first + n) % len(c.endpoints)
 			e := c.endpoints[i]
 			if longer {
-				timedOut := errors.As(errs[n], new(noAnswer)) || errors.Is(errs[n], context.DeadlineExceeded)
+				timedOut := errors.As(errs[n], new(timeoutError)) || errors.Is(errs[n], context.DeadlineExceeded)
 				if !timedOut || e.timeout > shortTimeout || e.timeout >= c.cfg.Timeout {
 					continue
 				}
@@ -65,33 +65,33 @@ func (c *Conn) connect(ctx context.Context, role string) (*Session, error) {
 
 // dial makes one attempt at one endpoint.
 func (c *Conn) dial(ctx context.Context, e *endpoint, role string) (_ *Session, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, e.timeout, noAnswer(e.timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, e.timeout, timeoutError(e.timeout))
 	defer cancel()
 
-	with := newSecret(e.user, e.password)
+	creds := newSecret(e.user, e.password)
 	if c.cfg.Credentials != nil {
-		if with, err = c.credentials(ctx); err != nil {
+		if creds, err = c.credentials(ctx); err != nil {
 			return nil, err
 		}
 	}
-	return c.login(ctx, e, with, role)
+	return c.login(ctx, e, creds, role)
 }
 
-func (c *Conn) login(ctx context.Context, e *endpoint, with secret, role string) (*Session, error) {
+func (c *Conn) login(ctx context.Context, e *endpoint, creds secret, role string) (*Session, error) {
 	raw, err := c.cfg.NetDial(ctx, "tcp", e.addr)
 	if err != nil {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	s, err := handshake(raw, e, &login{mechanism: e.mechanism, user: with.user, password: with.password}, c.cfg.Name+" ("+role+")")
+	s, err := handshake(raw, e, &login{mechanism: e.mechanism, user: creds.user, password: creds.password}, c.cfg.Name+" ("+role+")")
 	if !stop() {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
 		_ = raw.Close()
-		return nil, explain(err, e, c.explainLogin(with))
+		return nil, explain(err, e, c.explainLogin(creds))
 	}
-	s.endpoint, s.secret = e, with
+	s.endpoint, s.secret = e, creds
 	return s, nil
 }
 
@@ -109,7 +109,7 @@ func handshake(raw net.Conn, e *endpoint, auth *login, name string) (*Session, e
 	delete(auth.properties, "version") // amqp091-go's
 	auth.properties.SetClientConnectionName(name)
 
-	peer := &greeter{Conn: conn}
+	peer := &protocolDetector{Conn: conn}
 	endWatch := peer.watch(e.addr, raw)
 	sock := newSocket(raw, peer)
 	c, err := sock.open(amqp.Config{
@@ -117,37 +117,37 @@ func handshake(raw net.Conn, e *endpoint, auth *login, name string) (*Session, e
 		Heartbeat: e.heartbeat, ChannelMax: e.channelMax, FrameSize: maxFrame,
 	})
 	if err != nil {
-		// amqp091-go calls any broken handshake bad credentials or a bad vhost.
-		if _, spoke := Reply(err); !spoke && !errors.Is(err, amqp.ErrSASL) && sock.err() != nil {
+		// amqp091-go reports any failed handshake as bad credentials or a bad vhost.
+		if _, replied := Reply(err); !replied && !errors.Is(err, amqp.ErrSASL) && sock.err() != nil {
 			err = sock.err()
 		}
 	}
 	if err = endWatch(err); err != nil {
 		return nil, err
 	}
-	sock.expect(2 * c.Config.Heartbeat)
+	sock.setIdleTimeout(2 * c.Config.Heartbeat)
 	return newSession(c, sock, e.addr), nil
 }
 
-// explain marks the failures that are refusals, and adds the fix.
+// explain marks the failures that are permanent, and adds the fix.
 func explain(err error, e *endpoint, loginFix string) error {
 	var remote *net.OpError
-	reply, spoke := Reply(err)
+	reply, replied := Reply(err)
 	switch {
-	case spoke && reply.Code == amqp.AccessRefused:
-		return refusal{fmt.Errorf("login refused; %s: %w", loginFix, err)}
-	case spoke && reply.Code == amqp.NotAllowed && !strings.Contains(reply.Reason, "limit"):
-		return refusal{fmt.Errorf("vhost %q refused; check that it exists and that the user may use it%s: %w", e.vhost, vhostHint(e.vhost), err)}
+	case replied && reply.Code == amqp.AccessRefused:
+		return permanentError{fmt.Errorf("login refused; %s: %w", loginFix, err)}
+	case replied && reply.Code == amqp.NotAllowed && !strings.Contains(reply.Reason, "limit"):
+		return permanentError{fmt.Errorf("vhost %q refused; check that it exists and that the user may use it%s: %w", e.vhost, vhostHint(e.vhost), err)}
 	case errors.Is(err, amqp.ErrSASL):
-		return refusal{fmt.Errorf("the broker does not offer %s logins; set auth_mechanism in the URL", e.mechanism)}
+		return permanentError{fmt.Errorf("the broker does not offer %s logins; set auth_mechanism in the URL", e.mechanism)}
 	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return refusal{fmt.Errorf("check Dialer.TLS.RootCAs and the host name: %w", err)}
+		return permanentError{fmt.Errorf("check Dialer.TLS.RootCAs and the host name: %w", err)}
 	case errors.Is(err, errTLSPort):
-		return refusal{err}
+		return permanentError{err}
 	case errors.As(err, new(tls.RecordHeaderError)):
-		return refusal{fmt.Errorf("the port does not speak TLS; use amqp:// or the broker's TLS port: %w", err)}
+		return permanentError{fmt.Errorf("the port does not speak TLS; use amqp:// or the broker's TLS port: %w", err)}
 	case errors.As(err, &remote) && remote.Op == "remote error": // a TLS alert
-		return refusal{fmt.Errorf("the broker refused the TLS handshake; check the client certificate: %w", err)}
+		return permanentError{fmt.Errorf("the broker refused the TLS handshake; check the client certificate: %w", err)}
 	}
 	return err
 }
@@ -181,8 +181,8 @@ func Code(err error) int {
 	return 0
 }
 
-// A login is a SASL mechanism that also asks the broker to say when a login
-// fails. Otherwise RabbitMQ hangs up after 3 s, just like a cut link.
+// A login is a SASL mechanism that also asks the broker to say when a login fails.
+// Otherwise RabbitMQ closes the socket after 3 s, which looks like a network failure.
 type login struct {
 	mechanism, user, password string
 	properties                amqp.Table

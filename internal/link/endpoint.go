@@ -31,8 +31,8 @@ type endpoint struct {
 	warning            string // about its options
 }
 
-// errMalformed quotes nothing: when a URL does not parse as meant, any part of
-// it may be the password.
+// errMalformed includes no part of the URL: when a URL does not parse as meant, any
+// part of it may be the password.
 var errMalformed = errors.New("it is not of the form amqp[s]://user:password@host:port/vhost; " +
 	"percent-encode any of #?/%@ and spaces in the user, password or vhost, or use Dialer.Credentials")
 
@@ -107,7 +107,7 @@ func parseEndpoint(raw string, cfg *Config) (endpoint, error) {
 		return endpoint{}, errMalformed
 	}
 	if loginInVhost.MatchString(uri.Vhost) { // errors show the vhost
-		return endpoint{}, errLoginPlace
+		return endpoint{}, errMisplacedLogin
 	}
 	if err := field.CheckText("the vhost", uri.Vhost); err != nil {
 		return endpoint{}, err

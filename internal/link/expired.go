@@ -11,10 +11,10 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// Up to 4.2.5 RabbitMQ keeps a connection whose token has expired, and closes each
-// channel that uses it with the code for a missing permission. Later versions close
-// the connection. A frameFilter makes the first look like the second, so that callers
-// try again on a new Session, and none of them takes it for a missing permission.
+// Up to 4.2.5, RabbitMQ keeps a connection whose token has expired. It closes each
+// channel that uses the token, with the code for a missing permission. Later versions
+// close the connection. A frameFilter closes it on the older versions too. So callers
+// retry on a new Session, and do not report a missing permission.
 
 const (
 	frameMethod = 1
@@ -33,9 +33,9 @@ var (
 	errTokenRefused = errors.New("the broker refused the renewed token on this connection, as it does one for another user")
 )
 
-// screen returns an error if the method frame that comes next, of that size, is
+// checkTokenError returns an error if the method frame that comes next, of that size, is
 // about the connection's token and must end it.
-func (f *frameFilter) screen(size int64) error {
+func (f *frameFilter) checkTokenError(size int64) error {
 	if size > maxCloseSize || size < frameHead+2*methodHead+4 {
 		return nil
 	}
@@ -62,8 +62,8 @@ func (f *frameFilter) pastExpiry() bool {
 	return at != nil && !at.IsZero() && !time.Now().Before(*at)
 }
 
-// saysExpired reports whether a refusal is for an expired token. Long names push the
-// reason out of the reply, and then the time has to tell.
+// saysExpired reports whether a refusal is for an expired token. With long names the
+// reason is cut from the reply, and then the expiry time decides.
 func saysExpired(text string, pastExpiry bool) bool {
 	_, backend, failed := strings.Cut(text, "', backend ")
 	if !strings.HasSuffix(text, "...") {

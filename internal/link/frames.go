@@ -27,58 +27,58 @@ const (
 	tuneFrameSize = 13
 )
 
-// A frameFilter keeps from amqp091-go the messages that it cannot read. It would
-// close the connection, for every queue, at each delivery of such a message.
+// A frameFilter changes the frames that amqp091-go cannot read. Otherwise amqp091-go
+// would close the connection, for every queue, at each delivery of such a message.
 //
 //   - The broker can make a content header larger than frame_max, by adding x-death.
 //     So amqp091-go is told of a larger frame_max than the broker is.
 //   - Any other content header that it would refuse is replaced: see field.Readable.
 //
-// It also ends a connection whose token is no longer good: see screen.
+// It also ends a connection whose token is no longer valid: see checkTokenError.
 type frameFilter struct {
-	in       *bufio.Reader
-	asked    int          // the largest frame_max to agree to
-	frameMax atomic.Int64 // as agreed with the broker; 0 until its tune
-	tuned    bool         // tune-ok is written; the writer's own
+	in        *bufio.Reader
+	maxWanted int          // the largest frame_max to agree to
+	frameMax  atomic.Int64 // as agreed with the broker; 0 until its tune
+	tuned     bool         // tune-ok is written; only the writer uses this
 
-	expires atomic.Pointer[time.Time] // when the connection's token does
+	expires atomic.Pointer[time.Time] // when the connection's token expires
 	fail    func(error) error         // ends the connection
 
 	// What is left of the present frame: in memory, or still to come from in.
-	held    []byte
-	passing int64
+	buffered  []byte
+	remaining int64
 }
 
 // open is amqp.Open on s, with a frameFilter between them.
 func (s *socket) open(cfg amqp.Config) (*amqp.Connection, error) {
-	s.filter = &frameFilter{in: s.in, asked: cfg.FrameSize, fail: s.check}
+	s.filter = &frameFilter{in: s.in, maxWanted: cfg.FrameSize, fail: s.closeOnError}
 	cfg.FrameSize = field.MaxReadFrame
 	c, err := amqp.Open(s, cfg)
 	if err == nil {
-		c.Config.FrameSize = int(s.filter.frameMax.Load()) // its writer goes by this, and its reader by a copy
+		c.Config.FrameSize = int(s.filter.frameMax.Load()) // its writer uses this value, and its reader uses a copy
 	}
 	return c, err
 }
 
 func (f *frameFilter) Read(p []byte) (int, error) {
-	if len(f.held) == 0 && f.passing == 0 {
+	if len(f.buffered) == 0 && f.remaining == 0 {
 		if err := f.next(); err != nil {
 			return 0, err
 		}
 	}
-	if len(f.held) > 0 {
-		n := copy(p, f.held)
-		if f.held = f.held[n:]; len(f.held) == 0 {
-			f.held = nil
+	if len(f.buffered) > 0 {
+		n := copy(p, f.buffered)
+		if f.buffered = f.buffered[n:]; len(f.buffered) == 0 {
+			f.buffered = nil
 		}
 		return n, nil
 	}
-	n, err := f.in.Read(p[:min(int64(len(p)), f.passing)])
-	f.passing -= int64(n)
+	n, err := f.in.Read(p[:min(int64(len(p)), f.remaining)])
+	f.remaining -= int64(n)
 	return n, err
 }
 
-// next waits for the next frame, and sets held or passing.
+// next waits for the next frame, and sets buffered or remaining.
 func (f *frameFilter) next() error {
 	head, err := f.in.Peek(frameHead)
 	if err != nil {
@@ -87,26 +87,26 @@ func (f *frameFilter) next() error {
 	size, frameMax := frameHead+int64(binary.BigEndian.Uint32(head[3:]))+1, int(f.frameMax.Load())
 	switch {
 	case frameMax == 0 && size == tuneSize:
-		if f.held, err = f.take(size); err == nil && bytes.HasPrefix(f.held, []byte(tune)) {
-			f.agree(f.held[tuneFrameSize:])
+		if f.buffered, err = f.readFrame(size); err == nil && bytes.HasPrefix(f.buffered, []byte(tune)) {
+			f.negotiate(f.buffered[tuneFrameSize:])
 		}
 	case frameMax > 0 && head[0] == frameHeader:
-		if f.held, err = f.take(size); err == nil {
-			f.held = readable(f.held, frameMax)
+		if f.buffered, err = f.readFrame(size); err == nil {
+			f.buffered = readable(f.buffered, frameMax)
 		}
 	case frameMax > 0 && head[0] == frameMethod:
-		if err = f.screen(size); err != nil {
+		if err = f.checkTokenError(size); err != nil {
 			return f.fail(err)
 		}
-		f.passing = size
+		f.remaining = size
 	default:
-		f.passing = size
+		f.remaining = size
 	}
 	return err
 }
 
-// take reads a whole frame. The result is valid until the next read of in.
-func (f *frameFilter) take(size int64) ([]byte, error) {
+// readFrame reads a whole frame. The result is valid until the next read of in.
+func (f *frameFilter) readFrame(size int64) ([]byte, error) {
 	if size > int64(f.in.Size()) {
 		var frame bytes.Buffer
 		if _, err := io.CopyN(&frame, f.in, size); err != nil {
@@ -135,9 +135,9 @@ func readable(frame []byte, frameMax int) []byte {
 	return slices.Concat(frame[:3], binary.BigEndian.AppendUint32(nil, uint32(len(payload))), payload, frame[end:])
 }
 
-// agree settles frame_max from the broker's offer, and raises that for amqp091-go.
-func (f *frameFilter) agree(offer []byte) {
-	agreed := int64(f.asked)
+// negotiate picks frame_max from the broker's offer, and then raises the offer that amqp091-go sees.
+func (f *frameFilter) negotiate(offer []byte) {
+	agreed := int64(f.maxWanted)
 	if n := int64(binary.BigEndian.Uint32(offer)); n > 0 { // 0 is no limit
 		agreed = max(min(agreed, n), minFrame)
 	}
@@ -146,7 +146,7 @@ func (f *frameFilter) agree(offer []byte) {
 }
 
 // outgoing returns what to write for p: a tune-ok gets the agreed frame_max.
-// amqp091-go writes each frame of the handshake by itself.
+// amqp091-go writes each frame of the handshake separately.
 func (f *frameFilter) outgoing(p []byte) []byte {
 	if f.tuned || len(p) != tuneSize || !bytes.HasPrefix(p, []byte(tuneOK)) {
 		return p

@@ -13,21 +13,23 @@ import (
 	"github.com/ackq/ackq/internal/quiet"
 )
 
-// maxErrands bounds the goroutines that Do, and again Ask, leave waiting on a silent broker.
-const maxErrands = 16
+// maxPendingCalls bounds the goroutines that Do leaves waiting for a broker that does
+// not answer. Ask has the same limit, counted separately.
+const maxPendingCalls = 16
 
 var errConnecting = errors.New("the first attempt is still under way")
 
-// A Link is one socket to the broker that heals. It connects on first use.
+// A Link is one socket to the broker. It connects on first use, and reconnects when
+// the connection is lost.
 type Link struct {
-	conn    *Conn
-	role    string
-	log     *quiet.Logger
-	start   sync.Once
-	errands chan struct{} // the slots of Do
-	lookUps chan struct{} // the slots of Ask
-	budget  *budget
-	latest  atomic.Pointer[endpoint] // that of its latest Session
+	conn        *Conn
+	role        string
+	log         *quiet.Logger
+	start       sync.Once
+	callSlots   chan struct{} // the slots of Do
+	lookupSlots chan struct{} // the slots of Ask
+	budget      *budget
+	latest      atomic.Pointer[endpoint] // the endpoint of the latest Session
 
 	mu      sync.Mutex
 	session *Session
@@ -38,7 +40,7 @@ type Link struct {
 
 // State describes a Link.
 type State struct {
-	Used       bool   // something has asked for it
+	Used       bool   // a Session has been requested
 	Addr       string // where it is connected; empty when it is not
 	Blocked    string // why the broker has stopped reading, if it has
 	Reconnects int
@@ -48,7 +50,7 @@ type State struct {
 func newLink(c *Conn, role string) *Link {
 	return &Link{
 		conn: c, role: role, log: c.Log.With("socket", role), budget: newBudget(role),
-		errands: make(chan struct{}, maxErrands), lookUps: make(chan struct{}, maxErrands), changed: make(chan struct{}),
+		callSlots: make(chan struct{}, maxPendingCalls), lookupSlots: make(chan struct{}, maxPendingCalls), changed: make(chan struct{}),
 	}
 }
 
@@ -73,7 +75,7 @@ func (l *Link) Trouble() error {
 // Session waits until the Link is connected.
 func (l *Link) Session(ctx context.Context) (*Session, error) { return l.await(ctx, false) }
 
-func (l *Link) await(ctx context.Context, failOnRefusal bool) (*Session, error) {
+func (l *Link) await(ctx context.Context, failFast bool) (*Session, error) {
 	l.start.Do(func() {
 		l.update(func() { l.state.Used, l.state.Err = true, errConnecting })
 		l.conn.spawn(l.run)
@@ -87,7 +89,7 @@ func (l *Link) await(ctx context.Context, failOnRefusal bool) (*Session, error) 
 			return nil, ErrClosed
 		case s != nil && !s.Lost():
 			return s, nil
-		case failOnRefusal && refused(err):
+		case failFast && isPermanent(err):
 			return nil, err
 		}
 		select {
@@ -107,21 +109,20 @@ func (l *Link) Expired(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// Do runs f on a live Session, and again on the next if that one is lost. It
-// returns when ctx ends even though f, stuck in a call, may not have; so f
-// hands over its result by returning it.
+// Do runs f on a live Session, and again on the next one if that is lost. It returns when ctx ends, even
+// if f is still blocked in a call. So f must return its result, and not write to the caller's variables.
 func Do[T any](ctx context.Context, l *Link, f func(*Session) (T, error)) (T, error) {
-	return do(ctx, l, l.errands, f)
+	return do(ctx, l, l.callSlots, f)
 }
 
-// Ask is Do for a look-up that the user asks for. Those can be many and slow, so
-// they have slots of their own, and hold up no declaration.
+// Ask is Do for a lookup that the user requests. Lookups can be many and slow, so they
+// have their own slots and do not delay declarations.
 func Ask[T any](ctx context.Context, l *Link, f func(*Session) (T, error)) (T, error) {
-	return do(ctx, l, l.lookUps, f)
+	return do(ctx, l, l.lookupSlots, f)
 }
 
 func do[T any](ctx context.Context, l *Link, slots chan struct{}, f func(*Session) (T, error)) (T, error) {
-	type outcome struct {
+	type result struct {
 		value T
 		err   error
 	}
@@ -139,16 +140,16 @@ func do[T any](ctx context.Context, l *Link, slots chan struct{}, f func(*Sessio
 		case <-ctx.Done():
 			continue
 		}
-		done := make(chan outcome, 1)
+		done := make(chan result, 1)
 		go func() {
 			defer func() { <-slots }()
 			value, err := f(s)
-			done <- outcome{value, err}
+			done <- result{value, err}
 		}()
 		select {
-		case o := <-done:
-			if o.err == nil || !s.interrupted(o.err) {
-				return o.value, o.err
+		case r := <-done:
+			if r.err == nil || !s.interrupted(r.err) {
+				return r.value, r.err
 			}
 		case <-ctx.Done():
 		}
@@ -166,24 +167,24 @@ func (l *Link) update(f func()) {
 // run keeps the Link connected until the Conn is closed.
 func (l *Link) run() {
 	ctx := l.conn.ctx
-	pauses := &userBackOff{conn: l.conn}
-	pauses.Reset()
-	var last string
-	var lost time.Time
+	backOff := &safeBackOff{conn: l.conn}
+	backOff.Reset()
+	var lastAddr string
+	var lostAt time.Time
 	for sessions := 0; ; {
 		s, err := l.connect(ctx)
 		if err == nil {
 			if sessions > 0 {
 				s.onSlow = func() { l.log.Warn("the broker is slow to answer; asking again", "addr", s.addr) }
-				if s.addr != last {
-					Sleep(ctx, election-time.Since(lost))
+				if s.addr != lastAddr {
+					Sleep(ctx, electionWait-time.Since(lostAt))
 				}
 			}
 			began := time.Now()
 			err = l.serve(ctx, s, sessions)
-			sessions, last, lost = sessions+1, s.addr, time.Now()
+			sessions, lastAddr, lostAt = sessions+1, s.addr, time.Now()
 			if time.Since(began) > Steady {
-				pauses.Reset()
+				backOff.Reset()
 			}
 		}
 		if ctx.Err() != nil {
@@ -192,10 +193,10 @@ func (l *Link) run() {
 		l.update(func() { l.session, l.state.Addr, l.state.Blocked, l.state.Err = nil, "", "", err })
 		if s != nil {
 			l.log.Warn("connection lost; reconnecting", "addr", s.addr, "error", err)
-		} else if !refused(err) || l.conn.dialed.Load() { // Dial returns a refusal itself
+		} else if !isPermanent(err) || l.conn.dialed.Load() { // Dial returns a permanent error to its caller
 			l.log.Warn("cannot connect; trying again", "error", err)
 		}
-		if !Pause(ctx, pauses) {
+		if !Pause(ctx, backOff) {
 			return
 		}
 	}
@@ -203,16 +204,16 @@ func (l *Link) run() {
 
 const dialCallbacks = "a function in Dialer.NetDial or TLS"
 
-// connect makes one round of attempts. A crash in the user's code is a refusal.
+// connect makes one round of attempts. A crash in the user's code is a permanent error.
 func (l *Link) connect(ctx context.Context) (s *Session, err error) {
 	if failure := l.conn.protect(dialCallbacks, func() { s, err = l.conn.connect(ctx, l.role) }); failure != nil {
-		return nil, refusal{fmt.Errorf("%s did not return: %w", dialCallbacks, failure)}
+		return nil, permanentError{fmt.Errorf("%s did not return: %w", dialCallbacks, failure)}
 	}
 	return s, err
 }
 
 // serve offers s to the Link's users until it is lost, and returns why.
-func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
+func (l *Link) serve(ctx context.Context, s *Session, reconnects int) error {
 	l.latest.Store(s.endpoint)
 	s.channels = l.budget.begin(int(s.conn.Config.ChannelMax))
 	defer l.budget.end()
@@ -226,20 +227,20 @@ func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
 		}
 	}()
 
-	// A declaration that fails, such as an exclusive queue that the broker
-	// still holds for the old connection, must not keep everything else down.
-	var again <-chan time.Time
-	pauses, hooks := NewBackOff(), &l.conn.cfg.Hooks
+	// A failed declaration must not block the rest of the Link. For example, the broker
+	// may still hold an exclusive queue for the old connection.
+	var retry <-chan time.Time
+	backOff, hooks := NewBackOff(), &l.conn.cfg.Hooks
 	restore := func() {
-		again = nil
+		retry = nil
 		if err := l.conn.restore(s, l); err != nil && !s.Lost() {
 			l.log.Warn("cannot restore topology; trying again", "error", err)
-			again = time.After(pauses.NextBackOff())
+			retry = time.After(backOff.NextBackOff())
 		}
 	}
 	if restore(); !s.Lost() {
-		l.update(func() { l.session, l.state = s, State{Used: true, Addr: s.addr, Reconnects: earlier} })
-		if earlier > 0 {
+		l.update(func() { l.session, l.state = s, State{Used: true, Addr: s.addr, Reconnects: reconnects} })
+		if reconnects > 0 {
 			l.log.Info("reconnected", "addr", s.addr)
 			if hooks.Reconnect != nil {
 				_ = l.conn.protect("Hooks.Reconnect", hooks.Reconnect)
@@ -256,7 +257,7 @@ func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
 	defer unblock()
 	for blocks := s.blocks; ; {
 		select {
-		case <-again:
+		case <-retry:
 			restore()
 		case b, ok := <-blocks:
 			if !ok {
@@ -278,7 +279,7 @@ func (l *Link) serve(ctx context.Context, s *Session, earlier int) error {
 	}
 }
 
-// cause picks the clearest account of why a Session ended.
+// cause returns the most specific error for the end of a Session.
 func (s *Session) cause(reason *amqp.Error) error {
 	switch {
 	case reason == nil:

@@ -16,14 +16,14 @@ import (
 type options struct {
 	known     url.Values
 	misplaced url.Values // what belongs elsewhere in the URL
-	unknown   []string   // names, fit to show
+	unknown   []string   // names that are safe to log
 }
 
 const knownOptions = "heartbeat, connection_timeout, channel_max, auth_mechanism, cacertfile, certfile, keyfile and server_name_indication"
 
 var plainName = regexp.MustCompile(`^[\w.-]{1,40}$`)
 
-// optionName takes other clients' spellings too, where the meaning and the unit are the same.
+// optionName also accepts other clients' spellings, where the meaning and the unit are the same.
 func optionName(written string) (name string, known bool) {
 	switch name = strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(written)); name {
 	case "heartbeat", "heartbeatinterval", "requestedheartbeat":
@@ -90,28 +90,28 @@ func parseOptions(query string) options {
 	return o
 }
 
-var errLoginPlace = errors.New("the login goes before the host, as in amqp://user:password@host/")
+var errMisplacedLogin = errors.New("the login goes before the host, as in amqp://user:password@host/")
 
-// check refuses a URL in which an option is the only word on TLS, the vhost or the
-// login, since e would use the default instead.
+// check refuses a URL that gives TLS, the vhost or the login only as an option. e
+// would ignore the option and use the default.
 func (o options) check(e *endpoint, cfg *Config) error {
-	lost := func(name, used, byDefault string) bool {
+	ignored := func(name, used, byDefault string) bool {
 		return used == byDefault && cmp.Or(o.misplaced.Get(name), used) != used
 	}
 	wantsTLS, _ := strconv.ParseBool(o.misplaced.Get("tls"))
 	switch {
 	case wantsTLS && e.tls == nil:
 		return errors.New("its options ask for TLS, but amqp:// would send the password in the clear; use amqps://")
-	case lost("vhost", e.vhost, "/"):
+	case ignored("vhost", e.vhost, "/"):
 		return errors.New("the vhost is not an option; it goes after the host, as in amqp://host/vhost")
-	case cfg.Credentials == nil && (lost("user", e.user, "guest") || lost("password", e.password, "guest")):
-		return errLoginPlace
+	case cfg.Credentials == nil && (ignored("user", e.user, "guest") || ignored("password", e.password, "guest")):
+		return errMisplacedLogin
 	}
 	return nil
 }
 
-// warning says what will not work as it was probably meant to. Other clients may
-// share the URL, so their options are no error.
+// warning describes the options that probably do not work as intended. They are not an
+// error, since other clients may share the URL.
 func (o options) warning() string {
 	var notes []string
 	if len(o.unknown) > 0 {

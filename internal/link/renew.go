@@ -10,24 +10,25 @@ import (
 )
 
 const (
-	// askEvery is how often Dialer.Credentials is asked about a secret whose expiry is
-	// not known, and the longest wait after it has brought nothing new.
-	askEvery = time.Minute
+	// maxRefreshWait is the time between calls of Dialer.Credentials if the secret's expiry is
+	// not known. It is also the longest wait after a call that returned no new secret.
+	maxRefreshWait = time.Minute
 
-	// askSoon is the shortest wait before a token expires.
-	askSoon = 100 * time.Millisecond
+	// minRefreshWait is the shortest wait while a token has not expired.
+	minRefreshWait = 100 * time.Millisecond
 
-	// askLate is the wait once it has expired, and the shortest after a renewal.
-	askLate = time.Second
+	// expiredRefreshWait is the wait once the token has expired. It is also the shortest
+	// wait after a renewal.
+	expiredRefreshWait = time.Second
 )
 
 var (
 	errOtherUser  = errors.New("the credentials are another user's")
-	errNothingNew = errors.New("Dialer.Credentials returns no newer token")
+	errNoNewToken = errors.New("Dialer.Credentials returns no newer token")
 )
 
-// A renewal replaces the secret of one Session before it expires. Closing the
-// connection in its place would repeat every running handler.
+// A renewal replaces the secret of one Session before it expires. Reconnecting instead
+// would redeliver every message that is being handled.
 type renewal struct {
 	link     *Link
 	session  *Session
@@ -60,21 +61,21 @@ func (l *Link) keepRenewed(ctx context.Context, s *Session) (stop func()) {
 func (r *renewal) run(ctx context.Context) {
 	if r.link.conn.cfg.Credentials == nil {
 		if Sleep(ctx, time.Until(r.deadline)) {
-			r.link.log.Error("the token has expired", "fix", r.link.conn.mendExpiry())
+			r.link.log.Error("the token has expired", "fix", r.link.conn.expiryAdvice())
 		}
 		return
 	}
-	for fresh := true; Sleep(ctx, nextAsk(r.deadline, time.Now(), fresh)); {
+	for justRenewed := true; Sleep(ctx, refreshWait(r.deadline, time.Now(), justRenewed)); {
 		err := r.try(ctx)
-		switch fresh = err == nil; {
+		switch justRenewed = err == nil; {
 		case ctx.Err() != nil, r.session.Lost():
 			return
 		case err == nil:
 			r.link.log.Info("renewed the token")
-		case errors.Is(err, errOtherUser): // for the next connection; asking again might create a user each time
+		case errors.Is(err, errOtherUser): // they apply to the next connection; each further call might create a user
 			r.report(nil)
 			return
-		case errors.Is(err, errNothingNew) && (r.deadline.IsZero() || time.Now().Before(r.deadline)):
+		case errors.Is(err, errNoNewToken) && (r.deadline.IsZero() || time.Now().Before(r.deadline)):
 			r.report(nil)
 		default:
 			r.report(err)
@@ -82,31 +83,31 @@ func (r *renewal) run(ctx context.Context) {
 	}
 }
 
-// nextAsk is half of the time that is left. So a function that caches its token until
-// shortly before the end is still asked in time, and one that does not is asked once.
-func nextAsk(deadline, now time.Time, fresh bool) time.Duration {
+// refreshWait returns half of the time that is left. So a function that caches its token until
+// shortly before expiry is still called in time. One that does not cache is called once.
+func refreshWait(deadline, now time.Time, justRenewed bool) time.Duration {
 	switch left := deadline.Sub(now); {
 	case deadline.IsZero():
-		return askEvery
-	case fresh || left <= 0:
-		return max(left/2, askLate)
+		return maxRefreshWait
+	case justRenewed || left <= 0:
+		return max(left/2, expiredRefreshWait)
 	default:
-		return min(max(left/2, askSoon), askEvery)
+		return min(max(left/2, minRefreshWait), maxRefreshWait)
 	}
 }
 
 func (r *renewal) try(ctx context.Context) error {
 	conn := r.link.conn
-	asking, cancel := context.WithTimeoutCause(ctx, conn.cfg.Timeout, noAnswer(conn.cfg.Timeout))
+	callCtx, cancel := context.WithTimeoutCause(ctx, conn.cfg.Timeout, timeoutError(conn.cfg.Timeout))
 	defer cancel()
-	next, err := conn.credentials(asking)
+	next, err := conn.credentials(callCtx)
 	switch {
 	case err != nil:
 		return err
 	case next.user != r.secret.user && !r.secret.isToken(): // a token names its own user
 		return errOtherUser
 	case !next.replaces(r.secret):
-		return errNothingNew
+		return errNoNewToken
 	}
 	if err := r.check(ctx, next); err != nil {
 		return err
@@ -115,23 +116,23 @@ func (r *renewal) try(ctx context.Context) error {
 	if err := r.send(next); err != nil {
 		return err
 	}
-	late := r.session.sock.filter.pastExpiry()
+	expired := r.session.sock.filter.pastExpiry()
 	r.secret, r.deadline = next, deadline
-	if r.report(nil); late { // refusals of the old one may still be on their way
+	if r.report(nil); expired { // errors about the old token may still be in transit
 		Sleep(ctx, Patience)
 	}
 	r.session.sock.filter.expires.Store(&deadline)
 	return nil
 }
 
-// check logs in with next on a connection of its own. The broker closes a connection
-// whose new secret it refuses, while the old one may be good for a while yet. It also
-// accepts an update with a token that has expired.
+// check logs in with next on a separate connection, for two reasons. The broker closes
+// a connection whose new secret it refuses, although the old one may still be valid.
+// And it accepts an update with a token that has expired.
 func (r *renewal) check(ctx context.Context, next secret) error {
 	conn, e := r.link.conn, r.session.endpoint
 	limit := e.timeout
 	if left := time.Until(r.deadline); left > 0 { // a slow login must leave time for the update
-		limit = min(limit, max(left/2, askLate))
+		limit = min(limit, max(left/2, expiredRefreshWait))
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -142,10 +143,10 @@ func (r *renewal) check(ctx context.Context, next secret) error {
 	}
 	if err == nil {
 		s.close()
-	} else if code := Code(err); refused(err) && (code == amqp.AccessRefused || code == amqp.NotAllowed) {
+	} else if code := Code(err); isPermanent(err) && (code == amqp.AccessRefused || code == amqp.NotAllowed) {
 		return fmt.Errorf("the broker refuses what Dialer.Credentials returns: %w", err)
 	}
-	return nil // a limit on connections, say, is no reason not to try
+	return nil // another failure, such as a connection limit, does not prevent the update
 }
 
 // send returns when the broker has answered, or the Session is lost.
@@ -172,10 +173,10 @@ func (r *renewal) report(err error) {
 	}
 }
 
-// An expiry is what a Link knows about the end of its Session's secret.
+// An expiry says when a Session's secret expires, and why renewing it failed.
 type expiry struct {
 	at      time.Time // zero if it is not known
-	failure error     // of the latest try at renewing it
+	failure error     // from the latest try at renewing it
 }
 
 // Renewal says why the Link's secret is not being renewed, or returns nil, and
@@ -186,7 +187,7 @@ func (l *Link) Renewal() (expired bool, _ error) {
 	l.mu.Unlock()
 	switch expired = !e.at.IsZero() && !time.Now().Before(e.at); {
 	case expired && e.failure == nil:
-		return true, fmt.Errorf("the token has expired; %s", l.conn.mendExpiry())
+		return true, fmt.Errorf("the token has expired; %s", l.conn.expiryAdvice())
 	case expired:
 		return true, fmt.Errorf("the token has expired, and cannot be renewed: %w", e.failure)
 	case e.failure != nil:

@@ -9,34 +9,35 @@ import (
 	"time"
 )
 
-// returnWithin is how long a Reservation waits for borrowed channels to close.
-const returnWithin = 5 * time.Second
+// reserveTimeout is how long a Reservation waits for unreserved channels to close.
+const reserveTimeout = 5 * time.Second
 
-// A Need is a number of lasting channels on each socket.
+// A Need is a number of long-lived channels on each socket.
 type Need struct {
 	Consume, Publish int
 
-	// Spare keeps one channel of the consuming socket for Session.Channel. All who ask share it.
+	// Spare keeps one channel of the consuming socket for Session.Channel. All
+	// Reservations that set it share that channel.
 	Spare bool
 }
 
-// A claim is what one Reservation, or all, have of one socket.
-type claim struct {
-	own     int
-	sharers int // of the spare channel
+// A reservedCount is how many channels of one socket are reserved, by one Reservation or by all.
+type reservedCount struct {
+	dedicated  int
+	spareUsers int // Reservations that share the spare channel
 }
 
-func (c claim) spare() int { return min(c.sharers, 1) }
-func (c claim) total() int { return c.own + c.spare() }
+func (c reservedCount) spare() int { return min(c.spareUsers, 1) }
+func (c reservedCount) total() int { return c.dedicated + c.spare() }
 
-func (n Need) consuming() claim {
+func (n Need) consuming() reservedCount {
 	if n.Spare {
-		return claim{own: n.Consume, sharers: 1}
+		return reservedCount{dedicated: n.Consume, spareUsers: 1}
 	}
-	return claim{own: n.Consume}
+	return reservedCount{dedicated: n.Consume}
 }
 
-func (n Need) publishing() claim { return claim{own: n.Publish} }
+func (n Need) publishing() reservedCount { return reservedCount{dedicated: n.Publish} }
 
 // A Reservation keeps channels free for Session.ReservedChannel, across reconnects.
 type Reservation struct {
@@ -47,7 +48,7 @@ type Reservation struct {
 	released bool
 }
 
-// Reserve sets channels aside, or says what is lacking.
+// Reserve reserves channels, or returns an error that says how many are missing.
 func (c *Conn) Reserve(ctx context.Context, need Need) (*Reservation, error) {
 	r := &Reservation{conn: c}
 	if err := r.Resize(ctx, need); err != nil {
@@ -76,34 +77,34 @@ func (r *Reservation) Resize(ctx context.Context, need Need) error {
 	return nil
 }
 
-// Release gives the channels back. It is safe to call again.
+// Release frees the channels. It is safe to call again.
 func (r *Reservation) Release() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.conn.Consume.budget.replace(r.held.consuming(), claim{})
-	r.conn.Publish.budget.replace(r.held.publishing(), claim{})
+	r.conn.Consume.budget.replace(r.held.consuming(), reservedCount{})
+	r.conn.Publish.budget.replace(r.held.publishing(), reservedCount{})
 	r.held, r.released = Need{}, true
 }
 
-// swap replaces one claim with another. The caller holds mu.
-func (b *budget) swap(from, to claim) {
-	b.reserved.own += to.own - from.own
-	b.reserved.sharers += to.sharers - from.sharers
+// swap replaces one count with another. The caller holds mu.
+func (b *budget) swap(from, to reservedCount) {
+	b.reserved.dedicated += to.dedicated - from.dedicated
+	b.reserved.spareUsers += to.spareUsers - from.spareUsers
 }
 
-func (b *budget) replace(from, to claim) { b.update(func() { b.swap(from, to) }) }
+func (b *budget) replace(from, to reservedCount) { b.update(func() { b.swap(from, to) }) }
 
-// reserve is replace, unless the channels are lacking.
-func (b *budget) reserve(ctx context.Context, from, to claim, limit int) (err error) {
+// reserve is replace, but fails if there are too few channels.
+func (b *budget) reserve(ctx context.Context, from, to reservedCount, limit int) (err error) {
 	b.update(func() {
 		before := b.reserved.total()
-		b.swap(from, to) // first, so that no more are borrowed
-		more, left := b.reserved.total()-before, max(limit-b.keep-before, 0)
+		b.swap(from, to) // first, so that no more unreserved channels are opened
+		more, left := b.reserved.total()-before, max(limit-b.keptFree-before, 0)
 		if more > left {
 			err = fmt.Errorf("it needs %d more of the %s socket's channels, and channel_max is %d, which leaves %d (%s); %s",
-				more, b.socket, limit, left, b.holders, moreChannels)
+				more, b.socket, limit, left, b.usage, channelMaxAdvice)
 		} else if more > 0 {
-			err = b.awaitBorrowed(ctx)
+			err = b.awaitUnreserved(ctx)
 		}
 		if err != nil {
 			b.swap(to, from)
@@ -112,14 +113,14 @@ func (b *budget) reserve(ctx context.Context, from, to claim, limit int) (err er
 	return err
 }
 
-// awaitBorrowed waits until all that is reserved can be opened. The caller holds mu.
-func (b *budget) awaitBorrowed(ctx context.Context) error {
-	grace, cancel := context.WithTimeout(ctx, returnWithin)
+// awaitUnreserved waits until all that is reserved can be opened. The caller holds mu.
+func (b *budget) awaitUnreserved(ctx context.Context) error {
+	waitCtx, cancel := context.WithTimeout(ctx, reserveTimeout)
 	defer cancel()
-	for c := b.current; c != nil && c.overdrawn(); c = b.current {
-		if b.wait(grace) != nil {
+	for c := b.current; c != nil && c.overcommitted(); c = b.current {
+		if b.wait(waitCtx) != nil {
 			return errors.Join(ctx.Err(), fmt.Errorf("channel_max is %d, and WithChannel or other long calls hold the last %d of the %s socket's channels; "+
-				"try again when those have ended, or %s", c.limit, c.borrowed(), b.socket, moreChannels))
+				"try again when those have ended, or %s", c.limit, c.unreservedCount(), b.socket, channelMaxAdvice))
 		}
 	}
 	return nil

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// restoreWait is how long one Declaration can hold up a reconnect.
-	restoreWait = 3 * Patience
+	// restoreTimeout is how long one Declaration can delay a reconnect.
+	restoreTimeout = 3 * Patience
 
 	// maxCloses is how many connections in a row one Declaration may close.
 	maxCloses = 3
@@ -29,7 +29,7 @@ const (
 
 // progress is how far a Link has got with restoring an entry.
 type progress struct {
-	sock    *socket // of the Session that next and running are about
+	sock    *socket // the Session that next and running refer to
 	next    step
 	running bool
 	closes  int // connections that the entry has closed in a row
@@ -110,7 +110,7 @@ func (c *Conn) restoreStep(s *Session, l *Link, e *entry, at step) error {
 			c.mu.Unlock()
 			done <- err
 		}()
-		timeout := time.NewTimer(restoreWait)
+		timeout := time.NewTimer(restoreTimeout)
 		defer timeout.Stop()
 		select {
 		case err := <-done:
@@ -143,7 +143,7 @@ func (c *Conn) RestoreSources(s *Session, bindings []Binding) bool {
 	entries := c.reachable(sources(bindings), func(d *Declaration, exchange string) (bool, []string) {
 		return d.Exchange == exchange, sources(d.Bindings)
 	})
-	_ = c.apply(s, entries) // the caller's own binding shows whether it has what it needs
+	_ = c.apply(s, entries) // if one is still missing, the caller's own binding fails
 	return len(entries) > 0
 }
 
@@ -161,8 +161,8 @@ func sources(bindings []Binding) (exchanges []string) {
 	return exchanges
 }
 
-// reachable returns the entries that follow links to any of exchanges, or to the
-// further exchanges that it names for those entries.
+// reachable returns the entries that follow reports as linked to one of exchanges. It
+// also searches the further exchanges that follow returns for those entries.
 func (c *Conn) reachable(exchanges []string, follow func(d *Declaration, exchange string) (linked bool, further []string)) (entries []*entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

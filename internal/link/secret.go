@@ -28,7 +28,7 @@ func newSecret(user, password string) secret {
 	if len(parts) != 3 {
 		return s
 	}
-	// The signature is the broker's to check: these only say when to ask for another.
+	// The broker checks the signature. The claims only say when to get a new token.
 	var claims struct {
 		Issued  any `json:"iat"`
 		Expires any `json:"exp"`
@@ -64,7 +64,7 @@ func (s secret) deadline(now time.Time) time.Time {
 	return now.Add(left)
 }
 
-// replaces reports whether s is worth sending in place of old.
+// replaces reports whether s is newer than old, and so should be sent.
 func (s secret) replaces(old secret) bool {
 	if s.isToken() && old.isToken() {
 		return s.expires.After(old.expires)
@@ -72,8 +72,8 @@ func (s secret) replaces(old secret) bool {
 	return s.password != old.password
 }
 
-// mendExpiry says what to do about a token that has expired.
-func (c *Conn) mendExpiry() string {
+// expiryAdvice says what to do about a token that has expired.
+func (c *Conn) expiryAdvice() string {
 	if c.cfg.Credentials == nil {
 		return "a token in the URL cannot be renewed, so set Dialer.Credentials to a function that returns a fresh one"
 	}
@@ -87,9 +87,9 @@ func (c *Conn) explainLogin(s secret) string {
 	case !s.isToken():
 		return "check the user and password, and that any of #?/%@ in them is percent-encoded"
 	case time.Now().Before(s.expires):
-		return fmt.Sprintf("check the token's audience and signing key; if the broker's clock is past %s, it has expired: %s", at, c.mendExpiry())
+		return fmt.Sprintf("check the token's audience and signing key; if the broker's clock is past %s, it has expired: %s", at, c.expiryAdvice())
 	}
-	return fmt.Sprintf("the token has expired, at %s; %s", at, c.mendExpiry())
+	return fmt.Sprintf("the token has expired, at %s; %s", at, c.expiryAdvice())
 }
 
 // credentials calls Dialer.Credentials, and returns when ctx ends even if that does not.
@@ -99,19 +99,19 @@ func (c *Conn) credentials(ctx context.Context) (secret, error) {
 		err    error
 	}
 	select {
-	case c.credentialCalls <- struct{}{}:
+	case c.credentialSlots <- struct{}{}:
 	default:
 		return secret{}, errors.New("Dialer.Credentials hangs; it must return when its context ends")
 	}
 	done := make(chan result, 1)
 	go func() {
-		defer func() { <-c.credentialCalls }()
+		defer func() { <-c.credentialSlots }()
 		var r result
 		if failure := c.protect("Dialer.Credentials", func() {
 			user, password, err := c.cfg.Credentials(ctx)
 			r = result{newSecret(user, password), err}
 		}); failure != nil {
-			r.err = refusal{failure}
+			r.err = permanentError{failure}
 		}
 		done <- r
 	}()

@@ -42,7 +42,7 @@ func TestACacheIsAskedInTimeAndNotOften(t *testing.T) {
 		now := time.Unix(0, 0)
 		deadline, asks := now.Add(life), 0
 		for ; deadline.Sub(now) > 10*time.Second; asks++ {
-			now = now.Add(nextAsk(deadline, now, asks == 0))
+			now = now.Add(refreshWait(deadline, now, asks == 0))
 		}
 		if left := deadline.Sub(now); left < 5*time.Second || asks > 40 {
 			t.Errorf("life %v: %v is left after %d calls", life, left, asks)

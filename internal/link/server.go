@@ -38,7 +38,7 @@ func (l *Link) withServer(ctx context.Context) context.Context {
 	return context.WithValue(ctx, serverKey{}, e)
 }
 
-// Hooks returns the Dialer's, with contexts for ServerOf.
+// Hooks returns the Dialer's hooks, wrapped so that ServerOf works on their contexts.
 func (c *Conn) Hooks() observe.Hooks { return c.hooks }
 
 func (c *Conn) addServers(h observe.Hooks) observe.Hooks {

@@ -13,8 +13,8 @@ const (
 	// maxFrame is RabbitMQ's default, and the most that other Go clients read.
 	maxFrame = 131072
 
-	// goodbye is how long a closing connection waits for the broker's reply.
-	goodbye = time.Second
+	// closeTimeout is how long a closing connection waits for the broker's reply.
+	closeTimeout = time.Second
 )
 
 // A Session is one AMQP connection, from its handshake to its loss.
@@ -24,12 +24,12 @@ type Session struct {
 	addr string
 
 	endpoint *endpoint
-	secret   secret // of the login
+	secret   secret // used to log in
 
 	channels *channels
 
 	onSlow func() // nil on a Link's first Session
-	wanted context.Context
+	ctx    context.Context
 
 	closes chan *amqp.Error
 	blocks chan amqp.Blocking
@@ -39,7 +39,7 @@ type Session struct {
 func newSession(conn *amqp.Connection, sock *socket, addr string) *Session {
 	ended := conn.NotifyClose(make(chan *amqp.Error, 1))
 	return &Session{
-		conn: conn, sock: sock, addr: addr, wanted: context.Background(),
+		conn: conn, sock: sock, addr: addr, ctx: context.Background(),
 		closes: conn.NotifyClose(make(chan *amqp.Error, 1)),
 		blocks: conn.NotifyBlocked(make(chan amqp.Blocking, 16)),
 		reason: sync.OnceValue(func() *amqp.Error { return <-ended }),
@@ -49,13 +49,13 @@ func newSession(conn *amqp.Connection, sock *socket, addr string) *Session {
 // With runs f on a channel of its own. A broker error closes the channel that
 // caused it, so anything that may fail gets a fresh one.
 //
-// It waits for a free channel, and there may be only one for all such calls. So f
-// must be brief, and must not wait for another With.
+// It waits for a free channel, and there may be only one for all such calls. So f must
+// be quick, and must not wait for another With.
 func (s *Session) With(f func(*amqp.Channel) error) error { return s.with(context.Background(), f) }
 
 // with is With, but stops waiting for a channel when ctx ends.
 func (s *Session) with(ctx context.Context, f func(*amqp.Channel) error) error {
-	ch, err := s.open(ctx, brief)
+	ch, err := s.open(ctx, shortLived)
 	if err != nil {
 		return err
 	}
@@ -100,16 +100,17 @@ func (s *Session) CloseCode() int {
 	return 0
 }
 
-// interrupted reports whether err comes from the loss of the connection. A broker
-// that is shutting down is no fault of the call's. Any other reply is.
+// interrupted reports whether err comes from the loss of the connection. A broker shutdown
+// counts as such a loss. Any other error from the broker is caused by the call.
 func (s *Session) interrupted(err error) bool {
 	code := Code(err)
 	return s.Lost() && (code == 0 || code == amqp.ConnectionForced)
 }
 
-// close says goodbye, which a blocked or silent broker never answers.
+// close sends connection.close. It waits at most closeTimeout, since a blocked or
+// unreachable broker never answers.
 func (s *Session) close() {
-	abort := time.AfterFunc(goodbye, func() { _ = s.sock.Close() })
+	abort := time.AfterFunc(closeTimeout, func() { _ = s.sock.Close() })
 	defer abort.Stop()
 	_ = s.conn.Close()
 	_ = s.sock.Close()

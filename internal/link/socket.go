@@ -23,21 +23,20 @@ var errTLSPort = errors.New("the port speaks TLS; use amqps:// or the broker's p
 // A socket is what amqp091-go reads and writes. It differs from a net.Conn in
 // four ways:
 //
-//   - It closes when a read fails or nothing has been read for too long.
-//     amqp091-go would first wait for a stuck write, which on a half-open link
-//     lasts until TCP gives up. A read deadline would not do: its reader can
-//     be the one that is stuck, and a tunnelled net.Conn may have no deadlines.
+//   - It closes when a read fails or nothing has been read for too long. amqp091-go
+//     would first wait for a blocked write, which on a half-open connection lasts
+//     until TCP times out. A read deadline is not enough: amqp091-go's reader can
+//     be blocked too, and a tunnelled net.Conn may have no deadlines.
 //   - While corked it merges writes, where amqp091-go makes one system call for
 //     each message or ack.
-//   - It has no deadline methods, which spares amqp091-go a goroutine wake-up
-//     for each frame it reads.
+//   - It has no deadline methods, which saves amqp091-go a goroutine wake-up for each frame it reads.
 //   - It replaces the headers that amqp091-go cannot read. See frameFilter.
 type socket struct {
-	raw    net.Conn
-	conn   net.Conn // raw, or TLS over it
-	in     *bufio.Reader
-	filter *frameFilter // set by open
-	heard  bool         // the reader has had its first byte
+	raw      net.Conn
+	conn     net.Conn // raw, or TLS over it
+	in       *bufio.Reader
+	filter   *frameFilter // set by open
+	received bool         // the reader has received its first byte
 
 	watchdog atomic.Pointer[watchdog]
 	failure  atomic.Pointer[error] // the first read or write error
@@ -49,7 +48,7 @@ type socket struct {
 
 type watchdog struct {
 	timer   *time.Timer
-	silence time.Duration
+	timeout time.Duration
 }
 
 func newSocket(raw, conn net.Conn) *socket {
@@ -71,22 +70,22 @@ func (s *socket) Read(p []byte) (int, error) {
 
 func (s *socket) fill(p []byte) (int, error) {
 	n, err := s.conn.Read(p)
-	if !s.heard && n > 0 {
-		if s.heard = true; p[0] == tlsAlert {
+	if !s.received && n > 0 {
+		if s.received = true; p[0] == tlsAlert {
 			n, err = 0, errTLSPort
 		}
 	}
 	if w := s.watchdog.Load(); w != nil && err == nil {
-		w.timer.Reset(w.silence)
+		w.timer.Reset(w.timeout)
 	}
-	return n, s.check(err)
+	return n, s.closeOnError(err)
 }
 
-// expect makes the socket fail after d without data. Zero is forever.
-func (s *socket) expect(d time.Duration) {
+// setIdleTimeout makes the socket fail after d without data. Zero means no timeout.
+func (s *socket) setIdleTimeout(d time.Duration) {
 	if d > 0 {
-		s.watchdog.Store(&watchdog{silence: d, timer: time.AfterFunc(d, func() {
-			_ = s.check(fmt.Errorf("no heartbeat from the broker for %v: %w", d, os.ErrDeadlineExceeded))
+		s.watchdog.Store(&watchdog{timeout: d, timer: time.AfterFunc(d, func() {
+			_ = s.closeOnError(fmt.Errorf("no heartbeat from the broker for %v: %w", d, os.ErrDeadlineExceeded))
 		})})
 	}
 }
@@ -101,7 +100,7 @@ func (s *socket) Write(p []byte) (int, error) {
 	if err == nil && s.corks == 0 {
 		err = s.out.Flush()
 	}
-	return n, s.check(err)
+	return n, s.closeOnError(err)
 }
 
 func (s *socket) cork() {
@@ -115,10 +114,10 @@ func (s *socket) uncork() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.corks--
-	_ = s.check(s.out.Flush())
+	_ = s.closeOnError(s.out.Flush())
 }
 
-func (s *socket) check(err error) error {
+func (s *socket) closeOnError(err error) error {
 	if err != nil {
 		failure := err // a copy, so that only a failure allocates
 		s.failure.CompareAndSwap(nil, &failure)
@@ -127,7 +126,7 @@ func (s *socket) check(err error) error {
 	return err
 }
 
-// Close skips TLS's closing alert, which can block; AMQP has its own goodbye.
+// Close skips TLS's closing alert, which can block. AMQP has its own closing handshake.
 func (s *socket) Close() error {
 	if w := s.watchdog.Load(); w != nil {
 		w.timer.Stop()

@@ -46,7 +46,7 @@ func TestSilenceFreesAWriteWhileNobodyReads(t *testing.T) {
 	conn, peer := net.Pipe()
 	defer time.AfterFunc(10*time.Second, func() { _ = peer.Close() }).Stop()
 	s := newSocket(conn, conn)
-	s.expect(10 * time.Millisecond)
+	s.setIdleTimeout(10 * time.Millisecond)
 	if _, err := s.Write([]byte("stuck")); err == nil || !errors.Is(s.err(), os.ErrDeadlineExceeded) {
 		t.Errorf("the write ended with %v, and the socket with %v", err, s.err())
 	}

@@ -27,12 +27,12 @@ func BindExchange(s *link.Session, exchange string, bindings []Binding) error {
 
 type bindCall = func(ch *amqp.Channel, to, key, from string, noWait bool, args amqp.Table) error
 
-// bind goes on after a binding that is refused, with those from other exchanges.
+// bind makes the bindings. If one is refused, it continues with those from other exchanges.
 func bind(s *link.Session, to string, bindings []Binding, call bindCall) error {
 	var errs []error
 	for len(bindings) > 0 {
-		todo := bindings // the function may run after Insist has returned
-		err := s.Insist(func(ch *amqp.Channel) error {
+		todo := bindings // the function may run after WithRetry has returned
+		err := s.WithRetry(func(ch *amqp.Channel) error {
 			for i, b := range todo {
 				if err := call(ch, to, b.Key, b.Exchange, false, b.Args); err != nil {
 					return &bindError{to: to, from: b.Exchange, index: i, cause: ExplainDown(err)}
@@ -92,7 +92,7 @@ func WarnIgnoredHeaders(s *link.Session, log *quiet.Logger, to string, bindings 
 	log = log.With("name", to)
 	for _, b := range bindings {
 		ignored, better := ignoredHeaders(b.Args)
-		if len(ignored) > 0 && fromHeaders(s, b) {
+		if len(ignored) > 0 && isHeadersExchange(s, b) {
 			log.Warn(`a headers exchange ignores names that start with "x-", so this binding does not filter on them`,
 				"exchange", b.Exchange, "ignored", strings.Join(ignored, ", "), "fix", "set x-match to "+better+", and remove the old binding")
 		}
@@ -115,11 +115,11 @@ func ignoredHeaders(args amqp.Table) (ignored []string, better string) {
 	}), better
 }
 
-// fromHeaders reports whether the exchange of b, which exists, is a headers
-// exchange. Where the broker will not say, x-match is taken as the sign of one.
-func fromHeaders(s *link.Session, b Binding) bool {
+// isHeadersExchange reports whether the exchange of b, which exists, is a headers
+// exchange. If the broker does not say, it assumes so when b has x-match.
+func isHeadersExchange(s *link.Session, b Binding) bool {
 	if s.CanQuoteAtLength(b.Exchange) {
-		err := s.Insist(func(ch *amqp.Channel) error {
+		err := s.WithRetry(func(ch *amqp.Channel) error {
 			return ch.ExchangeDeclare(b.Exchange, amqp.ExchangeHeaders, true, false, false, false, nil)
 		})
 		if d, differs := parseDifference(err); err == nil || differs {

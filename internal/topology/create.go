@@ -17,8 +17,8 @@ func (d *Declarer) CreateQueue(s *link.Session, q *Queue) (Found, error) {
 	if err := CheckSources(s, q.Name, q.Bindings, own); err != nil {
 		return Found{}, err
 	}
-	create := d.adoptQueue
-	if !q.Parks || !s.CanQuote(q.Name) { // there is nothing to remove, or no telling what is new
+	create := d.useExistingQueue
+	if !q.Parks || !s.CanQuote(q.Name) { // there is nothing to remove, or no way to tell what is new
 		create = d.Queue
 	} else if QueueMissing(s, q.Name) {
 		create = d.newQueue
@@ -30,8 +30,8 @@ func (d *Declarer) CreateQueue(s *link.Session, q *Queue) (Found, error) {
 	return found, err
 }
 
-// adoptQueue checks a queue that exists before it adds anything beside it.
-func (d *Declarer) adoptQueue(s *link.Session, q *Queue) (Found, error) {
+// useExistingQueue checks a queue that exists before it declares any related queue or exchange.
+func (d *Declarer) useExistingQueue(s *link.Session, q *Queue) (Found, error) {
 	found, differences, err := declareQueue(s, q)
 	if err != nil {
 		return Found{}, err
@@ -53,19 +53,19 @@ func (d *Declarer) adoptQueue(s *link.Session, q *Queue) (Found, error) {
 	return found, err
 }
 
-// newQueue creates a queue after the place that it dead-letters to, and removes
-// that again if the queue is refused.
+// newQueue creates the dead-letter exchange and queue, and then q. It removes the
+// first two if q is refused.
 func (d *Declarer) newQueue(s *link.Session, q *Queue) (Found, error) {
-	removeParking, err := d.CreateParking(s, q.Name)
+	removeDeadLetterQueue, err := d.CreateParking(s, q.Name)
 	if err != nil {
 		return Found{}, err
 	}
-	// Two processes can be here at once, one creating the queue and one failing to.
-	// Whichever is later puts back the dead-letter queue that the second removed.
+	// Two processes can be here at once: one creates the queue, and the other fails and removes
+	// the dead-letter queue. Whichever finishes later declares the dead-letter queue again.
 	found, differences, err := declareQueue(s, q)
 	if err != nil {
 		if QueueMissing(s, q.Name) {
-			removeParking()
+			removeDeadLetterQueue()
 		}
 		if checkQueue(s, q.Name) == nil {
 			_ = d.Parking(s, q.Name)

@@ -19,18 +19,18 @@ func (q *Queue) DeadLetters() (t Target, ok bool) {
 	return t, ok
 }
 
-// FindDeadLetters returns the Target of q, completed from the queue that exists:
-// an exchange is of no use without the key that the queue has for it. A user who
-// does not declare has no Q.dlx unless someone made it, and then gets the queue's
-// own exchange too. It declares nothing, but needs configure permission on q.
+// FindDeadLetters returns the Target of q, with the routing key of the existing queue,
+// since the exchange is useless without that key. If declares is false, Q.dlx may be
+// missing, and then the existing queue's exchange is returned too. FindDeadLetters
+// declares nothing, but needs configure permission on q.
 func FindDeadLetters(s *link.Session, q *Queue, declares bool) (Target, error) {
 	want, _ := q.DeadLetters()
-	// A user who declares has had the same long replies already, and kept the connection.
-	mayAsk := declares && s.CanQuote(q.Name) || s.CanQuoteAtLength(q.Name+want.Exchange)
-	if want.HasKey || q.Stream() || q.Exclusive || !mayAsk {
+	// A caller that declares has already had the same long replies, and the connection survived.
+	canProbe := declares && s.CanQuote(q.Name) || s.CanQuoteAtLength(q.Name+want.Exchange)
+	if want.HasKey || q.Stream() || q.Exclusive || !canProbe {
 		return want, nil
 	}
-	found, err := Look(s, q)
+	found, err := FindArguments(s, q)
 	if err != nil {
 		return Target{}, err
 	}
@@ -41,9 +41,9 @@ func FindDeadLetters(s *link.Session, q *Queue, declares bool) (Target, error) {
 	return want, nil
 }
 
-// Look finds out the arguments of an existing queue. It cannot create one: the
-// broker checks the invalid argument only when the queue is missing.
-func Look(s *link.Session, q *Queue) (Found, error) {
+// FindArguments returns the arguments of an existing queue. It cannot create one: the broker
+// checks the invalid argument only when the queue is missing.
+func FindArguments(s *link.Session, q *Queue) (Found, error) {
 	probe := *q
 	probe.Args, probe.Required = maps.Clone(q.Args), nil
 	probe.Args[ArgSegmentBytes] = int64(-1) // only a stream compares it

@@ -42,7 +42,7 @@ type Queue struct {
 	Parks bool
 }
 
-// Found is what a declaration proved about a queue.
+// Found is what a declaration showed about the queue on the broker.
 type Found struct {
 	Queue
 
@@ -54,7 +54,7 @@ type Found struct {
 // SingleActive reports whether the queue is known to have a single active consumer.
 func (q *Queue) SingleActive() bool { return q.Args[ArgSingleActive] == true }
 
-// Vanishes reports whether the queue is known to be deleted for lack of a consumer.
+// Vanishes reports whether the queue is known to be deleted when it has no consumer.
 func (q *Queue) Vanishes() bool { return q.AutoDelete || q.Args[ArgExpires] != nil }
 
 // Classic reports whether the queue is known to be a classic one.
@@ -74,7 +74,7 @@ type Declarer struct {
 
 // Exchange declares x and its bindings.
 func (*Declarer) Exchange(s *link.Session, x *Exchange) error {
-	err := s.Insist(func(ch *amqp.Channel) error {
+	err := s.WithRetry(func(ch *amqp.Channel) error {
 		return ch.ExchangeDeclare(x.Name, x.Kind, true, x.AutoDelete, x.Internal, false, x.Args)
 	})
 	if _, differs := parseDifference(err); differs {
@@ -99,8 +99,8 @@ func (d *Declarer) Parking(s *link.Session, queue string) error {
 	return err
 }
 
-// Queue declares q, its bindings, and first the place that it dead-letters to.
-// If it fails, what it has declared stays: see CreateQueue.
+// Queue declares q, its bindings, and first its dead-letter exchange and queue. If it
+// fails, what it has declared stays: see CreateQueue.
 func (d *Declarer) Queue(s *link.Session, q *Queue) (Found, error) {
 	if q.Parks {
 		if err := d.Parking(s, q.Name); err != nil {
@@ -120,7 +120,7 @@ func declareQueue(s *link.Session, q *Queue) (Found, []difference, error) {
 	q = q.withTimeoutsFor(s)
 	found, differences, err := reconcile(q, func(q *Queue) error {
 		name, durable, autoDelete, exclusive, args := q.Name, q.Durable, q.AutoDelete, q.Exclusive, maps.Clone(q.Args) // reconcile goes on changing q
-		return s.Insist(func(ch *amqp.Channel) error {
+		return s.WithRetry(func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclare(name, durable, autoDelete, exclusive, false, args)
 			return err
 		})

@@ -21,10 +21,10 @@ var (
 // DeleteOptions is broker.DeleteQueueOptions.
 type DeleteOptions struct{ Force, KeepDeadLetters bool }
 
-// DeleteQueue deletes queue and those named after it, or none of them. Once ctx
-// has ended it deletes no more.
+// DeleteQueue deletes queue and its related queues, or none of them. Once ctx has
+// ended it deletes no more.
 func DeleteQueue(ctx context.Context, s *link.Session, queue string, o DeleteOptions) error {
-	names := family(queue, !o.KeepDeadLetters)
+	names := relatedQueues(queue, !o.KeepDeadLetters)
 	if !o.Force {
 		var err error
 		if names, err = idleQueues(s, queue, names); err != nil {
@@ -49,7 +49,7 @@ func DeleteQueue(ctx context.Context, s *link.Session, queue string, o DeleteOpt
 		}
 	}
 	if q, ok := ChangesQueue(DeadQueue(queue)); ok && !o.KeepDeadLetters && s.CanQuote(q.Name) {
-		_ = s.With(func(ch *amqp.Channel) error { // or it expires by itself
+		_ = s.With(func(ch *amqp.Channel) error { // if this fails, it expires
 			_, err := ch.QueueDelete(q.Name, false, false, false)
 			return err
 		})
@@ -62,9 +62,9 @@ func DeleteQueue(ctx context.Context, s *link.Session, queue string, o DeleteOpt
 	return nil
 }
 
-// family lists queue and those named after it, in the order in which a message
-// passes through them, so that counting them in turn does not miss it.
-func family(queue string, deadLetters bool) []string {
+// relatedQueues lists queue and the queues named after it. They are in the order in which a
+// message passes through them, so counting them in turn does not miss a message.
+func relatedQueues(queue string, deadLetters bool) []string {
 	if len(queue) > MaxQueueName { // ackq did not declare it
 		return []string{queue}
 	}
@@ -82,7 +82,7 @@ func family(queue string, deadLetters bool) []string {
 // idleQueues returns those of names that exist, or the reason not to delete one.
 func idleQueues(s *link.Session, queue string, names []string) (existing []string, err error) {
 	if !s.CanQuote(queue) {
-		return nil, errors.New(unquotable + "; see that the queues are empty, and set Force")
+		return nil, errors.New(unsafeNameText + "; see that the queues are empty, and set Force")
 	}
 	for _, name := range names {
 		err := s.With(func(ch *amqp.Channel) error { return checkIdle(ch, name, queue) })
@@ -90,7 +90,7 @@ func idleQueues(s *link.Session, queue string, names []string) (existing []strin
 			err = checkNotStream(s, queue)
 		}
 		if err == nil {
-			err = checkAnswers(s, name)
+			err = checkAvailable(s, name)
 		}
 		if err == nil {
 			existing = append(existing, name)
@@ -101,8 +101,8 @@ func idleQueues(s *link.Session, queue string, names []string) (existing []strin
 	return existing, nil
 }
 
-// absent reports whether err shows that name is missing, or is a queue beside
-// queue that this user cannot have declared.
+// absent reports whether err shows that name is missing, or is a related queue that
+// this user cannot have declared.
 func absent(err error, name, queue string) bool {
 	return Missing(err) || name != queue && link.Code(err) == amqp.AccessRefused
 }
@@ -124,9 +124,9 @@ func checkIdle(ch *amqp.Channel, name, queue string) error {
 	return nil
 }
 
-// checkNotStream reports a stream, whose count of messages lags and leaves out its
-// readers. It asks for a subscription that every type refuses, each in its own
-// words: a stream for lack of a prefetch count, and a queue for the offset.
+// checkNotStream returns an error for a stream, whose message count lags and whose readers
+// are not counted. It requests a subscription that every type refuses with a different
+// error: a stream because there is no prefetch count, and a queue because of the offset.
 func checkNotStream(s *link.Session, queue string) error {
 	err := s.With(func(ch *amqp.Channel) error {
 		_, err := ch.Consume(queue, "", false, false, false, false, amqp.Table{"x-stream-offset": "next"})

@@ -12,7 +12,7 @@ import (
 	"github.com/ackq/ackq/internal/link"
 )
 
-// A difference is one argument or flag on which an existing queue disagrees.
+// A difference is one argument or flag in which an existing queue differs.
 type difference struct {
 	name       string
 	want, have any  // nil when absent
@@ -65,8 +65,8 @@ func (d difference) risk() string {
 	return "the queue's own setting applies"
 }
 
-// likely lists the values to try, besides none, when a reply is cut short.
-var likely = map[string][]any{
+// likelyValues lists the values to try, besides none, when a reply is cut short.
+var likelyValues = map[string][]any{
 	ArgSingleActive: {true, false},
 	ArgOverflow:     {DropHead, RejectPublish, "reject-publish-dlx"},
 	ArgDeadStrategy: {"at-most-once", "at-least-once"},
@@ -76,7 +76,7 @@ var likely = map[string][]any{
 // guess returns d with the next value worth trying, or as unknown if all have
 // been refused. A name of some 50 bytes is enough to cut a reply short.
 func (d difference) guess(refused []any) difference {
-	values := append([]any{nil}, likely[d.name]...)
+	values := append([]any{nil}, likelyValues[d.name]...)
 	switch {
 	case d.name == ArgType && d.unknown:
 		values = []any{Classic, Quorum}

@@ -51,14 +51,14 @@ func ExplainDown(err error) error {
 	return fmt.Errorf("%w; start its node, or wait for it: %w", ErrUnavailable, err)
 }
 
-const unquotable = "RabbitMQ closes the connection when asked about a missing queue whose name is not Latin-1 (version 3), " +
+const unsafeNameText = "RabbitMQ closes the connection when asked about a missing queue whose name is not Latin-1 (version 3), " +
 	"or is long and not ASCII (version 4)"
 
 // ExplainLookUp adds the cause to err, if asking about queue has closed the
 // connection. Otherwise it is Explain.
 func ExplainLookUp(s *link.Session, queue string, err error) error {
 	if link.Code(err) == amqp.InternalError && !s.CanQuote(queue) {
-		return fmt.Errorf("%q is probably missing: %s: %w", queue, unquotable, err)
+		return fmt.Errorf("%q is probably missing: %s: %w", queue, unsafeNameText, err)
 	}
 	return Explain(queue, err)
 }
@@ -68,9 +68,9 @@ func Count(ch *amqp.Channel, queue string) (amqp.Queue, error) {
 	// RabbitMQ reports 0 for a quorum queue that is too busy to answer in this time.
 	const busy, tries = 250 * time.Millisecond, 8
 	for try := 1; ; try++ {
-		asked := time.Now()
+		start := time.Now()
 		q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-		if err != nil || q.Messages > 0 || q.Consumers > 0 || time.Since(asked) < busy || try == tries {
+		if err != nil || q.Messages > 0 || q.Consumers > 0 || time.Since(start) < busy || try == tries {
 			return q, err
 		}
 	}
@@ -86,7 +86,7 @@ func CountOn(s *link.Session, queue string) (q amqp.Queue, err error) {
 }
 
 func checkQueue(s *link.Session, name string) error {
-	return s.Insist(func(ch *amqp.Channel) error {
+	return s.WithRetry(func(ch *amqp.Channel) error {
 		_, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
 		return err
 	})
@@ -100,7 +100,7 @@ func FindQueue(s *link.Session, name string) error {
 		return err
 	}
 	// The broker looks for the queue before it refuses the argument.
-	err = s.Insist(func(ch *amqp.Channel) error {
+	err = s.WithRetry(func(ch *amqp.Channel) error {
 		_, err := ch.Consume(name, "", false, false, false, false, amqp.Table{"x-priority": "invalid"})
 		return err
 	})
@@ -111,7 +111,7 @@ func FindQueue(s *link.Session, name string) error {
 }
 
 func checkExchange(s *link.Session, name string) error {
-	return s.Insist(func(ch *amqp.Channel) error {
+	return s.WithRetry(func(ch *amqp.Channel) error {
 		return ch.ExchangeDeclarePassive(name, amqp.ExchangeDirect, true, false, false, false, nil)
 	})
 }
@@ -126,8 +126,8 @@ func ExchangeMissing(s *link.Session, name string) bool {
 	return s.CanQuote(name) && Missing(checkExchange(s, name))
 }
 
-// peek asks a queue for a message, and hands it back. If the queue is down, the
-// broker closes the connection.
+// peek asks a queue for a message, and requeues it. If the queue is down, the broker
+// closes the connection.
 func peek(s *link.Session, name string) (got bool, err error) {
 	err = s.With(func(ch *amqp.Channel) (err error) {
 		_, got, err = ch.Get(name, false)
@@ -136,9 +136,9 @@ func peek(s *link.Session, name string) (got bool, err error) {
 	return got, err
 }
 
-// checkAnswers reports a queue that was counted as empty only because it is down, as
-// a quorum queue is.
-func checkAnswers(s *link.Session, name string) error {
+// checkAvailable returns an error for a queue that was counted as empty only because
+// it is down. A quorum queue that is down is counted so.
+func checkAvailable(s *link.Session, name string) error {
 	var got bool
 	var err error
 	if checkNotStream(s, name) == nil { // a stream would close the connection too
@@ -152,5 +152,5 @@ func checkAnswers(s *link.Session, name string) error {
 	case s.Lost():
 		return cmp.Or(err, error(amqp.ErrClosed))
 	}
-	return nil // any other refusal, as for a single active consumer, says nothing against the count
+	return nil // any other refusal, as for a single active consumer, does not show that the count is wrong
 }

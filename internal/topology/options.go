@@ -13,11 +13,11 @@ import (
 	"github.com/ackq/ackq/internal/field"
 )
 
-// maxArgs is the smallest frame that a broker may negotiate, less the rest of a method.
+// maxArgs is the smallest frame that a broker may negotiate, minus the rest of a method.
 const maxArgs = 3072
 
-// Options is broker.QueueOptions, which has the documentation. Go converts
-// between the two, and the compiler keeps them in step.
+// Options is broker.QueueOptions, which has the documentation. Go converts between the
+// two, and the compiler checks that they match.
 type Options[T ~string, B binding] struct {
 	Type                 T
 	Bindings             []B
@@ -68,22 +68,22 @@ func NewQueue[T ~string, B binding](name string, o Options[T, B]) (Queue, error)
 		q.Args[ArgOverflow] = RejectPublish
 	}
 
-	ask := func(asked bool, arg string, value any) {
-		if asked {
+	require := func(set bool, arg string, value any) {
+		if set {
 			q.Args[arg] = value
 			q.Required = append(q.Required, arg)
 		}
 	}
-	ask(o.Type != "", ArgType, string(o.Type))
-	ask(o.SingleActiveConsumer, ArgSingleActive, true)
-	ask(o.MaxPriority > 0, ArgMaxPriority, int64(o.MaxPriority))
-	ask(o.MaxLength > 0, ArgMaxLength, o.MaxLength)
-	ask(o.MaxBytes > 0, ArgMaxBytes, o.MaxBytes)
-	ask(o.DropOldest, ArgOverflow, DropHead)
-	ask(o.MessageTTL > 0, ArgTTL, Millis(o.MessageTTL))
-	ask(o.AckTimeout > 0, ArgAckTimeout, Millis(o.AckTimeout))
-	ask(o.DeadLetterExchange != "", ArgDeadExchange, o.DeadLetterExchange)
-	ask(o.DeadLetterKey != "", ArgDeadKey, o.DeadLetterKey)
+	require(o.Type != "", ArgType, string(o.Type))
+	require(o.SingleActiveConsumer, ArgSingleActive, true)
+	require(o.MaxPriority > 0, ArgMaxPriority, int64(o.MaxPriority))
+	require(o.MaxLength > 0, ArgMaxLength, o.MaxLength)
+	require(o.MaxBytes > 0, ArgMaxBytes, o.MaxBytes)
+	require(o.DropOldest, ArgOverflow, DropHead)
+	require(o.MessageTTL > 0, ArgTTL, Millis(o.MessageTTL))
+	require(o.AckTimeout > 0, ArgAckTimeout, Millis(o.AckTimeout))
+	require(o.DeadLetterExchange != "", ArgDeadExchange, o.DeadLetterExchange)
+	require(o.DeadLetterKey != "", ArgDeadKey, o.DeadLetterKey)
 	if o.AutoDelete {
 		q.Required = append(q.Required, FlagAutoDelete)
 	}
@@ -96,7 +96,7 @@ func NewQueue[T ~string, B binding](name string, o Options[T, B]) (Queue, error)
 		if option, ok := optionFor[arg]; ok {
 			return Queue{}, fmt.Errorf("Args[%q] has an option of its own; set %s instead", arg, option) //nolint:staticcheck // the name of a field
 		}
-		ask(true, arg, args[arg])
+		require(true, arg, args[arg])
 	}
 	q.Bindings, err = NewBindings(o.Bindings)
 	return q, err

@@ -11,9 +11,9 @@ import (
 	"github.com/ackq/ackq/internal/link"
 )
 
-// reconcile declares want. If the queue exists with other arguments, it finds
-// out which: AMQP cannot read them, but each refused declaration names one,
-// with its value, so adopting that and trying again ends at the real queue.
+// reconcile declares want. If the queue exists with other arguments, it finds them. AMQP
+// cannot read arguments, but each refused declaration names one difference and its value. So
+// reconcile takes that value and declares again, until the declaration matches.
 func reconcile(want *Queue, declare func(*Queue) error) (Found, []difference, error) {
 	q := *want
 	q.Args = maps.Clone(want.Args)
@@ -34,7 +34,7 @@ func reconcile(want *Queue, declare func(*Queue) error) (Found, []difference, er
 		}
 		d.want = want.get(d.name)
 		refused[d.name] = append(refused[d.name], q.get(d.name))
-		if slices.Contains(want.Required, d.name) && !alwaysAdopted(d.name) {
+		if slices.Contains(want.Required, d.name) && !neverConflicts(d.name) {
 			return Found{}, nil, conflict(d, err)
 		}
 		d = d.guess(refused[d.name])
@@ -47,17 +47,17 @@ func reconcile(want *Queue, declare func(*Queue) error) (Found, []difference, er
 			continue
 		}
 		// The broker stops at the first difference, so this one hides the rest.
-		if asked := slices.DeleteFunc(slices.Clone(want.Required), alwaysAdopted); len(asked) > 0 && !alwaysAdopted(d.name) {
+		if required := slices.DeleteFunc(slices.Clone(want.Required), neverConflicts); len(required) > 0 && !neverConflicts(d.name) {
 			return Found{}, nil, fmt.Errorf("it exists with other arguments: %v, and the broker's reply is too short to say what it is, "+
-				"so %s cannot be checked; give the options the queue's own %s: %w", d, strings.Join(asked, " and "), d.name, err)
+				"so %s cannot be checked; give the options the queue's own %s: %w", d, strings.Join(required, " and "), d.name, err)
 		}
 		return Found{Queue: q}, differences, nil
 	}
 }
 
-// alwaysAdopted reports an argument that only RabbitMQ 4.3 and later compare. An
-// upgrade of the broker must not stop a worker that ran before.
-func alwaysAdopted(arg string) bool { return arg == ArgAckTimeout }
+// neverConflicts reports an argument that may differ even if it is required. Only RabbitMQ 4.3 and
+// later compare it, and an upgrade of the broker must not stop a worker that ran before.
+func neverConflicts(arg string) bool { return arg == ArgAckTimeout }
 
 func conflict(d difference, reply error) error {
 	return fmt.Errorf("it exists with other arguments, which cannot be changed: %v; "+
@@ -71,8 +71,8 @@ func explain(err error) error {
 	return err
 }
 
-// checkType reports a queue whose type rules out what q asks for. The broker
-// would not: it compares only the arguments that the existing type has.
+// checkType reports a queue whose type rules out what q asks for. The broker does not
+// report it: it compares only the arguments that the existing type has.
 func (q *Queue) checkType(d difference, reply error) error {
 	switch {
 	case d.name != ArgType:

@@ -29,7 +29,7 @@ type RunningCheck struct {
 	err error
 }
 
-// Check returns nil if the queue runs, or if the broker refuses the means to find out.
+// Check returns nil if the queue is running, or if the broker refuses the calls that would show it.
 func (c *RunningCheck) Check(ctx context.Context, conn *link.Conn, queue string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

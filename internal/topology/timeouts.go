@@ -18,12 +18,12 @@ import (
 const ArgDisconnectedTimeout = "x-consumer-disconnected-timeout"
 
 const (
-	// disconnectedTimeout is for a queue with a single active consumer, which stands
-	// still meanwhile. Earlier versions do not wait at all.
+	// disconnectedTimeout is for a queue with a single active consumer, which delivers
+	// nothing during the wait. Earlier versions do not wait at all.
 	disconnectedTimeout = 5 * time.Second
 
-	// maxNameWithTimeout is the most bytes of a name and a vhost for which the broker's
-	// reply has room for that value. Otherwise a worker that does not know it cannot adopt it.
+	// maxNameWithTimeout is the most bytes of a name and a vhost for which the broker's reply still includes
+	// that value. With a longer name, a worker that does not know the value cannot find it out.
 	maxNameWithTimeout = 90 - len(".suspects")
 )
 
@@ -46,15 +46,15 @@ func (q *Queue) withTimeoutsFor(s *link.Session) *Queue {
 	if !s.AtLeast(4, 3) {
 		return q
 	}
-	fitted := *q
-	fitted.Args = maps.Clone(q.Args)
+	adjusted := *q
+	adjusted.Args = maps.Clone(q.Args)
 	switch {
 	case q.Classic() || q.Stream():
-		delete(fitted.Args, ArgAckTimeout)
+		delete(adjusted.Args, ArgAckTimeout)
 	case q.SingleActive() && q.Args[ArgDisconnectedTimeout] == nil &&
 		len(q.Name)+len(s.Vhost()) <= maxNameWithTimeout && s.CanQuoteAtLength(q.Name):
-		fitted.Args[ArgDisconnectedTimeout] = Millis(disconnectedTimeout)
-		fitted.Optional = append(slices.Clone(q.Optional), ArgDisconnectedTimeout) // an existing queue may get it from a policy
+		adjusted.Args[ArgDisconnectedTimeout] = Millis(disconnectedTimeout)
+		adjusted.Optional = append(slices.Clone(q.Optional), ArgDisconnectedTimeout) // an existing queue may get it from a policy
 	}
-	return &fitted
+	return &adjusted
 }

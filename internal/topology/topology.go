@@ -52,7 +52,7 @@ const (
 const (
 	firstTier = 125 * time.Millisecond
 
-	// MinDelay keeps a message that is put off again and again from spinning.
+	// MinDelay prevents a busy loop when a message is delayed again and again.
 	MinDelay = 50 * time.Millisecond
 
 	// MaxDelay is the last tier, some 8 years: the next would pass RabbitMQ's
@@ -63,7 +63,7 @@ const (
 	MaxQueueName = 255 - len(".retry.268435456s")
 )
 
-// NoDeliveryLimit is as near to no limit as every version of RabbitMQ gets.
+// NoDeliveryLimit is a limit so high that it is never reached, and works on every version of RabbitMQ.
 const NoDeliveryLimit = int64(math.MaxInt32)
 
 // DeadExchange returns the name of a queue's dead-letter exchange.
@@ -142,11 +142,11 @@ func DelayQueues(queue string) iter.Seq2[time.Duration, string] {
 	}
 }
 
-// SuspectQueue returns the queue from which a message that may be crashing the
-// consumers of q is run alone. One that is rejected there goes back to q.
+// SuspectQueue returns the suspects queue of q. A message that may be crashing the consumers
+// of q is handled alone from there. If it is rejected there, it returns to q.
 func SuspectQueue(q *Queue) Queue {
 	queue, args := q.Name, QuorumArgs(true)
-	for _, arg := range []string{ArgAckTimeout, ArgDisconnectedTimeout} { // what the two hold must come back together
+	for _, arg := range []string{ArgAckTimeout, ArgDisconnectedTimeout} { // both queues must requeue their unacked messages at the same time
 		if timeout, ok := q.Args[arg]; ok {
 			args[arg] = timeout
 		}
@@ -159,18 +159,18 @@ func SuspectQueue(q *Queue) Queue {
 // Parking returns the dead-letter exchange and queue of queue.
 func Parking(queue string) (Exchange, Queue) {
 	args := QuorumArgs(false)
-	args[ArgOverflow] = RejectPublish // or a policy's max-length would drop the oldest letters
+	args[ArgOverflow] = RejectPublish // otherwise a policy's max-length would drop the oldest dead letters
 	return Exchange{Name: DeadExchange(queue), Kind: amqp.ExchangeFanout}, Queue{
 		Name: DeadQueue(queue), Durable: true, Args: args, Optional: []string{ArgOverflow},
 		Bindings: []Binding{{Exchange: DeadExchange(queue)}},
 	}
 }
 
-// ChangesLife is how long a ChangesQueue lasts once nothing uses it.
+// ChangesLife is how long a ChangesQueue exists after its last use.
 const ChangesLife = 2 * time.Minute
 
-// ChangesQueue returns the queue in which operations on a dead-letter queue announce
-// themselves. It reports false for a queue that no worker watches.
+// ChangesQueue returns the queue that tells workers about operations on a dead-letter
+// queue. It reports false for a queue that no worker watches.
 func ChangesQueue(deadQueue string) (Queue, bool) {
 	q := Queue{Name: deadQueue + ".changes", Durable: true, Args: amqp.Table{ArgType: Classic, ArgExpires: ChangesLife.Milliseconds()}}
 	return q, strings.HasSuffix(deadQueue, DeadQueue("")) && len(q.Name) <= field.MaxName

@@ -8,16 +8,16 @@ import (
 )
 
 const (
-	// Steady is how long a connection or subscription must last before its
-	// backoff starts over. One that dies at once keeps backing off.
+	// Steady is how long a connection or subscription must last before its backoff is
+	// reset. If it ends sooner, the backoff keeps growing.
 	Steady = 2 * time.Second
 
 	minPause = 10 * time.Millisecond
 	maxPause = 2 * time.Second
 )
 
-// NewBackOff returns the pauses between tries at anything that ackq never gives
-// up on: 50 ms doubling to 2 s, each give or take half.
+// NewBackOff returns the backoff for anything that ackq retries forever: 50 ms
+// doubling to 2 s, with 50% jitter.
 func NewBackOff() backoff.BackOff {
 	return backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(50*time.Millisecond),
@@ -27,8 +27,8 @@ func NewBackOff() backoff.BackOff {
 	)
 }
 
-// Pause sleeps for b's next interval and reports whether ctx is still alive.
-// Whatever b says, it neither stops nor spins.
+// Pause sleeps for b's next interval, and reports whether ctx is still active. It
+// sleeps for at least minPause, and treats backoff.Stop as maxPause.
 func Pause(ctx context.Context, b backoff.BackOff) bool {
 	d := b.NextBackOff()
 	if d == backoff.Stop {
@@ -37,7 +37,7 @@ func Pause(ctx context.Context, b backoff.BackOff) bool {
 	return Sleep(ctx, max(d, minPause))
 }
 
-// Sleep waits for d and reports whether ctx is still alive.
+// Sleep waits for d, and reports whether ctx is still active.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	t := time.NewTimer(d)
 	defer t.Stop()

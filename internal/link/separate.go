@@ -2,8 +2,8 @@ package link
 
 import "context"
 
-// Aside runs f on a connection of its own, for a call to which the broker may
-// answer by closing the connection. Ending ctx closes that connection.
+// Aside runs f on a separate connection. Use it for a call that may make the broker
+// close the connection. The connection closes when ctx ends.
 func (c *Conn) Aside(ctx context.Context, f func(*Session) error) error {
 	const role = "look-up"
 	l := newLink(c, role)

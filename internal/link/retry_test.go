@@ -36,7 +36,7 @@ func TestRace(t *testing.T) {
 				var runs int
 				var discarded []int
 				began := time.Now()
-				got, err := Race(&Session{onSlow: func() {}, wanted: ctx}, func() (int, error) {
+				got, err := Race(&Session{onSlow: func() {}, ctx: ctx}, func() (int, error) {
 					mu.Lock()
 					n := runs
 					runs++

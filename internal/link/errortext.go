@@ -5,9 +5,9 @@ import (
 	"unicode"
 )
 
-// RabbitMQ closes the connection when it cannot encode an error: version 3 if the text
-// is not Latin-1, and version 4 if it is not ASCII and has to be cut to 255 bytes.
-// So where that can happen, ask nothing whose usual answer is an error.
+// RabbitMQ closes the connection when it cannot encode an error text. Version 3 does
+// so if the text is not Latin-1. Version 4 does so if it is not ASCII and must be cut
+// to 255 bytes. With such names, avoid calls whose usual answer is an error.
 
 // maxQuoted is the most bytes of a name and a vhost that leave room for the rest of a short error.
 const maxQuoted = 150
