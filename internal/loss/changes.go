@@ -12,13 +12,13 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// A replay, a purge or a look lowers the count of a dead-letter queue as a policy
-// does. So an operation tells the workers, through topology.ChangesQueue: it is a
-// consumer of that queue while it runs, and adds one empty message if it removes
-// letters. A worker learns both from a passive declare.
+// A replay, a purge or a browse lowers the count of a dead-letter queue, just as a
+// policy does. So an operation tells the workers through topology.ChangesQueue. It is
+// a consumer of that queue while it runs, and publishes one empty message there if it
+// removes letters. A worker sees both with a passive declare.
 
-// noteTimeout bounds the wait for that message. A purge must work during an alarm.
-const noteTimeout = time.Second
+// noticeTimeout bounds the wait for that message. A purge must work during an alarm.
+const noticeTimeout = time.Second
 
 // An Operation announces one operation on a dead-letter queue. A failure to do so
 // is ignored: the worst result is that a worker reports a loss. Its methods block
@@ -28,8 +28,8 @@ type Operation struct {
 	deadQueue string
 	out       *pipe.Pipe
 
-	ch   *amqp.Channel // nil unless it has been announced
-	note *pipe.Item    // nil unless it removes letters
+	ch     *amqp.Channel // nil unless it has been announced
+	notice *pipe.Item    // nil unless it removes letters
 }
 
 // NewOperation returns an Operation that publishes on out, unless that is nil.
@@ -51,7 +51,7 @@ func (o *Operation) Begin() {
 		err = ch.Qos(1, 0, false)
 	}
 	if err == nil {
-		_, err = ch.Consume(q.Name, "", false, false, false, false, nil) // what it gets goes back at the close
+		_, err = ch.Consume(q.Name, "", false, false, false, false, nil) // its deliveries are requeued at the close
 	}
 	if err != nil {
 		_ = ch.Close()
@@ -62,45 +62,45 @@ func (o *Operation) Begin() {
 
 // Removing records that the operation removes letters. It does not wait for the broker.
 func (o *Operation) Removing(ctx context.Context) {
-	if o.ch == nil || o.out == nil || o.note != nil {
+	if o.ch == nil || o.out == nil || o.notice != nil {
 		return
 	}
 	q, _ := topology.ChangesQueue(o.deadQueue)
-	if note := (&pipe.Item{Key: q.Name, Message: amqp.Publishing{MessageId: uuid.NewString()}}); o.out.Send(ctx, note) == nil {
-		o.note = note
+	if notice := (&pipe.Item{Key: q.Name, Message: amqp.Publishing{MessageId: uuid.NewString()}}); o.out.Send(ctx, notice) == nil {
+		o.notice = notice
 	}
 }
 
-// End tells the workers that the letters that stay are back.
+// End tells the workers that the remaining letters have been requeued.
 func (o *Operation) End(ctx context.Context) {
-	if o.note != nil {
-		ctx, cancel := context.WithTimeout(ctx, noteTimeout)
+	if o.notice != nil {
+		ctx, cancel := context.WithTimeout(ctx, noticeTimeout)
 		defer cancel()
-		_ = o.out.Wait(ctx, o.note)
+		_ = o.out.Wait(ctx, o.notice)
 	}
 	if o.ch != nil {
 		_ = o.ch.Close()
 	}
 }
 
-// An explanation is what the queue of changes says about a low count.
-type explanation int
+// An operationState is what the changes queue says about a low count.
+type operationState int
 
 const (
-	noOperation      explanation = iota
-	operationRuns                // or there is no telling
-	operationEnded               // not long ago, and removed nothing that is not accounted for
-	operationRemoved             // since the last look
+	noOperation      operationState = iota
+	operationRunning                // or the state is unknown
+	operationEnded                  // recently, with no new removal
+	operationRemoved                // since the last check
 )
 
-// changes is what a worker remembers of the queue of changes.
-type changes struct {
-	removals int
-	first    string // the ID of the oldest, which is the same until the queue expires
-	looked   time.Time
+// changesState is what a worker remembers of the changes queue.
+type changesState struct {
+	removals  int
+	firstID   string // the ID of the oldest message, which is the same until the queue expires
+	checkedAt time.Time
 }
 
-func (c *changes) explain(w *Watcher, deadQueue string) explanation {
+func (c *changesState) check(w *Watcher, deadQueue string) operationState {
 	q, _ := topology.ChangesQueue(deadQueue)
 	found, err := w.count(q.Name)
 	switch {
@@ -108,16 +108,16 @@ func (c *changes) explain(w *Watcher, deadQueue string) explanation {
 		c.removals = 0
 		return noOperation
 	case err != nil, found.Consumers > 0:
-		return operationRuns
+		return operationRunning
 	}
 	known, first := c.removals, ""
 	if found.Messages > 0 {
 		first = w.firstID(q.Name)
 	}
-	if first != c.first || first == "" && time.Since(c.looked) > topology.ChangesLife { // it may have expired and begun again
+	if first != c.firstID || first == "" && time.Since(c.checkedAt) > topology.ChangesLife { // it may have expired and been declared again
 		known = 0
 	}
-	if *c = (changes{found.Messages, first, time.Now()}); found.Messages > 0 && found.Messages != known {
+	if *c = (changesState{found.Messages, first, time.Now()}); found.Messages > 0 && found.Messages != known {
 		return operationRemoved
 	}
 	return operationEnded

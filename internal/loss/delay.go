@@ -16,9 +16,9 @@ type DelayQueue struct {
 	name string
 
 	presence
-	seen     time.Time // when it was last known to exist
-	used     time.Time // when it last took a copy
-	due      time.Time // of the last of those copies to leave
+	seenAt   time.Time // when it was last known to exist
+	usedAt   time.Time // when a copy to it was last confirmed
+	dueAt    time.Time // when the last of those copies is due
 	counting bool
 }
 
@@ -28,24 +28,24 @@ func (w *Watcher) DelayQueue(name string) *DelayQueue { return &DelayQueue{w: w,
 // Sending is called before a retry with that delay is published, and done with the result.
 func (q *DelayQueue) Sending(delay time.Duration) (done func(error)) {
 	q.mu.Lock()
-	life := q.life
+	generation := q.generation
 	q.mu.Unlock()
 	return func(err error) {
 		if errors.Is(err, pipe.ErrUnroutable) {
-			q.missing(life)
+			q.missing(generation)
 		} else if err == nil {
-			q.took(life, delay)
+			q.confirmed(generation, delay)
 		}
 	}
 }
 
-func (q *DelayQueue) took(life int, delay time.Duration) {
+func (q *DelayQueue) confirmed(generation int, delay time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.saw(life, true)
-	q.used = time.Now()
-	if q.seen = q.used; q.used.Add(delay).After(q.due) {
-		q.due = q.used.Add(delay)
+	q.record(generation, true)
+	q.usedAt = time.Now()
+	if q.seenAt = q.usedAt; q.usedAt.Add(delay).After(q.dueAt) {
+		q.dueAt = q.usedAt.Add(delay)
 	}
 	if !q.counting {
 		q.counting = true
@@ -53,18 +53,18 @@ func (q *DelayQueue) took(life int, delay time.Duration) {
 	}
 }
 
-func (q *DelayQueue) missing(life int) {
+func (q *DelayQueue) missing(generation int) {
 	q.mu.Lock()
-	deleted, held := q.saw(life, false), "any retries that waited in it"
+	deleted, contents := q.record(generation, false), "any retries that waited in it"
 	if deleted {
-		if q.due.After(time.Now()) {
-			held = "retries that were not due yet, and those will not run"
+		if q.dueAt.After(time.Now()) {
+			contents = "retries that were not due yet, and those will not run"
 		}
-		q.due = time.Time{}
+		q.dueAt = time.Time{}
 	}
 	q.mu.Unlock()
 	if deleted {
-		q.w.Deleted(q.name, held)
+		q.w.Deleted(q.name, contents)
 	}
 }
 
@@ -72,8 +72,8 @@ func (q *DelayQueue) missing(life int) {
 func (q *DelayQueue) watch() {
 	for pause := firstPause; link.Sleep(q.w.ctx, pause); {
 		q.mu.Lock()
-		life, idle := q.life, time.Since(q.used)
-		q.counting = q.present && q.due.After(q.seen)
+		generation, idle := q.generation, time.Since(q.usedAt)
+		q.counting = q.present && q.dueAt.After(q.seenAt)
 		counting := q.counting
 		q.mu.Unlock()
 		if !counting {
@@ -84,11 +84,11 @@ func (q *DelayQueue) watch() {
 		}
 		switch _, err := q.w.count(q.name); {
 		case topology.Missing(err):
-			q.missing(life)
+			q.missing(generation)
 		case err == nil, topology.Hidden(err):
 			q.mu.Lock()
-			if q.seen = time.Now(); err != nil {
-				q.due = time.Time{} // asking again would only fill the broker's log
+			if q.seenAt = time.Now(); err != nil {
+				q.dueAt = time.Time{} // asking again would only fill the broker's log
 			}
 			q.mu.Unlock()
 		}

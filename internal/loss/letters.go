@@ -14,16 +14,17 @@ import (
 )
 
 const (
-	// afterLetter is how soon a new letter is followed by a count. A full queue drops
-	// another at that moment, and a replay soon afterwards would hide that.
-	afterLetter = 200 * time.Millisecond
+	// countDelay is the time from a new letter to the next count. A full queue drops
+	// another letter at that moment, and a replay soon afterwards would hide that.
+	countDelay = 200 * time.Millisecond
 
-	// A quorum queue with no leader counts as empty, so an empty one must stay so for this long.
-	emptyFor = 5 * time.Second
+	// minEmptyTime is how long a queue must stay empty before that is reported. A quorum
+	// queue with no leader is also counted as empty.
+	minEmptyTime = 5 * time.Second
 )
 
-// DeadLetters watches a dead-letter queue. It keeps the least number of letters that
-// must be there, and reports a lower count that no operation of package dlx explains.
+// DeadLetters watches a dead-letter queue. It tracks the minimum number of letters that must
+// be there, and reports a lower count that no operation of package dlx explains.
 type DeadLetters struct {
 	w       *Watcher
 	name    string
@@ -31,15 +32,15 @@ type DeadLetters struct {
 	sent    chan struct{}
 
 	presence
-	least     int
-	confirmed int // copies, in all
+	expected  int
+	confirmed int // total of confirmed copies
 	inFlight  int
-	used      time.Time
+	usedAt    time.Time
 
 	// These belong to the goroutine of watch.
-	counted    time.Time // when the broker last answered
-	shortSince time.Time // zero unless the latest count was too low
-	changes    changes
+	countedAt time.Time // when the broker last answered
+	lowSince  time.Time // zero unless the latest count was too low
+	changes   changesState
 }
 
 // DeadLetters returns the watch on a dead-letter queue. restore declares it again.
@@ -50,7 +51,7 @@ func (w *Watcher) DeadLetters(name string, restore func(context.Context) error) 
 // Start counts the queue until the Watcher is closed. exists says that it has been declared.
 func (q *DeadLetters) Start(exists bool) {
 	q.mu.Lock()
-	q.present, q.used = exists, time.Now()
+	q.present, q.usedAt = exists, time.Now()
 	q.mu.Unlock()
 	go q.watch()
 }
@@ -58,15 +59,15 @@ func (q *DeadLetters) Start(exists bool) {
 // Sending is called before a letter is published, and done with the result.
 func (q *DeadLetters) Sending() (done func(error)) {
 	q.mu.Lock()
-	life := q.life
+	generation := q.generation
 	q.inFlight++
 	q.mu.Unlock()
 	return func(err error) {
 		q.mu.Lock()
 		q.inFlight--
-		if q.used = time.Now(); err == nil && life == q.life {
+		if q.usedAt = time.Now(); err == nil && generation == q.generation {
 			q.confirmed++
-			q.least++
+			q.expected++
 		}
 		q.mu.Unlock()
 		if err == nil || errors.Is(err, pipe.ErrUnroutable) {
@@ -81,24 +82,24 @@ func (q *DeadLetters) Sending() (done func(error)) {
 // Check reports a queue that has been deleted. Call it before declaring the queue again.
 func (q *DeadLetters) Check(s *link.Session) {
 	q.mu.Lock()
-	life, present := q.life, q.present
+	generation, present := q.generation, q.present
 	q.mu.Unlock()
 	if present && topology.QueueMissing(s, q.name) {
-		q.missing(life)
+		q.missing(generation)
 	}
 }
 
 // missing reports whether this call was the one to find the queue deleted.
-func (q *DeadLetters) missing(life int) (deleted bool) {
+func (q *DeadLetters) missing(generation int) (deleted bool) {
 	q.mu.Lock()
-	deleted, least := q.saw(life, false), q.least
-	if life == q.life || deleted {
-		q.least = 0
+	deleted, expected := q.record(generation, false), q.expected
+	if generation == q.generation || deleted {
+		q.expected = 0
 	}
 	q.mu.Unlock()
 	switch {
-	case deleted && least > 0:
-		q.w.Deleted(q.name, fmt.Sprintf("its dead letters, %d at the last count", least))
+	case deleted && expected > 0:
+		q.w.Deleted(q.name, fmt.Sprintf("its dead letters, %d at the last count", expected))
 	case deleted:
 		q.w.Deleted(q.name, "any dead letters that it held")
 	}
@@ -108,12 +109,12 @@ func (q *DeadLetters) missing(life int) (deleted bool) {
 func (q *DeadLetters) watch() {
 	timer := time.NewTimer(firstPause)
 	defer timer.Stop()
-	q.counted = time.Now()
+	q.countedAt = time.Now()
 	for {
 		select {
 		case <-timer.C:
 		case <-q.sent:
-			link.Sleep(q.w.ctx, afterLetter)
+			link.Sleep(q.w.ctx, countDelay)
 		case <-q.w.ctx.Done():
 			return
 		}
@@ -121,9 +122,9 @@ func (q *DeadLetters) watch() {
 			return
 		}
 		q.mu.Lock()
-		pause := pauseAfter(time.Since(q.used))
+		pause := pauseAfter(time.Since(q.usedAt))
 		q.mu.Unlock()
-		if !q.shortSince.IsZero() {
+		if !q.lowSince.IsZero() {
 			pause = firstPause
 		}
 		timer.Reset(pause)
@@ -133,36 +134,36 @@ func (q *DeadLetters) watch() {
 // A count is the broker's answer, and how it compares with what was expected.
 type count struct {
 	amqp.Queue
-	life    int
-	lacking int // letters that must have been there, and were not
-	least   int // what the count proves, less DeadLetters.confirmed
+	generation int
+	missing    int // letters that must have been there, and were not
+	baseline   int // the minimum that the count proves, minus DeadLetters.confirmed
 }
 
 func (q *DeadLetters) count() (c count, err error) {
 	q.mu.Lock()
-	life, least := q.life, q.least
+	generation, expected := q.generation, q.expected
 	q.mu.Unlock()
 	c.Queue, err = q.w.count(q.name)
-	if topology.Missing(err) && q.missing(life) && q.restore(q.w.ctx) == nil {
+	if topology.Missing(err) && q.missing(generation) && q.restore(q.w.ctx) == nil {
 		return q.count()
 	} else if err != nil {
 		return c, err
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.saw(life, true)
-	// A copy that was on its way during the count may be in it, so must not be added to it.
-	c.life, c.lacking, c.least = life, least-c.Messages, c.Messages-q.confirmed-q.inFlight
+	q.record(generation, true)
+	// A copy that was in flight during the count may be included in it, so it must not be added again.
+	c.generation, c.missing, c.baseline = generation, expected-c.Messages, c.Messages-q.confirmed-q.inFlight
 	return c, nil
 }
 
-// accept takes c as the truth from now on. Unless lower is set, it only raises what is expected.
+// accept updates the expected count from c. Unless lower is set, it only raises it.
 func (q *DeadLetters) accept(c count, lower bool) {
-	q.shortSince = time.Time{}
+	q.lowSince = time.Time{}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if least := c.least + q.confirmed; c.life == q.life && (lower || least > q.least) {
-		q.least = least
+	if expected := c.baseline + q.confirmed; c.generation == q.generation && (lower || expected > q.expected) {
+		q.expected = expected
 	}
 }
 
@@ -172,32 +173,32 @@ func (q *DeadLetters) compare() error {
 	if err != nil {
 		return err
 	}
-	// After a long outage, an operation may have come and gone without a trace.
-	outage := time.Since(q.counted) > topology.ChangesLife-maxPause
-	if q.counted = time.Now(); c.lacking <= 0 || outage {
+	// After a long outage, an operation may have run, and its changes queue expired.
+	outage := time.Since(q.countedAt) > topology.ChangesLife-maxPause
+	if q.countedAt = time.Now(); c.missing <= 0 || outage {
 		q.accept(c, outage)
 		return nil
 	}
 
-	cause := q.changes.explain(q.w, q.name)
-	if cause == operationRuns {
-		q.shortSince = time.Time{}
+	cause := q.changes.check(q.w, q.name)
+	if cause == operationRunning {
+		q.lowSince = time.Time{}
 		return nil
 	}
 	consumed := c.Consumers > 0
-	if c, err = q.count(); err != nil { // again, since an operation may have ended just before the look
+	if c, err = q.count(); err != nil { // again, since an operation may have ended just before the check
 		return err
 	}
-	switch short := !q.shortSince.IsZero(); {
-	case c.lacking <= 0:
+	switch wasLow := !q.lowSince.IsZero(); {
+	case c.missing <= 0:
 		q.accept(c, false)
 	case cause == operationRemoved, consumed && cause != operationEnded:
 		q.accept(c, true)
-	case !short && (cause == operationEnded || c.Consumers > 0 || c.Messages == 0):
-		q.shortSince = time.Now()
+	case !wasLow && (cause == operationEnded || c.Consumers > 0 || c.Messages == 0):
+		q.lowSince = time.Now()
 	case c.Consumers > 0:
 		q.accept(c, true)
-	case c.Messages > 0 || time.Since(q.shortSince) >= emptyFor:
+	case c.Messages > 0 || time.Since(q.lowSince) >= minEmptyTime:
 		q.accept(c, true)
 		q.w.report(q.describe(c))
 	}
@@ -210,5 +211,5 @@ func (q *DeadLetters) describe(c count) error {
 		policy, other = `"message-ttl" or "delivery-limit", or a small "max-length-bytes"`, ", or the queue has no leader"
 	}
 	return fmt.Errorf("queue %q lacks at least %d of its dead letters, and has %d; unless another client took them%s, the cause is a policy with %s: %s",
-		q.name, c.lacking, c.Messages, other, policy, advice)
+		q.name, c.missing, c.Messages, other, policy, advice)
 }

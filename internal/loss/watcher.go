@@ -49,8 +49,8 @@ func NewWatcher(conn *link.Conn, log *quiet.Logger, j Journal) *Watcher {
 // Close stops the counting.
 func (w *Watcher) Close() { w.stop() }
 
-// Deleted reports that queue, which existed, is gone. held says what was in it.
-func (w *Watcher) Deleted(queue, held string) { w.report(deleted(queue, held)) }
+// Deleted reports that queue, which existed, is gone. contents says what was in it.
+func (w *Watcher) Deleted(queue, contents string) { w.report(deleted(queue, contents)) }
 
 // DeletedEmpty is Deleted for a queue that had nothing to lose when it was last seen. That is no error.
 func (w *Watcher) DeletedEmpty(queue string) {
@@ -59,8 +59,8 @@ func (w *Watcher) DeletedEmpty(queue string) {
 	w.journal.NoteLoss(what)
 }
 
-func deleted(queue, held string) error {
-	return fmt.Errorf(`queue %q was deleted with %s; unless someone deleted it, the cause is a policy with "expires": %s`, queue, held, advice)
+func deleted(queue, contents string) error {
+	return fmt.Errorf(`queue %q was deleted with %s; unless someone deleted it, the cause is a policy with "expires": %s`, queue, contents, advice)
 }
 
 func (w *Watcher) report(what error) {
@@ -84,22 +84,22 @@ func (w *Watcher) count(queue string) (amqp.Queue, error) {
 // pauseAfter returns how long to wait for the next count of a queue that has been idle for so long.
 func pauseAfter(idle time.Duration) time.Duration { return min(max(idle/2, firstPause), maxPause) }
 
-// A presence says whether a queue is known to exist. Of the many calls that find
-// it missing at once, only the first is told to report that.
+// A presence says whether a queue is known to exist. If many calls find it missing at
+// once, only the first reports that.
 type presence struct {
-	mu      sync.Mutex
-	present bool
-	life    int // how often the queue has been found missing
+	mu         sync.Mutex
+	present    bool
+	generation int // how often the queue has been found missing
 }
 
-// saw records the answer to a call that began in that life of the queue, and
+// record stores the result of a call that began in that generation of the queue, and
 // reports whether the queue has just been found deleted. Call it with mu held.
-func (p *presence) saw(life int, exists bool) (deleted bool) {
-	if life != p.life {
+func (p *presence) record(generation int, exists bool) (deleted bool) {
+	if generation != p.generation {
 		return false
 	}
 	if deleted = p.present && !exists; deleted {
-		p.life++
+		p.generation++
 	}
 	p.present = exists
 	return deleted
