@@ -39,8 +39,8 @@ type Ledger struct {
 	settled int
 }
 
-// Add records a delivery. Tags must rise. A tag that was skipped belongs to a
-// delivery that nobody saw, so it is requeued before a multiple-ack can cover it.
+// Add records a delivery. Tags must rise. A tag that was skipped belongs to a delivery that
+// the caller never received, so it is requeued before a multiple-ack can cover it.
 func (l *Ledger) Add(tag uint64) {
 	for l.last++; l.last < tag; l.last++ {
 		l.entries = append(l.entries, entry{tag: l.last, op: Requeue})
@@ -91,10 +91,9 @@ func (l *Ledger) Settled() int { return l.settled }
 
 // Flush appends the frames to send, in order, and forgets their deliveries.
 //
-// The run of verdicts below the oldest open delivery shares one ack. Verdicts
-// above it cost a frame each, so if there are no more than spare of them they
-// are kept, in the hope that the gap closes. Zero flushes everything.
-func (l *Ledger) Flush(frames []Frame, spare int) []Frame {
+// The verdicts below the oldest open delivery share one ack. Verdicts above it need a frame each.
+// So up to maxKept of them are kept, since a later flush may merge them. Zero flushes everything.
+func (l *Ledger) Flush(frames []Frame, maxKept int) []Frame {
 	run, merged := 0, Frame{Op: Ack}
 	for ; run < len(l.entries) && l.entries[run].op != 0; run++ {
 		if e := l.entries[run]; e.op == Ack {
@@ -109,7 +108,7 @@ func (l *Ledger) Flush(frames []Frame, spare int) []Frame {
 	}
 	l.settled -= run
 	rest := l.entries[run:]
-	if l.settled <= spare {
+	if l.settled <= maxKept {
 		l.entries = append(l.entries[:0], rest...)
 		return frames
 	}

@@ -33,8 +33,8 @@ func TestTallyDoesNotGrowWithAge(t *testing.T) {
 			if tally.Full(1) {
 				t.Fatalf("full of finished deliveries of %d bytes", size)
 			}
-			if tally.Add(tag, size); len(tally.sized) > min(MaxInHand/size, MaxInHand/tally.small) {
-				t.Fatalf("it remembers %d deliveries of %d bytes", len(tally.sized), size)
+			if tally.Add(tag, size); len(tally.deliveries) > min(MaxInHand/size, MaxInHand/tally.ignoredSize) {
+				t.Fatalf("it remembers %d deliveries of %d bytes", len(tally.deliveries), size)
 			}
 		}
 	}
