@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 )
 
-// maxDepth ends a walk that follows a cycle which package json did not, through a hidden field.
+// maxDepth stops the walk at a cycle through a hidden field, which package json does not follow.
 const maxDepth = 1000
 
 // Marshal is [json.Marshal], but fails for a string that is not UTF-8.

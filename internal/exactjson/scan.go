@@ -12,7 +12,7 @@ const longDigits = 16
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
-// hasLongDigits looks at one byte in 16, since every long run of digits covers one of those.
+// hasLongDigits checks every 16th byte, since every long run of digits includes one of those.
 func hasLongDigits(data []byte) bool {
 	for i := longDigits - 1; i < len(data); i += longDigits {
 		start, end := i, i

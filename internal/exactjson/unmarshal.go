@@ -26,7 +26,8 @@ func Unmarshal(data []byte, v any) error {
 func checkFloats(data []byte, t reflect.Type, found map[float64]int) error {
 	blanked, rounded := bytes.Clone(data), map[float64]string{}
 	for integer := range inexactIntegers(blanked) {
-		// Go and JavaScript write a large float as its shortest digits, padded with zeros. That is no rounding.
+		// Go and JavaScript write a large float as its shortest digits, padded with zeros.
+		// That is not a rounded integer.
 		f, _ := strconv.ParseFloat(string(integer), 64)
 		if found[f] > 0 && strconv.FormatFloat(f, 'f', -1, 64) != string(integer) {
 			rounded[f] = string(integer)
@@ -36,7 +37,8 @@ func checkFloats(data []byte, t reflect.Type, found map[float64]int) error {
 	if len(rounded) == 0 {
 		return nil
 	}
-	// Another number may have the same float. It came from the integer if it goes away with it.
+	// Another number may give the same float. The float came from the integer if it
+	// disappears when the integer is blanked.
 	left, _ := decode(blanked, reflect.New(t).Interface())
 	for f, integer := range rounded {
 		if left[f] < found[f] {

@@ -28,7 +28,7 @@ func (w *walker) walk(v reflect.Value, convert bool) {
 	if !hasParts(v.Kind()) {
 		return
 	}
-	// A type that decodes itself has the Numbers that it wants.
+	// A type that decodes itself keeps its Numbers.
 	if v.CanAddr() && v.Addr().Type().Implements(reflect.TypeFor[json.Unmarshaler]()) {
 		convert = false
 	}

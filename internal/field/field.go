@@ -57,28 +57,28 @@ func Encode(what string, m map[string]any, limit int) (amqp.Table, error) {
 	return t, nil
 }
 
-// An encoder's errors read on from a path: `["a"][2] is NaN`.
+// An encoder's error texts continue a path: `["a"][2] is NaN`.
 type encoder struct{ room int }
 
-func (e *encoder) spend(n int) error {
+func (e *encoder) reserve(n int) error {
 	if e.room -= n; e.room < 0 {
 		return errors.New(" does not fit: all headers and properties share one frame; move large values to the body")
 	}
 	return nil
 }
 
-func (e *encoder) open(entries, depth int) error {
+func (e *encoder) beginContainer(entries, depth int) error {
 	switch {
 	case depth > maxDepth:
 		return fmt.Errorf(" is nested more than %d deep; flatten it", maxDepth)
 	case entries > MaxEntries:
 		return fmt.Errorf(" has %d entries; the limit is %d", entries, MaxEntries)
 	}
-	return e.spend(containerSize)
+	return e.reserve(containerSize)
 }
 
 func (e *encoder) table(m map[string]any, depth int) (amqp.Table, error) {
-	if err := e.open(len(m), depth); err != nil {
+	if err := e.beginContainer(len(m), depth); err != nil {
 		return nil, err
 	}
 	t := make(amqp.Table, len(m))
@@ -98,7 +98,7 @@ func (e *encoder) table(m map[string]any, depth int) (amqp.Table, error) {
 func (e *encoder) value(v any, depth int) (any, error) {
 	switch x := v.(type) {
 	case nil, bool, int8, uint8, int16, uint16, int32, uint32, int64, string, time.Time, amqp.Decimal:
-		return v, e.spend(Size(v))
+		return v, e.reserve(Size(v))
 	case int: // amqp091-go would cut it to 32 bits
 		return e.value(int64(x), depth)
 	case float32:
@@ -106,7 +106,7 @@ func (e *encoder) value(v any, depth int) (any, error) {
 	case float64:
 		return v, e.float(x, Size(v))
 	case []byte:
-		return bytes.Clone(x), e.spend(Size(v))
+		return bytes.Clone(x), e.reserve(Size(v))
 	case map[string]any:
 		return e.table(x, depth+1)
 	case amqp.Table:
@@ -119,7 +119,7 @@ func (e *encoder) float(f float64, size int) error {
 	if math.IsNaN(f) || math.IsInf(f, 0) {
 		return fmt.Errorf(" is %v, which RabbitMQ cannot read; send it as a string", f)
 	}
-	return e.spend(size)
+	return e.reserve(size)
 }
 
 func (e *encoder) reflected(v reflect.Value, depth int) (any, error) {
@@ -175,9 +175,9 @@ func (e *encoder) list(v reflect.Value, depth int) (any, error) {
 		for i := range b {
 			b[i] = byte(v.Index(i).Uint())
 		}
-		return b, e.spend(Size(b))
+		return b, e.reserve(Size(b))
 	}
-	if err := e.open(v.Len(), depth+1); err != nil {
+	if err := e.beginContainer(v.Len(), depth+1); err != nil {
 		return nil, err
 	}
 	list := make([]any, v.Len())

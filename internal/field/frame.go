@@ -19,16 +19,16 @@ const (
 	flagHeaders         = 0x2000
 )
 
-// What amqp091-go refuses in a value. Each reads on from the name of a header.
+// What amqp091-go refuses in a value. Each text follows the name of a header.
 var (
-	errDeep      = fmt.Errorf("is nested more than %d deep", maxDepth)
-	errLong      = fmt.Errorf("has more than %d entries", MaxEntries)
-	errMalformed = errors.New("is cut short or has an unknown type")
+	errTooDeep        = fmt.Errorf("is nested more than %d deep", maxDepth)
+	errTooManyEntries = fmt.Errorf("has more than %d entries", MaxEntries)
+	errMalformed      = errors.New("is cut short or has an unknown type")
 )
 
-// Readable checks the payload of a content header frame. It returns nil if
-// amqp091-go can read it, and otherwise a payload to use instead, which has the
-// same properties, the headers that can be read, and a mark for Unreadable.
+// Readable checks the payload of a content header frame. It returns nil if amqp091-go
+// can read it, and otherwise a payload to use instead, which has the same properties,
+// the headers that can be read, and a marker header for Unreadable.
 //
 // It may change payload in ways that lose nothing, and allocates only for a
 // replacement. frameMax is the negotiated frame size.
@@ -40,7 +40,7 @@ func Readable(payload []byte, frameMax int) (replacement []byte) {
 	count, added, readable := 0, 0, true
 	for rest := table; len(rest) > 0 && readable; count++ {
 		name, size, err := scanEntry(rest, 0)
-		if string(name) == keyUnreadable { // a sender's, which must not pass for the mark
+		if string(name) == keyUnreadable { // set by a sender, so it must not be taken for the marker
 			name[len(name)-1] = '_'
 		}
 		if len(payload) > frameMax && addedByBroker(name) {
@@ -48,11 +48,11 @@ func Readable(payload []byte, frameMax int) (replacement []byte) {
 		}
 		rest, readable = rest[size:], err == nil
 	}
-	// What is too large without the broker's headers could not be retried or replayed.
-	if readable && count <= MaxEntries && len(payload)-added <= frameMax && len(payload)+framing <= MaxReadFrame {
+	// A message that is too large even without the broker's headers could not be retried or replayed.
+	if readable && count <= MaxEntries && len(payload)-added <= frameMax && len(payload)+frameOverhead <= MaxReadFrame {
 		return nil
 	}
-	table = salvage(table, frameMax-len(before)-len(after))
+	table = keepReadable(table, frameMax-len(before)-len(after))
 	replacement = append(replacement, before...)
 	replacement = binary.BigEndian.AppendUint32(replacement, uint32(len(table)))
 	return append(append(replacement, table...), after...)
@@ -73,14 +73,14 @@ func splitPayload(payload []byte) (before, table, after []byte, ok bool) {
 			at = min(at+1+int(payload[at]), len(payload))
 		}
 	}
-	if table, ok = sized(payload[at:]); !ok {
+	if table, ok = lengthPrefixed(payload[at:]); !ok {
 		return nil, nil, nil, false
 	}
 	return payload[:at], table, payload[at+4+len(table):], true
 }
 
-// sized returns the bytes that follow a 32-bit length.
-func sized(b []byte) (data []byte, ok bool) {
+// lengthPrefixed returns the bytes that follow a 32-bit length.
+func lengthPrefixed(b []byte) (data []byte, ok bool) {
 	if len(b) < 4 || uint64(binary.BigEndian.Uint32(b)) > uint64(len(b)-4) {
 		return nil, false
 	}
@@ -116,7 +116,7 @@ func scanValue(b []byte, depth int) (size int, err error) {
 	case 'L': // RabbitMQ reads it as 'l', and passes it on as it came
 		b[0], size = 'l', 9
 	case 'S', 'x', 'A', 'F':
-		data, ok := sized(b[1:])
+		data, ok := lengthPrefixed(b[1:])
 		if !ok {
 			return len(b), errMalformed
 		}
@@ -133,11 +133,11 @@ func scanValue(b []byte, depth int) (size int, err error) {
 
 func scanContainer(b []byte, named bool, depth int) (err error) {
 	if depth > maxDepth {
-		return errDeep
+		return errTooDeep
 	}
 	for count, size := 0, 0; len(b) > 0 && err == nil; b, count = b[size:], count+1 {
 		if count == MaxEntries {
-			return errLong
+			return errTooManyEntries
 		}
 		if named {
 			_, size, err = scanEntry(b, depth)

@@ -20,17 +20,17 @@ const (
 	// keyUnreadable marks a replacement. Readable renames any that arrives.
 	keyUnreadable = "ackq-unreadable"
 
-	// framing is what a frame adds to its payload.
-	framing = 8
+	// frameOverhead is what a frame adds to its payload.
+	frameOverhead = 8
 
-	// The sender's headers leave this much for the mark, the broker's, and the history of a copy.
-	spareBytes   = 4096
-	spareEntries = 64
+	// The sender's headers leave this much room for the marker, the broker's headers, and
+	// the history of a copy.
+	reservedBytes   = 4096
+	reservedEntries = 64
 )
 
-// Unreadable returns why some of a delivery's headers were left out, or nil if
-// it has them all. Such a delivery must not reach a handler, and a copy of it
-// cannot stand in for the original.
+// Unreadable returns why some of a delivery's headers were left out, or nil if it has them all.
+// Such a delivery must not reach a handler, and a copy of it cannot replace the original.
 func Unreadable(headers amqp.Table) error {
 	if cause, ok := headers[keyUnreadable].(string); ok {
 		return errors.New("unreadable headers: " + cause)
@@ -68,17 +68,18 @@ func (e entry) rank() int {
 	return 2
 }
 
-// salvage returns as many readable entries of table as fit in room bytes, and the mark.
-// The broker's are counted apart, so that a delivery count does not change the rest.
-func salvage(table []byte, room int) []byte {
-	var senders, brokers []entry
+// keepReadable returns as many readable entries of table as fit in room bytes, and the
+// marker. The broker's entries are counted separately, so that a delivery count does
+// not change which others are kept.
+func keepReadable(table []byte, room int) []byte {
+	var senderEntries, brokerEntries []entry
 	var cause string
 	total, sent, sentBytes := 0, 0, 0
 	for rest := table; len(rest) > 0; total++ {
 		name, size, err := scanEntry(rest, 0)
-		list := &brokers
+		list := &brokerEntries
 		if !addedByBroker(name) {
-			list, sent, sentBytes = &senders, sent+1, sentBytes+size
+			list, sent, sentBytes = &senderEntries, sent+1, sentBytes+size
 		}
 		if err != nil && cause == "" {
 			cause = fmt.Sprintf("%.64q %v", name, err)
@@ -97,22 +98,22 @@ func salvage(table []byte, room int) []byte {
 		cause = "the broker's own are too large"
 	}
 
-	room -= min(spareBytes, room/2)
-	out, _ := appendEntries(nil, brokers, room, spareEntries/2)
-	out, kept := appendEntries(out, senders, room, MaxEntries-spareEntries)
+	room -= min(reservedBytes, room/2)
+	out, _ := appendEntries(nil, brokerEntries, room, reservedEntries/2)
+	out, kept := appendEntries(out, senderEntries, room, MaxEntries-reservedEntries)
 	cause += fmt.Sprintf(" (%d of %d left out)", sent-kept, sent)
 	out = append(append(out, byte(len(keyUnreadable))), keyUnreadable...)
 	out = binary.BigEndian.AppendUint32(append(out, 'S'), uint32(len(cause)))
 	return append(out, cause...)
 }
 
-// appendEntries appends up to most entries and room bytes, by rank and then smallest first.
-func appendEntries(out []byte, entries []entry, room, most int) (_ []byte, kept int) {
+// appendEntries appends up to limit entries and room bytes, by rank and then smallest first.
+func appendEntries(out []byte, entries []entry, room, limit int) (_ []byte, kept int) {
 	slices.SortFunc(entries, func(a, b entry) int {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(len(a.data), len(b.data)), bytes.Compare(a.name, b.name))
 	})
 	for _, e := range entries {
-		if len(e.data) <= room && kept < most {
+		if len(e.data) <= room && kept < limit {
 			out, room, kept = append(out, e.data...), room-len(e.data), kept+1
 		}
 	}

@@ -13,15 +13,15 @@ import (
 // Is reports whether err, or an error that it wraps or joins, is marked.
 func Is(err error) bool { return Find(err) != nil }
 
-// Find returns the mark in err, or nil. [errors.Unwrap] gives the error that was marked.
+// Find returns the PermanentError in err, or nil. [errors.Unwrap] gives the error that was marked.
 func Find(err error) error {
-	if mark := (*backoff.PermanentError)(nil); errors.As(err, &mark) {
-		return mark
+	if marker := (*backoff.PermanentError)(nil); errors.As(err, &marker) {
+		return marker
 	}
 	return findByName(err)
 }
 
-// findByName goes by the type's name, so that workers need not link other versions.
+// findByName compares the type's name, so that workers need not link other versions.
 func findByName(err error) error {
 	if t := reflect.TypeOf(err); t != nil && t.Kind() == reflect.Pointer && t.Elem().Name() == "PermanentError" {
 		if strings.HasPrefix(t.Elem().PkgPath()+"/", "github.com/cenkalti/backoff/") {
@@ -33,8 +33,8 @@ func findByName(err error) error {
 		return findByName(wrapper.Unwrap())
 	case interface{ Unwrap() []error }:
 		for _, inner := range wrapper.Unwrap() {
-			if mark := findByName(inner); mark != nil {
-				return mark
+			if marker := findByName(inner); marker != nil {
+				return marker
 			}
 		}
 	}

@@ -20,18 +20,18 @@ const (
 type Logger struct {
 	log *slog.Logger
 
-	mu   sync.Mutex
-	seen map[string]*tally
+	mu       sync.Mutex
+	counters map[string]*counter
 }
 
-type tally struct {
+type counter struct {
 	since            time.Time
 	written, omitted int
 }
 
 // New returns a Logger that writes to log.
 func New(log *slog.Logger) *Logger {
-	return &Logger{log: log, seen: map[string]*tally{}}
+	return &Logger{log: log, counters: map[string]*counter{}}
 }
 
 // With returns a Logger with more attributes and limits of its own.
@@ -47,7 +47,7 @@ func (l *Logger) Warn(msg string, args ...any) { l.write(slog.LevelWarn, msg, ar
 func (l *Logger) Error(msg string, args ...any) { l.write(slog.LevelError, msg, args) }
 
 func (l *Logger) write(level slog.Level, msg string, args []any) {
-	omitted, ok := l.admit(msg, time.Now())
+	omitted, ok := l.allow(msg, time.Now())
 	if !ok {
 		return
 	}
@@ -57,17 +57,17 @@ func (l *Logger) write(level slog.Level, msg string, args []any) {
 	l.log.Log(context.Background(), level, "ackq: "+msg, args...)
 }
 
-func (l *Logger) admit(msg string, now time.Time) (omitted int, ok bool) {
+func (l *Logger) allow(msg string, now time.Time) (omitted int, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := l.seen[msg]
+	t := l.counters[msg]
 	if t == nil {
-		t = &tally{since: now}
-		l.seen[msg] = t
+		t = &counter{since: now}
+		l.counters[msg] = t
 	}
 	if now.Sub(t.since) >= period {
 		omitted = t.omitted
-		*t = tally{since: now}
+		*t = counter{since: now}
 	}
 	if t.written == burst {
 		t.omitted++

@@ -29,7 +29,7 @@ func TestTheNextPeriodCountsWhatWasOmitted(t *testing.T) {
 	var out bytes.Buffer
 	l := New(slog.New(slog.NewTextHandler(&out, nil)))
 	for range burst + 7 {
-		l.admit("often", time.Now().Add(-period))
+		l.allow("often", time.Now().Add(-period))
 	}
 	l.Warn("often")
 	l.Warn("often")

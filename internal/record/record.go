@@ -1,5 +1,5 @@
-// Package record writes a message as JSON and reads it back whole, header types
-// and text that is not UTF-8 included. The outbox and the command's exports use
+// Package record writes a message as JSON and reads it back without loss, including
+// header types and text that is not UTF-8. The outbox and the command's exports use
 // it, so it is a stored format, described in docs/formats.md.
 package record
 
@@ -54,7 +54,7 @@ func (r *Record) Message() envelope.Message {
 		ID: string(r.ID), ContentType: string(r.ContentType), ContentEncoding: string(r.ContentEncoding),
 		CorrelationID: string(r.CorrelationID), ReplyTo: string(r.ReplyTo), Type: string(r.Type), AppID: string(r.AppID),
 		UserID: string(r.UserID), Priority: r.Priority, Transient: r.Transient, Headers: r.Headers, Body: []byte(r.Body),
-		TTL: time.Duration(max(min(r.TTL, 1<<42), -1)) * time.Millisecond, // out of range stays so, without overflow
+		TTL: time.Duration(max(min(r.TTL, 1<<42), -1)) * time.Millisecond, // a value out of range stays out of range, without overflow
 	}
 	if r.Timestamp != nil {
 		m.Timestamp = time.Time(*r.Timestamp)

@@ -19,14 +19,14 @@ const (
 	// namePrefix starts a header's name that is written in base64.
 	namePrefix = "base64:"
 
-	// maxExact is the largest integer that tools which use doubles keep.
+	// maxExact is the largest integer that tools which use float64 do not round.
 	maxExact = 1 << 53
 
 	maxDepth = 64
 )
 
-// A Table is a JSON object of headers. A string, a bool, null, an int64 and an
-// array are themselves; any other value is an object that names its type.
+// A Table is a JSON object of headers. A string, a bool, null, an int64 and an array
+// are plain JSON values; any other value is an object that names its type.
 type Table map[string]any
 
 // MarshalJSON implements json.Marshaler.

@@ -1,5 +1,5 @@
-// Package urls reads lists of broker URLs as people write them. Its errors quote
-// nothing: when a URL does not parse as meant, any part of it may be the password.
+// Package urls reads lists of broker URLs as people write them. Its errors include no part
+// of a URL: when a URL does not parse as meant, any part of it may be the password.
 package urls
 
 import (
@@ -17,11 +17,11 @@ const (
 )
 
 var (
-	nextURL   = regexp.MustCompile(`[,;\s][` + quotes + `]?` + scheme)
-	list      = regexp.MustCompile(`(?s)^\[\s*([` + quotes + `]?` + scheme + `.*)\]$`)
-	twoScheme = regexp.MustCompile(`^(?i:amqps?|https?|tcp|ssl|rabbitmq[\w+-]*)://`)
-	anyPort   = regexp.MustCompile(`:\d*$`)
-	hasPort   = regexp.MustCompile(`:\d+$`)
+	nextURL      = regexp.MustCompile(`[,;\s][` + quotes + `]?` + scheme)
+	list         = regexp.MustCompile(`(?s)^\[\s*([` + quotes + `]?` + scheme + `.*)\]$`)
+	secondScheme = regexp.MustCompile(`^(?i:amqps?|https?|tcp|ssl|rabbitmq[\w+-]*)://`)
+	anyPort      = regexp.MustCompile(`:\d*$`)
+	hasPort      = regexp.MustCompile(`:\d+$`)
 )
 
 // Split returns one URL for each host in text. It may hold whole URLs, or several
@@ -73,7 +73,8 @@ func wholeURLs(text string) []string {
 	return parts
 }
 
-// splitHosts leaves a URL that has no clear place for its hosts to its parser to refuse.
+// splitHosts returns one URL for each host. If it cannot find the hosts, it returns
+// the URL unchanged, and the caller's parser refuses it.
 func splitHosts(url string) ([]string, error) {
 	_, rest, ok := strings.Cut(url, "://")
 	end := strings.IndexAny(rest+"/", "/?#")
@@ -82,7 +83,7 @@ func splitHosts(url string) ([]string, error) {
 	}
 	start := strings.LastIndex(rest[:end], "@") + 1
 	before, after := url[:len(url)-len(rest)+start], rest[end:]
-	if twoScheme.MatchString(rest[start:]) {
+	if secondScheme.MatchString(rest[start:]) {
 		return nil, errors.New("it has two schemes; give the host's name alone after the @")
 	}
 	hosts := strings.FieldsFunc(rest[start:end], func(r rune) bool { return strings.ContainsRune(separators, r) })
