@@ -1,8 +1,8 @@
-// Package chunks asks RabbitMQ's stream plugin what AMQP cannot: which offsets of
-// a stream hold compressed batches, and which streams make up a super stream.
+// Package chunks gets from RabbitMQ's stream plugin what AMQP does not report: which offsets
+// of a stream hold compressed batches, and which streams make up a super stream.
 //
-// RabbitMQ's Go stream client does not serve here. It hides a chunk's layout, and
-// opens a connection for each subscription, of which a reader needs one a second.
+// RabbitMQ's Go stream client is not suitable. It hides a chunk's layout, and opens a
+// connection for each subscription. A reader needs one subscription a second.
 package chunks
 
 import (
@@ -52,26 +52,26 @@ func AtTime(t time.Time) Start { return Start{startTime, t.UnixMilli()} }
 // A Node is where the stream plugin listens, and the login for it.
 type Node struct {
 	Address string
-	TLS     *tls.Config // nil on a plain link
+	TLS     *tls.Config // nil without TLS
 	Vhost   string
 	Login   func(context.Context) (user, password string, err error) // called for each connection
 }
 
-// A Client connects on first use. Its calls take turns.
+// A Client connects on first use. Its calls run one at a time.
 type Client struct {
-	life    context.Context
+	ctx     context.Context
 	nodes   []Node
 	timeout time.Duration
 
-	turn  chan struct{} // holding it guards the fields below
+	lock  chan struct{} // holding it guards the fields below
 	conns []*conn       // by node; nil if there is none
 	next  int           // the node that answered last
 }
 
-// New returns a Client whose connections close when life ends. timeout is how
-// long a node may be silent.
-func New(life context.Context, nodes []Node, timeout time.Duration) *Client {
-	return &Client{life: life, nodes: nodes, timeout: timeout, turn: make(chan struct{}, 1), conns: make([]*conn, len(nodes))}
+// New returns a Client whose connections close when ctx ends. timeout is how long to
+// wait for data from a node.
+func New(ctx context.Context, nodes []Node, timeout time.Duration) *Client {
+	return &Client{ctx: ctx, nodes: nodes, timeout: timeout, lock: make(chan struct{}, 1), conns: make([]*conn, len(nodes))}
 }
 
 // Read returns up to n chunks of a stream. It does not wait for any to be written.
@@ -83,7 +83,7 @@ func (c *Client) Read(ctx context.Context, stream string, from Start, n uint16) 
 	return read, err
 }
 
-// FirstOffset returns the lowest offset that a stream has kept, be it a stored position's.
+// FirstOffset returns the lowest offset that a stream has kept. It may be that of a stored position.
 func (c *Client) FirstOffset(ctx context.Context, stream string) (offset int64, err error) {
 	err = c.do(ctx, func(conn *conn) (err error) {
 		offset, err = conn.firstOffset(stream)
@@ -104,8 +104,8 @@ func (c *Client) Partitions(ctx context.Context, name string) (streams []string,
 // do tries each node, since only one with a replica of a stream can serve it.
 func (c *Client) do(ctx context.Context, f func(*conn) error) error {
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.lock <- struct{}{}:
+		defer func() { <-c.lock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -144,7 +144,7 @@ func (c *Client) try(ctx context.Context, f func(*conn) error) (err error) {
 }
 
 func (c *Client) dial(ctx context.Context, node Node) (*conn, error) {
-	if c.life.Err() != nil {
+	if c.ctx.Err() != nil {
 		return nil, errors.New("the store is closed")
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*c.timeout)
@@ -157,7 +157,7 @@ func (c *Client) dial(ctx context.Context, node Node) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := newConn(c.life, socket, node.TLS, c.timeout)
+	conn := newConn(c.ctx, socket, node.TLS, c.timeout)
 	defer context.AfterFunc(ctx, conn.close)()
 	if err := conn.open(user, password, node.Vhost); err != nil {
 		conn.close()

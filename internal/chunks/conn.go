@@ -27,17 +27,17 @@ const (
 	response = 0x8000 // added to the key of the request
 )
 
-// A refusal is a response code other than codeOK.
-type refusal uint16
+// A responseError is a response code other than codeOK.
+type responseError uint16
 
 const codeOK = 1
 
 // ErrNoStream means that the stream does not exist.
-const ErrNoStream refusal = 0x02
+const ErrNoStream responseError = 0x02
 
-const errNoReplica refusal = 0x06
+const errNoReplica responseError = 0x06
 
-func (r refusal) Error() string {
+func (r responseError) Error() string {
 	switch r {
 	case ErrNoStream:
 		return "there is no such stream; check the URL's vhost"
@@ -61,8 +61,8 @@ type conn struct {
 	close   func()
 }
 
-func newConn(life context.Context, socket net.Conn, config *tls.Config, timeout time.Duration) *conn {
-	stop := context.AfterFunc(life, func() { _ = socket.Close() })
+func newConn(ctx context.Context, socket net.Conn, config *tls.Config, timeout time.Duration) *conn {
+	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	c := &conn{socket: socket, timeout: timeout, close: func() { stop(); _ = socket.Close() }}
 	if config != nil {
 		c.socket = tls.Client(socket, config)
@@ -71,7 +71,7 @@ func newConn(life context.Context, socket net.Conn, config *tls.Config, timeout 
 	return c
 }
 
-// Read implements io.Reader, with a time limit on silence.
+// Read implements io.Reader, with a timeout for each read.
 func (c *conn) Read(p []byte) (int, error) {
 	_ = c.socket.SetReadDeadline(time.Now().Add(c.timeout))
 	return c.socket.Read(p)
@@ -87,15 +87,15 @@ func (c *conn) send(commands ...command) error {
 	return err
 }
 
-// await passes frames to see, which may be nil, up to and including the one with this key.
-func (c *conn) await(key uint16, see func(*frame)) error {
+// await passes frames to visit, which may be nil, up to and including the one with this key.
+func (c *conn) await(key uint16, visit func(*frame)) error {
 	for {
 		f := nextFrame(c.in)
 		if f.err == nil && f.key == keyClose {
 			return fmt.Errorf("the broker closed the connection: %w", net.ErrClosed)
 		}
-		if f.err == nil && see != nil {
-			see(f)
+		if f.err == nil && visit != nil {
+			visit(f)
 		}
 		if f.skip(f.left); f.err != nil || f.key == key {
 			return f.err
@@ -145,8 +145,8 @@ func (c *conn) open(user, password, vhost string) error {
 	return c.call(request(keyOpen).string(vhost), nil)
 }
 
-// read subscribes and unsubscribes at once. The broker sends what it has, up to the
-// credit, before it turns to the next command, so silence needs no waiting for.
+// read subscribes and unsubscribes at once. The broker sends what it has, up to the credit, before
+// it reads the next command. So read needs no timeout to know that no more chunks are coming.
 func (c *conn) read(stream string, from Start, credit uint16) (read []Chunk, err error) {
 	const id = 0 // of the subscription
 	subscribe := append(request(keySubscribe), id).string(stream).uint16(from.kind)

@@ -47,8 +47,8 @@ func nextFrame(in *bufio.Reader) *frame {
 	return f
 }
 
-// take reports whether n more bytes may be read.
-func (f *frame) take(n int64) bool {
+// consume reports whether n more bytes may be read.
+func (f *frame) consume(n int64) bool {
 	if f.err == nil && n > f.left {
 		f.err = errMalformed
 	}
@@ -57,13 +57,13 @@ func (f *frame) take(n int64) bool {
 }
 
 func (f *frame) fill(p []byte) {
-	if f.take(int64(len(p))) {
+	if f.consume(int64(len(p))) {
 		_, f.err = io.ReadFull(f.in, p)
 	}
 }
 
 func (f *frame) skip(n int64) {
-	if f.take(n) {
+	if f.consume(n) {
 		_, f.err = io.CopyN(io.Discard, f.in, n)
 	}
 }
@@ -85,13 +85,13 @@ func (f *frame) string() string {
 func (f *frame) code() error {
 	f.skip(4) // the correlation ID
 	if code := f.uint(2); code != codeOK {
-		return refusal(code)
+		return responseError(code)
 	}
 	return nil
 }
 
-// chunk reads a delivery. An entry is a message, or with its top bit set a batch
-// of them, whose next three bits are its codec.
+// chunk reads a delivery. An entry is a message, or a batch if its top bit is set. The
+// next three bits are the batch's codec.
 func (f *frame) chunk() (c Chunk) {
 	const batchBit, codecBits = 0x80, 0x70
 	f.skip(3) // subscription, format and type

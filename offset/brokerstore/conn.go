@@ -11,19 +11,19 @@ import (
 
 // The client keeps a little memory for each query that is answered with anything
 // but a position, so a connection is replaced after this many.
-const maxRefusals = 10_000
+const maxFailedQueries = 10_000
 
 var errLost = errors.New("the connection was lost")
 
 // A conn is one connection of the stream client, which never reconnects.
 type conn struct {
-	env      *client.Environment
-	timeout  time.Duration
-	lost     bool
-	refusals int
+	env           *client.Environment
+	timeout       time.Duration
+	lost          bool
+	failedQueries int
 }
 
-type answer struct {
+type queryResult struct {
 	position int64
 	found    bool
 }
@@ -31,9 +31,9 @@ type answer struct {
 func openConn(n node, timeout time.Duration) (*conn, error) {
 	options := client.NewEnvironmentOptions().SetUri(n.uri).SetTLSConfig(n.tls).SetRPCTimeout(timeout)
 	c := &conn{timeout: timeout}
-	err := guard(func() (err error) {
+	err := recoverAsLost(func() (err error) {
 		if c.env, err = client.NewEnvironment(options); err == nil {
-			// NewEnvironment hangs up again. Any call makes the lasting connection.
+			// NewEnvironment closes its connection. Any call opens the long-lived one.
 			_, err = c.env.StreamExists("ackq")
 		}
 		return err
@@ -42,9 +42,9 @@ func openConn(n node, timeout time.Duration) (*conn, error) {
 		c.close()
 		return nil, explainOpen(err)
 	}
-	// A call that finds the link down would redial for ever, even after Close, and
-	// no setting prevents that. With no address to dial it panics instead, with
-	// its lock released, and guard reports the loss.
+	// A call that finds the connection down would redial forever, even after Close, and no
+	// setting prevents that. With no address to dial it panics instead, with its lock
+	// released, and recoverAsLost returns errLost.
 	options.ConnectionParameters = nil
 	return c, nil
 }
@@ -59,8 +59,8 @@ func explainOpen(err error) error {
 	return fmt.Errorf("%w; check that the node is up, with the rabbitmq_stream plugin on this port", err)
 }
 
-// guard runs a call of the client. See openConn for why it may panic.
-func guard(call func() error) (err error) {
+// recoverAsLost runs a call of the client. See openConn for why it may panic.
+func recoverAsLost(call func() error) (err error) {
 	defer func() {
 		if recover() != nil {
 			err = errLost
@@ -75,9 +75,9 @@ func (c *conn) close() {
 	}
 }
 
-func (c *conn) query(group, stream string) (answer, error) {
+func (c *conn) query(group, stream string) (queryResult, error) {
 	var position int64
-	err := guard(func() (err error) {
+	err := recoverAsLost(func() (err error) {
 		// The client also returns 0 for an answer that was cut short.
 		if position, err = c.env.QueryOffset(group, stream); err == nil && position == 0 {
 			position, err = c.env.QueryOffset(group, stream)
@@ -85,39 +85,39 @@ func (c *conn) query(group, stream string) (answer, error) {
 		return err
 	})
 	if err == nil {
-		return answer{position, true}, nil
+		return queryResult{position, true}, nil
 	}
-	c.refusals++
+	c.failedQueries++
 	switch {
 	case errors.Is(err, client.OffsetNotFoundError):
-		return answer{}, nil
+		return queryResult{}, nil
 	case errors.Is(err, client.StreamDoesNotExist):
-		return answer{}, fmt.Errorf("stream %q does not exist: declare it first, and check the URL's vhost", stream)
+		return queryResult{}, fmt.Errorf("stream %q does not exist: declare it first, and check the URL's vhost", stream)
 	case errors.Is(err, client.CodeAccessRefused):
 		c.lost = true // its token may have expired, which only a new connection can show
-		return answer{}, fmt.Errorf("access to stream %q was refused: give the user read and write permission on it", stream)
+		return queryResult{}, fmt.Errorf("access to stream %q was refused: give the user read and write permission on it", stream)
 	case !errors.Is(err, client.StreamNotAvailable):
 		c.lost = true
 	}
-	return answer{}, fmt.Errorf("stream %q: %w", stream, err)
+	return queryResult{}, fmt.Errorf("stream %q: %w", stream, err)
 }
 
 func (c *conn) store(ctx context.Context, group, stream string, position int64) error {
-	// Asking first keeps the position out of a link that is already stalled, from
-	// which it could emerge after a later one.
+	// Query first, so that the position is not sent on a connection that is already
+	// stalled. It could then arrive after a later position.
 	if _, err := c.query(group, stream); err != nil {
 		return err
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := guard(func() error { return c.env.StoreOffset(group, stream, position) }); err != nil {
+	if err := recoverAsLost(func() error { return c.env.StoreOffset(group, stream, position) }); err != nil {
 		c.lost = true
 		return fmt.Errorf("stream %q: %w", stream, err)
 	}
 	deadline := time.Now().Add(c.timeout)
 	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
-		if got, err := c.query(group, stream); err != nil || got == (answer{position, true}) {
+		if got, err := c.query(group, stream); err != nil || got == (queryResult{position, true}) {
 			return err
 		}
 		if time.Now().After(deadline) {

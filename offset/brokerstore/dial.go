@@ -52,7 +52,7 @@ func (d Dialer) dial(ctx context.Context, login credentials, urls []string) (*St
 	if d.Timeout < 0 {
 		return nil, fmt.Errorf("brokerstore: Dialer.Timeout is %v: it cannot be negative", d.Timeout)
 	}
-	s := &Store{credentials: login, timeout: cmp.Or(d.Timeout, defaultTimeout), turn: make(chan struct{}, 1)}
+	s := &Store{credentials: login, timeout: cmp.Or(d.Timeout, defaultTimeout), lock: make(chan struct{}, 1)}
 	for i, text := range urls {
 		nodes, err := parseNodes(text, d.TLS)
 		if err != nil {
@@ -60,7 +60,7 @@ func (d Dialer) dial(ctx context.Context, login credentials, urls []string) (*St
 		}
 		s.nodes = append(s.nodes, nodes...)
 	}
-	s.life, s.end = context.WithCancel(context.Background())
+	s.life, s.cancel = context.WithCancel(context.Background())
 	s.inspector = s.newInspector()
 	s.close = sync.OnceValue(s.shutDown)
 	if err := s.do(ctx, func(context.Context, *conn) error { return nil }); err != nil {
@@ -103,8 +103,8 @@ func (s *Store) connect() error {
 	return errors.Join(errs...)
 }
 
-// probe keeps the client away from a node that is down: its own dial and TLS
-// handshake have no time limit, and it hides why a handshake failed.
+// probe checks that a node is up before the client dials it. The client's own dial and
+// TLS handshake have no timeout, and it hides why a handshake failed.
 func (s *Store) probe(n node) error {
 	ctx, cancel := context.WithTimeout(s.life, s.timeout)
 	defer cancel()
@@ -114,15 +114,15 @@ func (s *Store) probe(n node) error {
 	}
 	c, err := dial(ctx, "tcp", n.address)
 	if err != nil {
-		// Not wrapped, or this deadline would pass for the caller's.
+		// Not wrapped, so that this deadline is not taken for the caller's.
 		return fmt.Errorf("%s; check that the node is up, with the rabbitmq_stream plugin on this port", err.Error())
 	}
 	_ = c.Close()
 	return nil
 }
 
-// open gives up on a client that is stuck. It gets stuck only on a node that
-// answered a moment before, so an outage does not pile such goroutines up.
+// open gives up on a client that is stuck. It gets stuck only on a node that answered
+// a moment before, so an outage does not leak many goroutines.
 func (s *Store) open(n node) (*conn, error) {
 	type result struct {
 		conn *conn

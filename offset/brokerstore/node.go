@@ -18,11 +18,11 @@ const (
 type node struct {
 	address string      // host:port, the only part that errors may show
 	uri     string      // in the form that the client needs
-	tls     *tls.Config // nil on a plain link
+	tls     *tls.Config // nil without TLS
 	vhost   string
 }
 
-// parseNode quotes nothing in its errors: in a malformed URL any part may be the password.
+// parseNode puts no part of the URL in its errors: in a malformed URL any part may be the password.
 func parseNode(raw string, config *tls.Config) (node, error) {
 	u, err := url.Parse(raw)
 	if err != nil || u.Hostname() == "" || strings.ContainsAny(raw, "?#") || strings.Contains(u.EscapedPath(), "@") {

@@ -32,7 +32,7 @@ const maxName = 255
 
 var errClosed = errors.New("the store is closed")
 
-// Store is an [offset.Store] in RabbitMQ. Its calls take turns on one
+// Store is an [offset.Store] in RabbitMQ. Its calls run one at a time, on one
 // connection. When that is lost the next call makes another, trying each URL once.
 //
 // RabbitMQ forgets a position once retention has removed that part of the stream.
@@ -47,11 +47,11 @@ type Store struct {
 	credentials credentials // nil if the URLs have them
 
 	life    context.Context // ends at Close
-	end     context.CancelFunc
+	cancel  context.CancelFunc
 	dialing sync.WaitGroup
 	close   func() error
 
-	turn chan struct{} // holding it guards the fields below
+	lock chan struct{} // holding it guards the fields below
 	conn *conn
 	next int // the node in use, or the one to try first
 }
@@ -62,7 +62,7 @@ var _ offset.Store = (*Store)(nil)
 // stream must exist, and the group must have 1 to 255 bytes.
 func (s *Store) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
 	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Forgets, f.Inspector = true, s })
-	var got answer // not the results, which an abandoned call would write to late
+	var got queryResult // not the named results, which a cancelled call could write to after the return
 	if err = checkNames(group, stream); err == nil {
 		err = s.do(ctx, func(_ context.Context, c *conn) (err error) {
 			got, err = c.query(group, stream)
@@ -79,9 +79,8 @@ func (s *Store) Load(ctx context.Context, group, stream string) (position int64,
 // each back and fails if it does not show. That proves that the stream's leader
 // has it, not that it is on disk.
 //
-// The protocol cannot recall a position once it is sent. If the network holds one
-// up for longer than [Dialer.Timeout] and then delivers it after all, it can
-// replace a later one until the next Save.
+// The protocol cannot recall a position once it is sent. If the network delays one for longer than
+// [Dialer.Timeout] and then delivers it after all, it can replace a later one until the next Save.
 func (s *Store) Save(ctx context.Context, group string, positions map[string]int64) error {
 	if err := s.save(ctx, group, maps.Clone(positions)); err != nil {
 		return fmt.Errorf("brokerstore: save the positions of group %q: %w", group, err)
@@ -104,7 +103,7 @@ func (s *Store) save(ctx context.Context, group string, positions map[string]int
 		for _, stream := range streams {
 			err := c.store(ctx, group, stream, positions[stream])
 			errs = append(errs, err)
-			// One stream that is gone must not hold the others back.
+			// One stream that is gone must not block the others.
 			if err != nil && (c.lost || ctx.Err() != nil) {
 				break
 			}
@@ -116,18 +115,18 @@ func (s *Store) save(ctx context.Context, group string, positions map[string]int
 // Close ends the calls under way and closes the connection. It waits no longer
 // than [Dialer.Timeout] and a second, and may be called more than once.
 //
-// It leaves no goroutine behind, unless a link failed in the middle of being set
-// up. The stream client cannot be stopped then: it goes on dialling until that
-// node answers, or waits for ever. Close reports this as an error.
+// It leaves no goroutine behind, unless a connection failed while it was being set up.
+// The stream client cannot be stopped then: it goes on dialling until that node
+// answers, or waits for ever. Close reports this as an error.
 func (s *Store) Close() error { return s.close() }
 
 func (s *Store) shutDown() error {
-	s.end()
+	s.cancel()
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		s.turn <- struct{}{} // never given back
-		s.hangUp()
+		s.lock <- struct{}{} // never released
+		s.disconnect()
 		s.dialing.Wait()
 	}()
 	select {
@@ -138,26 +137,25 @@ func (s *Store) shutDown() error {
 	}
 }
 
-// do runs f in a goroutine, since the client's calls take no context. That
-// goroutine keeps the turn even if the caller leaves, so there is only ever one,
-// and Saves stay in order.
+// do runs f in a goroutine, since the client's calls take no context. That goroutine keeps
+// the lock even if the caller returns, so there is only ever one, and Saves stay in order.
 func (s *Store) do(ctx context.Context, f func(context.Context, *conn) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	select {
-	case s.turn <- struct{}{}:
+	case s.lock <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-s.life.Done():
 		return backoff.Permanent(errClosed)
 	}
-	work, abandon := context.WithCancel(s.life)
-	defer abandon()
+	workCtx, cancel := context.WithCancel(s.life)
+	defer cancel()
 	result := make(chan error, 1)
 	go func() {
-		defer func() { <-s.turn }()
-		result <- s.withConn(work, f)
+		defer func() { <-s.lock }()
+		result <- s.withConn(workCtx, f)
 	}()
 	select {
 	case err := <-result:
@@ -186,12 +184,12 @@ func (s *Store) withConn(ctx context.Context, f func(context.Context, *conn) err
 		}
 		err := f(ctx, s.conn)
 		if !s.conn.lost {
-			if s.conn.refusals >= maxRefusals {
-				s.hangUp()
+			if s.conn.failedQueries >= maxFailedQueries {
+				s.disconnect()
 			}
 			return err
 		}
-		s.hangUp()
+		s.disconnect()
 		s.next = (s.next + 1) % len(s.nodes)
 		if fresh || ctx.Err() != nil {
 			return err
@@ -199,7 +197,7 @@ func (s *Store) withConn(ctx context.Context, f func(context.Context, *conn) err
 	}
 }
 
-func (s *Store) hangUp() {
+func (s *Store) disconnect() {
 	if s.conn != nil {
 		s.conn.close()
 		s.conn = nil
