@@ -16,7 +16,7 @@ const (
 	// at least once.
 	Manual Mode = iota
 
-	// Auto hands out messages that have already left their queue, with no prefetch
+	// Auto delivers messages that have already left their queue, with no prefetch
 	// to set and no retries. At most once: a crash, a lost connection or a failing
 	// handler loses messages. It is the broker's no-ack, except that a consumer
 	// takes a backlog in portions, which it acks before any handler sees them.

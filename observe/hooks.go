@@ -1,5 +1,5 @@
-// Package observe holds the hooks through which ackq tells what it is doing.
-// Package telemetry turns them into OpenTelemetry.
+// Package observe holds the hooks through which ackq reports what it is doing. Package
+// telemetry turns them into OpenTelemetry.
 package observe
 
 import (
@@ -10,11 +10,11 @@ import (
 	"github.com/ackq/ackq/health"
 )
 
-// Hooks are given to a broker.Dialer, and serve everything on its Conn. Any may be
-// nil, and then costs nothing; so may a function that one returns.
+// Hooks are given to a broker.Dialer, and apply to everything on its Conn. Any hook
+// may be nil, and then costs nothing. A function that a hook returns may be nil too.
 //
-// They are called from many goroutines, in the path of the work. They must be
-// quick, and must not change, keep or give a verdict on what they are shown.
+// They are called from many goroutines, and the work waits for them. They must be
+// quick. They must not change or keep their arguments, or give a verdict.
 type Hooks struct {
 	// Send is called as a publisher or a relay takes a message. The headers that
 	// it returns are added to the message, and done gets the outcome.
@@ -23,13 +23,11 @@ type Hooks struct {
 	// Enqueue is Send for a message on its way into an outbox.
 	Enqueue func(ctx context.Context, m Outgoing) (headers map[string]string, done func(error))
 
-	// Handle is called before each handler run, with one Envelope or a batch, and
-	// returns the handler's context. done gets what the handler returned, or its
-	// panic, once every verdict is in.
+	// Handle is called before each handler run, with one Envelope or a batch, and returns the handler's
+	// context. done gets what the handler returned, or its panic, once every Envelope has a verdict.
 	Handle func(ctx context.Context, from Source, batch []*envelope.Envelope) (_ context.Context, done func(error))
 
-	// Receive is called as Next or NextBatch hands Envelopes to its caller, who
-	// has waited since that time.
+	// Receive is called when Next or NextBatch returns Envelopes. since is when the caller began to wait.
 	Receive func(ctx context.Context, from Source, batch []*envelope.Envelope, since time.Time)
 
 	// Verdict is called for each verdict that is accepted in Manual mode.
@@ -41,8 +39,8 @@ type Hooks struct {
 	// Loss is called for each of [health.Counters.Losses], with its description.
 	Loss func(from Source, what error)
 
-	// Start is called as a consumer or a stream reader is first asked for a
-	// message. status can be called until stopped is.
+	// Start is called as a consumer or a stream reader is first asked for a message.
+	// status may be called until stopped is called.
 	Start func(from Source, status func() health.Status) (stopped func())
 
 	// Reconnect is called when a lost socket has been replaced.

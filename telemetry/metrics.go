@@ -18,11 +18,11 @@ import (
 	"github.com/ackq/ackq/observe"
 )
 
-// maxNames is how many exchanges, queues and groups each get a label of their own.
-const maxNames = 100
+// maxLabelValues is how many exchanges, queues and groups each get a label of their own.
+const maxLabelValues = 100
 
-// seconds are the buckets that the conventions advise.
-var seconds = metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
+// durationBuckets are the buckets that the conventions advise.
+var durationBuckets = metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
 
 type metrics struct {
 	sent, consumed, verdicts, dropped, losses, reconnects metric.Int64Counter
@@ -30,34 +30,34 @@ type metrics struct {
 	inFlight, window, consumers, waiting                  metric.Int64ObservableGauge
 	blockedTime                                           metric.Float64ObservableCounter
 
-	exchanges, queues, groups names
+	exchanges, queues, groups labelLimiter
 
 	mu      sync.Mutex
-	running map[*running]bool
+	running map[*runningSource]bool
 	blocks  int // sockets that are blocked now
 	since   time.Time
 	blocked time.Duration // before since
 }
 
-type running struct {
+type runningSource struct {
 	source
 	status func() health.Status
 }
 
 func newMetrics(meter metric.Meter) *metrics {
 	var errs []error
-	counter := func(name, unit, about string) metric.Int64Counter {
-		c, err := meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(about))
+	counter := func(name, unit, description string) metric.Int64Counter {
+		c, err := meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(description))
 		errs = append(errs, err)
 		return c
 	}
-	histogram := func(name, about string) metric.Float64Histogram {
-		h, err := meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(about), seconds)
+	histogram := func(name, description string) metric.Float64Histogram {
+		h, err := meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(description), durationBuckets)
 		errs = append(errs, err)
 		return h
 	}
-	gauge := func(name, unit, about string) metric.Int64ObservableGauge {
-		g, err := meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(about))
+	gauge := func(name, unit, description string) metric.Int64ObservableGauge {
+		g, err := meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
 		errs = append(errs, err)
 		return g
 	}
@@ -74,39 +74,39 @@ func newMetrics(meter metric.Meter) *metrics {
 		window:     gauge("ackq.window", "{message}", "Messages with no verdict that may be held at present."),
 		consumers:  gauge("ackq.consumers", "{consumer}", "Consumers and stream readers, by state."),
 		waiting:    gauge("ackq.waiting", "{consumer}", "Consumers and stream readers that hold messages back, by what they wait for."),
-		running:    map[*running]bool{},
+		running:    map[*runningSource]bool{},
 	}
 	var err error
 	m.blockedTime, err = meter.Float64ObservableCounter("ackq.blocked.time", metric.WithUnit("s"), metric.WithDescription("Time for which the broker has blocked publishing."))
-	_, registering := meter.RegisterCallback(m.observe, m.inFlight, m.window, m.consumers, m.waiting, m.blockedTime)
-	if err := errors.Join(append(errs, err, registering)...); err != nil {
+	_, registerErr := meter.RegisterCallback(m.observe, m.inFlight, m.window, m.consumers, m.waiting, m.blockedTime)
+	if err := errors.Join(append(errs, err, registerErr)...); err != nil {
 		otel.Handle(err)
 	}
 	m.reconnects.Add(context.Background(), 0)
 	return m
 }
 
-// names bounds the values of a label, for a program that makes up names as it goes.
-type names struct {
+// A labelLimiter bounds the number of values of a label, for a program that generates names at run time.
+type labelLimiter struct {
 	mu   sync.Mutex
 	seen map[string]bool
 }
 
-func (n *names) bound(name string) string {
+func (n *labelLimiter) label(name string) string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if !n.seen[name] {
-		if len(n.seen) == maxNames {
+		if len(n.seen) == maxLabelValues {
 			return "(other)"
 		} else if n.seen == nil {
 			n.seen = map[string]bool{}
 		}
 		n.seen[name] = true
 	}
-	return valid(name)
+	return validUTF8(name)
 }
 
-// A source is an observe.Source as its labels have it.
+// A source is an observe.Source converted to labels.
 type source struct {
 	name   string
 	labels []attribute.KeyValue
@@ -115,10 +115,10 @@ type source struct {
 func (m *metrics) source(from observe.Source) source {
 	s := source{name: "(temporary)"}
 	if !from.Temporary {
-		s.name = m.queues.bound(from.Name)
+		s.name = m.queues.label(from.Name)
 	}
 	if s.labels = append(s.labels, semconv.MessagingDestinationName(s.name)); from.Group != "" {
-		s.labels = append(s.labels, semconv.MessagingConsumerGroupName(m.groups.bound(from.Group)))
+		s.labels = append(s.labels, semconv.MessagingConsumerGroupName(m.groups.label(from.Group)))
 	}
 	return s
 }
@@ -140,8 +140,8 @@ func (m *metrics) loss(from observe.Source, _ error) {
 }
 
 func (m *metrics) start(from observe.Source, status func() health.Status) func() {
-	r := &running{m.source(from), status}
-	// An alert on an increase would miss the first dead letter of a series that began with it.
+	r := &runningSource{m.source(from), status}
+	// Start each series at 0. Otherwise an alert on an increase would miss the first dead letter.
 	for outcome := envelope.Acked; outcome <= envelope.DeadLettered; outcome++ {
 		m.verdicts.Add(context.Background(), 0, r.with(outcomeKey.String(outcome.String())))
 	}
@@ -209,8 +209,8 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 		for state, n := range t.states {
 			o.ObserveInt64(m.consumers, n, t.with(attribute.String("ackq.state", state.String())))
 		}
-		for word, n := range t.waits {
-			o.ObserveInt64(m.waiting, n, t.with(attribute.String("ackq.waiting_for", word)))
+		for reason, n := range t.waits {
+			o.ObserveInt64(m.waiting, n, t.with(attribute.String("ackq.waiting_for", reason)))
 		}
 	}
 	return nil

@@ -26,12 +26,12 @@ func (o *observer) handle(ctx context.Context, from observe.Source, batch []*env
 	labels := append(withServer(ctx, operation("process")), source.labels...)
 	options := []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindConsumer), trace.WithNewRoot()}
 	if len(batch) == 1 {
-		ctx, options = o.follow(ctx, batch[0].Headers, trace.SpanKindConsumer)
+		ctx, options = o.continueTrace(ctx, batch[0].Headers, trace.SpanKindConsumer)
 		options = append(options, trace.WithAttributes(envelopeAttributes(batch[0])...))
 	} else {
 		options = append(options, o.links(batch)...)
 	}
-	ctx, span := o.tracer.Start(ctx, "process "+source.name, append(options, trace.WithAttributes(labels...), unbounded(from, batch))...)
+	ctx, span := o.tracer.Start(ctx, "process "+source.name, append(options, trace.WithAttributes(labels...), fullNames(from, batch))...)
 	o.metrics.consumed.Add(ctx, int64(len(batch)), metric.WithAttributes(labels...))
 
 	return ctx, func(err error) {
@@ -46,9 +46,9 @@ func (o *observer) handle(ctx context.Context, from observe.Source, batch []*env
 			}
 		}
 		if failure.Outcome != envelope.Undecided {
-			labels = append(labels, fail(span, failure.Outcome.String(), failure.Cause))
+			labels = append(labels, markFailed(span, failure.Outcome.String(), failure.Cause))
 		} else if err != nil {
-			labels = append(labels, fail(span, "_OTHER", err))
+			labels = append(labels, markFailed(span, "_OTHER", err))
 		}
 		span.End()
 		o.metrics.process.Record(ctx, time.Since(began).Seconds(), metric.WithAttributes(labels...))
@@ -59,7 +59,7 @@ func (o *observer) receive(ctx context.Context, from observe.Source, batch []*en
 	source := o.metrics.source(from)
 	labels := append(withServer(ctx, operation("receive")), source.labels...)
 	options := slices.Concat(o.links(batch), []trace.SpanStartOption{
-		trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(since), trace.WithAttributes(labels...), unbounded(from, batch),
+		trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(since), trace.WithAttributes(labels...), fullNames(from, batch),
 	})
 	ctx, span := o.tracer.Start(ctx, "receive "+source.name, options...)
 	span.End()
@@ -68,9 +68,9 @@ func (o *observer) receive(ctx context.Context, from observe.Source, batch []*en
 	o.metrics.operation.Record(ctx, time.Since(since).Seconds(), with)
 }
 
-// unbounded gives a span the real names, in place of the metrics' labels.
-func unbounded(from observe.Source, batch []*envelope.Envelope) trace.SpanStartOption {
-	attrs := []attribute.KeyValue{semconv.MessagingDestinationName(takenFrom(from.Name, batch))}
+// fullNames gives a span the real names, in place of the metrics' labels.
+func fullNames(from observe.Source, batch []*envelope.Envelope) trace.SpanStartOption {
+	attrs := []attribute.KeyValue{semconv.MessagingDestinationName(receiveDestination(from.Name, batch))}
 	if from.Group != "" {
 		attrs = append(attrs, semconv.MessagingConsumerGroupName(from.Group))
 	}
@@ -80,9 +80,9 @@ func unbounded(from observe.Source, batch []*envelope.Envelope) trace.SpanStartO
 	return trace.WithAttributes(attrs...)
 }
 
-// follow makes the message's own context the parent, and never a span that ctx
-// has: that would be Run's, which would gather every message into one trace.
-func (o *observer) follow(ctx context.Context, headers map[string]any, kind trace.SpanKind) (context.Context, []trace.SpanStartOption) {
+// continueTrace makes the message's trace context the parent. It never uses a span in
+// ctx: that is the span of Run, and would put every message into one trace.
+func (o *observer) continueTrace(ctx context.Context, headers map[string]any, kind trace.SpanKind) (context.Context, []trace.SpanStartOption) {
 	ctx = o.propagator().Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), carrier(headers))
 	options := []trace.SpanStartOption{trace.WithSpanKind(kind)}
 	if created := trace.SpanContextFromContext(ctx); created.IsValid() {
@@ -114,7 +114,7 @@ func messageAttributes(m *envelope.Message, routingKey string) []attribute.KeyVa
 	attrs := append(make([]attribute.KeyValue, 0, 7), semconv.MessagingMessageBodySize(len(m.Body)))
 	add := func(key attribute.Key, value string) {
 		if value != "" {
-			attrs = append(attrs, key.String(valid(value)))
+			attrs = append(attrs, key.String(validUTF8(value)))
 		}
 	}
 	add(semconv.MessagingMessageIDKey, m.ID)

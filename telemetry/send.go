@@ -21,7 +21,7 @@ import (
 func (o *observer) send(ctx context.Context, m observe.Outgoing) (map[string]string, func(error)) {
 	began, options := time.Now(), []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer)}
 	if m.Relayed { // the message keeps the context that it was created with
-		ctx, options = o.follow(ctx, m.Headers, trace.SpanKindClient)
+		ctx, options = o.continueTrace(ctx, m.Headers, trace.SpanKindClient)
 	}
 	labels := withServer(ctx, operation("send"))
 	ctx, span := o.startSending(ctx, "send", &m, append(options, trace.WithAttributes(labels...))...)
@@ -32,7 +32,7 @@ func (o *observer) send(ctx context.Context, m observe.Outgoing) (map[string]str
 	labels = append(labels, semconv.MessagingDestinationName(o.sendLabel(&m)))
 	return headers, func(err error) {
 		if err != nil {
-			labels = append(labels, fail(span, sendErrorType(err), err))
+			labels = append(labels, markFailed(span, sendErrorType(err), err))
 		}
 		span.End()
 		with := metric.WithAttributes(labels...)
@@ -45,22 +45,22 @@ func (o *observer) enqueue(ctx context.Context, m observe.Outgoing) (map[string]
 	ctx, span := o.startSending(ctx, "create", &m, trace.WithSpanKind(trace.SpanKindProducer), trace.WithAttributes(operation("create")...))
 	return o.inject(ctx, &m), func(err error) {
 		if err != nil {
-			fail(span, sendErrorType(err), err)
+			markFailed(span, sendErrorType(err), err)
 		}
 		span.End()
 	}
 }
 
 func (o *observer) startSending(ctx context.Context, op string, m *observe.Outgoing, options ...trace.SpanStartOption) (context.Context, trace.Span) {
-	attrs := append(messageAttributes(&m.Message, m.RoutingKey), semconv.MessagingDestinationName(sentTo(m)))
+	attrs := append(messageAttributes(&m.Message, m.RoutingKey), semconv.MessagingDestinationName(sendDestination(m)))
 	if toTemporary(m) {
 		attrs = append(attrs, semconv.MessagingDestinationTemporary(true))
 	}
 	return o.tracer.Start(ctx, op+" "+o.sendLabel(m), append(options, trace.WithAttributes(attrs...))...)
 }
 
-// inject returns the headers for ctx. A message that is passed on still has its
-// sender's, and those that ctx has no value for are emptied so as not to mix the two.
+// inject returns the trace headers for ctx. A forwarded message still has its sender's trace
+// headers. Those that ctx has no value for are emptied, so that the two contexts do not mix.
 func (o *observer) inject(ctx context.Context, m *observe.Outgoing) map[string]string {
 	headers, propagator := propagation.MapCarrier{}, o.propagator()
 	if propagator.Inject(ctx, headers); len(headers) == 0 {
@@ -95,17 +95,17 @@ func sendErrorType(err error) string {
 	return "_OTHER"
 }
 
-// fail marks span, and returns the label for the metrics.
-func fail(span trace.Span, kind string, cause error) attribute.KeyValue {
+// markFailed marks span, and returns the label for the metrics.
+func markFailed(span trace.Span, kind string, cause error) attribute.KeyValue {
 	label, text := semconv.ErrorTypeKey.String(kind), kind
 	if cause != nil {
 		text = fmt.Sprintf("%.1000s", fmt.Sprint(cause))
 	}
 	span.SetAttributes(label)
-	span.SetStatus(codes.Error, valid(text))
+	span.SetStatus(codes.Error, validUTF8(text))
 	return label
 }
 
-// valid makes text from a message safe to export: OTLP drops a whole batch over
+// validUTF8 makes text from a message safe to export: OTLP drops a whole batch over
 // one string that is not UTF-8.
-func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
+func validUTF8(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

@@ -60,7 +60,7 @@ type observer struct {
 	Config
 	tracer  trace.Tracer
 	metrics *metrics
-	targets names // queues that are sent to
+	targets labelLimiter // queues that are sent to
 }
 
 // Extract returns ctx with the trace context of an Envelope from Next or All, so
