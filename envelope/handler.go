@@ -32,3 +32,15 @@ func Chain(h Handler, middleware ...Middleware) Handler {
 	}
 	return h
 }
+
+// BatchMiddleware wraps a BatchHandler. The inner one may change the slice, so to
+// read each [Envelope.Verdict] after it returns, pass it a copy.
+type BatchMiddleware = func(BatchHandler) BatchHandler
+
+// ChainBatch returns h wrapped in middleware, the first of them outermost.
+func ChainBatch(h BatchHandler, middleware ...BatchMiddleware) BatchHandler {
+	for _, wrap := range slices.Backward(middleware) {
+		h = wrap(h)
+	}
+	return h
+}

@@ -3,7 +3,11 @@
 package health
 
 import (
+	"encoding/json"
+	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -24,13 +28,50 @@ const (
 	Closed                    // shut down
 )
 
+var stateNames = [...]string{"idle", "reconnecting", "subscribing", "subscribed", "standby", "stalled", "stuck", "paused", "draining", "closed"}
+
+func (s State) named() bool { return s >= 0 && int(s) < len(stateNames) }
+
 // String returns the state in lower case.
 func (s State) String() string {
-	names := [...]string{"idle", "reconnecting", "subscribing", "subscribed", "standby", "stalled", "stuck", "paused", "draining", "closed"}
-	if s < 0 || int(s) >= len(names) {
+	if !s.named() {
 		return "State(" + strconv.Itoa(int(s)) + ")"
 	}
-	return names[s]
+	return stateNames[s]
+}
+
+// MarshalText returns the name that [State.String] does, so JSON has a State as a
+// string. A value that is none of the states is written as its number.
+func (s State) MarshalText() ([]byte, error) {
+	if !s.named() {
+		return []byte(strconv.Itoa(int(s))), nil
+	}
+	return []byte(stateNames[s]), nil
+}
+
+// UnmarshalText reads the name of a state. It also reads a number, which is how
+// earlier releases encoded a State. Anything else is an error.
+func (s *State) UnmarshalText(text []byte) error {
+	n, err := strconv.Atoi(string(text))
+	if err != nil {
+		if n = slices.Index(stateNames[:], string(text)); n < 0 {
+			return fmt.Errorf("health: unknown state %q; use one of %s", text, strings.Join(stateNames[:], ", "))
+		}
+	}
+	*s = State(n)
+	return nil
+}
+
+// UnmarshalJSON is [State.UnmarshalText] for a JSON string or number. Null changes nothing.
+func (s *State) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	var text string
+	if json.Unmarshal(data, &text) == nil {
+		data = []byte(text)
+	}
+	return s.UnmarshalText(data)
 }
 
 // Status is a snapshot of a consumer or a stream reader.

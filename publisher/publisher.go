@@ -129,8 +129,9 @@ func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message)
 	return err
 }
 
-// Send is Publish without the wait for the confirm: only the Receipt tells
-// whether the message arrived. Messages are written in the order of the calls.
+// Send is Publish without the wait for the confirm: only the Receipt, or
+// [Publisher.Flush], tells whether the message arrived. Messages are written in
+// the order of the calls.
 //
 // ctx covers only the wait for room. After that the message is resent across
 // reconnects until it has an outcome or the Publisher is closed.
@@ -164,10 +165,27 @@ func (p *Publisher) prepare(ctx context.Context, it *pipe.Item, key string, m *e
 	return done, nil
 }
 
+// Flush waits until every message sent before the call has its outcome. It does
+// not wait for later messages, and the Publisher stays open.
+//
+// It returns nil if the broker has confirmed every message that Send accepted
+// since the previous Flush. Otherwise the error says how many failed, and has the
+// ID and wraps the error of the first. Only the Receipts identify the others.
+// Flush does not repeat an error that Send or Publish has returned.
+//
+// If ctx ends first, Flush returns [ErrUnconfirmed], the messages stay in flight,
+// and the next Flush covers them too. It also returns ErrUnconfirmed if the
+// Publisher or its Conn was closed before they had an outcome.
+//
+// Once a Flush has reported a failure, later calls do not. So goroutines that
+// share a Publisher, and must each know about their own messages, need Receipts.
+func (p *Publisher) Flush(ctx context.Context) error { return p.pipe.Flush(ctx) }
+
 // Close refuses new messages and waits until those in flight have an outcome,
 // except any whose Publish has already returned. If ctx ends first, they and
 // Close fail with [ErrUnconfirmed]. It leaves the Conn open, and is safe to
-// call again.
+// call again. It does not report messages that failed: call [Publisher.Flush]
+// first for that.
 func (p *Publisher) Close(ctx context.Context) error {
 	defer p.reserved.Release()
 	return p.pipe.Close(ctx)
@@ -182,6 +200,10 @@ type Receipt struct {
 
 // ID returns the message's ID, which Send filled in if it was empty.
 func (r *Receipt) ID() string { return r.id }
+
+// Done returns a channel that is closed once [Receipt.Wait] no longer blocks: the
+// message has its outcome, or the Publisher or its Conn was closed without one.
+func (r *Receipt) Done() <-chan struct{} { return r.pipe.NotifyDone(&r.item) }
 
 // Wait returns what Publish would have. If ctx ends first it returns
 // [ErrUnconfirmed], the message stays in flight, and Wait can be called again.

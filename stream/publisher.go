@@ -93,5 +93,9 @@ func (p *Publisher) prepare(key string, m *envelope.Message) (route string, err 
 	return key, nil
 }
 
+// Flush waits for the messages sent so far, and reports those that failed. See
+// [publisher.Publisher.Flush].
+func (p *Publisher) Flush(ctx context.Context) error { return p.out.Flush(ctx) }
+
 // Close waits for what is in flight. See [publisher.Publisher.Close].
 func (p *Publisher) Close(ctx context.Context) error { return p.out.Close(ctx) }

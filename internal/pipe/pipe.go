@@ -48,14 +48,17 @@ type Item struct {
 	done      chan struct{}
 	err       error
 	weight    int64
+	seq       uint64 // its position among the Items that Send has accepted, from 1
 	abandoned atomic.Bool
+	published bool // Publish returns its error, so Flush does not
 	awaited   bool // counts in Pipe.open; under Pipe.mu
+	completed bool // done is closed; under Pipe.mu
 
 	// The rest belongs to the Pipe's goroutine.
 	confirm  *amqp.DeferredConfirmation
 	returned bool
 	suspect  suspicion
-	strikes  int // connections that it has closed while alone
+	strikes  uint8 // connections that it has closed while alone
 }
 
 // Done is closed once the Item has its result.
@@ -83,6 +86,13 @@ type Pipe struct {
 	inbox   []*Item
 	open    int // Items whose result someone still waits for
 	started bool
+
+	lastSeq    uint64   // of the latest Item
+	flushedSeq uint64   // Flush has reported the failures up to this Item
+	unreported failures // after flushedSeq
+	flushes    []*flush
+
+	notify map[*Item]struct{} // the Items given to NotifyDone that have no result
 }
 
 // New returns a Pipe that holds at most limit Items. It does nothing until used.
@@ -117,6 +127,8 @@ func (p *Pipe) Send(ctx context.Context, it *Item) error {
 	if it.awaited = true; it.Tell != nil {
 		p.untold.Store(it, nil)
 	}
+	p.lastSeq++
+	it.seq = p.lastSeq
 	p.inbox = append(p.inbox, it)
 	p.open++
 	if !p.started {
@@ -156,6 +168,7 @@ func (p *Pipe) closed() error {
 // Publish sends it and waits for its result. Once ctx ends it is not sent
 // again, and Close does not wait for it.
 func (p *Pipe) Publish(ctx context.Context, it *Item) error {
+	it.published = true
 	if err := p.Send(ctx, it); err != nil {
 		return err
 	}
@@ -188,6 +201,33 @@ func (p *Pipe) Wait(ctx context.Context, it *Item) error {
 	return p.aborted()
 }
 
+// NotifyDone is it.Done, but the channel also closes as soon as the Pipe is
+// aborted, even if the Pipe's goroutine is stuck in a write.
+func (p *Pipe) NotifyDone(it *Item) <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case it.completed:
+	case p.ctx.Err() != nil:
+		p.complete(it, p.aborted())
+	default:
+		if p.notify == nil {
+			p.notify = map[*Item]struct{}{}
+			context.AfterFunc(p.ctx, p.notifyAborted)
+		}
+		p.notify[it] = struct{}{}
+	}
+	return it.done
+}
+
+func (p *Pipe) notifyAborted() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for it := range p.notify {
+		p.complete(it, p.aborted())
+	}
+}
+
 func (p *Pipe) aborted() error {
 	return fmt.Errorf("%w: %w", ErrUnconfirmed, context.Cause(p.ctx))
 }
@@ -208,13 +248,19 @@ func (p *Pipe) Close(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.Abort()
-	switch {
-	case p.open == 0:
+	if p.open == 0 {
 		return nil
-	case ctx.Err() != nil:
-		return fmt.Errorf("%w: %d in flight at Close: %w", ErrUnconfirmed, p.open, p.conn.Publish.Expired(ctx))
 	}
-	return fmt.Errorf("%w: %d in flight at Close: %w", ErrUnconfirmed, p.open, context.Cause(p.ctx))
+	return p.stillInFlight(ctx, p.open, "Close")
+}
+
+// stillInFlight is the error of a call that stopped waiting for n Items.
+func (p *Pipe) stillInFlight(ctx context.Context, n int, call string) error {
+	cause := context.Cause(p.ctx)
+	if ctx.Err() != nil {
+		cause = p.conn.Publish.Expired(ctx)
+	}
+	return fmt.Errorf("%w: %d in flight at %s: %w", ErrUnconfirmed, n, call, cause)
 }
 
 // Abort gives up on everything that the Pipe holds.
@@ -242,6 +288,9 @@ func (p *Pipe) resolve(it *Item, err error) {
 	p.tell(it, err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if err != nil && !it.published {
+		p.recordFailure(it, err)
+	}
 	p.release(it, err)
 	p.forget(it)
 }
@@ -268,6 +317,7 @@ func (p *Pipe) forget(it *Item) {
 	if it.awaited {
 		it.awaited = false
 		p.open--
+		p.advanceFlushes(it)
 		p.finish()
 	}
 }
@@ -279,8 +329,18 @@ func (p *Pipe) finish() {
 	}
 }
 
+// release frees what it holds, and completes it. The caller holds mu.
 func (p *Pipe) release(it *Item, err error) {
-	it.err, it.Message, it.confirm = err, amqp.Publishing{}, nil // a kept Receipt must not keep the body
+	it.Message, it.confirm = amqp.Publishing{}, nil // a kept Receipt must not keep the body
 	p.room.Release(it.weight)
-	close(it.done)
+	p.complete(it, err)
+}
+
+// complete sets the result of it, unless it has one. The caller holds mu.
+func (p *Pipe) complete(it *Item, err error) {
+	if !it.completed {
+		it.completed, it.err = true, err
+		delete(p.notify, it)
+		close(it.done)
+	}
 }

@@ -71,7 +71,9 @@ func (s *sender) run() {
 	s.queue = s.take(s.queue)
 	for _, it := range slices.Concat(s.flight, s.queue) {
 		s.tell(it, s.aborted())
+		s.mu.Lock()
 		s.release(it, s.aborted())
+		s.mu.Unlock()
 	}
 	s.endProbe()
 	if s.ch != nil {
