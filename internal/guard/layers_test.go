@@ -28,6 +28,9 @@ const core = 2
 
 var coreImports = []string{"github.com/rabbitmq/amqp091-go", "github.com/cenkalti/backoff/v4", "github.com/google/uuid", "golang.org/x/"}
 
+// fileLock is allowed only in package offset and the packages that link it.
+const fileLock = "github.com/gofrs/flock"
+
 // layerOf returns -1 for a package that is in none.
 func layerOf(pkg string) int {
 	return slices.IndexFunc(layers, func(names []string) bool {
@@ -48,7 +51,10 @@ func faults(pkg string, deps, imports []string) (found []string) {
 		own, ours := strings.CutPrefix(dep, module)
 		standard := !strings.Contains(strings.Split(dep, "/")[0], ".")
 		allowed := slices.ContainsFunc(coreImports, func(prefix string) bool { return strings.HasPrefix(dep, prefix) })
+		allowed = allowed || dep == fileLock && (pkg == "offset" || slices.Contains(deps, module+"offset"))
 		switch {
+		case dep == fileLock && slices.Contains([]string{"consumer", "publisher", "broker"}, pkg):
+			fault("links %s, which only the file store needs", dep)
 		case ours && pkg == "internal/server" && own != "internal/wire":
 			fault("links %s, but the embedded broker shares no code with the client", own)
 		case ours && layer > 0 && !internal(own) && layerOf(own) <= layer:
@@ -82,6 +88,7 @@ func TestLayersCanFail(t *testing.T) {
 	for pkg, dep := range map[string]string{
 		"broker": module + "publisher", "consumer": module + "stream", "offset": module + "offset/brokerstore", "internal/server": module + "internal/field",
 		"stream": "go.opentelemetry.io/otel", "dlx": "database/sql", "transact": "github.com/jackc/pgx/v5", "cmd/ackq": module + "internal/link", "novel": "fmt",
+		"publisher": fileLock, "retry": fileLock,
 	} {
 		if len(faults(pkg, []string{dep}, []string{dep})) != 1 {
 			t.Errorf("%s may import %s", pkg, dep)
