@@ -12,17 +12,17 @@ import (
 	"strings"
 )
 
-// maxUnpacked keeps a small message from filling the memory.
-const maxUnpacked = 64 << 20
+// maxDecompressed keeps a small message from filling the memory.
+const maxDecompressed = 64 << 20
 
-// DecodedBody returns the body with what the message declares undone: unpacked, if
+// DecodedBody returns the body decoded as the message declares: decompressed, if
 // ContentEncoding is "gzip" or "deflate", and converted to UTF-8, if ContentType
 // or ContentEncoding names another charset. It may return Body itself, so the
 // result is read-only.
 //
 // It fails for an encoding or charset that it does not know, for bytes that are
-// not valid in it, and for a body that unpacks to more than 64 MiB.
-func (m Message) DecodedBody() ([]byte, error) { return formatOf(&m).undo(m.Body) }
+// not valid in it, and for a body that decompresses to more than 64 MiB.
+func (m Message) DecodedBody() ([]byte, error) { return formatOf(&m).decode(m.Body) }
 
 // A format is what a message declares about its body.
 type format struct {
@@ -77,9 +77,9 @@ func isOneOf(name string, names ...string) bool {
 
 func (f format) plain() bool { return f.encodings == nil && f.charset == "" }
 
-func (f format) undo(body []byte) (_ []byte, err error) {
+func (f format) decode(body []byte) (_ []byte, err error) {
 	for _, name := range slices.Backward(f.encodings) {
-		if body, err = unpack(name, body); err != nil {
+		if body, err = decompress(name, body); err != nil {
 			return nil, fmt.Errorf("content encoding %q: %w", name, err)
 		}
 	}
@@ -91,7 +91,7 @@ func (f format) undo(body []byte) (_ []byte, err error) {
 	return body, nil
 }
 
-func unpack(encoding string, body []byte) (_ []byte, err error) {
+func decompress(encoding string, body []byte) (_ []byte, err error) {
 	var r io.Reader
 	switch {
 	case isOneOf(encoding, "gzip", "x-gzip"):
@@ -104,8 +104,8 @@ func unpack(encoding string, body []byte) (_ []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if body, err = io.ReadAll(io.LimitReader(r, maxUnpacked+1)); len(body) > maxUnpacked {
-		return nil, fmt.Errorf("it unpacks to more than %d MiB; send smaller messages, or give Decode a decoder that unpacks them", maxUnpacked>>20)
+	if body, err = io.ReadAll(io.LimitReader(r, maxDecompressed+1)); len(body) > maxDecompressed {
+		return nil, fmt.Errorf("it unpacks to more than %d MiB; send smaller messages, or give Decode a decoder that unpacks them", maxDecompressed>>20)
 	}
 	return body, err
 }

@@ -9,9 +9,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 )
 
-const utf8Mark = "\uFEFF"
+const utf8BOM = "\uFEFF"
 
-// findCharset returns nil for an unknown name. It goes by the WHATWG Encoding
+// findCharset returns nil for an unknown name. It follows the WHATWG Encoding
 // Standard, which has the names that senders really write, such as cp1252.
 func findCharset(name string) encoding.Encoding {
 	charset, _ := htmlindex.Get(name)
@@ -20,8 +20,8 @@ func findCharset(name string) encoding.Encoding {
 
 // toUTF8 converts text from the named charset. A byte-order mark overrules the name.
 func toUTF8(name string, text []byte) ([]byte, error) {
-	if hasUTF16Mark(text) || bytes.HasPrefix(text, []byte(utf8Mark)) {
-		return withoutMark(text)
+	if hasUTF16BOM(text) || bytes.HasPrefix(text, []byte(utf8BOM)) {
+		return stripBOM(text)
 	}
 	charset := findCharset(name)
 	if charset == nil {
@@ -30,15 +30,15 @@ func toUTF8(name string, text []byte) ([]byte, error) {
 	return convert(charset, text)
 }
 
-func hasUTF16Mark(text []byte) bool {
+func hasUTF16BOM(text []byte) bool {
 	return bytes.HasPrefix(text, []byte("\xFF\xFE")) || bytes.HasPrefix(text, []byte("\xFE\xFF"))
 }
 
-// withoutMark removes a byte-order mark, and converts text that it marks as UTF-16.
-func withoutMark(text []byte) ([]byte, error) {
+// stripBOM removes a byte-order mark, and converts text that it marks as UTF-16.
+func stripBOM(text []byte) ([]byte, error) {
 	switch {
-	case !hasUTF16Mark(text):
-		return bytes.TrimPrefix(text, []byte(utf8Mark)), nil
+	case !hasUTF16BOM(text):
+		return bytes.TrimPrefix(text, []byte(utf8BOM)), nil
 	case len(text)%2 != 0:
 		return nil, errors.New("it is marked as UTF-16, but has an odd number of bytes")
 	}

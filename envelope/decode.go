@@ -11,13 +11,13 @@ import (
 	"github.com/ackq/ackq/internal/exactjson"
 )
 
-// JSON is [Decode] with [UnmarshalJSON], and takes each body for JSON whatever
+// JSON is [Decode] with [UnmarshalJSON], and reads each body as JSON whatever
 // its content type. So it reads compressed bodies, and other charsets than UTF-8.
 func JSON[T any](h func(ctx context.Context, e *Envelope, body T) error) Handler {
 	return func(ctx context.Context, e *Envelope) error {
 		body, err := decodeBody[T](UnmarshalJSON, &e.Message, true)
 		if err != nil {
-			return reject(e, err)
+			return deadLetterUndecodable(e, err)
 		}
 		return h(ctx, e, body)
 	}
@@ -35,7 +35,7 @@ func Decode[T any](decode func([]byte, any) error, h func(ctx context.Context, e
 	return func(ctx context.Context, e *Envelope) error {
 		body, err := decodeBody[T](decode, &e.Message, false)
 		if err != nil {
-			return reject(e, err)
+			return deadLetterUndecodable(e, err)
 		}
 		return h(ctx, e, body)
 	}
@@ -45,44 +45,44 @@ func Decode[T any](decode func([]byte, any) error, h func(ctx context.Context, e
 // that do not decode are left out, and h is not called if that is all of them.
 func DecodeBatch[T any](decode func([]byte, any) error, h func(ctx context.Context, batch []*Envelope, bodies []T) error) BatchHandler {
 	return func(ctx context.Context, batch []*Envelope) error {
-		good, bodies := make([]*Envelope, 0, len(batch)), make([]T, 0, len(batch))
-		var lost error
+		decoded, bodies := make([]*Envelope, 0, len(batch)), make([]T, 0, len(batch))
+		var verdictErr error
 		for _, e := range batch {
 			if body, err := decodeBody[T](decode, &e.Message, false); err != nil {
-				lost = errors.Join(lost, reject(e, err))
+				verdictErr = errors.Join(verdictErr, deadLetterUndecodable(e, err))
 			} else {
-				good, bodies = append(good, e), append(bodies, body)
+				decoded, bodies = append(decoded, e), append(bodies, body)
 			}
 		}
-		if len(good) > 0 {
-			if err := h(ctx, good, bodies); err != nil {
+		if len(decoded) > 0 {
+			if err := h(ctx, decoded, bodies); err != nil {
 				return err
 			}
 		}
-		return lost
+		return verdictErr
 	}
 }
 
 // decodeBody follows the rules of Decode. onlyJSON says that decode is UnmarshalJSON.
 func decodeBody[T any](decode func([]byte, any) error, m *Message, onlyJSON bool) (body T, _ error) {
 	f := formatOf(m)
-	var asArrived error
-	// A JSON decoder takes any bytes for UTF-8, so it might accept another charset and misread it.
+	var rawErr error
+	// A JSON decoder reads any bytes as UTF-8, so it might accept another charset and misread it.
 	if f.charset == "" || !onlyJSON && !isJSON(m.ContentType) || isASCII(m.Body) {
-		if asArrived = decode(m.Body, &body); asArrived == nil || f.plain() {
-			return body, asArrived
+		if rawErr = decode(m.Body, &body); rawErr == nil || f.plain() {
+			return body, rawErr
 		}
 		body = *new(T)
 	}
-	data, err := f.undo(m.Body)
+	data, err := f.decode(m.Body)
 	if err == nil {
 		err = decode(data, &body)
 		if err != nil && f.charset != "" {
 			err = fmt.Errorf("read in charset %q: %w", f.charset, err)
 		}
 	}
-	if err != nil && asArrived != nil && !onlyJSON { // either may be the real cause
-		err = fmt.Errorf("%w (as it arrived: %w)", err, asArrived)
+	if err != nil && rawErr != nil && !onlyJSON { // either may be the real cause
+		err = fmt.Errorf("%w (as it arrived: %w)", err, rawErr)
 	}
 	return body, err
 }
@@ -96,8 +96,8 @@ func isASCII(text []byte) bool {
 	return !slices.ContainsFunc(text, func(c byte) bool { return c >= utf8.RuneSelf })
 }
 
-// reject dead-letters e. Where it cannot, as in Auto mode, the error keeps the cause.
-func reject(e *Envelope, cause error) error {
+// deadLetterUndecodable dead-letters e. If it cannot, as in Auto mode, it returns the cause.
+func deadLetterUndecodable(e *Envelope, cause error) error {
 	cause = fmt.Errorf("decode the body: %w", cause)
 	if err := e.DeadLetter(cause); err != nil {
 		return fmt.Errorf("%w (%w)", cause, err)
@@ -114,7 +114,7 @@ func reject(e *Envelope, cause error) error {
 //
 // Every other number in an any is a float64, as is one with a fraction or an exponent.
 func UnmarshalJSON(data []byte, v any) error {
-	data, err := withoutMark(data)
+	data, err := stripBOM(data)
 	if err != nil {
 		return err
 	}

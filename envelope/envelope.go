@@ -1,5 +1,5 @@
-// Package envelope defines a message, the Envelope that a consumer hands out
-// with it, and the verdicts that finalize an Envelope.
+// Package envelope defines a message, the Envelope in which a consumer
+// delivers it, and the verdicts that finalize an Envelope.
 package envelope
 
 import (
@@ -27,7 +27,7 @@ type Message struct {
 	// other types, so read a header with [Message.HeaderInt] and its like.
 	//
 	// On an Envelope these are the sender's own: none of ackq's ("ackq-*") or
-	// the broker's ("x-death" and its kin, "x-delivery-count", "CC").
+	// the broker's ("x-death" and related headers, "x-delivery-count", "CC").
 	Headers map[string]any
 
 	CorrelationID string // ties a reply to its request
@@ -87,7 +87,7 @@ type Envelope struct {
 	// Attempt counts handler runs that ended in a retry, plus this one.
 	Attempt int
 
-	// Redelivered reports that the broker may have handed out this attempt
+	// Redelivered reports that the broker may have delivered this attempt
 	// before, as after a lost connection or a Requeue.
 	Redelivered bool
 

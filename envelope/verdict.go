@@ -20,7 +20,7 @@ var (
 	ErrStale = errors.New("envelope: stale: the message went back to its queue")
 
 	// ErrDelayTooLong is returned by RetryAfter and Postpone for a wait of over
-	// 8 years, or one in place that would outlast the broker's ack timeout. The
+	// 8 years, or one in place that would exceed the broker's ack timeout. The
 	// Envelope still needs a verdict.
 	ErrDelayTooLong = errors.New("envelope: the delay is too long")
 
@@ -38,7 +38,7 @@ const (
 	Retried                     // comes back after a delay, an attempt spent
 	Postponed                   // comes back after a delay, no attempt spent
 	Requeued                    // back in its queue, no attempt spent
-	DeadLettered                // parked
+	DeadLettered                // moved to the dead-letter queue
 )
 
 // String returns the outcome in lower case, such as "dead-lettered".
@@ -64,7 +64,7 @@ type Verdict struct {
 	Delay time.Duration
 }
 
-// Ack removes the message from its queue. The ack leaves within a few
+// Ack removes the message from its queue. The ack is sent within a few
 // milliseconds, merged with others; use [Envelope.Commit] to wait for it.
 func (e *Envelope) Ack() error {
 	return e.target().Decide(Verdict{Outcome: Acked})
@@ -91,7 +91,7 @@ func (e *Envelope) Postpone(d time.Duration) error {
 	return e.target().Decide(Verdict{Outcome: Postponed, Delay: max(d, 0)})
 }
 
-// Requeue gives the message back to its queue, for any consumer, and spends no
+// Requeue returns the message to its queue, for any consumer, and spends no
 // attempt. It is first held for 100 ms, or 1 s if it was redelivered, so that
 // it cannot spin. A delivery limit on the queue counts it. A message with a key
 // or in a stream waits in place instead.
@@ -99,7 +99,7 @@ func (e *Envelope) Requeue() error {
 	return e.target().Decide(Verdict{Outcome: Requeued})
 }
 
-// DeadLetter parks a copy, with cause, in the dead-letter queue. The original
+// DeadLetter puts a copy, with cause, in the dead-letter queue. The original
 // is acked once that copy is confirmed.
 func (e *Envelope) DeadLetter(cause error) error {
 	return e.target().Decide(Verdict{Outcome: DeadLettered, Cause: cause})

@@ -66,15 +66,15 @@ type report struct {
 
 func newReport(s Status) report {
 	return report{
-		Name: s.Name, State: s.State.String(), Err: text(s.Err), LastErr: text(s.LastErr), LastErrAt: s.LastErrAt.UTC(),
+		Name: s.Name, State: s.State.String(), Err: errorText(s.Err), LastErr: errorText(s.LastErr), LastErrAt: s.LastErrAt.UTC(),
 		Reason: s.Reason, WaitingFor: s.WaitingFor, Window: s.Window, Active: s.Active, Waiting: s.Waiting, HandedOut: s.HandedOut,
 		Acked: s.Acked, Retried: s.Retried, Postponed: s.Postponed, Requeued: s.Requeued, DeadLettered: s.DeadLettered, Dropped: s.Dropped,
-		Losses: s.Losses, LastLoss: text(s.LastLoss),
+		Losses: s.Losses, LastLoss: errorText(s.LastLoss),
 	}
 }
 
-// text survives an Error method that panics, and keeps a probe small.
-func text(err error) string {
+// errorText recovers if the Error method panics, and truncates to keep the response small.
+func errorText(err error) string {
 	if err == nil {
 		return ""
 	}

@@ -22,7 +22,7 @@ const (
 	Subscribed                // receiving, or standing by on a single-active-consumer queue
 	Standby                   // other members of its group read all its partitions
 	Stalled                   // it cannot carry out a verdict or store a position, or all in its window waits for a retry
-	Stuck                     // it has work in hand, and none has finished for its StuckAfter
+	Stuck                     // it has messages to handle, and none has finished for its StuckAfter
 	Paused                    // by Pause, or by its circuit breaker
 	Draining                  // shutting down
 	Closed                    // shut down
@@ -86,16 +86,16 @@ type Status struct {
 	// renewal of its token are failing. It is nil when all is well.
 	Err error
 
-	// LastErr is the latest failure, over or not, and LastErrAt its time: that of
+	// LastErr is the latest failure, even if it has ended, and LastErrAt its time: that of
 	// a subscription or a store, a gap in a stream, or the cause of a verdict.
 	LastErr   error
 	LastErrAt time.Time
 
-	// LastLoss tells of the latest of [Counters.Losses], and names the policy that
+	// LastLoss describes the latest of [Counters.Losses], and names the policy that
 	// is the likely cause. It stays until the next one.
 	LastLoss error
 
-	// Reason says, in plain words, why messages are in hand while a worker is
+	// Reason says, in plain words, why messages are waiting while a worker is
 	// idle, or why a standby gets none. It is empty when nothing waits, or all workers are busy.
 	Reason string
 
@@ -109,7 +109,7 @@ type Status struct {
 	Window int
 
 	// Active counts the Envelopes that are being handled, and Waiting those
-	// that have arrived and not been handed out.
+	// that have arrived and not been given to a handler.
 	Active, Waiting int
 
 	Counters
@@ -128,7 +128,7 @@ type Counters struct {
 	Dropped int64
 
 	// Losses counts the times that the broker was found to have removed messages,
-	// or deleted a queue, that ackq had left with it.
+	// or deleted a queue, that ackq had stored in it.
 	Losses int64
 }
 

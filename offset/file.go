@@ -36,12 +36,12 @@ const (
 // The file is JSON with a version and a checksum, so it can be read but not
 // edited. Each Save replaces it atomically, and then its backup likewise.
 type File struct {
-	path    string
-	replace func(path string, data []byte) error
-	groups  atomic.Pointer[fileGroups] // never changed in place
-	turn    chan struct{}              // held for as long as a write lasts
-	closed  chan struct{}
-	close   func() error
+	path      string
+	replace   func(path string, data []byte) error
+	groups    atomic.Pointer[fileGroups] // never changed in place
+	writeLock chan struct{}              // held during a write
+	closed    chan struct{}
+	close     func() error
 }
 
 var _ Store = (*File)(nil)
@@ -85,14 +85,14 @@ func openFile(path string) (*File, error) {
 	if err != nil {
 		return nil, errors.Join(err, unlock())
 	}
-	f := &File{path: path, replace: replaceFile, turn: make(chan struct{}, 1), closed: make(chan struct{})}
+	f := &File{path: path, replace: replaceFile, writeLock: make(chan struct{}, 1), closed: make(chan struct{})}
 	f.groups.Store(&groups)
 	f.close = sync.OnceValue(func() error { return f.shutDown(unlock) })
 	return f, nil
 }
 
 func readFileOrBackup(path string) (fileGroups, error) {
-	unusable := func(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.As(err, new(fileDamage)) }
+	unusable := func(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.As(err, new(damageError)) }
 	groups, err := readGroups(path)
 	if !unusable(err) {
 		return groups, err
@@ -115,7 +115,7 @@ func readFileOrBackup(path string) (fileGroups, error) {
 // Load returns the position that was saved last, and whether there is one. It
 // does not touch the disk.
 func (f *File) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
-	if err = f.usable(ctx); err == nil {
+	if err = f.checkOpen(ctx); err == nil {
 		err = checkFileName(group, stream)
 	}
 	if err != nil {
@@ -143,19 +143,19 @@ func (f *File) save(ctx context.Context, group string, positions map[string]int6
 			return backoff.Permanent(fmt.Errorf("position %d of stream %q is below -1", position, stream))
 		}
 	}
-	if err := f.usable(ctx); err != nil || len(positions) == 0 {
+	if err := f.checkOpen(ctx); err != nil || len(positions) == 0 {
 		return err
 	}
 	select {
-	case f.turn <- struct{}{}:
+	case f.writeLock <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-f.closed:
-		return f.usable(ctx)
+		return f.checkOpen(ctx)
 	}
 	result := make(chan error, 1)
 	go func() {
-		defer func() { <-f.turn }()
+		defer func() { <-f.writeLock }()
 		result <- f.write(group, positions)
 	}()
 	select {
@@ -181,7 +181,7 @@ func (f *File) write(group string, positions map[string]int64) error {
 }
 
 // Close frees the lock, and may be called more than once. It waits up to 5
-// seconds for a write that is under way. After that it returns an error, and the
+// seconds for a write that is in progress. After that it returns an error, and the
 // lock is freed when the write ends.
 func (f *File) Close() error { return f.close() }
 
@@ -189,7 +189,7 @@ func (f *File) shutDown(unlock func() error) error {
 	close(f.closed)
 	result := make(chan error, 1)
 	go func() {
-		f.turn <- struct{}{} // never given back
+		f.writeLock <- struct{}{} // never released
 		result <- unlock()
 	}()
 	var err error
@@ -204,7 +204,7 @@ func (f *File) shutDown(unlock func() error) error {
 	return nil
 }
 
-func (f *File) usable(ctx context.Context) error {
+func (f *File) checkOpen(ctx context.Context) error {
 	select {
 	case <-f.closed:
 		return backoff.Permanent(fs.ErrClosed)

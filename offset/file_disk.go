@@ -10,7 +10,7 @@ import (
 )
 
 // replaceFile leaves either the old content or the new at path, whenever it is
-// interrupted. The temporary name is fixed, so that crashes leave no litter.
+// interrupted. The temporary name is fixed, so that crashes leave at most one such file.
 func replaceFile(path string, data []byte) error {
 	temp := path + ".tmp"
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644)
@@ -30,7 +30,7 @@ func replaceFile(path string, data []byte) error {
 	return syncDir(filepath.Dir(path))
 }
 
-// makeDirs is os.MkdirAll, with new directories that outlast a power cut.
+// makeDirs is os.MkdirAll, with new directories that survive a power failure.
 func makeDirs(dir string) error {
 	parent := filepath.Dir(dir)
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || parent == dir {

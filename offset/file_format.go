@@ -15,17 +15,17 @@ const fileVersion = 1
 type fileGroups map[string]map[string]int64
 
 // fileLayout is what is on the disk. Any later format must stay a JSON object
-// with a version, or this code would take it for damage.
+// with a version, or this code would report it as damaged.
 type fileLayout struct {
 	Version  int             `json:"version"`
 	Checksum string          `json:"checksum"`
 	Groups   json.RawMessage `json:"groups"`
 }
 
-// A fileDamage says what is wrong with a file's content.
-type fileDamage string
+// A damageError says what is wrong with a file's content.
+type damageError string
 
-func (d fileDamage) Error() string { return string(d) }
+func (d damageError) Error() string { return string(d) }
 
 // with returns a copy that has these positions too.
 func (g fileGroups) with(group string, positions map[string]int64) fileGroups {
@@ -56,7 +56,7 @@ func readGroups(path string) (fileGroups, error) {
 
 func decodeGroups(data []byte) (fileGroups, error) {
 	if len(data) == 0 {
-		return nil, fileDamage("it is empty")
+		return nil, damageError("it is empty")
 	}
 	var layout fileLayout
 	// A field of the wrong type does not keep the version from being read.
@@ -65,19 +65,19 @@ func decodeGroups(data []byte) (fileGroups, error) {
 		return nil, fmt.Errorf("it has format version %d, and this release of ackq reads only version %d: upgrade ackq", layout.Version, fileVersion)
 	}
 	if err != nil {
-		return nil, fileDamage(err.Error())
+		return nil, damageError(err.Error())
 	}
 	if layout.Version != fileVersion {
-		return nil, fileDamage("it has no valid format version")
+		return nil, damageError("it has no valid format version")
 	}
 	// White space is left out, so that changed line endings do no harm.
 	var compact bytes.Buffer
 	if json.Compact(&compact, layout.Groups) != nil || fileChecksum(compact.Bytes()) != layout.Checksum {
-		return nil, fileDamage("its checksum does not match")
+		return nil, damageError("its checksum does not match")
 	}
 	var groups fileGroups
 	if json.Unmarshal(layout.Groups, &groups) != nil || groups == nil {
-		return nil, fileDamage("it holds no table of positions")
+		return nil, damageError("it holds no table of positions")
 	}
 	return groups, nil
 }

@@ -1,11 +1,11 @@
 // Package offset keeps the positions of stream readers.
 //
-// A position is the offset up to which a stream has been dealt with, so reading
+// A position is the offset up to which a stream has been handled, so reading
 // resumes at the next one; -1 is before the first. RabbitMQ's stream clients
 // count the same way. Each partition of a super stream is a stream with a name
 // of its own, such as "orders-2", and has its own position.
 //
-// A [Store] makes positions last: [File] on the local disk, package brokerstore
+// A [Store] persists positions: [File] on the local disk, package brokerstore
 // in RabbitMQ, package transact in a SQL database. A [Table] holds them in
 // memory in front of a Store.
 package offset
@@ -26,7 +26,7 @@ type Store interface {
 
 	// Save stores a position, -1 or more, for each stream in the map, whether it
 	// is above or below the old one. Nil means that they will outlive the
-	// process. After an error any of them may be stored, but never on top of
+	// process. After an error any of them may be stored, but never after
 	// those of a later Save. Save must not keep or change the map.
 	Save(ctx context.Context, group string, positions map[string]int64) error
 }

@@ -27,9 +27,9 @@ const (
 // A Table holds one group's positions in memory, and writes those that have
 // changed to a Store when asked. It is safe for concurrent use.
 type Table struct {
-	store Store
-	group string
-	turn  chan struct{} // held over a Save, so that an older one cannot land last
+	store     Store
+	group     string
+	storeLock chan struct{} // held during a Save, so that an older one cannot finish last
 
 	mu      sync.Mutex
 	entries map[string]*entry
@@ -37,24 +37,24 @@ type Table struct {
 }
 
 type entry struct {
-	position int64
-	frozen   bool
-	saved    int64
-	sure     bool // that the Store has saved
+	position   int64
+	frozen     bool
+	saved      int64
+	savedKnown bool // the Store is known to hold saved
 }
 
 // NewTable returns an empty Table. With a nil store it keeps nothing but memory.
 func NewTable(store Store, group string) *Table {
-	return &Table{store: store, group: group, turn: make(chan struct{}, 1), entries: map[string]*entry{}}
+	return &Table{store: store, group: group, storeLock: make(chan struct{}, 1), entries: map[string]*entry{}}
 }
 
 // Load replaces what memory has for these streams with what the Store has, and
 // forgets those that it lacks. It leaves a frozen position as it is.
 func (t *Table) Load(ctx context.Context, streams ...string) error {
-	if err := t.await(ctx); err != nil {
+	if err := t.lockStoreIfOpen(ctx); err != nil {
 		return err
 	}
-	defer func() { <-t.turn }()
+	defer func() { <-t.storeLock }()
 	for _, stream := range streams {
 		position, found, err := t.Read(ctx, stream, StoreOnly)
 		if err != nil {
@@ -64,7 +64,7 @@ func (t *Table) Load(ctx context.Context, streams ...string) error {
 		switch old := t.entries[stream]; {
 		case old != nil && old.frozen:
 		case found:
-			t.entries[stream] = &entry{position: position, saved: position, sure: true}
+			t.entries[stream] = &entry{position: position, saved: position, savedKnown: true}
 		default:
 			delete(t.entries, stream)
 		}
@@ -137,27 +137,27 @@ func (t *Table) Read(ctx context.Context, stream string, from ReadMode) (positio
 // leaves out those that the Store is known to have, so calls that overlap share
 // the work.
 func (t *Table) Persist(ctx context.Context, streams ...string) error {
-	if err := t.await(ctx); err != nil {
+	if err := t.lockStoreIfOpen(ctx); err != nil {
 		return err
 	}
-	defer func() { <-t.turn }()
+	defer func() { <-t.storeLock }()
 	return t.save(ctx, streams)
 }
 
-// await takes the turn.
-func (t *Table) await(ctx context.Context) error {
+// lockStoreIfOpen takes storeLock, unless the Table is closed.
+func (t *Table) lockStoreIfOpen(ctx context.Context) error {
 	t.mu.Lock()
 	closed := t.closed
 	t.mu.Unlock()
 	if closed {
 		return backoff.Permanent(ErrClosed)
 	}
-	return t.takeTurn(ctx)
+	return t.lockStore(ctx)
 }
 
-func (t *Table) takeTurn(ctx context.Context) error {
+func (t *Table) lockStore(ctx context.Context) error {
 	select {
-	case t.turn <- struct{}{}:
+	case t.storeLock <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("offset: the store is still busy: %w", ctx.Err())
@@ -168,8 +168,8 @@ func (t *Table) save(ctx context.Context, streams []string) error {
 	positions, entries := map[string]int64{}, map[string]*entry{}
 	t.mu.Lock()
 	for stream, e := range t.entries {
-		if (!e.sure || e.saved != e.position) && (len(streams) == 0 || slices.Contains(streams, stream)) {
-			positions[stream], entries[stream], e.sure = e.position, e, false // a failed Save may still land
+		if (!e.savedKnown || e.saved != e.position) && (len(streams) == 0 || slices.Contains(streams, stream)) {
+			positions[stream], entries[stream], e.savedKnown = e.position, e, false // a failed Save may still be stored
 		}
 	}
 	t.mu.Unlock()
@@ -182,7 +182,7 @@ func (t *Table) save(ctx context.Context, streams []string) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for stream, e := range entries {
-		e.saved, e.sure = positions[stream], true
+		e.saved, e.savedKnown = positions[stream], true
 	}
 	return nil
 }
@@ -211,9 +211,9 @@ func (t *Table) Close(ctx context.Context) error {
 	t.mu.Lock()
 	t.closed = true
 	t.mu.Unlock()
-	if err := t.takeTurn(ctx); err != nil {
+	if err := t.lockStore(ctx); err != nil {
 		return err
 	}
-	defer func() { <-t.turn }()
+	defer func() { <-t.storeLock }()
 	return t.save(ctx, nil)
 }

@@ -3,12 +3,12 @@
 //
 // A message that fails does so with exactly one of [ErrInvalid],
 // [ErrUnroutable], [ErrRefused], [ErrUnconfirmed] and [ErrClosed], and never
-// takes another message with it.
+// makes another message fail.
 //
 // After a lost connection, unconfirmed messages are sent again under the same
-// ID, so a consumer may see one twice. So are the neighbours of a message that
-// made the broker close the channel, and messages on a channel that hangs. An
-// error describes the last of those sends.
+// ID, so a consumer may see one twice. So are messages that were in flight with one
+// that made the broker close the channel, and messages on a channel that hangs.
+// An error describes the last of those sends.
 package publisher
 
 import (
@@ -114,7 +114,7 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 }
 
 // Publish sends m with a routing key, and returns nil once the broker has
-// routed and confirmed it. It rides out reconnects until ctx ends.
+// routed and confirmed it. It keeps trying across reconnects until ctx ends.
 //
 // Concurrent calls share round trips. Publish keeps no reference to m.
 func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message) error {
@@ -150,7 +150,7 @@ func (p *Publisher) Send(ctx context.Context, key string, m envelope.Message) (*
 	return nil, err
 }
 
-// prepare also returns what the hook wants called with the outcome, if anything.
+// prepare fills it from m. It returns the hook's callback for the outcome, or nil.
 func (p *Publisher) prepare(ctx context.Context, it *pipe.Item, key string, m *envelope.Message) (done func(error), _ error) {
 	if m.ID == "" {
 		m.ID = uuid.Must(uuid.NewV7()).String() // the system's random source does not fail
@@ -161,7 +161,7 @@ func (p *Publisher) prepare(ctx context.Context, it *pipe.Item, key string, m *e
 	}
 	it.Message.Body = bytes.Clone(m.Body) // it may be resent after the call has returned
 	it.Exchange, it.Key, it.Mandatory = p.cfg.Exchange, key, !p.cfg.AllowUnroutable
-	p.priority.watch(it)
+	p.priority.checkOnWrite(it)
 	return done, nil
 }
 

@@ -24,11 +24,12 @@ const (
 	pruneEvery       = time.Minute
 	pruneRows        = 1000
 
-	// While the database is down a message keeps its worker for this long, which
-	// is what slows the consumer, and is then postponed for as long again.
-	patience = 10 * time.Second
+	// beginTimeout is how long a worker tries to begin a transaction, which slows the
+	// consumer while the database is down. The message is then postponed for as long again.
+	beginTimeout = 10 * time.Second
 
-	// maxIdentity is the longest that is stored as it is, and not as its hash.
+	// maxIdentity is the length of the longest identity that is stored unchanged. A
+	// longer one is stored as its hash.
 	maxIdentity = 255
 )
 
@@ -39,8 +40,8 @@ var ErrNoIdentity = errors.New("transact: the message has no ID by which to know
 // A Handler is an [envelope.Handler] with a transaction, which it must leave open.
 //
 // Its verdict is held until it returns. An Ack with no error commits, and only
-// then acks. Anything else rolls back, and takes the usual path; so does a commit
-// that fails. [envelope.Envelope.Commit] ends the transaction there and then.
+// then acks. Anything else rolls back, as does a commit that fails, and the
+// message is settled as usual. [envelope.Envelope.Commit] ends the transaction at once.
 type Handler func(ctx context.Context, tx *sql.Tx, e *envelope.Envelope) error
 
 // JSON is [envelope.JSON] for a [Handler].
@@ -67,7 +68,7 @@ type Inbox struct {
 	Identity func(*envelope.Envelope) string
 
 	// Retention is how long a handled message is remembered: a duplicate that
-	// comes later is handled again. Older rows are pruned as messages pass. Zero
+	// comes later is handled again. Older rows are pruned as messages are handled. Zero
 	// means 14 days, and a negative value for ever.
 	Retention time.Duration
 
@@ -76,7 +77,7 @@ type Inbox struct {
 }
 
 // Wrap returns a handler that runs h in a transaction, once for each message. A
-// duplicate is acked without running h; if another process has it in hand, it
+// duplicate is acked without running h; if another process is handling it, it
 // first waits for that one's outcome. A message with no identity is dead-lettered
 // with [ErrNoIdentity].
 //
@@ -104,13 +105,13 @@ type inbox struct {
 }
 
 func (in *inbox) handle(ctx context.Context, e *envelope.Envelope) error {
-	origin, outer := hook.OriginOf(e), enclosing(e)
+	origin, outer := hook.OriginOf(e), outerSession(e)
 	name, id := cmp.Or(in.Name, origin.Name, e.Queue), in.identity(e)
 	if in.Name == "" && e.Stream != "" && origin.Group == "" && origin.Name != "" {
-		// Each such reader gets every message, and would take another's record for its own.
+		// Each such reader gets every message, so under one name they would skip each other's.
 		if outer == nil {
 			in.store.log.Error("a stream reader with no Group handles nothing until Inbox.Name is set", "stream", e.Stream)
-			return putOff(e, errors.New("set Inbox.Name"))
+			return postpone(e, errors.New("set Inbox.Name"))
 		}
 		name = outer.name
 	}
@@ -120,25 +121,25 @@ func (in *inbox) handle(ctx context.Context, e *envelope.Envelope) error {
 		}
 		return nil
 	}
-	s := &session{in: in, store: in.store, name: name, id: id, real: e, origin: origin, outer: outer, host: outer.openOn(in.store.db)}
-	switch fresh, err := s.begin(ctx); {
+	s := &session{in: in, store: in.store, name: name, id: id, original: e, origin: origin, outer: outer, txOwner: outer.findTxOwner(in.store.db)}
+	switch isNew, err := s.begin(ctx); {
 	case err != nil:
-		return putOff(e, err)
-	case !fresh:
+		return postpone(e, err)
+	case !isNew:
 		return e.Ack()
 	}
-	if err := s.run(ctx, in.handler); err != nil || s.host != nil {
+	if err := s.run(ctx, in.handler); err != nil || s.txOwner != nil {
 		return err
 	}
-	for _, done := range append(s.joined, s) {
-		done.in.prune(ctx, done.name)
+	for _, committed := range append(s.joined, s) {
+		committed.in.prune(ctx, committed.name)
 	}
 	return nil
 }
 
-// putOff brings e back later, with no attempt spent.
-func putOff(e *envelope.Envelope, cause error) error {
-	err := e.Postpone(patience)
+// postpone has e delivered again later, with no attempt spent.
+func postpone(e *envelope.Envelope, cause error) error {
+	err := e.Postpone(beginTimeout)
 	if errors.Is(err, envelope.ErrDelayTooLong) {
 		err = e.Requeue()
 	}
@@ -153,7 +154,7 @@ func (in *inbox) identity(e *envelope.Envelope) []byte {
 	if in.Identity != nil {
 		id = []byte(in.Identity(e))
 	} else if e.ID == "" && e.Stream != "" {
-		// The checksum tells apart the messages of a stream that was made again.
+		// Offsets start again in a recreated stream. The checksum tells its messages apart.
 		id = fmt.Appendf(nil, "%s@%d#%08x", e.Stream, e.Offset, crc32.ChecksumIEEE(e.Body))
 	}
 	if len(id) > maxIdentity {
@@ -162,35 +163,36 @@ func (in *inbox) identity(e *envelope.Envelope) []byte {
 	return id
 }
 
-// await is begin with patience: that it fails is no fault of the message's.
-func (in *inbox) await(ctx context.Context, name string, id []byte) (*sql.Tx, error) {
+// beginWithRetry calls begin until it succeeds or beginTimeout has passed. A failure
+// here is not caused by the message.
+func (in *inbox) beginWithRetry(ctx context.Context, name string, id []byte) (*sql.Tx, error) {
 	var pauses backoff.BackOff
 	for began := time.Now(); ; {
 		tx, err := in.begin(ctx, name, id)
 		if err == nil || ctx.Err() != nil {
 			return tx, err
 		}
-		if pauses == nil { // once is usual, at a strict isolation
+		if pauses == nil { // one failure is normal at a strict isolation level, so it is not logged
 			pauses = link.NewBackOff()
 		} else {
 			in.store.log.Warn("cannot begin a transaction; trying again", "consumer", name, "error", err)
 		}
-		if time.Since(began) > patience+time.Second || !link.Pause(ctx, pauses) {
+		if time.Since(began) > beginTimeout+time.Second || !link.Pause(ctx, pauses) {
 			return nil, err
 		}
 	}
 }
 
-// begin returns a transaction that has recorded the message, or nil for a
-// duplicate. The insert comes first, so that the second of two at once waits on it.
+// begin returns a transaction that has recorded the message, or nil for a duplicate.
+// The insert comes first, so a concurrent duplicate waits for its row lock.
 func (in *inbox) begin(ctx context.Context, name string, id []byte) (*sql.Tx, error) {
 	tx, err := in.store.db.BeginTx(ctx, &sql.TxOptions{Isolation: in.Isolation})
 	if err != nil {
 		return nil, err
 	}
-	limited, cancel := context.WithTimeout(ctx, patience) // a process that has vanished may hold the row
+	insertCtx, cancel := context.WithTimeout(ctx, beginTimeout) // a dead process may still hold the row lock
 	defer cancel()
-	n, err := affected(tx.ExecContext(limited, in.store.sql.record, name, id))
+	n, err := rowsAffected(tx.ExecContext(insertCtx, in.store.sql.insertInbox, name, id))
 	if err != nil || n == 0 {
 		_ = tx.Rollback()
 		return nil, err
@@ -210,7 +212,7 @@ func (in *inbox) prune(ctx context.Context, name string) {
 	if in.Retention < 0 || now.UnixMilli() < due || !after.CompareAndSwap(due, now.Add(min(pruneEvery, in.Retention)).UnixMilli()) {
 		return
 	}
-	switch n, err := affected(in.store.db.ExecContext(ctx, in.store.sql.prune, name, in.Retention.Milliseconds(), pruneRows)); {
+	switch n, err := rowsAffected(in.store.db.ExecContext(ctx, in.store.sql.prune, name, in.Retention.Milliseconds(), pruneRows)); {
 	case err != nil && ctx.Err() == nil:
 		in.store.log.Warn("cannot prune the inbox", "consumer", name, "error", err)
 	case n == pruneRows:
@@ -218,7 +220,7 @@ func (in *inbox) prune(ctx context.Context, name string) {
 	}
 }
 
-func affected(result sql.Result, err error) (int64, error) {
+func rowsAffected(result sql.Result, err error) (int64, error) {
 	if err != nil {
 		return 0, err
 	}

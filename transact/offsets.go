@@ -32,12 +32,12 @@ func (o offsets) Load(ctx context.Context, group, stream string) (position int64
 	return position, true, nil
 }
 
-// Save uses a transaction even for one row: one that it gives up on is then
-// rolled back, or holds the row against a later Save.
+// Save uses a transaction even for one row. A write that times out is then rolled
+// back or keeps the row locked, so it cannot overwrite a later Save.
 func (o offsets) Save(ctx context.Context, group string, positions map[string]int64) error {
 	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Row.DB = o.db })
 	err := inTx(ctx, o.db, o.sql.dialect, func(tx *sql.Tx) error {
-		for _, stream := range slices.Sorted(maps.Keys(positions)) { // in one order, against deadlocks
+		for _, stream := range slices.Sorted(maps.Keys(positions)) { // a fixed order prevents deadlocks
 			if _, err := tx.ExecContext(ctx, o.sql.savePosition, group, stream, positions[stream]); err != nil {
 				return err
 			}

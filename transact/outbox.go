@@ -20,8 +20,8 @@ import (
 	"github.com/ackq/ackq/publisher"
 )
 
-// usualFrame is RabbitMQ's default frame size. The relay checks against the real one.
-const usualFrame = 131072
+// defaultFrameMax is RabbitMQ's default frame size. The relay checks against the real one.
+const defaultFrameMax = 131072
 
 // An Outgoing is a message for the outbox, and where it goes.
 type Outgoing struct {
@@ -55,7 +55,7 @@ func (s *Store) Enqueue(ctx context.Context, tx *sql.Tx, out Outgoing) (err erro
 		defer func() { done(err) }()
 	}
 	var checked amqp.Publishing
-	if err := out.prepare(&checked, usualFrame); err != nil {
+	if err := out.prepare(&checked, defaultFrameMax); err != nil {
 		return err
 	}
 	body := append([]byte{}, out.Body...) // nil would be NULL
@@ -69,9 +69,9 @@ func (s *Store) Enqueue(ctx context.Context, tx *sql.Tx, out Outgoing) (err erro
 		return fmt.Errorf("transact: write to the outbox: %w", err)
 	}
 	if own, ok := ctx.Value(sessionKey{}).(*session); ok && own.tx == tx {
-		own.published.Store(true)
+		own.enqueued.Store(true)
 	} else {
-		s.Wake() // the commit cannot be seen from here, so the relay looks out for it
+		s.Wake() // the time of the commit is unknown, so the relay polls often for a while
 	}
 	return nil
 }
@@ -84,7 +84,7 @@ func (out *Outgoing) prepare(p *amqp.Publishing, frameMax int) error {
 	return nil
 }
 
-// Wake makes this Store's relay look at the outbox now, and often for a moment.
+// Wake makes this Store's relay poll the outbox now, and often for a short time.
 // Enqueue and a [Handler]'s commit do that. Call it after the commit of a
 // transaction of your own that went on for long after Enqueue.
 func (s *Store) Wake() {
@@ -96,7 +96,7 @@ func (s *Store) Wake() {
 
 // An Undeliverable is a message that the broker would not take, and that is set aside in
 // the outbox. It is tried again after 1 s, doubling to a minute, and until then
-// holds up the later messages of its Key, and no others.
+// delays the later messages of its Key, and no others.
 type Undeliverable struct {
 	Outgoing
 
@@ -114,8 +114,8 @@ func (s *Store) Undeliverable(ctx context.Context) iter.Seq2[*Undeliverable, err
 	return func(yield func(*Undeliverable, error) bool) {
 		// A page at a time, so that the loop's body can use the database.
 		for after := int64(0); ; {
-			rows, err := s.db.QueryContext(ctx, s.sql.listAside, after)
-			page, err := scan(rows, err, true)
+			rows, err := s.db.QueryContext(ctx, s.sql.listUndeliverable, after)
+			page, err := scanRows(rows, err, true)
 			if err != nil {
 				yield(nil, fmt.Errorf("transact: read the outbox: %w", err))
 			}
@@ -131,10 +131,10 @@ func (s *Store) Undeliverable(ctx context.Context) iter.Seq2[*Undeliverable, err
 	}
 }
 
-// Discard deletes a message that is set aside, for good, which lets the rest of
-// its Key go. It reports whether there was one with that number.
+// Discard deletes a message that is set aside, permanently, so the later messages
+// of its Key can be sent. It reports whether there was one with that number.
 func (s *Store) Discard(ctx context.Context, seq int64) (bool, error) {
-	n, err := affected(s.db.ExecContext(ctx, s.sql.discard, seq))
+	n, err := rowsAffected(s.db.ExecContext(ctx, s.sql.discard, seq))
 	if err != nil {
 		return false, fmt.Errorf("transact: discard: %w", err)
 	}
@@ -149,7 +149,7 @@ type row struct {
 	sent bool
 }
 
-func scan(rows *sql.Rows, err error, withError bool) ([]*row, error) {
+func scanRows(rows *sql.Rows, err error, withError bool) ([]*row, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -157,11 +157,11 @@ func scan(rows *sql.Rows, err error, withError bool) ([]*row, error) {
 	var all []*row
 	for rows.Next() {
 		var key, message, body []byte
-		var why sql.NullString
+		var lastError sql.NullString
 		r := new(row)
 		into := []any{&r.Seq, &key, &message, &body, &r.Attempts}
 		if withError {
-			into = append(into, &why)
+			into = append(into, &lastError)
 		}
 		if err := rows.Scan(into...); err != nil {
 			return nil, err
@@ -171,7 +171,7 @@ func scan(rows *sql.Rows, err error, withError bool) ([]*row, error) {
 			r.err = fmt.Errorf("%w: its row is damaged: %w", publisher.ErrInvalid, err)
 		}
 		r.Outgoing = Outgoing{Message: stored.Message(), Exchange: string(stored.Exchange), RoutingKey: string(stored.RoutingKey), Key: string(key)}
-		r.Body, r.Error = body, why.String
+		r.Body, r.Error = body, lastError.String
 		all = append(all, r)
 	}
 	if err := rows.Err(); err != nil {

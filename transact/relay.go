@@ -24,18 +24,19 @@ const (
 	batchRows  = 256
 	batchBytes = 16 << 20
 
-	// A relay holds its rows for a lease, and stops sending well before that ends.
-	// Order does not rest on it: a relay that overruns only sends duplicates.
-	lease       = 10 * time.Second
-	sendWithin  = 7 * time.Second
-	claimWithin = time.Minute
+	// A relay leases its rows, and stops sending well before the lease ends. Order
+	// does not depend on that: a relay that is late only sends duplicates.
+	lease        = 10 * time.Second
+	sendTimeout  = 7 * time.Second
+	claimTimeout = time.Minute
 
-	firstPoll    = 2 * time.Millisecond
-	defaultPoll  = time.Second
-	longestAside = time.Minute
+	minPoll       = 2 * time.Millisecond
+	defaultPoll   = time.Second
+	maxRetryDelay = time.Minute
 
-	// stopGrace is for the batch in hand at a shutdown, and again for its record.
-	stopGrace = 2 * time.Second
+	// shutdownTimeout is the time that a shutdown allows to send the current batch,
+	// and again to save its results.
+	shutdownTimeout = 2 * time.Second
 )
 
 // RelayConfig holds a relay's options. The zero value is ready to use.
@@ -44,18 +45,18 @@ type RelayConfig struct {
 	// left in the outbox. Zero means 1 s.
 	PollInterval time.Duration
 
-	// OnUndeliverable is told each time that the broker will not take a message. That is
-	// logged in any case. The relay waits for it.
+	// OnUndeliverable is called each time that the broker will not take a message.
+	// That is logged in any case. The relay waits for the call to return.
 	OnUndeliverable func(*Undeliverable)
 }
 
 // Relay publishes the outbox, with confirms, and deletes what is confirmed. It
-// rides out outages of the broker and of the database. It returns nil once ctx
+// keeps trying during outages of the broker and of the database. It returns nil once ctx
 // ends, up to 4 s later, and [broker.ErrClosed] if conn is closed.
 //
 // Run one in each process that publishes: they share the work, and keep the
-// order of each Key. What a relay had in hand when it died is sent again after
-// 10 s, so a message can arrive twice, under one ID.
+// order of each Key. The rows that a relay was sending when it died are sent again
+// after 10 s, so a message can arrive twice, under one ID.
 func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) error {
 	switch {
 	case conn == nil:
@@ -73,8 +74,8 @@ func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) e
 	r.pipe = pipe.New(r.conn, batchRows)
 	defer func() { r.pipe.Abort() }()
 
-	for wait, pauses := firstPoll, link.NewBackOff(); ; {
-		n, err := r.round(ctx)
+	for wait, pauses := minPoll, link.NewBackOff(); ; {
+		n, err := r.relayBatch(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return nil
@@ -85,10 +86,10 @@ func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) e
 			link.Pause(ctx, pauses)
 			continue
 		case n > 0:
-			wait = firstPoll
+			wait = minPoll
 		}
 		if pauses.Reset(); n < batchRows/2 {
-			wait = r.rest(ctx, wait, n > 0)
+			wait = r.waitForWork(ctx, wait, n > 0)
 		}
 	}
 }
@@ -99,21 +100,22 @@ type relay struct {
 	conn *link.Conn
 	pipe *pipe.Pipe
 
-	// What is set aside is oldest, and would come first. However much of it there
-	// is, it gets a third of the time at most.
+	// Undeliverable rows are the oldest, so they would fill every batch. They are
+	// skipped until retryAfter, which limits them to a third of the time.
 	retryAfter time.Time
 }
 
-// rest waits for a reason to look again, and returns the next wait. After work it
-// lets a little more gather, since a round costs the database as much for one row.
-func (r *relay) rest(ctx context.Context, wait time.Duration, worked bool) time.Duration {
+// waitForWork waits for Wake or the next poll, and returns the next wait. After a
+// batch it ignores Wake, so that more rows collect: a batch of one row costs the
+// database about as much as a larger one.
+func (r *relay) waitForWork(ctx context.Context, wait time.Duration, hadRows bool) time.Duration {
 	wake := r.wake
-	if worked {
+	if hadRows {
 		wake = nil
 	}
 	select {
 	case <-wake:
-		return firstPoll
+		return minPoll
 	case <-time.After(min(wait, r.cfg.PollInterval)):
 	case <-ctx.Done():
 	case <-r.conn.Context().Done():
@@ -121,8 +123,8 @@ func (r *relay) rest(ctx context.Context, wait time.Duration, worked bool) time.
 	return min(2*wait, r.cfg.PollInterval)
 }
 
-// round sends one batch, and returns its size.
-func (r *relay) round(ctx context.Context) (int, error) {
+// relayBatch sends one batch, and returns its size.
+func (r *relay) relayBatch(ctx context.Context) (int, error) {
 	session, err := r.conn.Publish.Session(ctx)
 	if err != nil {
 		return 0, err
@@ -131,78 +133,79 @@ func (r *relay) round(ctx context.Context) (int, error) {
 	if err := r.conn.Publish.Trouble(); err != nil {
 		return 0, err
 	}
-	claiming, cancel := outlive(ctx, claimWithin)
+	claimCtx, cancel := detachedContext(ctx, claimTimeout)
 	defer cancel()
 	began := time.Now()
-	rows, err := r.claim(claiming)
+	rows, err := r.claim(claimCtx)
 	if err != nil || len(rows) == 0 {
 		return 0, err
 	}
-	sending, cancel := outlive(ctx, sendWithin)
+	sendCtx, cancel := detachedContext(ctx, sendTimeout)
 	defer cancel()
-	if err = r.send(sending, rows, session); sending.Err() != nil { // what was never confirmed would keep its room
+	if err = r.send(sendCtx, rows, session); sendCtx.Err() != nil { // unconfirmed messages would keep using the Pipe's capacity
 		r.pipe.Abort()
 		r.pipe = pipe.New(r.conn, batchRows)
 	}
-	recording, cancel := outlive(ctx, lease)
+	saveCtx, cancel := detachedContext(ctx, lease)
 	defer cancel()
-	err = errors.Join(err, r.record(recording, rows))
+	err = errors.Join(err, r.saveResults(saveCtx, rows))
 	if slices.ContainsFunc(rows, func(m *row) bool { return m.err != nil && m.Attempts > 1 }) {
 		r.retryAfter = time.Now().Add(2 * time.Since(began))
 	}
 	return len(rows), err
 }
 
-// outlive returns a context that ends after limit, or stopGrace after ctx has.
-func outlive(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	late, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+// detachedContext returns a context that ends after limit, or shutdownTimeout after ctx ends.
+func detachedContext(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	stop := context.AfterFunc(ctx, func() {
-		link.Sleep(late, stopGrace)
+		link.Sleep(detached, shutdownTimeout)
 		cancel()
 	})
-	return late, func() { stop(); cancel() }
+	return detached, func() { stop(); cancel() }
 }
 
-// claim leases rows. Claims take turns, or two could each get a part of one key.
+// claim leases rows. Claims run one at a time, or two could each get a part of one key.
 func (r *relay) claim(ctx context.Context) (claimed []*row, err error) {
 	maxAttempts := math.MaxInt32
 	if time.Now().Before(r.retryAfter) {
 		maxAttempts = 0
 	}
 	err = inTx(ctx, r.db, r.sql.dialect, func(tx *sql.Tx) error {
-		if r.sql.dialect == PostgreSQL { // a lease is not worth waiting for the disk; nor may a relay that vanishes keep the turn
-			const turn = "SELECT set_config('synchronous_commit', 'off', true), set_config('idle_in_transaction_session_timeout', '10s', true), " +
+		if r.sql.dialect == PostgreSQL {
+			// A lease need not be durable. The timeout frees the lock of a relay that has died.
+			const lock = "SELECT set_config('synchronous_commit', 'off', true), set_config('idle_in_transaction_session_timeout', '10s', true), " +
 				"pg_advisory_xact_lock(" + lockClass + ", 'ackq_outbox'::regclass::oid::integer)"
-			if _, err := tx.ExecContext(ctx, turn); err != nil {
+			if _, err := tx.ExecContext(ctx, lock); err != nil {
 				return err
 			}
 		}
 		rows, err := tx.QueryContext(ctx, r.sql.claim, lease.Milliseconds(), maxAttempts, batchRows, batchBytes)
-		claimed, err = scan(rows, err, false)
+		claimed, err = scanRows(rows, err, false)
 		return err
 	})
 	slices.SortFunc(claimed, func(a, b *row) int { return cmp.Compare(a.Seq, b.Seq) })
 	return claimed, err
 }
 
-// send publishes each key's rows one after the other, and the keys side by side.
-// It returns why any outcome is unknown.
+// send publishes the rows of each key in order, and different keys concurrently.
+// It returns an error if any outcome is unknown.
 func (r *relay) send(ctx context.Context, rows []*row, session *link.Session) error {
-	var lanes [][]*row
+	var groups [][]*row
 	byKey := map[string]int{}
 	for _, m := range rows {
 		i, ok := byKey[m.Key]
 		if !ok || m.Key == "" {
-			i, lanes = len(lanes), append(lanes, nil)
+			i, groups = len(groups), append(groups, nil)
 			byKey[m.Key] = i
 		}
-		lanes[i] = append(lanes[i], m)
+		groups[i] = append(groups[i], m)
 	}
-	unknown := make([]error, len(lanes))
+	unknown := make([]error, len(groups))
 	var senders sync.WaitGroup
-	for i, lane := range lanes {
+	for i, group := range groups {
 		senders.Go(func() {
-			for _, m := range lane {
+			for _, m := range group {
 				if unknown[i] = r.publish(ctx, m, session); !m.sent {
 					return
 				}
@@ -213,7 +216,7 @@ func (r *relay) send(ctx context.Context, rows []*row, session *link.Session) er
 	return cmp.Or(unknown...)
 }
 
-// publish marks m as sent or refused, or says why it is neither.
+// publish marks m as sent or refused, or returns why its outcome is unknown.
 func (r *relay) publish(ctx context.Context, m *row, session *link.Session) (unknown error) {
 	if done := header.Observe(ctx, r.conn.Hooks().Send, &m.Message, m.Exchange, m.RoutingKey, true); done != nil {
 		defer func() { done(cmp.Or(unknown, m.err)) }()
@@ -224,11 +227,12 @@ func (r *relay) publish(ctx context.Context, m *row, session *link.Session) (unk
 	}
 	began := time.Now()
 	err := r.pipe.Publish(ctx, item)
-	if err != nil && time.Since(began) > sendWithin/2 && !session.Lost() && r.conn.Publish.Trouble() == nil {
+	if err != nil && time.Since(began) > sendTimeout/2 && !session.Lost() && r.conn.Publish.Trouble() == nil {
 		m.err = fmt.Errorf("its queue does not answer: %w", err)
 		return nil
 	}
-	// With a reply from the broker, unconfirmed is a message that closes the connection.
+	// ErrUnconfirmed with a reply code means that the message closes the connection,
+	// which counts as a refusal.
 	if errors.Is(err, publisher.ErrClosed) || errors.Is(err, publisher.ErrUnconfirmed) && (ctx.Err() != nil || link.Code(err) == 0) {
 		return err
 	}
@@ -236,8 +240,9 @@ func (r *relay) publish(ctx context.Context, m *row, session *link.Session) (unk
 	return nil
 }
 
-// record deletes what was sent, sets aside what was refused, and frees the rest.
-func (r *relay) record(ctx context.Context, rows []*row) error {
+// saveResults deletes the rows that were sent, marks the refused ones as
+// undeliverable, and ends the lease of the rest.
+func (r *relay) saveResults(ctx context.Context, rows []*row) error {
 	var sent, unsent []int64
 	var refused []*row
 	for _, m := range rows {
@@ -253,8 +258,8 @@ func (r *relay) record(ctx context.Context, rows []*row) error {
 	}
 	err := r.update(ctx, r.sql.remove, sent)
 	for _, m := range refused {
-		hold := min(time.Second<<min(m.Attempts-1, 10), longestAside)
-		_, failed := r.db.ExecContext(ctx, r.sql.setAside, hold.Milliseconds(), m.Error, m.Seq)
+		delay := min(time.Second<<min(m.Attempts-1, 10), maxRetryDelay)
+		_, failed := r.db.ExecContext(ctx, r.sql.markUndeliverable, delay.Milliseconds(), m.Error, m.Seq)
 		err = cmp.Or(err, failed)
 	}
 	err = cmp.Or(err, r.update(ctx, r.sql.release, unsent))

@@ -83,9 +83,9 @@ func (f fixture) wantQueue(t *testing.T, want string) {
 	}
 }
 
-func (f fixture) wantRound(t *testing.T, want int) {
+func (f fixture) wantBatch(t *testing.T, want int) {
 	t.Helper()
-	if n, err := f.round(t.Context()); n != want || err != nil {
+	if n, err := f.relayBatch(t.Context()); n != want || err != nil {
 		t.Fatalf("the batch had %d rows and ended with %v; want %d rows", n, err, want)
 	}
 }
@@ -114,7 +114,7 @@ func TestAClaimIsLimitedInRowsAndBytes(t *testing.T) {
 	exec(t, r.db, "UPDATE ackq_outbox SET held_until = 0, body = zeroblob(10)")
 	for _, c := range []struct{ limit, want int }{{5, 1}, {20, 2}, {21, 3}} {
 		rows, err := r.db.Query(r.sql.claim, lease.Milliseconds(), 0, batchRows, c.limit)
-		if claimed, err := scan(rows, err, false); err != nil || len(claimed) != c.want {
+		if claimed, err := scanRows(rows, err, false); err != nil || len(claimed) != c.want {
 			t.Errorf("%d bytes: got %d rows and %v, want %d rows", c.limit, len(claimed), err, c.want)
 		}
 	}
@@ -135,7 +135,7 @@ func TestARefusedMessageDelaysOnlyItsKey(t *testing.T) {
 		f.cfg.OnUndeliverable = func(u *Undeliverable) { reported += u.ID }
 		enqueue(t, f.Store, outgoing("a", "k", "missing"), outgoing("b", "k", "q"), outgoing("c", "k", "q"),
 			outgoing("d", "", "missing"), outgoing("e", "", "q"))
-		f.wantRound(t, 5)
+		f.wantBatch(t, 5)
 		f.wantQueue(t, "e")
 		wantColumn(t, f.db, "SELECT attempts || ':' || (held_until > 0) FROM ackq_outbox", "1:1,0:0,0:0,1:1")
 		var listed string
@@ -154,7 +154,7 @@ func TestARefusedMessageDelaysOnlyItsKey(t *testing.T) {
 				t.Errorf("Discard(%d) gave %v, %v", seq, found, err)
 			}
 		}
-		f.wantRound(t, 2)
+		f.wantBatch(t, 2)
 		f.wantQueue(t, "ebc")
 		wantColumn(t, f.db, "SELECT seq FROM ackq_outbox", "")
 	})
@@ -164,7 +164,7 @@ func TestADamagedRowIsUndeliverable(t *testing.T) {
 	withFixture(t, func(t *testing.T, f fixture) {
 		enqueue(t, f.Store, outgoing("a", "", "q"), outgoing("b", "", "q"))
 		exec(t, f.db, "UPDATE ackq_outbox SET message = '{' WHERE seq = 1")
-		f.wantRound(t, 2)
+		f.wantBatch(t, 2)
 		f.wantQueue(t, "b")
 		wantColumn(t, f.db, "SELECT error LIKE '%its row is damaged%' FROM ackq_outbox", "1")
 	})
@@ -174,10 +174,10 @@ func TestAnAlarmSpendsNoAttempt(t *testing.T) {
 	withFixture(t, func(t *testing.T, f fixture) {
 		enqueue(t, f.Store, outgoing("a", "k", "q"), outgoing("b", "k", "q"))
 		f.broker.BlockPublishers(true)
-		_, err := f.round(t.Context())
+		_, err := f.relayBatch(t.Context())
 		wantError(t, err, publisher.ErrUnconfirmed)
 		wantColumn(t, f.db, "SELECT attempts + held_until FROM ackq_outbox", "0,0")
-		if n, err := f.round(t.Context()); n != 0 || err == nil {
+		if n, err := f.relayBatch(t.Context()); n != 0 || err == nil {
 			t.Errorf("during the alarm it claimed %d rows, with error %v", n, err)
 		}
 	})

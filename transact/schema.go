@@ -44,8 +44,8 @@ var migrations = [][]string{{
 )`,
 }}
 
-// steps returns the statements that bring the schema up from a version.
-func steps(d Dialect, version int) (all []string) {
+// migrationSteps returns the statements that upgrade the schema from a version.
+func migrationSteps(d Dialect, version int) (all []string) {
 	for ; version < len(migrations); version++ {
 		for _, statement := range migrations[version] {
 			all = append(all, d.expand(statement))
@@ -58,7 +58,7 @@ func steps(d Dialect, version int) (all []string) {
 // Schema returns what [Migrate] runs, for your own migration tool. It brings an
 // empty database, or one of any earlier version, up to date.
 func Schema(d Dialect) string {
-	return strings.Join(append([]string{createVersions}, steps(d, 0)...), ";\n\n") + ";\n"
+	return strings.Join(append([]string{createVersions}, migrationSteps(d, 0)...), ";\n\n") + ";\n"
 }
 
 // Migrate creates or upgrades the tables, whose names start with "ackq_". Every
@@ -98,7 +98,7 @@ func migrate(ctx context.Context, tx *sql.Tx, d Dialect) error {
 	if err := tx.QueryRowContext(ctx, selectVersion).Scan(&version); err != nil {
 		return err
 	}
-	for _, statement := range steps(d, version) {
+	for _, statement := range migrationSteps(d, version) {
 		if _, err := tx.ExecContext(ctx, statement); err != nil {
 			return err
 		}

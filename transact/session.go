@@ -12,40 +12,40 @@ import (
 	"github.com/ackq/ackq/internal/hook"
 )
 
-// errOvertaken is no fault of the message, which runs again with no attempt spent.
-var errOvertaken = errors.New("transact: the position changed during a transaction of strict isolation")
+// errPositionConflict is not caused by the message, which runs again with no attempt spent.
+var errPositionConflict = errors.New("transact: the position changed during a transaction of strict isolation")
 
 type sessionKey struct{}
 
-// A session is one run of a Handler. The handler gets a copy of the Envelope
-// whose verdict comes here, and reaches the real one after the transaction.
+// A session is one run of a Handler. The handler gets a copy of the Envelope. The
+// session holds its verdict, and gives it to the original when the transaction ends.
 type session struct {
-	in        *inbox
-	store     *Store
-	name      string // with id, its record in the inbox
-	id        []byte
-	tx        *sql.Tx
-	real      *envelope.Envelope
-	copy      envelope.Envelope
-	origin    hook.Origin
-	outer     *session // the one whose Handler was given real, if any
-	host      *session // the one whose transaction this one shares, if any
-	published atomic.Bool
+	in          *inbox
+	store       *Store
+	name        string // with id, its record in the inbox
+	id          []byte
+	tx          *sql.Tx
+	original    *envelope.Envelope
+	handlerCopy envelope.Envelope
+	origin      hook.Origin
+	outer       *session    // the one whose Handler was given original, if any
+	txOwner     *session    // the one whose transaction this one shares, if any
+	enqueued    atomic.Bool // its Handler has written to the outbox
 
-	mu       sync.Mutex
-	verdict  envelope.Verdict
-	unwanted bool // in Auto mode, it was given a verdict that cannot be carried out
-	ended    bool
-	err      error      // of the end
-	joined   []*session // those that commit with this one
+	mu             sync.Mutex
+	verdict        envelope.Verdict
+	refusedVerdict bool // in Auto mode, it was given a verdict that cannot be carried out
+	ended          bool
+	err            error      // the result of end
+	joined         []*session // those that commit with this one
 }
 
 // begin records the message in a transaction. It reports false for a duplicate.
-func (s *session) begin(ctx context.Context) (fresh bool, err error) {
-	if s.host != nil {
+func (s *session) begin(ctx context.Context) (isNew bool, err error) {
+	if s.txOwner != nil {
 		return s.join(ctx)
 	}
-	s.tx, err = s.in.await(ctx, s.name, s.id)
+	s.tx, err = s.in.beginWithRetry(ctx, s.name, s.id)
 	if err != nil && s.outer != nil && ctx.Err() == nil {
 		s.store.log.Warn("a Wrap inside another cannot begin; if both use one database, give them the same *sql.DB", "consumer", s.name, "error", err)
 	}
@@ -53,18 +53,18 @@ func (s *session) begin(ctx context.Context) (fresh bool, err error) {
 }
 
 func (s *session) run(ctx context.Context, h Handler) (err error) {
-	s.copy = *s.real
-	hook.Attach[envelope.Verdict](&s.copy, s)
+	s.handlerCopy = *s.original
+	hook.Attach[envelope.Verdict](&s.handlerCopy, s)
 	returned := false
 	defer func() {
-		if !returned { // a panic or a Goexit, which goes on
+		if !returned { // a panic or a Goexit, which is not recovered
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.ended, s.err = true, errors.New("transact: the handler did not return")
 			s.rollBack(ctx)
 		}
 	}()
-	err = h(context.WithValue(ctx, sessionKey{}, s), s.tx, &s.copy)
+	err = h(context.WithValue(ctx, sessionKey{}, s), s.tx, &s.handlerCopy)
 	returned = true
 	if ended := s.end(ctx, err == nil); err == nil {
 		return ended
@@ -81,35 +81,35 @@ func (s *session) end(ctx context.Context, succeeded bool) error {
 	}
 	s.ended = true
 	v := s.verdict
-	if v.Outcome == envelope.Acked || v.Outcome == envelope.Undecided && s.origin.Auto && !s.unwanted {
+	if v.Outcome == envelope.Acked || v.Outcome == envelope.Undecided && s.origin.Auto && !s.refusedVerdict {
 		if succeeded {
 			if s.err = s.commit(ctx); s.err == nil {
-				s.err = s.real.Ack()
+				s.err = s.original.Ack()
 				return s.err
 			}
 		}
-		if v = (envelope.Verdict{}); errors.Is(s.err, errOvertaken) {
+		if v = (envelope.Verdict{}); errors.Is(s.err, errPositionConflict) {
 			v.Outcome = envelope.Postponed
 		}
 	}
 	s.rollBack(ctx)
 	switch {
 	case v.Outcome == envelope.Retried && v.Delay == hook.ByPolicy:
-		s.err = s.real.Retry(v.Cause)
+		s.err = s.original.Retry(v.Cause)
 	case v.Outcome == envelope.Retried:
-		s.err = s.real.RetryAfter(v.Delay, v.Cause)
+		s.err = s.original.RetryAfter(v.Delay, v.Cause)
 	case v.Outcome == envelope.Postponed:
-		s.err = s.real.Postpone(v.Delay)
+		s.err = s.original.Postpone(v.Delay)
 	case v.Outcome == envelope.Requeued:
-		s.err = s.real.Requeue()
+		s.err = s.original.Requeue()
 	case v.Outcome == envelope.DeadLettered:
-		s.err = s.real.DeadLetter(v.Cause)
+		s.err = s.original.DeadLetter(v.Cause)
 	}
 	return s.err
 }
 
 func (s *session) rollBack(ctx context.Context) {
-	if s.host != nil {
+	if s.txOwner != nil {
 		s.rollBackToSavepoint(ctx)
 		return
 	}
@@ -117,44 +117,44 @@ func (s *session) rollBack(ctx context.Context) {
 }
 
 func (s *session) commit(ctx context.Context) error {
-	if s.host != nil {
+	if s.txOwner != nil {
 		return s.release(ctx)
 	}
-	if err := s.raisePosition(ctx); err != nil {
+	if err := s.advancePosition(ctx); err != nil {
 		return err
 	}
 	if err := s.tx.Commit(); err != nil {
 		return fmt.Errorf("transact: commit: %w", err)
 	}
-	for _, done := range append(s.joined, s) {
-		if done.published.Load() {
-			done.store.Wake()
+	for _, committed := range append(s.joined, s) {
+		if committed.enqueued.Load() {
+			committed.store.Wake()
 		}
 	}
 	return nil
 }
 
-// raisePosition writes a stream's position. Only the lowest unsettled message
-// moves it, so workers do not queue for its row; the inbox remembers the rest.
-// An inner session never does, since the outer one may yet roll back.
-func (s *session) raisePosition(ctx context.Context) error {
+// advancePosition writes a stream's position. Only the lowest unsettled message
+// does, so workers do not wait for its row lock; the inbox records the others.
+// An inner session never does, since the outer one may still roll back.
+func (s *session) advancePosition(ctx context.Context) error {
 	row := s.origin.Row
 	if row.DB != s.store.db || s.outer != nil {
 		return nil
 	}
-	now := hook.OriginOf(s.real)
+	now := hook.OriginOf(s.original)
 	if !now.Advances {
 		return nil
 	}
-	if _, err := s.tx.ExecContext(ctx, s.store.sql.raise, now.Position, row.Group, row.Stream); err != nil {
+	if _, err := s.tx.ExecContext(ctx, s.store.sql.advancePosition, now.Position, row.Group, row.Stream); err != nil {
 		var coded interface{ SQLState() string }
 		if errors.As(err, &coded) && coded.SQLState() == "40001" {
-			return errOvertaken
+			return errPositionConflict
 		}
 		return fmt.Errorf("transact: store the position: %w", err)
 	}
-	// A move from now on has to wait for the row, and so lands on top of this.
-	if hook.OriginOf(s.real).Stale {
+	// A Seek or Rewind after this check waits for the row lock, and so overwrites this position.
+	if hook.OriginOf(s.original).Stale {
 		return envelope.ErrStale
 	}
 	return nil
@@ -166,7 +166,7 @@ func (s *session) Decide(v envelope.Verdict) error {
 	defer s.mu.Unlock()
 	switch {
 	case s.origin.Auto && v.Outcome != envelope.Acked:
-		if s.unwanted = true; s.outer != nil {
+		if s.refusedVerdict = true; s.outer != nil {
 			return s.outer.Decide(v)
 		}
 		return envelope.ErrAutoAcked
@@ -178,14 +178,14 @@ func (s *session) Decide(v envelope.Verdict) error {
 }
 
 // Origin serves hook.OriginOf, for a Wrap inside this one.
-func (s *session) Origin() hook.Origin { return hook.OriginOf(s.real) }
+func (s *session) Origin() hook.Origin { return hook.OriginOf(s.original) }
 
 // Verdict implements hook.Target.
 func (s *session) Verdict() envelope.Verdict {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended {
-		return s.real.Verdict()
+		return s.original.Verdict()
 	}
 	v := s.verdict
 	v.Delay = max(v.Delay, 0)
@@ -198,8 +198,8 @@ func (s *session) Commit(ctx context.Context) error {
 	if err := s.end(ctx, true); err != nil {
 		return err
 	}
-	if s.real.Verdict().Outcome == envelope.Undecided { // it was rolled back, and Commit would ack
+	if s.original.Verdict().Outcome == envelope.Undecided { // it was rolled back, and Commit would ack
 		return envelope.ErrFinalized
 	}
-	return s.real.Commit(ctx)
+	return s.original.Commit(ctx)
 }

@@ -35,27 +35,27 @@ func (d Dialect) expand(statement string) string {
 }
 
 // statements are the SQL of one dialect. Parameters first appear in the order of
-// their numbers, which some SQLite drivers go by.
+// their numbers, because some SQLite drivers bind them by position.
 type statements struct {
 	dialect Dialect
 
-	record, prune                     string
-	enqueue, claim, remove, release   string
-	setAside, listAside, discard      string
-	loadPosition, savePosition, raise string
+	insertInbox, prune                            string
+	enqueue, claim, remove, release               string
+	markUndeliverable, listUndeliverable, discard string
+	loadPosition, savePosition, advancePosition   string
 }
 
 func newStatements(d Dialect) *statements {
 	return &statements{
 		dialect: d,
 
-		record: d.expand(`INSERT INTO ackq_inbox (consumer, id, handled_at) VALUES ($1, $2, {now}) ON CONFLICT DO NOTHING`),
+		insertInbox: d.expand(`INSERT INTO ackq_inbox (consumer, id, handled_at) VALUES ($1, $2, {now}) ON CONFLICT DO NOTHING`),
 		prune: d.expand(`DELETE FROM ackq_inbox WHERE {row} {among}(
 			SELECT {row} FROM ackq_inbox WHERE consumer = $1 AND handled_at < {now} - $2 ORDER BY handled_at LIMIT $3 {skip}){/among}`),
 
 		enqueue: d.expand(`INSERT INTO ackq_outbox (order_key, message, body, created_at) VALUES ($1, $2, $3, {now})`),
-		// The oldest rows whose keys nobody holds, up to a count and a size. A row
-		// with too many attempts counts as held.
+		// The oldest rows whose keys have no leased or delayed row, up to a count and a
+		// size. A row with more than $2 attempts counts as delayed.
 		claim: d.expand(`UPDATE ackq_outbox SET held_until = {now} + $1 WHERE seq {among}(
 			SELECT seq FROM (
 				SELECT seq, sum(size) OVER (ORDER BY seq) - size AS ahead FROM (
@@ -65,15 +65,15 @@ func newStatements(d Dialect) *statements {
 					ORDER BY seq LIMIT $3) AS oldest) AS summed
 			WHERE ahead < $4){/among}
 			RETURNING seq, order_key, message, body, attempts`),
-		remove:    d.expand(`DELETE FROM ackq_outbox WHERE seq {in $1}`),
-		release:   d.expand(`UPDATE ackq_outbox SET held_until = CASE WHEN attempts > 0 THEN 1 ELSE 0 END WHERE seq {in $1}`),
-		setAside:  d.expand(`UPDATE ackq_outbox SET held_until = {now} + $1, attempts = attempts + 1, error = $2 WHERE seq = $3`),
-		listAside: `SELECT seq, order_key, message, body, attempts, error FROM ackq_outbox WHERE attempts > 0 AND seq > $1 ORDER BY seq LIMIT 16`,
-		discard:   `DELETE FROM ackq_outbox WHERE seq = $1 AND attempts > 0`,
+		remove:            d.expand(`DELETE FROM ackq_outbox WHERE seq {in $1}`),
+		release:           d.expand(`UPDATE ackq_outbox SET held_until = CASE WHEN attempts > 0 THEN 1 ELSE 0 END WHERE seq {in $1}`),
+		markUndeliverable: d.expand(`UPDATE ackq_outbox SET held_until = {now} + $1, attempts = attempts + 1, error = $2 WHERE seq = $3`),
+		listUndeliverable: `SELECT seq, order_key, message, body, attempts, error FROM ackq_outbox WHERE attempts > 0 AND seq > $1 ORDER BY seq LIMIT 16`,
+		discard:           `DELETE FROM ackq_outbox WHERE seq = $1 AND attempts > 0`,
 
 		loadPosition: `SELECT settled FROM ackq_offsets WHERE group_name = $1 AND stream = $2`,
 		savePosition: `INSERT INTO ackq_offsets (group_name, stream, settled) VALUES ($1, $2, $3)
 			ON CONFLICT (group_name, stream) DO UPDATE SET settled = excluded.settled`,
-		raise: `UPDATE ackq_offsets SET settled = $1 WHERE group_name = $2 AND stream = $3 AND settled < $1`,
+		advancePosition: `UPDATE ackq_offsets SET settled = $1 WHERE group_name = $2 AND stream = $3 AND settled < $1`,
 	}
 }

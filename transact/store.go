@@ -1,11 +1,10 @@
 // Package transact makes the effects of a message happen once, by committing
 // them in one transaction on your own database with the record that the message
-// was handled (an inbox) and the messages that it gives rise to (an outbox).
+// was handled (an inbox) and the messages that it produces (an outbox).
 //
-// What is once: writes in that transaction, and outgoing messages as another
-// transact handler sees them. What is not: anything else that a handler does,
-// such as calling a payment gateway, since a handler can run again after a
-// rollback.
+// These happen once: writes in that transaction, and outgoing messages as another
+// transact handler sees them. Anything else that a handler does, such as calling a
+// payment gateway, can be repeated, since a handler can run again after a rollback.
 //
 // It works with PostgreSQL and SQLite through database/sql, and imports no driver.
 package transact
@@ -25,7 +24,7 @@ import (
 
 // Config holds a Store's options. The zero value is ready to use.
 type Config struct {
-	// Logger gets what the Store has to say. Nil means [slog.Default].
+	// Logger receives the Store's warnings and errors. Nil means [slog.Default].
 	Logger *slog.Logger
 
 	// Hooks should be those of the broker.Dialer. Its Enqueue is what carries a

@@ -80,7 +80,7 @@ func TestStatementsFitTheirDialect(t *testing.T) {
 		SQLite:     regexp.MustCompile(`\{[^}]+\}|::|ANY|ctid|bytea|SKIP LOCKED`),
 	}
 	for d, wrong := range foreign {
-		all := steps(d, 0)
+		all := migrationSteps(d, 0)
 		fields := reflect.ValueOf(*newStatements(d))
 		for i := range fields.NumField() {
 			if f := fields.Field(i); f.Kind() == reflect.String {

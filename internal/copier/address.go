@@ -18,23 +18,23 @@ type address struct {
 	retry         bool // key is a delay queue
 }
 
-// explain adds to the error of a copy where it was going, and what to do.
-func (a address) explain(err error) error {
-	var fix string
-	lost := errors.Is(err, pipe.ErrUnroutable) || topology.Missing(err)
+// wrapError adds the destination of a copy to its error, and a hint on how to fix it.
+func (a address) wrapError(err error) error {
+	var hint string
+	missing := errors.Is(err, pipe.ErrUnroutable) || topology.Missing(err)
 	if errors.Is(err, pipe.ErrRefused) {
-		fix = ` (a full queue refuses it, perhaps by a policy with "max-length" or "max-length-bytes": run "ackq check")`
+		hint = ` (a full queue refuses it, perhaps by a policy with "max-length" or "max-length-bytes": run "ackq check")`
 	}
 	if a.retry {
-		if lost {
-			fix = " (with NoDeclare, retry.Declare creates it)"
+		if missing {
+			hint = " (with NoDeclare, retry.Declare creates it)"
 		}
-		return fmt.Errorf("cannot put a retry in the delay queue %q%s: %w", a.key, fix, err)
+		return fmt.Errorf("cannot put a retry in the delay queue %q%s: %w", a.key, hint, err)
 	}
-	if lost {
-		fix = " (check QueueOptions.DeadLetterExchange and DeadLetterKey)"
+	if missing {
+		hint = " (check QueueOptions.DeadLetterExchange and DeadLetterKey)"
 	}
-	return fmt.Errorf("cannot dead-letter to exchange %q with routing key %q%s: %w", a.exchange, a.key, fix, err)
+	return fmt.Errorf("cannot dead-letter to exchange %q with routing key %q%s: %w", a.exchange, a.key, hint, err)
 }
 
 // deadLetterAddress returns where a dead letter goes that was first published with key.
@@ -65,15 +65,15 @@ func (c *Copier) prepareDeadLetters(ctx context.Context) error {
 	})
 }
 
-// findDeadLetters updates the target. If the broker will not say, the last known one stands.
+// findDeadLetters updates the target. If the broker refuses the lookup, it keeps the last one.
 func (c *Copier) findDeadLetters(ctx context.Context) error {
-	if c.mustNotAsk.Load() {
+	if c.skipTargetLookup.Load() {
 		return nil
 	}
 	target, err := link.Do(ctx, c.cfg.Conn.Consume, func(s *link.Session) (topology.Target, error) {
 		target, err := topology.FindDeadLetters(s, c.cfg.Queue, c.cfg.Declarer != nil)
 		if link.Code(err) == amqp.InternalError {
-			c.mustNotAsk.Store(true)
+			c.skipTargetLookup.Store(true)
 		}
 		return target, err
 	})

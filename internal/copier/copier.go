@@ -1,5 +1,5 @@
 // Package copier publishes the retry and dead-letter copies of one queue's
-// deliveries, and keeps at it until each is confirmed.
+// deliveries, and tries again until each is confirmed.
 package copier
 
 import (
@@ -36,10 +36,10 @@ type Config struct {
 	// Declarer is nil for a user who may not declare.
 	Declarer *topology.Declarer
 
-	// Patient ends at shutdown. After that a copy that fails is given up.
+	// Patient ends at shutdown. After that a copy that fails is not tried again.
 	Patient context.Context
 
-	// Dropped, if set, counts a dead letter that has nowhere to go.
+	// Dropped, if set, is called for a dead letter of a queue with no dead-letter exchange.
 	Dropped func()
 
 	// Losses watches the queues that copies go to.
@@ -48,16 +48,16 @@ type Config struct {
 
 // A Copier is safe for concurrent use.
 type Copier struct {
-	cfg  Config
-	pipe *pipe.Pipe
-	dead *route // nil if the queue has nowhere to dead-letter to
+	cfg             Config
+	pipe            *pipe.Pipe
+	deadLetterRoute *route // nil if the queue has no dead-letter exchange
 
-	letters *loss.DeadLetters     // nil unless dead letters go to Q.dlq
-	running topology.RunningCheck // of Q.dlq
+	deadLetterWatch *loss.DeadLetters     // nil unless dead letters go to Q.dlq
+	runningCheck    topology.RunningCheck // of Q.dlq
 
-	target      atomic.Pointer[topology.Target] // of dead letters
-	mustNotAsk  atomic.Bool                     // asking the broker for the target has closed a connection
-	noHighTiers atomic.Bool                     // the user may not declare them
+	target           atomic.Pointer[topology.Target] // of dead letters
+	skipTargetLookup atomic.Bool                     // the lookup has closed a connection once
+	noHighTiers      atomic.Bool                     // the broker refused to declare a high-priority delay queue
 
 	mu    sync.Mutex
 	tiers map[string]tier // by name
@@ -68,25 +68,25 @@ func New(cfg Config) *Copier {
 	c := &Copier{cfg: cfg, pipe: pipe.New(cfg.Conn, maxInFlight), tiers: map[string]tier{}}
 	if target, ok := cfg.Queue.DeadLetters(); ok {
 		c.target.Store(&target)
-		c.dead = newRoute(c.prepareDeadLetters)
+		c.deadLetterRoute = newRoute(c.prepareDeadLetters)
 	}
 	if cfg.Queue.Parks {
-		c.letters = cfg.Losses.DeadLetters(topology.DeadQueue(cfg.Queue.Name), c.prepareDeadLetters)
+		c.deadLetterWatch = cfg.Losses.DeadLetters(topology.DeadQueue(cfg.Queue.Name), c.prepareDeadLetters)
 	}
 	return c
 }
 
 // WatchDeadLetters reports from now on if Q.dlq loses letters. Call it once.
 func (c *Copier) WatchDeadLetters() {
-	if c.letters != nil {
-		c.letters.Start(c.cfg.Declarer != nil)
+	if c.deadLetterWatch != nil {
+		c.deadLetterWatch.Start(c.cfg.Declarer != nil)
 	}
 }
 
 // CheckDeadLetters reports it if Q.dlq has been deleted.
 func (c *Copier) CheckDeadLetters(s *link.Session) {
-	if c.letters != nil {
-		c.letters.Check(s)
+	if c.deadLetterWatch != nil {
+		c.deadLetterWatch.Check(s)
 	}
 }
 
@@ -96,24 +96,24 @@ func (c *Copier) Close() {
 	c.cfg.Losses.Close()
 }
 
-// Trouble says why copies are not getting through. It returns nil if they are,
+// Trouble returns why copies are not being confirmed. It returns nil if they are,
 // or if none is waiting.
 func (c *Copier) Trouble() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range c.tiers {
-		if err := r.trouble(c.cfg.Conn); err != nil {
+		if err := r.waitError(c.cfg.Conn); err != nil {
 			return err
 		}
 	}
-	if c.dead != nil {
-		return c.dead.trouble(c.cfg.Conn)
+	if c.deadLetterRoute != nil {
+		return c.deadLetterRoute.waitError(c.cfg.Conn)
 	}
 	return nil
 }
 
-// Send carries out a Retried, Postponed or DeadLettered verdict on an attempt
-// at d. When it returns nil, the original may be acked.
+// Send publishes the copy of d for a Retried, Postponed or DeadLettered verdict.
+// When it returns nil, the original may be acked.
 func (c *Copier) Send(ctx context.Context, d *amqp.Delivery, v envelope.Verdict, attempt, frameMax int) error {
 	h := c.history(d, v, attempt)
 	if v.Outcome != envelope.DeadLettered {
@@ -123,15 +123,15 @@ func (c *Copier) Send(ctx context.Context, d *amqp.Delivery, v envelope.Verdict,
 		}
 		h.FailedAt, h.Error = time.Now(), fmt.Sprintf("cannot be retried: %v; it failed with: %s", err, h.Error)
 	}
-	return c.park(ctx, d, h, frameMax)
+	return c.deadLetter(ctx, d, h, frameMax)
 }
 
-// Park dead-letters d, which is at that offset of a stream. There the broker
-// cannot do it instead, so Park keeps trying.
+// Park dead-letters d, which is at that offset of a stream. The broker cannot
+// dead-letter from a stream, so Park keeps trying even after ErrUnsendable.
 func (c *Copier) Park(ctx context.Context, d *amqp.Delivery, stream string, offset int64, v envelope.Verdict, attempt, frameMax int) error {
 	h := c.history(d, v, attempt)
 	h.Stream, h.Offset = stream, offset
-	return c.park(ctx, d, h, frameMax)
+	return c.deadLetter(ctx, d, h, frameMax)
 }
 
 func (c *Copier) history(d *amqp.Delivery, v envelope.Verdict, attempt int) header.History {
@@ -139,14 +139,14 @@ func (c *Copier) history(d *amqp.Delivery, v envelope.Verdict, attempt int) head
 	if v.Outcome != envelope.Postponed {
 		h.Attempts, h.FailedAt, h.Error = attempt, time.Now(), "no cause given"
 		if v.Cause != nil {
-			h.Error = fmt.Sprint(v.Cause) // which survives an Error method that panics
+			h.Error = fmt.Sprint(v.Cause) // Sprint recovers if the Error method panics
 		}
 	}
 	return h
 }
 
-func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, frameMax int) error {
-	if c.dead == nil {
+func (c *Copier) deadLetter(ctx context.Context, d *amqp.Delivery, h header.History, frameMax int) error {
+	if c.deadLetterRoute == nil {
 		c.cfg.Log.Error("a message was dropped, because its queue has no dead-letter exchange",
 			"id", d.MessageId, "attempts", h.Attempts, "error", h.Error)
 		if c.cfg.Dropped != nil {
@@ -156,40 +156,40 @@ func (c *Copier) park(ctx context.Context, d *amqp.Delivery, h header.History, f
 	}
 	to := func() address { return c.deadLetterAddress(h.RoutingKey) }
 	p, _ := header.Copy(d, h, frameMax-header.QueueRoom)
-	defer c.dead.enter()()
+	defer c.deadLetterRoute.addWaiter()()
 	for pauses := link.NewBackOff(); ; {
-		err := c.deliver(ctx, c.dead, to, &p, c.sendingLetter)
+		err := c.deliver(ctx, c.deadLetterRoute, to, &p, c.trackDeadLetter)
 		if err == nil {
 			c.cfg.Log.Warn("a message was dead-lettered", "id", d.MessageId, "attempts", h.Attempts, "error", h.Error)
 		}
 		if !errors.Is(err, ErrUnsendable) {
 			return err
 		}
-		switch parks, down := c.brokerParks(ctx); {
-		case parks:
+		switch can, down := c.brokerCanDeadLetter(ctx); {
+		case can:
 			c.cfg.Log.Warn("a message is left to the broker to dead-letter", "id", d.MessageId, "error", h.Error, "reason", err)
 			return err
 		case down != nil:
 			err = fmt.Errorf("%w; nor can the broker dead-letter it yet: %w", err, down)
 		}
-		c.report(c.dead, to().explain(err))
+		c.recordFailure(c.deadLetterRoute, to().wrapError(err))
 		if !c.pause(ctx, pauses) {
 			return context.Canceled
 		}
 	}
 }
 
-// sendingLetter tells the watch on Q.dlq of a copy that goes there.
-func (c *Copier) sendingLetter() (done func(error)) {
-	if c.letters == nil || c.target.Load().Exchange != topology.DeadExchange(c.cfg.Queue.Name) {
+// trackDeadLetter counts a copy that goes to Q.dlq, so that its loss can be detected.
+func (c *Copier) trackDeadLetter() (done func(error)) {
+	if c.deadLetterWatch == nil || c.target.Load().Exchange != topology.DeadExchange(c.cfg.Queue.Name) {
 		return func(error) {}
 	}
-	return c.letters.Sending()
+	return c.deadLetterWatch.Sending()
 }
 
-// brokerParks reports whether a rejected message is sure to reach Q.dlq. If it
-// would but for Q.dlq being down, it says so.
-func (c *Copier) brokerParks(ctx context.Context) (parks bool, down error) {
+// brokerCanDeadLetter reports whether a rejected message is sure to reach Q.dlq.
+// If the only obstacle is that Q.dlq is down, it also returns that error.
+func (c *Copier) brokerCanDeadLetter(ctx context.Context) (can bool, down error) {
 	q := c.cfg.Queue
 	if !q.Parks || c.cfg.Declarer == nil || q.Stream() {
 		return false, nil
@@ -201,7 +201,7 @@ func (c *Copier) brokerParks(ctx context.Context) (parks bool, down error) {
 		return false, nil
 	}
 	if !found.KeepsDeadLetters() {
-		down = c.running.Check(ctx, c.cfg.Conn, topology.DeadQueue(q.Name))
+		down = c.runningCheck.Check(ctx, c.cfg.Conn, topology.DeadQueue(q.Name))
 	}
 	return down == nil, down
 }

@@ -282,16 +282,16 @@ func TestASlowCopyIsReportedAfterAWhile(t *testing.T) {
 	setup{}.run(t, func(t *testing.T, f *fixture) {
 		wantError(t, f.retry(), nil, "")
 		r := newRoute(nil)
-		leave := r.enter()
-		time.Sleep(confirmGrace - time.Millisecond)
-		wantError(t, r.trouble(f.cfg.Conn), nil, "")
+		remove := r.addWaiter()
+		time.Sleep(reportUnconfirmedAfter - time.Millisecond)
+		wantError(t, r.waitError(f.cfg.Conn), nil, "")
 		time.Sleep(time.Millisecond)
-		if err := r.trouble(f.cfg.Conn); !strings.Contains(fmt.Sprint(err), "confirmed no retry or dead letter for 5s") {
+		if err := r.waitError(f.cfg.Conn); !strings.Contains(fmt.Sprint(err), "confirmed no retry or dead letter for 5s") {
 			t.Errorf("got %v", err)
 		}
-		leave()
-		time.Sleep(confirmGrace)
-		wantError(t, r.trouble(f.cfg.Conn), nil, "")
+		remove()
+		time.Sleep(reportUnconfirmedAfter)
+		wantError(t, r.waitError(f.cfg.Conn), nil, "")
 	})
 }
 

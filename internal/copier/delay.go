@@ -34,7 +34,7 @@ func (c *Copier) delay(ctx context.Context, d *amqp.Delivery, h header.History, 
 	header.WriteDue(p.Headers, delay)
 
 	t := c.tier(q)
-	defer t.enter()()
+	defer t.addWaiter()()
 	to := func() address { return address{key: q.Name, retry: true} }
 	return c.deliver(ctx, t.route, to, &p, func() func(error) { return t.watch.Sending(delay) })
 }
@@ -59,7 +59,7 @@ func (c *Copier) declareQueue(ctx context.Context, q *topology.Queue) error {
 
 // forHighPriority chooses the delay queue of a retry with a high priority. On RabbitMQ
 // 4.0 to 4.2 only the message that would be delivered next can expire, so in a shared
-// queue it would hold up normal ones that are due.
+// queue it would delay normal retries that are due.
 func (c *Copier) forHighPriority(ctx context.Context, shared, high topology.Queue) topology.Queue {
 	if c.cfg.Declarer == nil || len(high.Name) > field.MaxName || c.noHighTiers.Load() {
 		return shared

@@ -13,8 +13,8 @@ import (
 
 const isolateTimeout = 5 * time.Second
 
-// Isolate copies d, with its history as it is and with that record, to the queue of
-// suspects. It tries once, and not for long: a worker waits meanwhile.
+// Isolate copies d to the suspects queue, with its history unchanged and the crash
+// record added. It tries once, with a short timeout, because a worker waits for it.
 func (c *Copier) Isolate(ctx context.Context, d *amqp.Delivery, record header.Crashes, frameMax int) error {
 	if blocked := c.cfg.Conn.Publish.State().Blocked; blocked != "" {
 		return c.cfg.Conn.Publish.Trouble()

@@ -15,58 +15,58 @@ import (
 	"github.com/ackq/ackq/internal/pipe"
 )
 
-// A copy that has no error yet is trouble after waiting this long.
+// How long a copy with no error may wait before Trouble reports it.
 const (
-	linkGrace    = 500 * time.Millisecond // while a socket is down; the first copy has to dial
-	confirmGrace = 5 * time.Second        // otherwise
+	reportDisconnectAfter  = 500 * time.Millisecond // while a socket is down; the first copy has to dial
+	reportUnconfirmedAfter = 5 * time.Second        // otherwise
 )
 
-// A route is one place that copies go to. While it works they go side by side.
-// At first, and after any failure, one at a time declares it and tries, so a
-// full window of failing copies costs the broker no more than a single one.
+// A route is one destination of copies. While it is healthy, copies are published
+// concurrently. At first, and after any failure, one copy at a time declares it and
+// tries, so a full window of failing copies costs the broker no more than one.
 type route struct {
-	prepare func(context.Context) error
-	works   atomic.Bool
-	waiting atomic.Int32
-	created time.Time
-	moved   atomic.Int64 // when a copy last left, or the first began to wait, as a time since created
-	failure atomic.Pointer[error]
-	turn    chan struct{}
-	pauses  backoff.BackOff // belongs to whoever has the turn
+	prepare      func(context.Context) error
+	healthy      atomic.Bool
+	waiting      atomic.Int32
+	created      time.Time
+	lastProgress atomic.Int64 // when a copy last finished, or the first began to wait, as a time since created
+	failure      atomic.Pointer[error]
+	prepareLock  chan struct{}
+	pauses       backoff.BackOff // guarded by prepareLock
 }
 
 func newRoute(prepare func(context.Context) error) *route {
-	return &route{prepare: prepare, created: time.Now(), turn: make(chan struct{}, 1), pauses: link.NewBackOff()}
+	return &route{prepare: prepare, created: time.Now(), prepareLock: make(chan struct{}, 1), pauses: link.NewBackOff()}
 }
 
-// deliver publishes p until it is confirmed, proves unsendable, or is given up.
-// It calls sending before each try, and the function that it returns with the result.
+// deliver publishes p until it is confirmed, fails with ErrUnsendable, or is given up.
+// It calls sending before each try, and the function that sending returns with the result.
 func (c *Copier) deliver(ctx context.Context, r *route, to func() address, p *amqp.Publishing, sending func() func(error)) error {
 	publish := func() error {
 		a := to() // prepare may have changed it
 		done := sending()
 		err := c.pipe.Publish(ctx, &pipe.Item{Exchange: a.exchange, Key: a.key, Mandatory: true, Message: *p})
 		done(err)
-		// The fault is the message's own, such as its size, or it closes the connection.
+		// The cause is the message itself: its size, for example, or it closes the connection.
 		if code := link.Code(err); ctx.Err() == nil && (code == amqp.PreconditionFailed || code != 0 && errors.Is(err, pipe.ErrUnconfirmed)) {
 			return fmt.Errorf("%w: %w", ErrUnsendable, err)
 		}
 		return err
 	}
 	for ctx.Err() == nil {
-		if r.works.Load() {
+		if r.healthy.Load() {
 			if err := publish(); err == nil || errors.Is(err, ErrUnsendable) || ctx.Err() != nil {
 				return err
 			}
-			r.works.Store(false)
+			r.healthy.Store(false)
 		}
 		select {
-		case r.turn <- struct{}{}:
+		case r.prepareLock <- struct{}{}:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		final, err := c.probe(ctx, r, to, publish)
-		<-r.turn
+		final, err := c.prepareAndPublish(ctx, r, to, publish)
+		<-r.prepareLock
 		if final {
 			return err
 		}
@@ -74,9 +74,10 @@ func (c *Copier) deliver(ctx context.Context, r *route, to func() address, p *am
 	return ctx.Err()
 }
 
-// probe prepares r and publishes once. It reports whether that ends the matter.
-func (c *Copier) probe(ctx context.Context, r *route, to func() address, publish func() error) (final bool, err error) {
-	if r.works.Load() { // the one before mended it
+// prepareAndPublish prepares r and publishes once. final is false if the caller
+// should try again. The caller holds r.prepareLock.
+func (c *Copier) prepareAndPublish(ctx context.Context, r *route, to func() address, publish func() error) (final bool, err error) {
+	if r.healthy.Load() { // another copy has succeeded meanwhile
 		return false, nil
 	}
 	if err = r.prepare(ctx); err == nil {
@@ -84,11 +85,11 @@ func (c *Copier) probe(ctx context.Context, r *route, to func() address, publish
 	}
 	switch {
 	case err == nil:
-		r.works.Store(true)
+		r.healthy.Store(true)
 		r.pauses.Reset()
 		r.failure.Store(nil)
 	case ctx.Err() == nil && !errors.Is(err, ErrUnsendable):
-		c.report(r, to().explain(err))
+		c.recordFailure(r, to().wrapError(err))
 		return !c.pause(ctx, r.pauses), err
 	}
 	return true, err
@@ -111,36 +112,36 @@ func (c *Copier) pause(ctx context.Context, pauses backoff.BackOff) bool {
 	return link.Pause(ctx, pauses)
 }
 
-func (c *Copier) report(r *route, err error) {
+func (c *Copier) recordFailure(r *route, err error) {
 	r.failure.Store(&err)
 	c.cfg.Log.Error("a retry or dead-letter copy failed; the message stays unacked while ackq tries again", "error", err)
 }
 
-// enter counts a copy as waiting for r until it calls leave.
-func (r *route) enter() (leave func()) {
+// addWaiter counts a copy as waiting for r until remove is called.
+func (r *route) addWaiter() (remove func()) {
 	if r.waiting.Load() == 0 {
-		r.moved.Store(int64(time.Since(r.created)))
+		r.lastProgress.Store(int64(time.Since(r.created)))
 	}
 	r.waiting.Add(1)
 	return func() {
-		r.moved.Store(int64(time.Since(r.created)))
+		r.lastProgress.Store(int64(time.Since(r.created)))
 		if r.waiting.Add(-1) == 0 {
-			r.failure.Store(nil) // it troubles nobody now
+			r.failure.Store(nil) // no copy is affected now
 		}
 	}
 }
 
-func (r *route) trouble(conn *link.Conn) error {
+func (r *route) waitError(conn *link.Conn) error {
 	if r.waiting.Load() == 0 {
 		return nil
 	}
-	waited, failure := time.Since(r.created)-time.Duration(r.moved.Load()), r.failure.Load()
+	waited, failure := time.Since(r.created)-time.Duration(r.lastProgress.Load()), r.failure.Load()
 	switch down := cmp.Or(conn.Publish.Trouble(), conn.Consume.Trouble()); {
-	case down != nil && (waited >= linkGrace || conn.Publish.State().Blocked != ""):
+	case down != nil && (waited >= reportDisconnectAfter || conn.Publish.State().Blocked != ""):
 		return fmt.Errorf("cannot send a retry or dead letter: %w", down)
 	case failure != nil:
 		return *failure
-	case waited >= confirmGrace:
+	case waited >= reportUnconfirmedAfter:
 		return fmt.Errorf("the broker has confirmed no retry or dead letter for %v", waited.Truncate(time.Second))
 	}
 	return nil

@@ -9,55 +9,57 @@ import (
 	"github.com/ackq/ackq/internal/link"
 )
 
+// A suspicion says what an Item may have caused.
+//
 // The broker answers a bad message by closing the channel or the connection,
-// and does not say which message it was. So everything that was in flight is a
-// suspect, and is sent again alone until the culprit shows.
+// and does not say which message it was. So every Item that was in flight is a
+// suspect. Suspects are sent again one at a time, to find the bad one.
 type suspicion uint8
 
 const (
-	cleared suspicion = iota
-	ofChannel
-	ofConnection
+	notSuspected suspicion = iota
+	mayCloseChannel
+	mayCloseConnection
 )
 
-// maxStrikes is more than one because the socket is shared: another Pipe's
-// message may close it once while a suspect is out.
-const maxStrikes = 2
+// maxConnectionCloses is more than one because the connection is shared: another
+// Pipe's message may close it once while a suspect is in flight.
+const maxConnectionCloses = 2
 
-// salvage queues again what was in flight when the channel was lost to cause.
-func (s *sender) salvage(cause error) {
-	s.collect(true)
-	suspect := cleared
+// requeueInFlight queues again the Items that were in flight when cause closed the channel.
+func (s *sender) requeueInFlight(cause error) {
+	s.resolveConfirmed(true)
+	suspect := notSuspected
 	if reply, ok := link.Reply(cause); ok && reply.Code != amqp.ConnectionForced {
-		suspect = ofConnection
+		suspect = mayCloseConnection
 		if reply.Recover {
-			suspect = ofChannel
+			suspect = mayCloseChannel
 		}
 	}
-	if len(s.flight) == 1 {
-		if err := s.convict(s.flight[0], suspect, cause); err != nil {
-			s.resolve(s.flight[0], err)
-			s.flight = nil
+	if len(s.inFlight) == 1 {
+		if err := s.finalError(s.inFlight[0], suspect, cause); err != nil {
+			s.resolve(s.inFlight[0], err)
+			s.inFlight = nil
 		}
 	}
-	for _, it := range s.flight {
+	for _, it := range s.inFlight {
 		it.suspect = max(it.suspect, suspect)
 	}
-	s.worked = s.worked || suspect != cleared
-	s.queue, s.flight = slices.Concat(s.flight, s.queue), nil
+	s.progressed = s.progressed || suspect != notSuspected
+	s.queue, s.inFlight = slices.Concat(s.inFlight, s.queue), nil
 	s.endProbe()
 }
 
-// convict returns the final error of an Item that was alone in flight, or nil
-// if it deserves another try.
-func (s *sender) convict(it *Item, suspect suspicion, cause error) error {
+// finalError returns the error of an Item that was alone in flight, or nil if it
+// should be sent again.
+func (s *sender) finalError(it *Item, suspect suspicion, cause error) error {
 	switch {
-	case suspect == ofChannel && link.Code(cause) == amqp.NotFound:
+	case suspect == mayCloseChannel && link.Code(cause) == amqp.NotFound:
 		return fmt.Errorf("%w: declare exchange %q first: %w", ErrUnroutable, it.Exchange, cause)
-	case suspect == ofChannel:
+	case suspect == mayCloseChannel:
 		return fmt.Errorf("%w: %w", ErrRefused, cause)
-	case suspect == ofConnection && s.probing:
-		if it.strikes++; it.strikes == maxStrikes {
+	case suspect == mayCloseConnection && s.probing:
+		if it.connectionCloses++; it.connectionCloses == maxConnectionCloses {
 			// Not ErrRefused: it may have reached some queues before the failure.
 			return fmt.Errorf("%w: the broker closes the connection each time it is sent: %w", ErrUnconfirmed, cause)
 		}
@@ -65,11 +67,12 @@ func (s *sender) convict(it *Item, suspect suspicion, cause error) error {
 	return nil
 }
 
-// beginProbe waits for this Pipe's turn, if the next Item is suspected of
-// closing the connection. It reports false if the Pipe was aborted first.
+// beginProbe takes conn.Probe if the next Item is suspected of closing the
+// connection, so that only one Pipe at a time sends such an Item. It reports false
+// if the Pipe was aborted first.
 func (s *sender) beginProbe() bool {
 	next := slices.IndexFunc(s.queue, func(it *Item) bool { return !it.abandoned.Load() })
-	if next < 0 || s.queue[next].suspect != ofConnection {
+	if next < 0 || s.queue[next].suspect != mayCloseConnection {
 		return true
 	}
 	select {

@@ -24,45 +24,45 @@ func TestWhichItemIsBlamed(t *testing.T) {
 	crash := &amqp.Error{Code: amqp.InternalError, Server: true}
 	shutdown := &amqp.Error{Code: amqp.ConnectionForced, Server: true}
 	for name, c := range map[string]struct {
-		inFlight []string
-		cause    error
-		probing  bool
-		was      suspicion
-		strikes  uint8
+		inFlight         []string
+		cause            error
+		probing          bool
+		was              suspicion
+		connectionCloses uint8
 
 		wantErr error // nil if the Items are sent again
 		want    suspicion
 	}{
-		"network failure":                 {inFlight: []string{"a"}, cause: io.EOF, want: cleared},
-		"broker shutdown":                 {inFlight: []string{"a"}, cause: shutdown, want: cleared},
-		"network failure keeps suspicion": {inFlight: []string{"a"}, cause: io.EOF, was: ofConnection, probing: true, strikes: 1, want: ofConnection},
-		"channel error, several":          {inFlight: []string{"a", "b"}, cause: refused, want: ofChannel},
+		"network failure":                 {inFlight: []string{"a"}, cause: io.EOF, want: notSuspected},
+		"broker shutdown":                 {inFlight: []string{"a"}, cause: shutdown, want: notSuspected},
+		"network failure keeps suspicion": {inFlight: []string{"a"}, cause: io.EOF, was: mayCloseConnection, probing: true, connectionCloses: 1, want: mayCloseConnection},
+		"channel error, several":          {inFlight: []string{"a", "b"}, cause: refused, want: mayCloseChannel},
 		"channel error, alone":            {inFlight: []string{"a"}, cause: refused, wantErr: ErrRefused},
 		"no exchange, alone":              {inFlight: []string{"a"}, cause: notFound, wantErr: ErrUnroutable},
-		"connection error, several":       {inFlight: []string{"a", "b"}, cause: crash, want: ofConnection},
-		"connection error, no probe":      {inFlight: []string{"a"}, cause: crash, strikes: 1, want: ofConnection},
-		"connection error, first probe":   {inFlight: []string{"a"}, cause: crash, probing: true, want: ofConnection},
-		"connection error, second probe":  {inFlight: []string{"a"}, cause: crash, probing: true, strikes: 1, wantErr: ErrUnconfirmed},
+		"connection error, several":       {inFlight: []string{"a", "b"}, cause: crash, want: mayCloseConnection},
+		"connection error, no probe":      {inFlight: []string{"a"}, cause: crash, connectionCloses: 1, want: mayCloseConnection},
+		"connection error, first probe":   {inFlight: []string{"a"}, cause: crash, probing: true, want: mayCloseConnection},
+		"connection error, second probe":  {inFlight: []string{"a"}, cause: crash, probing: true, connectionCloses: 1, wantErr: ErrUnconfirmed},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := &sender{Pipe: manualPipe(t), probing: c.probing, queue: []*Item{item("q", "unsent")}}
+			s := &sender{Pipe: manualPipe(t), probing: c.probing, queue: []*Item{item("unsent")}}
 			if s.conn = (&link.Conn{Probe: make(chan struct{}, 1)}); c.probing {
 				s.conn.Probe <- struct{}{}
 			}
 			for _, id := range c.inFlight {
-				it := send(t, s.Pipe, item("q", id))
-				it.confirm, it.suspect, it.strikes = new(amqp.DeferredConfirmation), c.was, c.strikes
-				s.flight = append(s.flight, it)
+				it := send(t, s.Pipe, item(id))
+				it.confirm, it.suspect, it.connectionCloses = new(amqp.DeferredConfirmation), c.was, c.connectionCloses
+				s.inFlight = append(s.inFlight, it)
 			}
-			items := slices.Clone(s.flight)
-			s.salvage(c.cause)
+			items := slices.Clone(s.inFlight)
+			s.requeueInFlight(c.cause)
 
 			wantQueue := []string{"unsent"}
 			if c.wantErr == nil {
 				wantQueue = append(c.inFlight, wantQueue...)
 			}
-			if !slices.Equal(ids(s.queue), wantQueue) || len(s.flight) > 0 {
-				t.Errorf("%v are queued and %d in flight; want %v queued", ids(s.queue), len(s.flight), wantQueue)
+			if !slices.Equal(ids(s.queue), wantQueue) || len(s.inFlight) > 0 {
+				t.Errorf("%v are queued and %d in flight; want %v queued", ids(s.queue), len(s.inFlight), wantQueue)
 			}
 			for _, it := range items {
 				if !errors.Is(it.Err(), c.wantErr) || c.wantErr == nil && it.suspect != c.want {
@@ -78,7 +78,7 @@ func TestWhichItemIsBlamed(t *testing.T) {
 
 func TestWhichItemAReturnBelongsTo(t *testing.T) {
 	base := func(change func(*Item)) *Item {
-		it := item("q", "id")
+		it := item("id")
 		change(it)
 		return it
 	}
@@ -99,9 +99,9 @@ func TestWhichItemAReturnBelongsTo(t *testing.T) {
 		"the broker changed a header":  {header, header, [2]bool{true, false}},
 		"already returned":             {func(it *Item) { it.returned = true }, same, [2]bool{true, true}},
 	} {
-		s := &sender{flight: []*Item{nil, base(c.first), base(c.second)}}
-		s.match(amqp.Return{RoutingKey: "q", MessageId: "id"})
-		if got := [2]bool{s.flight[1].returned, s.flight[2].returned}; got != c.want {
+		s := &sender{inFlight: []*Item{nil, base(c.first), base(c.second)}}
+		s.markReturned(amqp.Return{RoutingKey: "q", MessageId: "id"})
+		if got := [2]bool{s.inFlight[1].returned, s.inFlight[2].returned}; got != c.want {
 			t.Errorf("%s: returned is %v, want %v", name, got, c.want)
 		}
 	}
@@ -109,7 +109,7 @@ func TestWhichItemAReturnBelongsTo(t *testing.T) {
 
 func TestAnItemWaitsIfBCCMakesItsReturnAmbiguous(t *testing.T) {
 	bcc := func(id string) *Item {
-		it := item("q", id)
+		it := item(id)
 		it.Message.Headers = amqp.Table{"BCC": []any{"other"}}
 		return it
 	}
@@ -117,16 +117,16 @@ func TestAnItemWaitsIfBCCMakesItsReturnAmbiguous(t *testing.T) {
 		first, second *Item
 		want          bool
 	}{
-		"no BCC":            {item("q", "a"), item("q", "a"), false},
-		"BCC on the first":  {bcc("a"), item("q", "a"), true},
-		"BCC on the second": {item("q", "a"), bcc("a"), true},
+		"no BCC":            {item("a"), item("a"), false},
+		"BCC on the first":  {bcc("a"), item("a"), true},
+		"BCC on the second": {item("a"), bcc("a"), true},
 		"different IDs":     {bcc("a"), bcc("b"), false},
 	} {
 		s := new(sender)
-		if s.mistakable(c.first) {
+		if s.returnIsAmbiguous(c.first) {
 			t.Errorf("%s: it waits with nothing in flight", name)
 		}
-		if s.flight = []*Item{c.first}; s.mistakable(c.second) != c.want {
+		if s.inFlight = []*Item{c.first}; s.returnIsAmbiguous(c.second) != c.want {
 			t.Errorf("%s: want %v", name, c.want)
 		}
 	}

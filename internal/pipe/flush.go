@@ -40,7 +40,7 @@ type flush struct {
 func (p *Pipe) Flush(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	f := &flush{lastSeq: p.lastSeq, pending: p.open, done: make(chan struct{}), failed: p.unreported}
+	f := &flush{lastSeq: p.lastSeq, pending: p.pending, done: make(chan struct{}), failed: p.unreported}
 	if f.pending > 0 {
 		p.flushes = append(p.flushes, f)
 		p.mu.Unlock()

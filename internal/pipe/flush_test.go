@@ -17,14 +17,14 @@ import (
 // manualPipe returns a Pipe with no goroutine, as if that were stuck in a write.
 // The test gives the Items their results.
 func manualPipe(t *testing.T) *Pipe {
-	p := &Pipe{limit: 8, room: semaphore.NewWeighted(8), started: true}
+	p := &Pipe{limit: 8, capacity: semaphore.NewWeighted(8), started: true}
 	p.ctx, p.abort = context.WithCancelCause(t.Context())
-	p.accepting, p.refuse = context.WithCancelCause(p.ctx)
+	p.accepting, p.stopAccepting = context.WithCancelCause(p.ctx)
 	return p
 }
 
-func item(key, id string) *Item {
-	return &Item{Key: key, Mandatory: true, Message: amqp.Publishing{MessageId: id}}
+func item(id string) *Item {
+	return &Item{Key: "q", Mandatory: true, Message: amqp.Publishing{MessageId: id}}
 }
 
 func send(t *testing.T, p *Pipe, it *Item) *Item {
@@ -54,9 +54,9 @@ func blocked(t *testing.T, call func(context.Context) error) <-chan error {
 func TestFlushIgnoresLaterItems(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		p := manualPipe(t)
-		early := send(t, p, item("q", "early"))
+		early := send(t, p, item("early"))
 		flushed := blocked(t, p.Flush)
-		failing, slow := send(t, p, item("q", "failing")), send(t, p, item("q", "slow"))
+		failing, slow := send(t, p, item("failing")), send(t, p, item("slow"))
 		p.resolve(failing, ErrRefused)
 		if synctest.Wait(); len(flushed) > 0 {
 			t.Fatal("the result of a later Item ended the Flush")
@@ -75,10 +75,10 @@ func TestFlushIgnoresLaterItems(t *testing.T) {
 func TestOverlappingFlushesBothReportAFailure(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		p := manualPipe(t)
-		a, b := send(t, p, item("q", "a")), send(t, p, item("q", "b"))
+		a, b := send(t, p, item("a")), send(t, p, item("b"))
 		first := blocked(t, p.Flush)
 		p.resolve(a, ErrRefused)
-		c := send(t, p, item("q", "c"))
+		c := send(t, p, item("c"))
 		second := blocked(t, p.Flush)
 		p.resolve(c, ErrUnroutable)
 		p.resolve(b, nil)
@@ -91,7 +91,7 @@ func TestOverlappingFlushesBothReportAFailure(t *testing.T) {
 func TestNotifyDoneDoesNotNeedThePipesGoroutine(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		p := manualPipe(t)
-		confirmed, before, after := send(t, p, item("q", "a")), send(t, p, item("q", "b")), send(t, p, item("q", "c"))
+		confirmed, before, after := send(t, p, item("a")), send(t, p, item("b")), send(t, p, item("c"))
 		p.NotifyDone(confirmed)
 		done := p.NotifyDone(before)
 		if p.resolve(confirmed, nil); len(p.notify) != 1 {

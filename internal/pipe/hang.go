@@ -11,98 +11,102 @@ import (
 
 // A channel's first message for a quorum queue makes a call to that queue's leader,
 // and the whole channel hangs if that call does (see link.Patience). The sender
-// then moves to another channel. What it wrote to the old one may land as well, so
-// it moves only on evidence, and writes little while a hang is likely.
+// then moves to another channel. Messages on the old one may still arrive, as
+// duplicates. So it moves only after a ping shows the hang, and it keeps few
+// messages in flight while a hang is likely.
 const (
-	// trustAfter results end the slow start that follows a reconnect or a hang. Far more
-	// in flight would also make the broker stop reading the socket, new channels included.
-	trustAfter = 64
+	// slowStartResults is how many results end the slow start after a reconnect or a hang.
+	// With far more in flight, the broker would stop reading the socket, new channels included.
+	slowStartResults = 64
 
-	// maxLeft bounds the hung channels, and so how often one message is repeated.
-	maxLeft = 8
+	// maxHungChannels bounds the hung channels, and so how often one message is repeated.
+	maxHungChannels = 8
 )
 
 var errHung = errors.New("the channel hangs")
 
-// A question is a call on a silent channel. Nothing is written while it is out.
-type question struct {
+// A ping is a call on a channel that gets no confirms, to find out whether the
+// channel hangs. Nothing is published until the ping has a result.
+type ping struct {
 	answered chan struct{}
 	hung     chan struct{} // closed if another channel has answered and this one has not
 }
 
-func ask(session *link.Session, ch *amqp.Channel) question {
-	q := question{make(chan struct{}), make(chan struct{})}
+func startPing(session *link.Session, ch *amqp.Channel) ping {
+	p := ping{make(chan struct{}), make(chan struct{})}
 	go func() {
-		defer close(q.answered)
+		defer close(p.answered)
 		_ = ch.Qos(0, 0, false) // changes nothing
 	}()
 	go func() {
-		// An alarm or a stalled link holds up the other channel too.
-		if q.ignored() && session.With(func(*amqp.Channel) error { return nil }) == nil && q.ignored() {
-			close(q.hung)
+		// An alarm or a stalled connection blocks a new channel too, and is not a hang.
+		if p.timedOut() && session.With(func(*amqp.Channel) error { return nil }) == nil && p.timedOut() {
+			close(p.hung)
 		}
 	}()
-	return q
+	return p
 }
 
-func (q question) ignored() bool {
+func (p ping) timedOut() bool {
 	select {
-	case <-q.answered:
+	case <-p.answered:
 		return false
 	case <-time.After(link.Patience / 4):
 		return true
 	}
 }
 
-// closeAfter closes ch, which takes one call at a time. It may block until the socket closes.
-func (q question) closeAfter(ch *amqp.Channel) {
-	if q.answered != nil {
-		<-q.answered
+// closeChannel waits for the ping, since a channel takes one call at a time, and
+// closes ch. It may block until the socket closes.
+func (p ping) closeChannel(ch *amqp.Channel) {
+	if p.answered != nil {
+		<-p.answered
 	}
 	_ = ch.Close()
 }
 
-// A watch notices that no result has come for a while.
-type watch struct {
+// A confirmTimer detects that no result has come for a while.
+type confirmTimer struct {
 	due     <-chan time.Time // nil when it is not running
-	results int              // when it began
+	results int              // sender.results when it started
 }
 
-func (s *sender) keepWatch() {
-	if s.watch.due == nil && s.question.answered == nil && len(s.flight) > 0 {
-		s.watch = watch{time.After(link.Patience / 2), s.results}
+func (s *sender) startConfirmTimer() {
+	if s.confirmTimer.due == nil && s.ping.answered == nil && len(s.inFlight) > 0 {
+		s.confirmTimer = confirmTimer{time.After(link.Patience / 2), s.results}
 	}
 }
 
-func (s *sender) endWatch() {
-	if s.watch.due = nil; s.results == s.watch.results && s.mayLeave() {
-		s.question = ask(s.session, s.ch)
+func (s *sender) pingIfNoProgress() {
+	if s.confirmTimer.due = nil; s.results == s.confirmTimer.results && s.mayReplaceChannel() {
+		s.ping = startPing(s.session, s.ch)
 	}
 }
 
-// mayLeave is false once a channel that was left has caught up: then every channel
-// may be that slow, and leaving would never end. A probe must keep its blame.
-func (s *sender) mayLeave() bool {
-	left := int(s.left.Load())
-	return s.leaves <= left && left < maxLeft && !s.probing
+// mayReplaceChannel is false once a replaced channel has answered after all: then
+// every channel may be that slow, and replacing them would never end. It is also
+// false during a probe, whose result must come from a single send.
+func (s *sender) mayReplaceChannel() bool {
+	hung := int(s.hungChannels.Load())
+	return s.replacements <= hung && hung < maxHungChannels && !s.probing
 }
 
-// heldBack reports whether the next message has to wait. In a slow start, what
-// is in flight doubles with each round trip.
-func (s *sender) heldBack() bool {
-	return s.question.answered != nil || s.wary && s.results < trustAfter && len(s.flight) > s.results
+// mustWait reports whether the next message has to wait, for a ping or in a slow
+// start. In a slow start, the number in flight doubles with each round trip.
+func (s *sender) mustWait() bool {
+	return s.ping.answered != nil || s.slowStart && s.results < slowStartResults && len(s.inFlight) > s.results
 }
 
-// leave gives up on a hung channel.
-func (s *sender) leave() {
+// dropHungChannel stops using the channel, and closes it in the background.
+func (s *sender) dropHungChannel() {
 	s.conn.Log.Warn("the broker is slow to answer; publishing again on another channel")
-	q, ch := s.question, s.ch
-	s.ch, s.question = nil, question{}
-	s.wary, s.results, s.worked = true, 0, true // the wait was pause enough
-	s.leaves++
-	s.left.Add(1)
+	p, ch := s.ping, s.ch
+	s.ch, s.ping = nil, ping{}
+	s.slowStart, s.results, s.progressed = true, 0, true // it has waited already, so no backoff
+	s.replacements++
+	s.hungChannels.Add(1)
 	go func() {
-		defer s.left.Add(-1)
-		q.closeAfter(ch)
+		defer s.hungChannels.Add(-1)
+		p.closeChannel(ch)
 	}()
 }

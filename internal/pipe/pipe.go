@@ -30,16 +30,16 @@ var (
 // errAborted is not ErrClosed, which promises that a message was never sent.
 var errAborted = errors.New("the publisher was closed first")
 
-// maxBytes bounds the bodies and headers in flight. A larger message goes alone.
+// maxBytes bounds the bodies and headers in flight. A larger message is sent alone.
 const maxBytes = 64 << 20
 
-// An Item is one message on its way.
+// An Item is one message to publish, and its result.
 type Item struct {
 	Exchange, Key string
 	Mandatory     bool
 	Message       amqp.Publishing
 
-	// Tell, if set, gets the result of an Item that Send has accepted.
+	// Tell, if set, is called once with the result of an Item that Send has accepted.
 	Tell func(error)
 
 	// Written, if set, is called on the Pipe's goroutine each time the Item has been written.
@@ -51,14 +51,14 @@ type Item struct {
 	seq       uint64 // its position among the Items that Send has accepted, from 1
 	abandoned atomic.Bool
 	published bool // Publish returns its error, so Flush does not
-	awaited   bool // counts in Pipe.open; under Pipe.mu
+	pending   bool // counts in Pipe.pending; under Pipe.mu
 	completed bool // done is closed; under Pipe.mu
 
 	// The rest belongs to the Pipe's goroutine.
-	confirm  *amqp.DeferredConfirmation
-	returned bool
-	suspect  suspicion
-	strikes  uint8 // connections that it has closed while alone
+	confirm          *amqp.DeferredConfirmation
+	returned         bool
+	suspect          suspicion
+	connectionCloses uint8 // how often the connection closed while only it was in flight
 }
 
 // Done is closed once the Item has its result.
@@ -69,23 +69,23 @@ func (it *Item) Err() error { return it.err }
 
 // A Pipe publishes Items, in order, on one channel of the publishing socket.
 type Pipe struct {
-	conn  *link.Conn
-	limit int64
-	room  *semaphore.Weighted
+	conn     *link.Conn
+	limit    int64
+	capacity *semaphore.Weighted
 
-	ctx   context.Context // ends when the Pipe gives up on what it holds
+	ctx   context.Context // ends when the Pipe is aborted
 	abort context.CancelCauseFunc
 	wake  chan struct{}
 
-	untold sync.Map // of the Items whose Tell is still to be called
+	pendingCallbacks sync.Map // the Items whose Tell has not been called yet
 
-	accepting context.Context // ends with ctx, or when Close begins
-	refuse    context.CancelCauseFunc
+	accepting     context.Context // ends with ctx, or when Close begins
+	stopAccepting context.CancelCauseFunc
 
-	mu      sync.Mutex
-	inbox   []*Item
-	open    int // Items whose result someone still waits for
-	started bool
+	mu       sync.Mutex
+	incoming []*Item
+	pending  int // counts the Items that Close and Flush wait for
+	started  bool
 
 	lastSeq    uint64   // of the latest Item
 	flushedSeq uint64   // Flush has reported the failures up to this Item
@@ -98,63 +98,63 @@ type Pipe struct {
 // New returns a Pipe that holds at most limit Items. It does nothing until used.
 // Its owner reserves a channel of the publishing socket for it.
 func New(conn *link.Conn, limit int) *Pipe {
-	p := &Pipe{conn: conn, limit: int64(limit), room: semaphore.NewWeighted(int64(limit)), wake: make(chan struct{}, 1)}
+	p := &Pipe{conn: conn, limit: int64(limit), capacity: semaphore.NewWeighted(int64(limit)), wake: make(chan struct{}, 1)}
 	p.ctx, p.abort = context.WithCancelCause(conn.Context())
-	p.accepting, p.refuse = context.WithCancelCause(p.ctx)
+	p.accepting, p.stopAccepting = context.WithCancelCause(p.ctx)
 	return p
 }
 
-// Send waits for room and hands it over. From then on the Pipe owns it, and
-// resends it until it has a result or the Pipe is closed.
+// Send waits until the Pipe has capacity, and queues the Item. From then on the
+// Pipe owns it, and resends it until it has a result or the Pipe is closed.
 func (p *Pipe) Send(ctx context.Context, it *Item) error {
 	// One semaphore bounds both count and bytes: a large Item counts as several.
 	size := int64(len(it.Message.Body) + field.Size(it.Message.Headers))
 	it.weight = min(1+size*p.limit/maxBytes, p.limit)
 	it.done = make(chan struct{})
-	admitted := p.admit(ctx, it.weight)
+	acquired := p.acquire(ctx, it.weight)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.closed(); err != nil {
-		if admitted {
-			p.room.Release(it.weight)
+	if err := p.closedError(); err != nil {
+		if acquired {
+			p.capacity.Release(it.weight)
 		}
 		return err
 	}
-	if !admitted {
+	if !acquired {
 		return fmt.Errorf("%w: it was not sent: %w", ErrUnconfirmed, p.conn.Publish.Expired(ctx))
 	}
-	if it.awaited = true; it.Tell != nil {
-		p.untold.Store(it, nil)
+	if it.pending = true; it.Tell != nil {
+		p.pendingCallbacks.Store(it, nil)
 	}
 	p.lastSeq++
 	it.seq = p.lastSeq
-	p.inbox = append(p.inbox, it)
-	p.open++
+	p.incoming = append(p.incoming, it)
+	p.pending++
 	if !p.started {
 		p.started = true
 		go (&sender{Pipe: p}).run()
 	}
-	if len(p.inbox) == 1 {
+	if len(p.incoming) == 1 {
 		p.signal()
 	}
 	return nil
 }
 
-// admit takes room, unless ctx ends or the Pipe closes first. A closed Pipe may
-// never free any: its goroutine can be stuck in a write.
-func (p *Pipe) admit(ctx context.Context, weight int64) bool {
-	if ctx.Err() == nil && p.room.TryAcquire(weight) {
+// acquire takes capacity, unless ctx ends or the Pipe closes first. A closed Pipe
+// may never free any: its goroutine can be stuck in a write.
+func (p *Pipe) acquire(ctx context.Context, weight int64) bool {
+	if ctx.Err() == nil && p.capacity.TryAcquire(weight) {
 		return true
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.accepting, cancel)()
-	return p.room.Acquire(ctx, weight) == nil
+	return p.capacity.Acquire(ctx, weight) == nil
 }
 
-// closed says why the Pipe takes nothing more, or returns nil.
-func (p *Pipe) closed() error {
+// closedError returns why the Pipe accepts no more Items, or nil if it does.
+func (p *Pipe) closedError() error {
 	// ctx comes first, because accepting ends a moment after it.
 	cause := cmp.Or(context.Cause(p.ctx), context.Cause(p.accepting))
 	if errors.Is(cause, link.ErrClosed) {
@@ -177,7 +177,7 @@ func (p *Pipe) Publish(ctx context.Context, it *Item) error {
 		it.abandoned.Store(true)
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.forget(it)
+		p.removePending(it)
 	}
 	return err
 }
@@ -198,7 +198,7 @@ func (p *Pipe) Wait(ctx context.Context, it *Item) error {
 	if ctx.Err() != nil {
 		return fmt.Errorf("%w: %w", ErrUnconfirmed, p.conn.Publish.Expired(ctx))
 	}
-	return p.aborted()
+	return p.abortError()
 }
 
 // NotifyDone is it.Done, but the channel also closes as soon as the Pipe is
@@ -209,7 +209,7 @@ func (p *Pipe) NotifyDone(it *Item) <-chan struct{} {
 	switch {
 	case it.completed:
 	case p.ctx.Err() != nil:
-		p.complete(it, p.aborted())
+		p.complete(it, p.abortError())
 	default:
 		if p.notify == nil {
 			p.notify = map[*Item]struct{}{}
@@ -224,19 +224,19 @@ func (p *Pipe) notifyAborted() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for it := range p.notify {
-		p.complete(it, p.aborted())
+		p.complete(it, p.abortError())
 	}
 }
 
-func (p *Pipe) aborted() error {
+func (p *Pipe) abortError() error {
 	return fmt.Errorf("%w: %w", ErrUnconfirmed, context.Cause(p.ctx))
 }
 
 // Close refuses new Items and waits for those it holds, until ctx ends.
 func (p *Pipe) Close(ctx context.Context) error {
 	p.mu.Lock()
-	p.refuse(ErrClosed)
-	p.finish()
+	p.stopAccepting(ErrClosed)
+	p.abortIfDrained()
 	p.mu.Unlock()
 	select {
 	case <-p.ctx.Done():
@@ -244,14 +244,14 @@ func (p *Pipe) Close(ctx context.Context) error {
 	}
 
 	// The Pipe's goroutine may be stuck in a write, and the process about to end.
-	defer p.untold.Range(func(it, _ any) bool { p.tell(it.(*Item), p.aborted()); return true })
+	defer p.pendingCallbacks.Range(func(it, _ any) bool { p.runCallback(it.(*Item), p.abortError()); return true })
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.Abort()
-	if p.open == 0 {
+	if p.pending == 0 {
 		return nil
 	}
-	return p.stillInFlight(ctx, p.open, "Close")
+	return p.stillInFlight(ctx, p.pending, "Close")
 }
 
 // stillInFlight is the error of a call that stopped waiting for n Items.
@@ -263,7 +263,7 @@ func (p *Pipe) stillInFlight(ctx context.Context, n int, call string) error {
 	return fmt.Errorf("%w: %d in flight at %s: %w", ErrUnconfirmed, n, call, cause)
 }
 
-// Abort gives up on everything that the Pipe holds.
+// Abort fails every Item that has no result, and stops the Pipe.
 func (p *Pipe) Abort() { p.abort(errAborted) }
 
 func (p *Pipe) signal() {
@@ -273,34 +273,35 @@ func (p *Pipe) signal() {
 	}
 }
 
-// take appends what has been handed over to queue.
-func (p *Pipe) take(queue []*Item) []*Item {
+// takeIncoming moves the Items that Send has accepted to the end of queue.
+func (p *Pipe) takeIncoming(queue []*Item) []*Item {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	queue = append(queue, p.inbox...)
-	clear(p.inbox)
-	p.inbox = p.inbox[:0]
+	queue = append(queue, p.incoming...)
+	clear(p.incoming)
+	p.incoming = p.incoming[:0]
 	return queue
 }
 
-// resolve gives it its result. The lock makes that one step for Close.
+// resolve sets the result of an Item. One lock covers all the changes, so Close
+// and Flush see all of them or none.
 func (p *Pipe) resolve(it *Item, err error) {
-	p.tell(it, err)
+	p.runCallback(it, err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err != nil && !it.published {
 		p.recordFailure(it, err)
 	}
 	p.release(it, err)
-	p.forget(it)
+	p.removePending(it)
 }
 
-// tell calls it.Tell, once.
-func (p *Pipe) tell(it *Item, err error) {
+// runCallback calls it.Tell, at most once.
+func (p *Pipe) runCallback(it *Item, err error) {
 	if it.Tell == nil {
 		return
 	}
-	if _, untold := p.untold.LoadAndDelete(it); untold {
+	if _, ok := p.pendingCallbacks.LoadAndDelete(it); ok {
 		defer p.logPanic()
 		it.Tell(err)
 	}
@@ -312,19 +313,19 @@ func (p *Pipe) logPanic() {
 	}
 }
 
-// forget stops Close from waiting for it. The caller holds mu.
-func (p *Pipe) forget(it *Item) {
-	if it.awaited {
-		it.awaited = false
-		p.open--
+// removePending stops Close and Flush from waiting for it. The caller holds mu.
+func (p *Pipe) removePending(it *Item) {
+	if it.pending {
+		it.pending = false
+		p.pending--
 		p.advanceFlushes(it)
-		p.finish()
+		p.abortIfDrained()
 	}
 }
 
-// finish ends a closing Pipe that has nothing to wait for. The caller holds mu.
-func (p *Pipe) finish() {
-	if p.open == 0 && p.accepting.Err() != nil {
+// abortIfDrained stops a closing Pipe that has no pending Items. The caller holds mu.
+func (p *Pipe) abortIfDrained() {
+	if p.pending == 0 && p.accepting.Err() != nil {
 		p.Abort()
 	}
 }
@@ -332,7 +333,7 @@ func (p *Pipe) finish() {
 // release frees what it holds, and completes it. The caller holds mu.
 func (p *Pipe) release(it *Item, err error) {
 	it.Message, it.confirm = amqp.Publishing{}, nil // a kept Receipt must not keep the body
-	p.room.Release(it.weight)
+	p.capacity.Release(it.weight)
 	p.complete(it, err)
 }
 

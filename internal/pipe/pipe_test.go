@@ -129,7 +129,7 @@ func TestEachItemGetsItsOwnResult(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			withFixture(t, func(_ *testing.T, f *fixture) {
-				items := []*Item{item("q", "a"), item("q", "bad"), item("q", "b"), item("q", "c")}
+				items := []*Item{item("a"), item("bad"), item("b"), item("c")}
 				c.spoil(items[1])
 				f.server.Block(true) // so that all are in flight together
 				f.sendAll(items...)
@@ -144,20 +144,20 @@ func TestEachItemGetsItsOwnResult(t *testing.T) {
 func TestANackIsRefused(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
 		f.server.Nack(true)
-		wantError(t, f.Publish(f.within(time.Minute), item("q", "a")), ErrRefused, "full or unavailable")
+		wantError(t, f.Publish(f.within(time.Minute), item("a")), ErrRefused, "full or unavailable")
 	})
 }
 
 func TestResendAfterALostConnection(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
 		f.server.Block(true)
-		items := []*Item{item("q", "a"), item("q", "b"), item("q", "c")}
+		items := []*Item{item("a"), item("b"), item("c")}
 		writes := f.sendAll(items...)
-		wantError(t, f.Publish(f.within(time.Millisecond), item("q", "abandoned")), ErrUnconfirmed, "")
+		wantError(t, f.Publish(f.within(time.Millisecond), item("abandoned")), ErrUnconfirmed, "")
 		f.server.Drop()
 		f.server.Block(false)
 		f.wantResults(items, nil, nil, nil)
-		wantError(t, f.Publish(f.within(time.Minute), item("q", "d")), nil, "")
+		wantError(t, f.Publish(f.within(time.Minute), item("d")), nil, "")
 		f.wantQueue("a", "b", "c", "d")
 		if n := writes[0].Load(); n != 2 {
 			t.Errorf("it was written %d times, want 2", n)
@@ -168,7 +168,7 @@ func TestResendAfterALostConnection(t *testing.T) {
 func TestAHungChannelIsReplaced(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
 		f.muted.Store(f.publishing.Load())
-		wantError(t, f.Publish(f.within(time.Minute), item("q", "a")), nil, "")
+		wantError(t, f.Publish(f.within(time.Minute), item("a")), nil, "")
 		f.wantQueue("a")
 	})
 }
@@ -176,7 +176,7 @@ func TestAHungChannelIsReplaced(t *testing.T) {
 func TestAnAlarmCausesNoResend(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
 		f.server.Block(true)
-		it := item("q", "a")
+		it := item("a")
 		writes := f.sendAll(it)
 		wantError(t, f.Wait(f.within(20*time.Second), it), ErrUnconfirmed, "")
 		f.server.Block(false)
@@ -191,11 +191,11 @@ func TestSlowStartAfterAReconnect(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
 		f.server.Drop()
 		synctest.Wait()
-		wantError(t, f.Publish(f.within(time.Minute), item("q", "first")), nil, "")
+		wantError(t, f.Publish(f.within(time.Minute), item("first")), nil, "")
 		f.server.Block(true)
 		items := make([]*Item, 100)
 		for i := range items {
-			items[i] = item("q", strconv.Itoa(i))
+			items[i] = item(strconv.Itoa(i))
 		}
 		if writes := f.sendAll(items...); writes[1].Load() != 1 || writes[2].Load() != 0 {
 			t.Error("one confirm should allow exactly two Items in flight")
@@ -208,13 +208,13 @@ func TestSlowStartAfterAReconnect(t *testing.T) {
 func TestSendWaitsForRoom(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		p := manualPipe(t)
-		large := item("q", "large")
+		large := item("large")
 		large.Message.Body = make([]byte, maxBytes/p.limit) // it counts as two
 		send(t, p, large)
 		for range p.limit - 2 {
-			send(t, p, item("q", "small"))
+			send(t, p, item("small"))
 		}
-		next := func(ctx context.Context) error { return p.Send(ctx, item("q", "next")) }
+		next := func(ctx context.Context) error { return p.Send(ctx, item("next")) }
 		sent := blocked(t, next)
 		p.resolve(large, nil)
 		wantError(t, <-sent, nil, "")
@@ -232,9 +232,9 @@ func TestSendWaitsForRoom(t *testing.T) {
 func TestCloseWaitsForResults(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		p := manualPipe(t)
-		it := send(t, p, item("q", "a"))
+		it := send(t, p, item("a"))
 		closed := blocked(t, p.Close)
-		wantError(t, p.Send(t.Context(), item("q", "late")), ErrClosed, "")
+		wantError(t, p.Send(t.Context(), item("late")), ErrClosed, "")
 		p.resolve(it, ErrRefused)
 		wantError(t, <-closed, nil, "")
 	})
@@ -244,11 +244,11 @@ func TestCloseThatTimesOutCallsEachCallbackOnce(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
 		f.server.Block(true)
 		results := make(chan error, 4)
-		a, b := item("q", "a"), item("q", "b")
+		a, b := item("a"), item("b")
 		a.Tell = func(err error) { results <- err; panic("a faulty hook") }
 		b.Tell = a.Tell
 		f.sendAll(a, b)
-		wantError(t, f.Publish(f.within(time.Millisecond), item("q", "abandoned")), ErrUnconfirmed, "")
+		wantError(t, f.Publish(f.within(time.Millisecond), item("abandoned")), ErrUnconfirmed, "")
 		wantError(t, f.Close(f.within(time.Millisecond)), ErrUnconfirmed, "2 in flight at Close")
 		if synctest.Wait(); len(results) != 2 {
 			t.Fatalf("%d calls, want 2", len(results))

@@ -10,12 +10,12 @@ import (
 	"github.com/ackq/ackq/internal/field"
 )
 
-// match marks the Item that r gives back. A return has no sequence number, and
-// IDs may repeat or be empty, so it goes by content: Items that are alike in
-// every way can stand in for each other.
-func (s *sender) match(r amqp.Return) {
+// markReturned marks the Item that r belongs to. A return has no sequence number,
+// and IDs may repeat or be empty, so it compares the content. Among equal Items it
+// does not matter which is marked.
+func (s *sender) markReturned(r amqp.Return) {
 	var found *Item
-	for _, it := range s.flight {
+	for _, it := range s.inFlight {
 		if it == nil || it.returned || !it.Mandatory || it.Message.MessageId != r.MessageId ||
 			it.Key != r.RoutingKey || it.Exchange != r.Exchange || !bytes.Equal(it.Message.Body, r.Body) {
 			continue
@@ -40,11 +40,11 @@ func sameProperties(m *amqp.Publishing, r *amqp.Return) bool {
 		m.Timestamp.Unix() == r.Timestamp.Unix() && maps.EqualFunc(m.Headers, r.Headers, field.Equal)
 }
 
-// mistakable reports whether it must wait, because its return could not be told
-// from that of an Item in flight. BCC decides the route, and is not returned.
-func (s *sender) mistakable(it *Item) bool {
+// returnIsAmbiguous reports whether the Item must wait, because its return would look
+// like that of an Item in flight. BCC affects routing, but a return does not have it.
+func (s *sender) returnIsAmbiguous(it *Item) bool {
 	s.sawBCC = s.sawBCC || hasBCC(it)
-	return s.sawBCC && slices.ContainsFunc(s.flight, func(other *Item) bool {
+	return s.sawBCC && slices.ContainsFunc(s.inFlight, func(other *Item) bool {
 		return other.Message.MessageId == it.Message.MessageId && (hasBCC(it) || hasBCC(other))
 	})
 }

@@ -13,53 +13,54 @@ import (
 	"github.com/ackq/ackq/internal/link"
 )
 
-// Confirms mostly come in order, so the sender waits on the oldest. When that
-// one is slow it also looks at the others, less often the longer nothing moves.
+// Confirms mostly come in order, so the sender waits for the oldest. When that one
+// is slow it also scans the others, at an interval that doubles until the next write.
 const (
-	minSweep = 5 * time.Millisecond
-	maxSweep = time.Second
+	minScanInterval = 5 * time.Millisecond
+	maxScanInterval = time.Second
 )
 
-// gatherLimit is enough to share a write. With more, callers that each wait for
-// a confirm fall into step, and the broker and they take turns being idle.
-const gatherLimit = 16
+// batchSize is how many Items the sender tries to put in one write. With more,
+// callers that each wait for a confirm synchronize, and they and the broker are
+// idle in turn.
+const batchSize = 16
 
-// A sender is the goroutine of a Pipe. It alone touches the channel.
+// A sender is the goroutine of a Pipe. No other goroutine publishes on its channel.
 type sender struct {
 	*Pipe
-	queue  []*Item // to write, oldest first
-	flight []*Item // written, oldest first
+	queue    []*Item // to write, oldest first
+	inFlight []*Item // written, oldest first
 
-	session *link.Session
-	ch      *amqp.Channel
-	closes  chan *amqp.Error
-	returns chan amqp.Return
-	worked  bool // something got its result on this channel
-	probing bool // holds conn.Probe
-	sawBCC  bool // some Item has had that header
+	session    *link.Session
+	ch         *amqp.Channel
+	closes     chan *amqp.Error
+	returns    chan amqp.Return
+	progressed bool // an Item got a result or became a suspect, so no backoff is needed
+	probing    bool // holds conn.Probe
+	sawBCC     bool // some Item has had that header
 
-	results  int  // on this channel
-	wary     bool // this channel begins with a slow start
-	watch    watch
-	question question
-	left     atomic.Int32 // hung channels that are still open
-	leaves   int          // since the last result on this Session
+	results      int  // on this channel
+	slowStart    bool // this channel begins with a slow start
+	confirmTimer confirmTimer
+	ping         ping
+	hungChannels atomic.Int32 // hung channels that are still open
+	replacements int          // of hung channels, since the last result on this Session
 }
 
 func (s *sender) run() {
-	for pauses := link.NewBackOff(); s.await(); {
+	for pauses := link.NewBackOff(); s.waitForItems(); {
 		err := s.connect()
 		if err == nil {
 			if err = s.serve(); err == nil {
 				break
 			}
-			if s.salvage(err); errors.Is(err, errHung) {
-				s.leave()
+			if s.requeueInFlight(err); errors.Is(err, errHung) {
+				s.dropHungChannel()
 			}
 		}
-		if s.worked {
+		if s.progressed {
 			pauses.Reset()
-		} else if s.session == nil || !s.session.Lost() { // the link paces its own reconnects
+		} else if s.session == nil || !s.session.Lost() { // the link has its own backoff
 			if s.ctx.Err() == nil {
 				s.conn.Log.Warn("cannot publish on a channel; trying again", "error", err)
 			}
@@ -67,24 +68,24 @@ func (s *sender) run() {
 		}
 	}
 
-	// These stay counted as open, so that Close can report them.
-	s.queue = s.take(s.queue)
-	for _, it := range slices.Concat(s.flight, s.queue) {
-		s.tell(it, s.aborted())
+	// These stay counted as pending, so that Close and Flush can report them.
+	s.queue = s.takeIncoming(s.queue)
+	for _, it := range slices.Concat(s.inFlight, s.queue) {
+		s.runCallback(it, s.abortError())
 		s.mu.Lock()
-		s.release(it, s.aborted())
+		s.release(it, s.abortError())
 		s.mu.Unlock()
 	}
 	s.endProbe()
 	if s.ch != nil {
-		s.question.closeAfter(s.ch) // may block, so it comes last
+		s.ping.closeChannel(s.ch) // may block, so it comes last
 	}
 }
 
-// await waits for something to send, and reports whether there is.
-func (s *sender) await() bool {
+// waitForItems waits for something to send. It reports false if the Pipe was aborted.
+func (s *sender) waitForItems() bool {
 	for s.ctx.Err() == nil {
-		if s.queue = s.take(s.queue); len(s.queue) > 0 {
+		if s.queue = s.takeIncoming(s.queue); len(s.queue) > 0 {
 			return true
 		}
 		select {
@@ -97,62 +98,62 @@ func (s *sender) await() bool {
 
 func (s *sender) connect() (err error) {
 	last := s.session
-	s.wary = s.wary && s.results < trustAfter
-	s.ch, s.worked, s.results, s.watch, s.question = nil, false, 0, watch{}, question{}
+	s.slowStart = s.slowStart && s.results < slowStartResults
+	s.ch, s.progressed, s.results, s.confirmTimer, s.ping = nil, false, 0, confirmTimer{}, ping{}
 	if s.session, err = s.conn.Publish.Session(s.ctx); err != nil {
 		return err
 	}
 	if s.session != last {
-		s.wary, s.leaves = s.session.Renewed(), 0
+		s.slowStart, s.replacements = s.session.Renewed(), 0
 	}
 	if s.ch, err = s.session.ReservedChannel(); err != nil {
 		return err
 	}
 	s.closes = s.ch.NotifyClose(make(chan *amqp.Error, 1))
-	// amqp091-go drops a return that it cannot hand over, and the confirm that
-	// follows would pass for success. So there is room for one for each Item.
+	// amqp091-go drops a return if the Go channel is full, and the confirm that
+	// follows would look like success. So there is room for one for each Item.
 	s.returns = s.ch.NotifyReturn(make(chan amqp.Return, s.limit))
 	return s.ch.Confirm(false)
 }
 
 // serve publishes until the channel is lost, or returns nil when the Pipe is done.
 func (s *sender) serve() error {
-	sweep := time.NewTimer(maxSweep)
-	defer sweep.Stop()
-	for patience, swept := minSweep, time.Now(); s.ctx.Err() == nil; {
-		s.gather()
+	scanTimer := time.NewTimer(maxScanInterval)
+	defer scanTimer.Stop()
+	for interval, lastScan := minScanInterval, time.Now(); s.ctx.Err() == nil; {
+		s.fillBatch()
 		if s.write() {
-			patience = minSweep
+			interval = minScanInterval
 		}
 
 		var oldest <-chan struct{}
 		var due <-chan time.Time
-		if len(s.flight) > 0 {
-			oldest = s.flight[0].confirm.Done()
+		if len(s.inFlight) > 0 {
+			oldest = s.inFlight[0].confirm.Done()
 		}
-		if len(s.flight) > 1 {
-			sweep.Reset(patience - time.Since(swept))
-			due = sweep.C
+		if len(s.inFlight) > 1 {
+			scanTimer.Reset(interval - time.Since(lastScan))
+			due = scanTimer.C
 		}
-		s.keepWatch()
+		s.startConfirmTimer()
 		select {
 		case <-s.wake:
 		case <-s.ctx.Done():
 		case <-oldest:
-			s.collect(false)
-			swept = time.Now()
+			s.resolveConfirmed(false)
+			lastScan = time.Now()
 		case <-due:
-			s.collect(true)
-			patience, swept = min(2*patience, maxSweep), time.Now()
-		case <-s.watch.due:
-			s.endWatch()
-		case <-s.question.answered: // it is only the confirms that are slow
-			s.question, s.wary = question{}, false
-		case <-s.question.hung:
+			s.resolveConfirmed(true)
+			interval, lastScan = min(2*interval, maxScanInterval), time.Now()
+		case <-s.confirmTimer.due:
+			s.pingIfNoProgress()
+		case <-s.ping.answered: // the channel works; only the confirms are slow
+			s.ping, s.slowStart = ping{}, false
+		case <-s.ping.hung:
 			if s.session.Disown(s.ch) {
 				return errHung
 			}
-			s.question.hung = nil // no channel is spare, so it waits for this one
+			s.ping.hung = nil // no channel is spare, so it waits for this one
 		case reason := <-s.closes:
 			if reason == nil {
 				return amqp.ErrClosed
@@ -163,21 +164,21 @@ func (s *sender) serve() error {
 	return nil
 }
 
-// gather takes what has been handed over. The first caller wakes the sender at
-// once, so it lets others that are ready to run add theirs to the same write.
-func (s *sender) gather() {
-	for had := -1; len(s.queue) > had && len(s.queue) < gatherLimit; {
-		had = len(s.queue)
-		if s.queue = s.take(s.queue); len(s.queue) > had {
+// fillBatch moves the incoming Items to the queue. The first Send wakes the sender
+// at once, so it yields to let other goroutines add their Items to the same write.
+func (s *sender) fillBatch() {
+	for before := -1; len(s.queue) > before && len(s.queue) < batchSize; {
+		before = len(s.queue)
+		if s.queue = s.takeIncoming(s.queue); len(s.queue) > before {
 			runtime.Gosched()
 		}
 	}
-	s.queue = s.take(s.queue)
+	s.queue = s.takeIncoming(s.queue)
 }
 
 // write sends as much of the queue as may go, and reports whether it sent any.
 func (s *sender) write() (wrote bool) {
-	if len(s.queue) == 0 || len(s.flight) > 0 && s.flight[0].suspect != cleared {
+	if len(s.queue) == 0 || len(s.inFlight) > 0 && s.inFlight[0].suspect != notSuspected {
 		return false
 	}
 	n := 0
@@ -191,60 +192,62 @@ func (s *sender) write() (wrote bool) {
 				s.resolve(it, ErrUnconfirmed)
 				continue
 			}
-			if s.ctx.Err() != nil || s.heldBack() || s.mistakable(it) {
+			if s.ctx.Err() != nil || s.mustWait() || s.returnIsAmbiguous(it) {
 				return
 			}
 			confirm, err := s.ch.PublishWithDeferredConfirm(it.Exchange, it.Key, it.Mandatory, false, it.Message)
 			if err != nil && (s.ch.IsClosed() || s.session.Lost()) {
-				return // the channel is closing, and will say why
+				return // serve gets the reason from s.closes
 			} else if err != nil {
 				s.resolve(it, fmt.Errorf("%w: %w", ErrInvalid, err))
 				continue
 			}
 			it.confirm, it.returned, wrote = confirm, false, true
-			s.flight = append(s.flight, it)
+			s.inFlight = append(s.inFlight, it)
 			if it.Written != nil {
 				it.Written(s.session)
 			}
-			if it.suspect != cleared { // suspects lead the queue, and go alone
+			if it.suspect != notSuspected { // suspects are first in the queue, and are sent one at a time
 				n++
 				return
 			}
 		}
 	})
 	s.queue = slices.Delete(s.queue, 0, n)
-	if len(s.flight) == 0 {
+	if len(s.inFlight) == 0 {
 		s.endProbe()
 	}
 	return wrote
 }
 
-// collect resolves the Items whose confirms are in: all, or the oldest run.
+// resolveConfirmed resolves the Items whose confirms have arrived. Unless all is
+// set, it stops at the first Item that has none.
 //
 // It uses deferred confirms because NotifyPublish reports a nack as an ack when
-// it arrives out of order and a later multiple-ack passes over it.
-func (s *sender) collect(all bool) {
+// it arrives out of order and a later multiple-ack covers it.
+func (s *sender) resolveConfirmed(all bool) {
 	n, kept := 0, 0
-	for ; n < len(s.flight); n++ {
-		it := s.flight[n]
-		if !s.settle(it) {
+	for ; n < len(s.inFlight); n++ {
+		it := s.inFlight[n]
+		if !s.resolveIfConfirmed(it) {
 			if !all {
 				break
 			}
-			s.flight[n], s.flight[kept] = nil, it
+			s.inFlight[n], s.inFlight[kept] = nil, it
 			kept++
 		} else {
-			s.flight[n] = nil
+			s.inFlight[n] = nil
 		}
 	}
-	s.flight = slices.Delete(s.flight, kept, n)
-	if len(s.flight) == 0 {
+	s.inFlight = slices.Delete(s.inFlight, kept, n)
+	if len(s.inFlight) == 0 {
 		s.endProbe()
 	}
 }
 
-// settle resolves it if the broker has answered, and reports whether it has.
-func (s *sender) settle(it *Item) bool {
+// resolveIfConfirmed resolves the Item if the broker has acked or nacked it, and
+// reports whether it did.
+func (s *sender) resolveIfConfirmed(it *Item) bool {
 	select {
 	case <-it.confirm.Done():
 	default:
@@ -255,7 +258,7 @@ func (s *sender) settle(it *Item) bool {
 		return false
 	}
 	for len(s.returns) > 0 { // a return comes before its confirm
-		s.match(<-s.returns)
+		s.markReturned(<-s.returns)
 	}
 	var err error
 	if it.returned {
@@ -263,8 +266,8 @@ func (s *sender) settle(it *Item) bool {
 	} else if !acked {
 		err = fmt.Errorf("%w: a queue for key %q on exchange %q is full or unavailable", ErrRefused, it.Key, it.Exchange)
 	}
-	s.worked = true
-	s.results, s.leaves = s.results+1, 0
+	s.progressed = true
+	s.results, s.replacements = s.results+1, 0
 	s.resolve(it, err)
 	return true
 }
