@@ -8,7 +8,8 @@ import (
 	"log/slog"
 
 	"github.com/ackq/ackq/envelope"
-	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/policy"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/retry"
 )
@@ -47,15 +48,10 @@ type Delivery struct {
 // Run runs h once, on the caller's goroutine and with ctx, on the Envelope
 // that d describes. An ended ctx stands for a handler timeout, not a shutdown.
 func (d Delivery) Run(ctx context.Context, h envelope.Handler) Result {
-	// The consumer's own dispatcher, so that its rules are the ones under test.
-	log := quiet.New(slog.New(slog.NewTextHandler(io.Discard, nil)))
-	dispatcher := dispatch.New(dispatch.Config{Retry: d.Retry, Log: log})
-	epoch, task := dispatcher.Begin(), new(dispatch.Task)
-	defer dispatcher.End(epoch)
-	dispatcher.Push(task, epoch, &source{d})
-
+	// The consumer's own engine, so that its rules are the ones under test.
+	cfg := engine.Config{Options: engine.Options{Retry: policy.Retry(d.Retry)}, Log: quiet.New(slog.New(slog.NewTextHandler(io.Discard, nil)))}
 	var r Result
-	dispatcher.Once(func(_ context.Context, e *envelope.Envelope) error {
+	r.Verdict = engine.RunOnce(cfg, &source{Delivery: d}, func(_ context.Context, e *envelope.Envelope) error {
 		defer func() {
 			if p := recover(); p != nil {
 				r.Err = fmt.Errorf("panic: %v", p)
@@ -65,18 +61,20 @@ func (d Delivery) Run(ctx context.Context, h envelope.Handler) Result {
 		r.Err = h(ctx, e)
 		return r.Err
 	})
-	r.Verdict = task.Verdict()
 	return r
 }
 
 // A source is a delivery with no broker behind it.
-type source struct{ Delivery }
+type source struct {
+	Delivery
+	engine.ManualDelivery
+}
 
 func (s *source) Open(e *envelope.Envelope) {
 	e.Message, e.Queue, e.Exchange, e.RoutingKey = s.Message, s.Queue, s.Exchange, s.RoutingKey
 	e.Attempt, e.Redelivered, e.OriginalUserID = cmp.Or(s.Attempt, 1), s.Redelivered, s.Message.UserID
 }
 
-func (*source) Settle(envelope.Verdict, int) {}
+func (*source) Settle(envelope.Verdict, int) bool { return false }
 
 func (*source) Commit(context.Context) error { return nil }

@@ -2,115 +2,65 @@ package consumer
 
 import (
 	"errors"
-	"sync"
-	"sync/atomic"
+	"fmt"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/ackq/ackq/internal/dispatch"
-	"github.com/ackq/ackq/internal/ledger"
+	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
 
 var errCancelled = errors.New("the broker cancelled the subscription: the queue was deleted or moved, or a delivery timed out")
 
-// A channel is one AMQP channel, from its opening to its loss. Delivery tags
-// mean something only here, so nothing is ever settled on another.
+// A channel is one AMQP channel and its subscription. Only the source's goroutine changes it.
 type channel struct {
 	c       *Consumer
+	source  *queueSource
 	session *link.Session
 	queue   topology.Found
-	epoch   *dispatch.Epoch
-	guard   *guard // nil without crash-loop protection
-	wake    chan struct{}
-	intake  intake       // in Auto mode
-	early   atomic.Int32 // retries that came back early, and wait here
-
-	opened  time.Time
 	timeout ackTimeout
 	standby standby
+	reader  reader
+	wake    chan struct{} // asks the reader's serve to look at its state
 
-	deadQueue deadQueue
-
-	// These belong to the goroutine that owns the channel.
-	amqp    *amqp.Channel
-	closes  chan *amqp.Error
-	tag     string        // of the subscription
-	tags    int           // how many there have been
-	ended   chan struct{} // closed after the subscription's last delivery; nil if there is none
-	frames  []ledger.Frame
-	burst   int // frames sent since the last lull
-	flushed time.Time
-	sizer   *sizer // nil if the window is fixed
-
-	mu        sync.Mutex
-	ledger    ledger.Ledger
-	linger    *time.Timer // runs while verdicts wait for company
-	lingering bool
-	batch     int // how many verdicts are worth a frame
-	closed    bool
-
-	// The window. Only the owner writes the first two.
-	window       int    // the subscription's prefetch count
-	floor        uint64 // the last tag of the subscriptions before it
-	arrived      int    // since the sizer last looked
-	arrivedBytes int
-	asleep       bool // the sizer waits for a delivery
-	filling      bool // the owner waits for the window to be full
-
-	// Verdicts that are not in the ledger yet.
-	requeues int
-	copies   int
-	stuck    int // the copies that have waited too long
-
-	unreadable unreadables
-
-	// Proofs, for Commit.
-	round     int           // how many have begun
-	proven    int           // how many have completed
-	lastRound int           // the one that will cover the latest verdict
-	wanted    bool          // a Commit waits for the next one
-	progress  chan struct{} // made by a waiting Commit; closed when it should look again
+	amqp     *amqp.Channel
+	closes   chan *amqp.Error
+	tags     int           // how many consumer tags it has used
+	ended    chan struct{} // closed after the subscription's last delivery; nil if there is none
+	prefetch int           // the latest that was set
+	trips    roundTrips
 }
 
-func (c *Consumer) openChannel(s *link.Session, queue topology.Found, epoch *dispatch.Epoch) (*channel, error) {
+// A reader is what Manual mode and Auto mode each do with a channel.
+type reader interface {
+	subscribe() error             // begins the first subscription
+	serve() error                 // runs until the channel should be closed
+	receive(<-chan amqp.Delivery) // takes one subscription's deliveries, and never waits
+	release()                     // runs before the channel is closed
+
+	report(*engine.Report)
+	deliveries() (received bool, unacked int)
+}
+
+func (q *queueSource) openChannel(s *link.Session, queue topology.Found) (*channel, error) {
 	raw, err := s.ReservedChannel()
 	if err != nil {
 		return nil, err
 	}
-	if epoch == nil {
-		epoch = c.dispatch.Begin()
-	}
-	ch := &channel{
-		c: c, session: s, queue: queue, epoch: epoch, wake: make(chan struct{}, 1),
+	return &channel{
+		c: q.c, source: q, session: s, queue: queue, timeout: q.timeouts.ackTimeoutOf(&q.c.cfg, s, &queue), wake: make(chan struct{}, 1),
 		amqp: raw, closes: raw.NotifyClose(make(chan *amqp.Error, 1)),
-		linger: time.NewTimer(c.cfg.AckDelay), opened: time.Now(),
-	}
-	ch.adoptAckTimeout()
-	if !c.auto {
-		ch.sizer = ch.plan()
-	}
-	return ch, nil
+	}, nil
 }
 
-func (ch *channel) setUp() error {
-	if ch.c.guarded(&ch.queue) {
-		if err := ch.addGuard(); err != nil {
-			return err
-		}
-	}
-	if ch.hasty() {
-		return ch.beginInHaste()
-	}
-	return ch.begin()
-}
-
-func (ch *channel) signal() {
-	select {
-	case ch.wake <- struct{}{}:
-	default:
+// close returns all that is unacked to the queue.
+func (ch *channel) close() {
+	ch.reader.release()
+	_ = ch.amqp.Close()
+	if ch.ended != nil {
+		<-ch.ended
 	}
 }
 
@@ -119,34 +69,96 @@ func (ch *channel) failure() error {
 	if !ch.amqp.IsClosed() {
 		return errCancelled
 	}
-	return closeError(<-ch.closes)
+	return link.CloseError(<-ch.closes)
 }
 
-func closeError(reason *amqp.Error) error {
-	if reason == nil {
-		return amqp.ErrClosed
+// tag returns the consumer tag of the latest subscription. No tag is used twice, since the broker
+// would miscount its window. The zeros are there because the broker requeues in the order of the tags.
+func (ch *channel) tag() string { return fmt.Sprintf("ackq-%08d", ch.tags) }
+
+// consume subscribes with a window of n or, if n is 0, with no acks.
+func (ch *channel) consume(n int) error {
+	if n > 0 {
+		if err := ch.qos(n); err != nil {
+			return err
+		}
 	}
-	return reason
+	ch.tags++
+	deliveries, err := ch.amqp.Consume(ch.queue.Name, ch.tag(), n == 0, false, false, false, ch.consumeArgs())
+	if err != nil {
+		return fmt.Errorf("consume: %w", err)
+	}
+	ch.startReceiving(deliveries)
+	return nil
 }
 
-// close makes the channel's Envelopes stale, and hands back what is unacked.
-func (ch *channel) close() {
-	if !ch.c.auto {
-		ch.c.dispatch.End(ch.epoch)
-		_ = ch.flush(0) // worth a try after a broker's cancel
-	}
-	ch.mu.Lock()
-	ch.closed = true
-	ch.linger.Stop()
-	ch.announce()
-	ch.mu.Unlock()
+// startReceiving keeps amqp091-go's own buffer empty. That has no limit, and is thrown away with the channel.
+func (ch *channel) startReceiving(deliveries <-chan amqp.Delivery) {
+	ended := make(chan struct{})
+	ch.ended = ended
+	go func() {
+		defer close(ended)
+		ch.reader.receive(deliveries)
+	}()
+}
 
-	if ch.guard != nil { // what it holds goes back first, for a standby to find
-		ch.guard.close()
+// cancel ends the subscription, if any, and waits for its last delivery.
+func (ch *channel) cancel() error {
+	if ch.ended == nil {
+		return nil
 	}
-	_ = ch.amqp.Close()
-	if ch.ended != nil {
-		<-ch.ended
+	if err := ch.amqp.Cancel(ch.tag(), false); err != nil {
+		return err
 	}
-	ch.awaitPartialCopies()
+	<-ch.ended
+	ch.ended = nil
+	return nil
+}
+
+// qos sets the window of the next subscription, and times the round trip.
+func (ch *channel) qos(n int) error {
+	began := time.Now()
+	err := ch.amqp.Qos(n, 0, false)
+	t := &ch.trips
+	if t.previous, t.latest = t.latest, time.Since(began); t.at.IsZero() {
+		t.previous = t.latest
+	}
+	ch.prefetch, t.at = n, time.Now()
+	return err
+}
+
+// roundTrip returns once the broker has processed all that was sent. Acks have no reply of their own.
+func (ch *channel) roundTrip() error { return ch.qos(ch.prefetch) }
+
+type roundTrips struct {
+	latest, previous time.Duration
+	at               time.Time // the end of the latest
+}
+
+// whyNoRequeue says why messages that no handler has seen must not go back to the queue, or returns "".
+func (ch *channel) whyNoRequeue() string {
+	switch q := &ch.queue; {
+	case q.Vanishes():
+		return "the queue is deleted when it has no consumer"
+	case q.Verified && q.Classic():
+		return ""
+	case !q.Verified || q.Args[topology.ArgDeliveryLimit] != topology.NoDeliveryLimit:
+		return "handing messages back could count toward the queue's delivery limit"
+	case ch.c.cfg.Key != nil:
+		return "handing messages back to a quorum queue could reorder a key"
+	}
+	return ""
+}
+
+// whyFixed says why it is not safe to subscribe to q again with another window, or returns "".
+func whyFixed(q *topology.Found) string {
+	switch {
+	case q.Vanishes():
+		return "is deleted when it has no consumer"
+	case q.SingleActive():
+		return "has a single active consumer"
+	case !q.Verified:
+		return "has arguments that ackq cannot check"
+	}
+	return ""
 }

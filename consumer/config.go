@@ -12,7 +12,9 @@ import (
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
-	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/policy"
+	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
 	"github.com/ackq/ackq/prefetch"
 	"github.com/ackq/ackq/retry"
@@ -23,6 +25,9 @@ const (
 	defaultAckDelay = 2 * time.Millisecond
 
 	defaultAckTimeout = 30 * time.Minute // the broker's
+
+	// stopGrace is the least time that a shutdown gives the broker to take the last acks.
+	stopGrace = 2 * time.Second
 )
 
 // Config holds a Consumer's options. Only Queue is required.
@@ -74,8 +79,8 @@ type Config struct {
 	// In Auto mode order holds only within one process, and only under Run.
 	Key func(*envelope.Envelope) string
 
-	// UnorderedRetries sends a keyed message that is put off through the broker,
-	// like any other, so that later ones of its key overtake it.
+	// UnorderedRetries sends a retried or postponed message through the broker
+	// even if it has a key, so that later ones of its key overtake it.
 	UnorderedRetries bool
 
 	// NoSingleActiveConsumer lets every consumer of a keyed queue receive at once. Order
@@ -109,7 +114,7 @@ type Config struct {
 	// but the queue's AckTimeout: a message that outlasts that 3 times is dead-lettered.
 	HandlerTimeout time.Duration
 
-	// StuckAfter is how long work can be in hand with none finishing before Status
+	// StuckAfter is how long handlers can run with none finishing before Status
 	// says Stuck, which fails a liveness probe. Zero means 5 minutes, or twice
 	// HandlerTimeout if that is more.
 	StuckAfter time.Duration
@@ -119,14 +124,51 @@ type Config struct {
 	Drain time.Duration
 }
 
-// withDefaults fills in what the Consumer reads.
-func (cfg Config) withDefaults() Config {
-	cfg.Queue = cmp.Or(cfg.Queue, "ackq."+uuid.NewString())
-	cfg.Workers, cfg.Drain = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.Drain, dispatch.DefaultDrain)
-	cfg.AckBatch, cfg.AckDelay = cmp.Or(cfg.AckBatch, defaultAckBatch), cmp.Or(cfg.AckDelay, defaultAckDelay)
-	cfg.BatchSize, cfg.BatchWait = cmp.Or(cfg.BatchSize, 1), cmp.Or(cfg.BatchWait, dispatch.DefaultBatchWait)
-	return cfg
+// Validate reports the first mistake in cfg, with no need for a connection. New makes
+// the same checks, and can also fail for what it finds on the broker.
+func (cfg Config) Validate() error {
+	if _, err := cfg.build(); err != nil {
+		return fmt.Errorf("consumer: %w", err)
+	}
+	return nil
 }
+
+// build checks cfg, and returns a Consumer with all that needs no connection.
+func (cfg Config) build() (_ *Consumer, err error) {
+	if err = cfg.check(); err != nil {
+		return nil, err
+	}
+	cfg.Queue = cmp.Or(cfg.Queue, "ackq."+uuid.NewString())
+	cfg.Workers, cfg.BatchSize = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.BatchSize, 1)
+	cfg.AckBatch, cfg.AckDelay = cmp.Or(cfg.AckBatch, defaultAckBatch), cmp.Or(cfg.AckDelay, defaultAckDelay)
+	c := &Consumer{cfg: cfg}
+	if c.limits, err = window.LimitsOf(cfg.Prefetch, cfg.Workers, cfg.BatchSize); err != nil {
+		return nil, fmt.Errorf("Config.Prefetch: %w", err)
+	}
+	if cfg.Key != nil && !c.limits.Asked { // workers that wait for keys would mislead the controller
+		n := c.limits.Blind(max(4*cfg.Workers, cfg.slots()))
+		c.limits = window.Limits{Min: n, Max: n}
+	}
+	if c.queue, err = topology.NewQueue(cfg.Queue, topology.Options[broker.QueueType, broker.Binding](cfg.QueueOptions)); err != nil {
+		return nil, fmt.Errorf("Config.Queue and QueueOptions: %w", err)
+	}
+	if cfg.Key != nil && !cfg.NoSingleActiveConsumer && !c.queue.Exclusive { // an existing queue without it causes only a warning
+		c.queue.Args[topology.ArgSingleActive] = true
+	}
+	if why := whyFixed(&topology.Found{Queue: c.queue, Verified: !cfg.NoDeclare}); why != "" && c.limits.Asked && c.limits.Adaptive() {
+		return nil, fmt.Errorf("Config.Prefetch cannot be adaptive on a queue that %s; use prefetch.Fixed or the default", why)
+	}
+	return c, nil
+}
+
+func (cfg *Config) options() engine.Options {
+	return engine.Options{
+		Retry: policy.Retry(cfg.Retry), Workers: cfg.Workers, Key: cfg.Key, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, RateLimit: cfg.RateLimit,
+		Breaker: (*policy.Breaker)(cfg.Breaker), HandlerTimeout: cfg.HandlerTimeout, StuckAfter: cfg.StuckAfter, Drain: cfg.Drain,
+	}
+}
+
+func (cfg *Config) auto() bool { return cfg.Acking == acking.Auto }
 
 // slots is how many messages can be handled at once.
 func (cfg *Config) slots() int { return min(cfg.Workers*cfg.BatchSize, window.Max) }
@@ -136,18 +178,23 @@ func (cfg *Config) ordered() bool { return cfg.Key != nil && !cfg.UnorderedRetri
 // temporary queues have no delay queues, which would outlive them.
 func (cfg *Config) temporary() bool { return cfg.QueueOptions.Exclusive || cfg.QueueOptions.AutoDelete }
 
-// waitsInPlace reports whether a message that is put off can stay here, unacked.
-func (cfg *Config) waitsInPlace() bool {
-	return cfg.Acking != acking.Auto && (cfg.ordered() || cfg.temporary())
+// rules says which verdicts make a message wait here, unacked, in Manual mode.
+func (cfg *Config) rules(ackTimeout time.Duration) (r engine.Rules) {
+	if cfg.temporary() {
+		r.InPlace = []envelope.Outcome{envelope.Retried, envelope.Postponed}
+	}
+	if r.InPlaceWithKey = r.InPlace; cfg.ordered() {
+		r.InPlaceWithKey = []envelope.Outcome{envelope.Retried, envelope.Postponed, envelope.Requeued}
+	}
+	if r.InPlaceWithKey != nil {
+		r.MaxWait = ackTimeout / 10 * 9 // the rest is for the handler
+	}
+	return r
 }
 
-// maxHold is how long a message may be kept waiting here. The rest of the ack
-// timeout is for its handler.
-func maxHold(ackTimeout time.Duration) time.Duration { return ackTimeout / 10 * 9 }
-
-// checkHold reports a retry policy whose waits cannot all be made in place.
-func (cfg *Config) checkHold(ackTimeout time.Duration) error {
-	limit := maxHold(ackTimeout)
+// checkWaits reports a retry policy whose waits in place would outlast the ack timeout.
+func (cfg *Config) checkWaits(ackTimeout time.Duration) error {
+	limit := cfg.rules(ackTimeout).MaxWait
 	// Each step replays the BackOff from its start, so the search has a bound.
 	for attempt, total := 1, time.Duration(0); limit > 0 && attempt <= 2000; attempt++ {
 		delay, again := cfg.Retry.Delay(attempt)
@@ -163,8 +210,7 @@ func (cfg *Config) checkHold(ackTimeout time.Duration) error {
 }
 
 func (cfg *Config) check() error {
-	auto := cfg.Acking == acking.Auto
-	switch {
+	switch auto := cfg.auto(); {
 	case cfg.Queue == "" && (!cfg.QueueOptions.Exclusive || cfg.NoDeclare):
 		return errors.New("Config.Queue is empty; name the queue to consume")
 	case auto && cfg.Prefetch != (prefetch.Policy{}):
@@ -178,12 +224,8 @@ func (cfg *Config) check() error {
 	case cfg.NoSingleActiveConsumer && cfg.QueueOptions.SingleActiveConsumer:
 		return errors.New("Config.NoSingleActiveConsumer and QueueOptions.SingleActiveConsumer contradict each other; set one")
 	}
-	err := dispatch.Options{
-		Acking: cfg.Acking, Retry: cfg.Retry, Workers: cfg.Workers, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait,
-		RateLimit: cfg.RateLimit, Breaker: cfg.Breaker, HandlerTimeout: cfg.HandlerTimeout, StuckAfter: cfg.StuckAfter, Drain: cfg.Drain,
-	}.Check()
-	if err != nil || !cfg.waitsInPlace() {
+	if err := cfg.options().Validate(cfg.Acking); err != nil || cfg.auto() {
 		return err
 	}
-	return cfg.checkHold(cmp.Or(cfg.QueueOptions.AckTimeout, defaultAckTimeout))
+	return cfg.checkWaits(cmp.Or(cfg.QueueOptions.AckTimeout, defaultAckTimeout))
 }

@@ -4,70 +4,61 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/envelope"
-	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// A policy can make a delay queue send a retry back before it is due. Such a retry
-// reaches no handler: it waits here if little time is left, and otherwise goes
-// back to a delay queue.
+// A policy can make a delay queue send a retry back before it is due. No handler gets such a
+// retry. It waits here if little time is left, and otherwise goes back to a delay queue.
 
-// earlyHold is the longest that an early retry waits here.
-const earlyHold = time.Second
+// maxEarlyWait is the longest that an early retry waits here.
+const maxEarlyWait = time.Second
 
-// deferEarly takes charge of d if it is not due yet, and reports whether it has.
-func (d *delivery) deferEarly() bool {
-	ch := d.ch
-	if ch.c.auto { // the broker no longer has it
-		return false
-	}
-	left := header.Early(&d.raw, ch.queue.Name)
+// delayIfEarly reports whether d is not due yet. If so, it later pushes d as from, or postpones it.
+func (d *delivery) delayIfEarly(from engine.Delivery) bool {
+	m := d.m
+	left := header.Early(&d.raw, m.queue.Name)
 	if left == 0 {
 		return false
 	}
-	hold := left
-	if left > earlyHold {
-		hold = d.holdBeforeReturn(left)
+	wait := left
+	if left > maxEarlyWait {
+		wait = d.warnEarly(left)
 	}
-	ch.early.Add(1)
+	m.early.Add(1)
 	go func() { // the window bounds these
-		waited := link.Sleep(ch.epoch.Context(), hold)
-		ch.early.Add(-1)
-		if waited && hold == left {
-			ch.c.dispatch.Push(&d.task, ch.epoch, d)
+		waited := link.Sleep(m.epoch.Context(), wait)
+		if m.early.Add(-1); waited && wait == left {
+			m.epoch.Push(&d.task, from)
 		} else if waited {
-			d.delayAgain(left - hold)
+			d.postpone(left - wait)
 		}
 	}()
 	return true
 }
 
-// holdBeforeReturn logs the likely cause, and returns a pause that keeps d from going round and round.
-func (d *delivery) holdBeforeReturn(left time.Duration) time.Duration {
+// warnEarly logs the likely cause. It returns how long d waits before it goes back, so that it does not loop fast.
+func (d *delivery) warnEarly(left time.Duration) time.Duration {
 	death, _ := header.LastDeath(&d.raw)
-	hold, cause := dispatch.FirstRequeue, `a policy with "message-ttl", or clocks that differ`
+	wait, cause := engine.FirstRequeueDelay, `a policy with "message-ttl", or clocks that differ`
 	if death.Reason == "maxlen" { // its copy will push out another
-		hold, cause = earlyHold, `a policy with "max-length" or "max-length-bytes", and "overflow: drop-head"`
-	} else if header.Delay(&d.raw)-left < earlyHold {
-		hold = earlyHold
+		wait, cause = maxEarlyWait, `a policy with "max-length" or "max-length-bytes", and "overflow: drop-head"`
+	} else if header.Delay(&d.raw)-left < maxEarlyWait {
+		wait = maxEarlyWait
 	}
-	d.ch.c.log.Warn(`a retry left its delay queue early, and goes back to wait; run "ackq check"`,
+	d.m.c.log.Warn(`a retry left its delay queue early, and goes back to wait; run "ackq check"`,
 		"id", d.raw.MessageId, "early", left.Round(time.Millisecond), "from", death.Queue, "likely cause", cause)
-	return hold
+	return wait
 }
 
-// delayAgain postpones d with no attempt spent. During a shutdown it goes back with the channel instead.
-func (d *delivery) delayAgain(left time.Duration) {
-	ch := d.ch
-	ch.count(1, 0)
-	defer ch.count(-1, 0)
-	if ch.c.life.open.Err() != nil {
-		return
-	}
-	v := envelope.Verdict{Outcome: envelope.Postponed, Delay: min(max(left, topology.MinDelay), topology.MaxDelay)}
-	if op, ok := ch.sendCopy(&d.raw, v, 0); ok {
-		d.record(op)
+// postpone sends d to a delay queue with no attempt spent. During a shutdown it goes back with the channel instead.
+func (d *delivery) postpone(left time.Duration) {
+	c := d.m.c
+	c.runner.Copies.Add(1)
+	defer c.runner.Copies.Add(-1)
+	if !c.closing() {
+		d.copyThenAck(envelope.Verdict{Outcome: envelope.Postponed, Delay: min(max(left, topology.MinDelay), topology.MaxDelay)}, 0)
 	}
 }

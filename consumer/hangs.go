@@ -5,14 +5,13 @@ import (
 	"fmt"
 	"hash/maphash"
 	"math"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
-	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/header"
 )
 
@@ -22,7 +21,7 @@ import (
 // at least three timeouts.
 const maxPoints = 200
 
-// points returns 100 for a run that was cut short after all the time there was. It
+// points returns 100 for a run that lasted the whole timeout. It
 // falls steeply for one that began late, which may well have been about to finish.
 func points(ran, most time.Duration) int64 {
 	return int64(math.Ceil(100 * math.Pow(min(ran.Seconds()/most.Seconds(), 1), 4)))
@@ -31,7 +30,7 @@ func points(ran, most time.Duration) int64 {
 var errHangs = errors.New("the ack timeout ran out 3 times or more while this message was in a handler: " +
 	"it hangs its handler, or needs a longer ack timeout")
 
-// A hang is what ack timeouts have cut short of one message.
+// A hang is what ack timeouts have shown about one message.
 type hang struct {
 	points  int64         // see maxPoints
 	attempt int           // that it had reached by retries in place, or 0
@@ -39,19 +38,16 @@ type hang struct {
 }
 
 // hangs remembers the messages that were unfinished at this Consumer's ack timeouts.
-// The copy of a watched message takes its points to other processes.
+// The copy of a tracked message takes its points to other processes.
 type hangs struct {
 	queue string
 	seed  maphash.Seed
-	size  int         // of one generation
 	used  atomic.Bool // until then no message is hashed
-
-	mu       sync.Mutex
-	new, old map[uint64]hang
+	known recent[hang]
 }
 
 func newHangs(queue string, window int) *hangs {
-	return &hangs{queue: queue, seed: maphash.MakeSeed(), size: 2 * window}
+	return &hangs{queue: queue, seed: maphash.MakeSeed(), known: recent[hang]{size: 2 * window}}
 }
 
 // key is the same for a message and its copies. An ID alone may be missing or reused.
@@ -71,47 +67,28 @@ func (h *hangs) of(d *amqp.Delivery) hang {
 	record := header.ReadCrashes(d)
 	var known hang
 	if h.used.Load() && (d.Redelivered || record.Copy != "") {
-		known = h.get(h.key(d))
+		known, _ = h.known.get(h.key(d))
 	}
 	known.points = max(known.points, record.Hung)
 	return known
 }
 
-func (h *hangs) get(key uint64) hang {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if known, ok := h.new[key]; ok {
-		return known
-	}
-	return h.old[key]
-}
-
-func (h *hangs) set(key uint64, to hang) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.new == nil || len(h.new) >= h.size {
-		h.new, h.old = map[uint64]hang{}, h.new
-	}
-	h.new[key] = to
-	h.used.Store(true)
-}
-
-// noteUnfinished records an ack timeout that came after held.
-func (ch *channel) noteUnfinished(held time.Duration) {
-	c, h := ch.c, ch.c.hangs
-	excused := held <= 0 || c.conn.Publish.Trouble() != nil // handlers may be waiting to publish
-	if c.cfg.Key != nil && held > dispatch.Handover {       // no redelivery starts sooner
-		held -= dispatch.Handover
+// noteUnfinished records which messages were unfinished at an ack timeout. held is the age of the oldest delivery.
+func (m *manualReader) noteUnfinished(held time.Duration) {
+	c, h := m.c, m.source.hangs
+	noBlame := held <= 0 || c.conn.Publish.Trouble() != nil // handlers may be waiting to publish
+	if c.cfg.Key != nil && held > engine.HandoverDelay {    // no redelivery starts sooner
+		held -= engine.HandoverDelay
 	}
 	updates := map[uint64]hang{} // a message can be in several handlers, and counts once
-	for _, u := range c.dispatch.Unfinished(ch.epoch) {
+	for _, u := range m.epoch.Unfinished() {
 		raw := rawOf(u.From)
 		key, now := h.key(raw), h.of(raw)
 		if u.Stale { // its message has come back since
-			now = h.get(key)
+			now, _ = h.known.get(key)
 		}
 		switch {
-		case excused || u.Running == 0:
+		case noBlame || u.Running == 0:
 		case u.Batched: // any of them may be the cause, so each is next run by itself
 			now.points = max(now.points, 1)
 		default:
@@ -121,30 +98,31 @@ func (ch *channel) noteUnfinished(held time.Duration) {
 		updates[key] = hang{max(now.points, other.points), max(now.attempt, u.Attempt, other.attempt), max(now.due, u.Due, other.due)}
 	}
 	for key, now := range updates {
-		h.set(key, now)
+		h.known.set(key, now)
+		h.used.Store(true)
 	}
 }
 
-func rawOf(from dispatch.Delivery) *amqp.Delivery {
-	if w, ok := from.(*watched); ok {
+func rawOf(from engine.Delivery) *amqp.Delivery {
+	if w, ok := from.(*tracked); ok {
 		return w.raw
 	}
 	return &from.(*delivery).raw
 }
 
-// parkIfHanging dead-letters a delivery that has hung too often, and reports whether
+// deadLetterIfHanging dead-letters a delivery that has hung too often, and reports whether
 // it did. Otherwise it sets t up to go on from where the last timeout left the message.
-func (ch *channel) parkIfHanging(t *dispatch.Task, from dispatch.Delivery) bool {
-	c, raw := ch.c, rawOf(from)
-	if !c.hangs.used.Load() && t.Watch == nil {
+func (m *manualReader) deadLetterIfHanging(t *engine.Task, from engine.Delivery) bool {
+	h := m.source.hangs
+	if !h.used.Load() && t.Tracker == nil {
 		return false
 	}
-	known := c.hangs.of(raw)
+	known := h.of(rawOf(from))
 	t.Unbatched, t.MinAttempt, t.Due = known.points > 0, known.attempt, known.due
-	if _, parks := c.queue.DeadLetters(); known.points <= maxPoints || !parks {
+	if _, ok := m.c.queue.DeadLetters(); known.points <= maxPoints || !ok {
 		return false
 	}
-	c.hangs.set(c.hangs.key(raw), hang{}) // an equal message must not follow it
-	c.dispatch.DeadLetter(t, ch.epoch, from, errHangs)
+	h.known.set(h.key(rawOf(from)), hang{}) // an equal message must not be dead-lettered too
+	m.epoch.DeadLetter(t, from, errHangs)
 	return true
 }

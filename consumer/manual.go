@@ -2,179 +2,225 @@ package consumer
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"sync/atomic"
 	"time"
 
-	"github.com/ackq/ackq/internal/ledger"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/field"
 )
 
-// A quorum queue's client, inside the broker, holds back commands when some 32
-// are pending, and forgets them when the channel closes. A burst of more than
-// safeBurst frames has settled after a lull.
-const (
-	safeBurst = 16
-	lull      = 250 * time.Millisecond
-)
+// A manualReader reads one channel in Manual mode. Delivery tags mean something
+// only on their channel, so its Envelopes go stale with that.
+type manualReader struct {
+	*channel
+	epoch      *engine.Epoch
+	acks       acker
+	window     prefetchWindow
+	sizer      *sizer          // nil if the window is fixed
+	suspects   *suspectsSource // nil without crash protection
+	unreadable unreadables
+	opened     time.Time
+	pushed     bool // it has had a delivery; only push uses this
 
-// serveManual sends verdicts until the channel is lost or the drain is over.
-func (ch *channel) serveManual() error {
-	finish := ch.c.life.finish
-	var halted <-chan struct{}
-	var review <-chan time.Time
-	if ch.sizer != nil {
-		review = ch.sizer.timer.C
+	// Messages that are neither in the Scheduler nor settled, for Status and the sizer.
+	requeues, early, overdueCopies atomic.Int32
+}
+
+func newManualReader(ch *channel) reader {
+	c := ch.c
+	if err := c.cfg.checkWaits(ch.timeout.after); err != nil {
+		c.log.Warn("the queue's own ack timeout is too short for the retries, so it will interrupt their waits", "timeout", ch.timeout.after, "error", err)
 	}
-	var guard <-chan struct{}
-	if ch.guard != nil {
-		guard = ch.guard.done
+	m := &manualReader{channel: ch, epoch: c.runner.Scheduler.Begin(c.cfg.rules(ch.timeout.after)), opened: time.Now()}
+	m.acks.ch, m.acks.timer = ch, time.NewTimer(c.cfg.AckDelay)
+	m.initWindow()
+	return m
+}
+
+func (m *manualReader) subscribe() (err error) {
+	if m.suspects, err = newSuspectsSource(m); err != nil {
+		return err
+	} else if m.shouldRace() {
+		return m.raceConsume(m.window.size)
 	}
-	deadline := ch.newDeadline()
-	defer deadline.Stop()
-	var pause respite
-	defer pause.stop()
-	for pause.follow(ch); ; {
-		var err error
-		select {
-		case <-ch.c.toggled:
-			pause.follow(ch)
-		case <-pause.calm:
-			pause.calm = nil
-		case <-guard:
-			if guard = nil; ch.epoch.Context().Err() == nil { // or it was halted, and the shutdown follows
-				return ch.guard.failure()
+	return m.consume(m.window.size)
+}
+
+func (m *manualReader) receive(deliveries <-chan amqp.Delivery) {
+	why := "the window is fixed"
+	if m.sizer != nil {
+		why = m.whyNoRequeue()
+	}
+	warned := false
+	for raw := range deliveries {
+		d := &delivery{m: m, raw: raw}
+		switch over := m.admit(&d.raw, !warned, why == ""); {
+		case over && why == "":
+			if m.suspects != nil { // so that its return is not taken for a crash
+				m.source.returns.unexplained(&d.raw)
 			}
-		case <-ch.wake:
-			err = ch.send()
-		case <-ch.linger.C:
-			err = ch.flush(0)
-		case <-review:
-			err = ch.review()
-		case <-deadline.C:
-			err = ch.checkDeadline(deadline)
-		case <-ch.ended:
-			return ch.failure()
-		case <-finish:
-			finish, halted = nil, ch.epoch.Context().Done()
-		case <-halted:
-			return ch.leave()
+			continue
+		case over:
+			warned = true
+			m.c.log.Warn("this consumer holds more than 64 MiB of messages; to hold less, set a smaller window in Config.Prefetch", "reason", why)
 		}
-		if ch.amqp.IsClosed() {
-			return ch.failure()
-		} else if err != nil {
-			return err
-		}
-		if finish == nil && ch.pendingCopies() == 0 {
-			return ch.leave()
-		} else if pause.reached() && ch.pendingCopies() == 0 {
-			return cmp.Or(ch.leave(), errPaused)
-		}
+		m.push(d)
 	}
 }
 
-// send does what a wake-up asked for.
-func (ch *channel) send() error {
-	ch.mu.Lock()
-	wanted, batch, settled := ch.wanted, ch.batch, ch.ledger.Settled()
-	ch.mu.Unlock()
-	if wanted {
-		return ch.prove()
+// push gives d to the Scheduler, unless it is unreadable, hangs its handlers, or is not due yet.
+func (m *manualReader) push(d *delivery) {
+	from := m.suspects.track(d, !m.pushed)
+	if !m.pushed && m.c.cfg.Key != nil && (d.raw.Redelivered || d.task.Tracker != nil) {
+		reason := engine.Reason{Word: "handover", Text: "it has just taken over, and gives the previous consumer's handlers half a second to stop"}
+		time.AfterFunc(engine.HandoverDelay, m.epoch.Hold(engine.Hold{Reason: reason}))
 	}
-	if settled >= batch {
-		return ch.flush(batch / 2)
+	m.pushed = true
+	if cause := field.Unreadable(d.raw.Headers); cause != nil {
+		d.rejectUnreadable(cause)
+	} else if !m.deadLetterIfHanging(&d.task, from) && !d.delayIfEarly(from) {
+		m.epoch.Push(&d.task, from)
 	}
-	return nil
 }
 
-// flush writes the ledger's frames. See ledger.Flush for spare.
-func (ch *channel) flush(spare int) (err error) {
-	ch.mu.Lock()
-	ch.frames = ch.ledger.Flush(ch.frames[:0], spare)
-	if ch.lingering = ch.ledger.Settled() > 0; ch.lingering {
-		ch.linger.Reset(ch.c.cfg.AckDelay)
-	} else {
-		ch.linger.Stop()
+func (m *manualReader) serve() error {
+	if m.suspects != nil && m.c.runner.Add(m.suspects) == nil {
+		defer m.c.runner.Remove(m.suspects)
 	}
-	ch.mu.Unlock()
-	if len(ch.frames) == 0 {
-		return nil
+	err := m.afterTimeout(m.loop())
+	if err == nil || errors.Is(err, errPaused) || !m.c.closing() {
+		return err
 	}
-
-	now := time.Now()
-	if now.Sub(ch.flushed) > lull {
-		ch.burst = 0
+	if active, _ := m.c.runner.Scheduler.Load(); active > 0 || m.c.runner.Copies.Add(0) > 0 || m.acks.unconfirmed() {
+		m.source.lostErr = fmt.Errorf("consumer: the channel was lost during the drain, so some handled messages may be delivered again: %w", err)
 	}
-	ch.burst, ch.flushed = ch.burst+len(ch.frames), now
-	ch.session.Batch(func() {
-		for _, f := range ch.frames {
-			if f.Op == ledger.Ack {
-				err = ch.amqp.Ack(f.Tag, f.Multiple)
-			} else {
-				// Not a nack, which RabbitMQ 4.3 does not count toward a delivery limit.
-				err = ch.amqp.Reject(f.Tag, f.Op == ledger.Requeue)
-			}
-			if err != nil {
-				return
-			}
-		}
-	})
 	return err
 }
 
-// prove flushes, and makes a round trip to show that the broker has processed
-// it all: acks have no reply of their own.
-func (ch *channel) prove() error {
-	ch.mu.Lock()
-	ch.round++
-	ch.wanted = false
-	round, window := ch.round, ch.window
-	ch.mu.Unlock()
-	if err := ch.flush(0); err != nil {
-		return err
+// loop sends verdicts until the channel is lost, a pause unsubscribes, or the drain is over.
+func (m *manualReader) loop() error {
+	var resize <-chan time.Time
+	if m.sizer != nil {
+		resize = m.sizer.timer.C
 	}
-	if err := ch.qos(window); err != nil {
-		return err
+	var suspectsDone <-chan struct{}
+	if m.suspects != nil {
+		suspectsDone = m.suspects.done
 	}
-	ch.mu.Lock()
-	defer ch.mu.Unlock()
-	ch.proven = round
-	ch.announce()
+	deadline := time.NewTimer(0)
+	if !m.timeout.enforced {
+		deadline.Stop()
+	}
+	defer deadline.Stop()
+	var pause pauseWait
+	defer pause.end()
+	for changed, last := pause.update(m), false; !last; {
+		var err error
+		select {
+		case <-m.wake:
+			err = m.acks.sendWanted()
+		case <-m.acks.timer.C:
+			err = m.acks.flush(0)
+		case <-resize:
+			err = m.sizer.review()
+		case <-deadline.C:
+			err = m.checkDeadline(deadline)
+		case <-changed:
+			changed = pause.update(m)
+		case <-pause.noHandlers:
+			pause.noHandlers, pause.noCopies = nil, m.c.runner.Copies.WhenZero()
+		case <-pause.noCopies:
+			err = cmp.Or(m.sendLastAcks(), errPaused)
+		case <-m.source.stop:
+			err, last = m.sendLastAcks(), true
+		case <-suspectsDone:
+			if suspectsDone = nil; m.epoch.Context().Err() == nil { // otherwise it was halted, and stop follows
+				return m.suspects.err
+			}
+		case <-m.ended:
+			return m.failure()
+		}
+		if m.amqp.IsClosed() && (!last || err != nil) {
+			return m.failure()
+		} else if err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
-// unfinished reports whether losing the channel now would repeat some work.
-func (ch *channel) unfinished() bool {
-	active, _ := ch.c.dispatch.Load()
-	ch.mu.Lock()
-	defer ch.mu.Unlock()
-	return active > 0 || ch.copies > 0 || ch.lastRound > ch.proven
+// A pauseWait is a paused channel's wait for its handlers, and then for their copies. It holds
+// the Epoch itself, so that a Resume cannot start a handler just as the channel is closed.
+type pauseWait struct {
+	release              func() // nil unless it is waiting
+	noHandlers, noCopies <-chan struct{}
 }
 
-// leave makes the last acks stick before the channel is closed.
-func (ch *channel) leave() error {
-	ch.c.dispatch.End(ch.epoch)
-	if err := ch.prove(); err != nil {
-		return err
+// update begins or ends the wait, as the Consumer is paused or not. It returns when to call it again.
+func (p *pauseWait) update(m *manualReader) <-chan struct{} {
+	paused, changed := m.c.runner.Paused()
+	if !paused || m.source.mustStay {
+		p.end()
+	} else if p.release == nil {
+		p.release = m.epoch.Hold(engine.Hold{Reason: engine.PauseReason()})
+		p.noHandlers = m.c.runner.Scheduler.WhenIdle()
 	}
-	switch q := &ch.queue; {
-	case q.Verified && q.Classic():
-		return nil
-	case q.Verified && !q.SingleActive() && ch.ended != nil:
-		return ch.cancel() // a round trip through the queue itself, behind the acks
-	case ch.burst <= safeBurst:
-		return nil
-	}
+	return changed
+}
 
-	// A cancel could let a standby overtake what is still held here. A second
-	// subscription makes the same round trip, and gives nothing up.
-	tag := ch.nextTag()
-	if err := ch.amqp.Qos(1, 0, false); err != nil {
-		return err
+func (p *pauseWait) end() {
+	if p.release != nil {
+		p.release()
 	}
-	if _, err := ch.amqp.Consume(ch.queue.Name, tag, false, false, false, false, nil); err != nil {
-		return err
+	*p = pauseWait{}
+}
+
+// sendLastAcks makes the Envelopes stale, and makes sure that closing the channel will lose no ack.
+func (m *manualReader) sendLastAcks() error {
+	m.epoch.End()
+	return m.acks.flushForClose()
+}
+
+func (m *manualReader) release() {
+	m.epoch.End()
+	m.acks.close()
+	if m.suspects != nil { // its messages go back first, so that a standby finds them
+		m.suspects.close()
 	}
-	if err := ch.amqp.Cancel(tag, false); err != nil {
-		return err
+}
+
+func (m *manualReader) deliveries() (received bool, unacked int) {
+	m.acks.mu.Lock()
+	defer m.acks.mu.Unlock()
+	return m.acks.ledger.Last() > 0, m.acks.ledger.Len()
+}
+
+func (m *manualReader) report(r *engine.Report) {
+	m.acks.mu.Lock()
+	unacked, noRoom := m.acks.ledger.Len(), m.window.noRoom
+	r.WindowFull = m.windowFull()
+	m.acks.mu.Unlock()
+	if overdue := m.overdueCopies.Load(); overdue > 0 {
+		r.State, r.Err = health.Stalled, m.c.copyTrouble()
+		r.Reason = engine.Reasonf("copy", "the broker has not taken the retry or dead-letter copies of %d messages", overdue)
 	}
-	time.Sleep(lull - time.Since(ch.flushed))
-	return nil
+	m.unreadable.report(r, unacked)
+
+	active, waiting := m.c.runner.Scheduler.Load()
+	idle, nextWaits := active < m.c.cfg.slots(), !m.c.runner.Running() && waiting == 0
+	switch requeues, early, copies := m.requeues.Load(), m.early.Load(), m.c.runner.Copies.Add(0); {
+	case idle && requeues > 0:
+		r.Hint = engine.Reasonf("retry", "requeued messages are held for up to a second before they go back: %d in all", requeues)
+	case idle && early > 0:
+		r.Hint = engine.Reasonf("retry", "retries that the broker sent back before they were due are held for up to a second: %d in all", early)
+	case idle && copies > 0:
+		r.Hint = engine.Reasonf("copy", "waiting for the broker to confirm retry or dead-letter copies: %d in all", copies)
+	case (idle || nextWaits) && noRoom:
+		r.Hint = engine.Reasonf("memory", "large messages with no verdict fill the memory for them; more arrive once those are down to 32 MiB")
+	}
 }

@@ -3,231 +3,160 @@ package consumer
 import (
 	"time"
 
-	"github.com/ackq/ackq/internal/topology"
+	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/window"
 )
 
 const (
-	// The controller looks often after a change, and less as things stay the same.
-	firstLook = 10 * time.Millisecond
-	lastLook  = 250 * time.Millisecond
+	// The window is reviewed often after a change, and less often while it stays the same.
+	firstReview, slowestReview = 10 * time.Millisecond, 250 * time.Millisecond
 
 	// The round trip is measured often only while a longer one could be starving
 	// the workers, since acks wait for the reply.
-	oftenProbe  = 500 * time.Millisecond
-	seldomProbe = 10 * time.Second
+	oftenMeasure, seldomMeasure = 500 * time.Millisecond, 10 * time.Second
 
-	// Acks are held back for the window to fill until nothing has arrived for
-	// fillLull, or for fillLimit in all; two round trips are added to each.
-	fillLull  = 5 * time.Millisecond
-	fillLimit = 100 * time.Millisecond
+	// Acks are delayed for the window to fill, until nothing has arrived for
+	// fillGap, or for fillLimit in all. Two round trips are added to each.
+	fillGap, fillLimit = 5 * time.Millisecond, 100 * time.Millisecond
 
 	// After a window that would not fill, the wait before the next try doubles up to this.
-	maxRefill = 2 * time.Second
+	maxRetryDelay = 2 * time.Second
 
 	// maxHeldRequeues keeps a handler that requeues everything from growing the
-	// window, and with it the rate at which messages go round.
+	// window, and with it the rate of redeliveries.
 	maxHeldRequeues = 32
 )
 
-// whyFixed says why a queue cannot be subscribed to anew, or returns "".
-func whyFixed(q *topology.Found) string {
-	switch {
-	case q.Vanishes():
-		return "is deleted when it has no consumer"
-	case q.SingleActive():
-		return "has a single active consumer"
-	case !q.Verified:
-		return "has arguments that ackq cannot check"
-	}
-	return ""
-}
-
-// A sizer applies the controller to one channel, on the goroutine that owns it.
+// A sizer changes a channel's window as the controller says. It runs on the channel's goroutine.
 type sizer struct {
+	m          *manualReader
 	controller window.Controller
-	timer      *time.Timer
+	timer      *time.Timer // for the next review
 	period     time.Duration
-	slept      bool
+	wasIdle    bool // at the last review
+	retryDelay time.Duration
+	retryAt    time.Time
 
-	trips  [2]time.Duration // the latest round trips
-	probed time.Time
-
-	refill  time.Duration
-	nextTry time.Time
-
-	// The bound on bytes. channel.mu guards the last three.
-	least  int
-	tally  window.Tally
-	excess excess
-	noRoom bool // unsubscribed until enough of what is in hand is done
+	// Guarded by acker.mu.
+	arrived, arrivedBytes int  // since the last review
+	idle                  bool // the timer is off until the next delivery
+	filling               bool // fill is waiting
 }
 
-// plan sets the channel's first window, and returns its sizer if that may change.
-func (ch *channel) plan() *sizer {
-	c := ch.c
-	why := whyFixed(&ch.queue)
-	if why != "" || !c.limits.Adaptive() {
-		if c.limits.Adaptive() && c.limits.Asked {
-			c.log.Warn("the window is fixed, although Config.Prefetch is adaptive", "reason", "the queue "+why)
-		}
-		ch.setWindow(c.limits.Blind(c.cfg.slots()))
-		return nil
+// arrive counts a delivery. Call it with acker.mu held.
+func (s *sizer) arrive(size int) {
+	if s.arrived, s.arrivedBytes = s.arrived+1, s.arrivedBytes+size; s.idle {
+		s.idle = false
+		s.timer.Reset(firstReview)
 	}
-	// As small as will do: a slow consumer must not begin by hoarding.
-	first := c.cfg.slots()
-	if !c.running.Load() { // there is no telling how many a caller of Next wants
-		first = c.limits.Blind(first)
-	}
-	first = c.limits.Clamp(first)
-	ch.setWindow(first)
-	c.dispatch.Observe(ch.epoch) // what came before belongs to another channel
-	controller := window.NewController(c.limits, c.cfg.slots(), first)
-	return &sizer{
-		controller: controller, timer: time.NewTimer(firstLook), period: firstLook,
-		least: controller.Least(), tally: window.NewTally(c.limits, ch.ledger.Open),
+	if s.filling && s.m.windowFull() {
+		engine.Signal(s.m.wake)
 	}
 }
 
-func (ch *channel) setWindow(n int) {
-	ch.mu.Lock()
-	defer ch.mu.Unlock()
-	ch.window = n
-	// A small part of what the workers do not need, so the broker always has room to send.
-	ch.batch = min(ch.c.cfg.AckBatch, max((n-ch.c.cfg.slots())/4, 1))
-	ch.c.window.Store(int32(n))
-}
-
-// qos sets the window of the next subscription, and times the round trip.
-func (ch *channel) qos(n int) error {
-	asked := time.Now()
-	err := ch.amqp.Qos(n, 0, false)
-	if s := ch.sizer; s != nil {
-		trip := time.Since(asked)
-		if s.trips[1] = s.trips[0]; s.probed.IsZero() {
-			s.trips[1] = trip
-		}
-		s.trips[0], s.probed = trip, time.Now()
+// review gives the controller the latest measurements, and resizes if it says so.
+func (s *sizer) review() (err error) {
+	m, size := s.m, s.m.window.size
+	o := m.epoch.Observe()
+	if s.wasIdle { // that time was not spent on work
+		o.Elapsed = min(o.Elapsed, firstReview)
 	}
-	return err
-}
-
-// roundTrip disregards a single slow reply.
-func (s *sizer) roundTrip() time.Duration { return min(s.trips[0], s.trips[1]) }
-
-// review feeds the controller, and resizes if it says so.
-func (ch *channel) review() error {
-	s := ch.sizer
-	o := ch.c.dispatch.Observe(ch.epoch)
-	if s.slept { // which was no time spent on the work
-		o.Elapsed = min(o.Elapsed, firstLook)
-	}
-	ch.mu.Lock()
-	arrived, held, older := ch.arrived, ch.ledger.Len(), ch.ledger.Len()-ch.ledger.Above(ch.floor)
-	o.Size, o.RoundTrip = ch.arrivedBytes/max(arrived, 1), s.roundTrip()
-	o.Held += ch.copies + ch.unreadable.held + min(ch.requeues, maxHeldRequeues)
-	ch.arrived, ch.arrivedBytes = 0, 0
-	excess := s.excess.first != 0
-	asleep := arrived == 0 && held == 0 && ch.ended != nil
-	ch.asleep = asleep // until the next delivery
-	full := ch.full()
-	ch.mu.Unlock()
-	s.controller, s.slept = s.controller.Next(o), asleep
-	if asleep || ch.c.life.open.Err() != nil {
+	o.RoundTrip = min(m.trips.latest, m.trips.previous) // which ignores a single slow reply
+	o.Held += m.c.runner.Copies.Add(0) + int(m.unreadable.held.Load()+min(m.requeues.Load(), maxHeldRequeues))
+	m.acks.mu.Lock()
+	arrived, held, full := s.arrived, m.acks.ledger.Len(), m.windowFull()
+	older := held - m.acks.ledger.Above(m.window.floor)
+	o.Size, s.wasIdle = s.arrivedBytes/max(arrived, 1), arrived == 0 && held == 0 && m.ended != nil
+	s.arrived, s.arrivedBytes, s.idle = 0, 0, s.wasIdle
+	m.acks.mu.Unlock()
+	if s.controller = s.controller.Next(o); s.wasIdle || m.c.closing() {
 		return nil
 	}
 
 	// The broker does not count what an old subscription holds against the new
 	// one, so the sum is bounded here, at twice the largest window.
 	want, most := s.controller.Window(), s.controller.Most()
-	roomy := min(want, most-older)
-	var err error
-	switch now, since := time.Now(), time.Since(s.probed); {
-	case excess:
-		err = ch.handBack()
-	case ch.ended == nil:
-		err = ch.subscribeIfRoom()
-	case now.Before(s.nextTry) && !full:
-	case want < ch.window && held > want:
-		err = ch.resize(want)
-	case (roomy-ch.window)*10 > max(ch.window-o.Workers, 0) && (full || arrived >= ch.window):
-		err = ch.resize(roomy)
-	case since > seldomProbe, since > oftenProbe && o.Starved && want < most && arrived > 0:
-		if err = ch.flush(0); err == nil {
-			err = ch.qos(ch.window)
+	allowed := min(want, most-older)
+	switch since := time.Since(m.trips.at); {
+	case m.hasExcess():
+		err = m.requeueExcess()
+	case m.ended == nil:
+		err = m.subscribeIfRoom()
+	case time.Now().Before(s.retryAt) && !full:
+	case want < size && held > want:
+		err = s.resize(want)
+	case (allowed-size)*10 > max(size-o.Workers, 0) && (full || arrived >= size):
+		err = s.resize(allowed)
+	case since > seldomMeasure, since > oftenMeasure && o.Starved && want < most && arrived > 0:
+		if err = m.acks.flush(0); err == nil {
+			err = m.roundTrip()
 		}
 	}
 	s.timer.Reset(s.period)
-	s.period = min(2*s.period, lastLook)
-	if ch.hasExcess() { // which began meanwhile
+	if s.period = min(2*s.period, slowestReview); m.hasExcess() { // which began meanwhile
 		s.timer.Reset(0)
 	}
 	return err
 }
 
-// full reports that the broker may send no more, and so that nothing is in
-// transit. Call it with mu held.
-func (ch *channel) full() bool { return ch.ledger.Above(ch.floor) >= ch.window }
-
-// resize subscribes anew with a window of n. A quorum queue requeues what is in
-// transit at a cancel, out of order and counted as delivered, so it does that
-// only with the window full.
-func (ch *channel) resize(n int) error {
-	s := ch.sizer
-	// A classic queue requeues nothing, so it can shed a window that never fills.
-	if (n > ch.window || !ch.queue.Classic()) && !ch.fill() {
-		s.refill = min(max(2*s.refill, lastLook), maxRefill)
-		s.nextTry = time.Now().Add(s.refill)
-		ch.signal() // fill may have taken a wake-up that was not for it
-		return ch.flush(0)
+// resize subscribes again with a window of n. At a cancel, a quorum queue requeues what is
+// in transit, out of order and counted as delivered. So it cancels only with the window full.
+func (s *sizer) resize(n int) error {
+	m := s.m
+	defer engine.Signal(m.wake) // fill may have taken a signal that was not for it
+	// A classic queue requeues nothing, so there a window that never fills can still shrink.
+	if (n > m.window.size || !m.queue.Classic()) && !s.fill() {
+		s.retryDelay = min(max(2*s.retryDelay, slowestReview), maxRetryDelay)
+		s.retryAt = time.Now().Add(s.retryDelay)
+		return m.acks.flush(0)
 	}
-	if err := ch.cancel(); err != nil {
+	if err := m.cancel(); err != nil {
 		return err
 	}
-	if ch.hasExcess() { // it must go back before any later message arrives
-		return ch.handBack()
+	if m.hasExcess() { // it must go back before any later message arrives
+		return m.requeueExcess()
 	}
-	s.refill, s.period = 0, firstLook
-	ch.setWindow(n)
-	ch.signal()
-	if err := ch.flush(0); err != nil || ch.c.life.open.Err() != nil {
+	s.retryDelay, s.period = 0, firstReview
+	m.setWindow(n)
+	if err := m.acks.flush(0); err != nil || m.c.closing() {
 		return err
 	}
-	return ch.begin()
+	return m.consume(n)
 }
 
-// fill holds back acks until the window is full, and reports whether it is.
+// fill delays acks until the window is full, and reports whether it is.
 // With a backlog smaller than the window it never will be.
-func (ch *channel) fill() bool {
-	ch.mu.Lock()
-	full := ch.full()
-	ch.mu.Unlock()
-	// What is on its way takes a round trip to arrive, and that may have changed.
-	if !full && ch.qos(ch.window) != nil {
+func (s *sizer) fill() bool {
+	m := s.m
+	m.acks.mu.Lock()
+	full := m.windowFull()
+	m.acks.mu.Unlock()
+	// What is on its way takes a round trip to arrive, and that time may have changed.
+	if !full && m.roundTrip() != nil {
 		return false
 	}
-	trips := 2 * ch.sizer.trips[0]
-	limit, lull := time.Now().Add(fillLimit+trips), time.NewTimer(fillLull+trips)
-	defer lull.Stop()
+	trips := 2 * m.trips.latest
+	limit, gap := time.Now().Add(fillLimit+trips), time.NewTimer(fillGap+trips)
+	defer gap.Stop()
 	for seen, due := 0, false; ; {
-		ch.mu.Lock()
-		open := ch.c.life.open.Err() == nil
-		full, giveUp := open && ch.full(), !open || ch.wanted // a Commit does not wait
+		m.acks.mu.Lock()
+		closing := m.c.closing()
+		full, giveUp := !closing && m.windowFull(), closing || m.acks.rounds.wanted // a Commit must not wait
 		if due {
-			giveUp, seen = giveUp || ch.arrived == seen || time.Now().After(limit), ch.arrived
+			giveUp, seen = giveUp || s.arrived == seen || time.Now().After(limit), s.arrived
 		}
-		ch.filling = !full && !giveUp
-		ch.mu.Unlock()
+		s.filling = !full && !giveUp
+		m.acks.mu.Unlock()
 		if full || giveUp {
 			return full
 		}
 		select {
-		case <-ch.wake:
+		case <-m.wake:
 			due = false
-		case <-ch.c.life.open.Done():
-		case <-lull.C:
+		case <-m.c.runner.Closing().Done():
+		case <-gap.C:
 			due = true
-			lull.Reset(fillLull + trips)
+			gap.Reset(fillGap + trips)
 		}
 	}
 }

@@ -2,132 +2,96 @@ package consumer
 
 import (
 	"fmt"
-	"sync"
+	"sync/atomic"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/ledger"
 	"github.com/ackq/ackq/internal/topology"
 )
 
-const (
-	// In Auto mode no window bounds the copies of unreadable messages. These do.
-	maxPartialBytes = 32 << 20
-	partialOverhead = 16 << 10
-)
+// A message is unreadable if some of its headers could not be decoded. No handler gets it.
 
-// unreadables accounts for a channel's messages whose headers cannot all be read.
-// No handler gets them. channel.mu guards it.
+// In Auto mode no window limits the copies of unreadable messages, so these do.
+const maxPartialBytes, partialOverhead = 32 << 20, 16 << 10
+
+// unreadables are a channel's unreadable messages that stay unacked, in Manual mode.
 type unreadables struct {
-	held   int   // how many stay unacked
-	latest error // about the latest of those
-
-	copyBytes int // of the copies on their way, in Auto mode
-	copies    sync.WaitGroup
+	held      atomic.Int32
+	latest    atomic.Pointer[error] // about the latest of those
+	deadQueue deadQueue
 }
 
-// setAside deals with a delivery that lacks some headers. Only the broker has them
-// all, so it must do the dead-lettering itself.
-func (d *delivery) setAside(cause error) {
-	switch ch := d.ch; {
-	case ch.c.auto:
-		d.copyPartly(cause)
-	case ch.parksInOwnQueue():
+// rejectUnreadable leaves the dead-lettering of d to the broker, since only that has all its headers.
+func (d *delivery) rejectUnreadable(cause error) {
+	switch q := &d.m.queue; {
+	case q.Verified && q.Parks && q.Args[topology.ArgDeadExchange] == topology.DeadExchange(q.Name): // it goes to Q.dlq
 		d.rejectOnceReady(cause)
-	case ch.keepsDeadLetters():
+	case d.m.keepsDeadLetters():
 		d.reject(cause)
 	default:
-		d.hold(cause, "the queue is not known to dead-letter safely; stop its consumers and move the message away")
+		d.keepUnacked(cause, "the queue is not known to dead-letter safely; stop its consumers and move the message away")
 	}
-}
-
-// parksInOwnQueue reports whether the queue is known to dead-letter to Q.dlq.
-func (ch *channel) parksInOwnQueue() bool {
-	q := &ch.queue
-	return q.Verified && q.Parks && q.Args[topology.ArgDeadExchange] == topology.DeadExchange(q.Name)
 }
 
 // keepsDeadLetters reports whether the queue is known to keep a dead letter until another has taken it.
-func (ch *channel) keepsDeadLetters() bool {
-	return ch.queue.Verified && ch.queue.KeepsDeadLetters()
-}
+func (ch *channel) keepsDeadLetters() bool { return ch.queue.Verified && ch.queue.KeepsDeadLetters() }
 
-func (d *delivery) describe(cause error) error {
-	return fmt.Errorf("message %q of queue %q has %w", d.raw.MessageId, d.ch.queue.Name, cause)
+func (ch *channel) unreadableError(raw *amqp.Delivery, cause error) error {
+	return fmt.Errorf("message %q of queue %q has %w", raw.MessageId, ch.queue.Name, cause)
 }
 
 func (d *delivery) reject(cause error) {
-	c := d.ch.c
-	c.log.Error("a message cannot be read, and is left to the broker to dead-letter", "id", d.raw.MessageId, "error", cause)
-	c.dispatch.Record(envelope.Verdict{Outcome: envelope.DeadLettered, Cause: d.describe(cause)})
-	d.record(ledger.Discard)
+	m := d.m
+	m.c.log.Error("a message cannot be read, and is left to the broker to dead-letter", "id", d.raw.MessageId, "error", cause)
+	m.c.stats.Record(envelope.Verdict{Outcome: envelope.DeadLettered, Cause: m.unreadableError(&d.raw, cause)})
+	m.acks.record(d, ledger.Discard)
 }
 
-// hold leaves d unacked, and returns what takes it out of the count.
-func (d *delivery) hold(cause error, why string) (release func()) {
-	ch, err := d.ch, fmt.Errorf("%w; it stays unacked, since %s", d.describe(cause), why)
-	ch.c.log.Error("a message cannot be read, and stays unacked", "id", d.raw.MessageId, "error", cause, "reason", why)
-	ch.c.dispatch.Note(err)
-	ch.mu.Lock()
-	defer ch.mu.Unlock()
-	ch.unreadable.held++
-	ch.unreadable.latest = err
-	return func() {
-		ch.mu.Lock()
-		defer ch.mu.Unlock()
-		ch.unreadable.held--
-	}
+// keepUnacked logs and counts d as a message that cannot be rejected now.
+func (d *delivery) keepUnacked(cause error, why string) {
+	m, err := d.m, fmt.Errorf("%w; it stays unacked, since %s", d.m.unreadableError(&d.raw, cause), why)
+	m.c.log.Error("a message cannot be read, and stays unacked", "id", d.raw.MessageId, "error", cause, "reason", why)
+	m.c.stats.Note(err)
+	m.unreadable.latest.Store(&err)
+	m.unreadable.held.Add(1)
 }
 
-// reportUnreadable adds the messages that are held to the Status of a subscribed Consumer.
-func (ch *channel) reportUnreadable(s *health.Status) {
-	ch.mu.Lock()
-	defer ch.mu.Unlock()
-	u := &ch.unreadable
-	if u.held == 0 || s.Err != nil {
+// report adds the held messages to r, unless that has another error. unacked counts all the channel's messages.
+func (u *unreadables) report(r *engine.Report, unacked int) {
+	held := int(u.held.Load())
+	if held == 0 || r.Err != nil {
 		return
 	}
-	if s.Err = u.latest; u.held == ch.ledger.Len() && ch.full() {
-		s.State, s.WaitingFor = health.Stalled, "unreadable"
-		s.Reason = fmt.Sprintf("the window is full of messages whose headers cannot be read: %d in all", u.held)
+	if r.Err = *u.latest.Load(); held == unacked && r.WindowFull {
+		r.State, r.Reason = health.Stalled, engine.Reasonf("unreadable", "the window is full of messages whose headers cannot be read: %d in all", held)
 	}
 }
 
-// copyPartly dead-letters what could be read. In Auto mode the broker has already
-// removed the original.
-func (d *delivery) copyPartly(cause error) {
-	ch, c, u := d.ch, d.ch.c, &d.ch.unreadable
-	c.dispatch.Note(d.describe(cause))
-	drop := func(why any) {
-		c.log.Error("a message cannot be read, and was dropped", "id", d.raw.MessageId, "error", cause, "reason", why)
-		c.dispatch.Drop(1)
+// deadLetterPartly dead-letters what could be read. In Auto mode the broker has already removed the original.
+func (a *autoReader) deadLetterPartly(raw *amqp.Delivery, cause error) {
+	c, size := a.c, int64(field.DeliverySize(raw)+partialOverhead)
+	c.stats.Note(a.unreadableError(raw, cause))
+	drop := func(why string) {
+		c.log.Error("a message cannot be read, and was dropped", "id", raw.MessageId, "error", cause, "reason", why)
+		c.stats.Drop(1)
 	}
-	size := sizeOf(&d.raw) + partialOverhead
-	ch.mu.Lock()
-	room := u.copyBytes < maxPartialBytes
-	if room {
-		u.copyBytes += size
-	}
-	ch.mu.Unlock()
-	if !room {
+	if a.copyBytes.Load() >= maxPartialBytes {
 		drop("too many like it wait to be dead-lettered")
 		return
 	}
-	u.copies.Go(func() {
+	a.copyBytes.Add(size)
+	c.runner.Copies.Add(1)
+	go func() {
+		defer c.runner.Copies.Add(-1)
+		defer a.copyBytes.Add(-size)
 		v := envelope.Verdict{Outcome: envelope.DeadLettered, Cause: field.Partial(cause)}
-		if err := c.copier.Send(ch.epoch.Context(), &d.raw, v, 0, ch.session.FrameMax()); err != nil {
-			drop(err)
+		if err := c.copier.Send(a.epoch.Context(), raw, v, 0, a.session.FrameMax()); err != nil {
+			drop(err.Error())
 		}
-		ch.mu.Lock()
-		defer ch.mu.Unlock()
-		u.copyBytes -= size
-	})
-}
-
-// awaitPartialCopies lets a shutdown finish what copyPartly began.
-func (ch *channel) awaitPartialCopies() {
-	if ch.c.life.open.Err() != nil {
-		ch.unreadable.copies.Wait()
-	}
+	}()
 }

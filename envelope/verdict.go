@@ -146,6 +146,8 @@ func (r *recorder) Verdict() Verdict {
 	return Verdict{}
 }
 
+func (r *recorder) Origin() hook.Origin { return hook.Origin{} }
+
 func (r *recorder) Commit(context.Context) error {
 	r.verdict.CompareAndSwap(nil, &Verdict{Outcome: Acked})
 	return nil

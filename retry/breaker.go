@@ -1,13 +1,14 @@
 package retry
 
 import (
-	"errors"
 	"time"
+
+	"github.com/ackq/ackq/internal/policy"
 )
 
 // ErrBreakerOpen is in a consumer's status, with the latest failure, while its
 // [Breaker] has paused it.
-var ErrBreakerOpen = errors.New("retry: the circuit breaker is open")
+var ErrBreakerOpen = policy.ErrBreakerOpen
 
 // A Breaker keeps the outage of a dependency from turning the backlog into dead
 // letters. The zero value has the defaults.

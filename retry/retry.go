@@ -20,15 +20,8 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/policy"
 	"github.com/ackq/ackq/internal/topology"
-)
-
-const (
-	defaultAttempts = 5
-	lastDoubling    = 8 // 256 s
-
-	// maxSteps bounds the work for an attempt count, which arrives in a header.
-	maxSteps = 1 << 16
 )
 
 // A Policy says how often a message is tried and how long it waits in between.
@@ -51,28 +44,7 @@ type Policy struct {
 
 // Delay returns the wait after a failure of the given attempt, counted from 1.
 // It reports false if the message is dead-lettered instead.
-func (p Policy) Delay(attempt int) (time.Duration, bool) {
-	limit := p.MaxAttempts
-	if limit == 0 {
-		limit = defaultAttempts
-	}
-	attempt = max(attempt, 1)
-	if attempt >= limit {
-		return 0, false
-	}
-	if p.BackOff == nil {
-		return time.Second << min(attempt-1, lastDoubling), true
-	}
-	b := p.BackOff()
-	b.Reset()
-	var d time.Duration
-	for range min(attempt, maxSteps) {
-		if d = b.NextBackOff(); d == backoff.Stop {
-			return 0, false
-		}
-	}
-	return min(max(d, topology.MinDelay), topology.MaxDelay), true
-}
+func (p Policy) Delay(attempt int) (time.Duration, bool) { return policy.Retry(p).Delay(attempt) }
 
 // Permanent marks err as one that retrying cannot cure. A handler that returns
 // it, or passes it to Retry, dead-letters the message at once. It is the same

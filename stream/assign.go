@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
+	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/offset"
 )
 
@@ -19,33 +22,83 @@ var (
 	ErrLastPartition = errors.New("a Reader needs at least one partition; close it instead")
 )
 
+// An assignment is the partitions that a Reader has.
+type assignment struct {
+	reserved  *link.Reservation // their channels
+	changing  chan struct{}     // held during a move, or a change of partitions
+	recreated map[int]int64     // by partition, stored positions in a stream that New found missing; under changing
+
+	mu         sync.Mutex
+	partitions []*partition // in order; replaced, never changed
+}
+
+func (r *Reader) partitions() []*partition {
+	r.assigned.mu.Lock()
+	defer r.assigned.mu.Unlock()
+	return r.assigned.partitions
+}
+
+func sources(partitions []*partition) (all []engine.Source) {
+	for _, p := range partitions {
+		all = append(all, p)
+	}
+	return all
+}
+
+// channelsFor returns the channels that it takes to read n partitions.
+func (r *Reader) channelsFor(n int) link.Need {
+	need := link.Need{Consume: n}
+	if r.cfg.Group != "" {
+		need.Consume *= 2 // each has a lock
+	}
+	if !r.cfg.auto() {
+		need.Publish = 1 // for dead letters
+	}
+	return need
+}
+
+// assignFirst prepares the partitions of Config.Assign, or all of them.
+func (r *Reader) assignFirst(ctx context.Context) (err error) {
+	a, numbers := &r.assigned, slices.Compact(slices.Sorted(slices.Values(r.cfg.Assign)))
+	for i := 0; len(r.cfg.Assign) == 0 && i < r.layout.count(); i++ {
+		numbers = append(numbers, i)
+	}
+	if a.reserved, err = r.conn.Reserve(ctx, r.channelsFor(len(numbers))); err != nil {
+		return err
+	}
+	a.changing, a.recreated = make(chan struct{}, 1), map[int]int64{}
+	for _, n := range r.layout.made {
+		if position, found, err := r.positions.table.Read(ctx, r.layout.stream(n), offset.StoreOnly); err != nil {
+			return err
+		} else if found {
+			a.recreated[n] = position
+		}
+	}
+	a.partitions, err = r.prepare(ctx, numbers)
+	return err
+}
+
 // Assign adds partitions to those that the Reader reads, or in a group stands by
 // for. Each starts at its stored position, or else at Config.From. One that is
 // already assigned is left as it is.
 func (r *Reader) Assign(ctx context.Context, partitions ...int) error {
-	return r.steering(ctx, func(ctx context.Context) error {
-		assigned := r.assigned()
+	return r.changeAssignment(ctx, func(ctx context.Context) error {
+		assigned := r.partitions()
 		added, err := r.prepare(ctx, slices.DeleteFunc(slices.Clone(partitions), func(n int) bool {
 			return slices.ContainsFunc(assigned, func(p *partition) bool { return p.number == n })
 		}))
 		if err == nil {
-			err = r.reserved.Resize(ctx, r.need(len(assigned)+len(added)))
+			err = r.assigned.reserved.Resize(ctx, r.channelsFor(len(assigned)+len(added)))
 		}
 		if err != nil {
 			return err
 		}
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if err := r.life.open.Err(); err != nil {
-			return err
+		r.assigned.mu.Lock() // so that a shutdown finds every partition that has started
+		defer r.assigned.mu.Unlock()
+		if err = r.runner.Add(sources(added)...); err == nil {
+			r.assigned.partitions = slices.SortedFunc(slices.Values(slices.Concat(assigned, added)), func(a, b *partition) int { return a.number - b.number })
 		}
-		r.partitions = slices.SortedFunc(slices.Values(slices.Concat(assigned, added)), func(a, b *partition) int { return a.number - b.number })
-		for _, p := range added {
-			if r.started {
-				p.start()
-			}
-		}
-		return nil
+		return err
 	})
 }
 
@@ -61,7 +114,7 @@ func (r *Reader) Assign(ctx context.Context, partitions ...int) error {
 // pass context.WithoutCancel of its own context: that call does not wait.
 func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 	var left []*partition
-	err := r.steering(ctx, func(ctx context.Context) error {
+	err := r.changeAssignment(ctx, func(ctx context.Context) error {
 		if len(partitions) == 0 {
 			return nil
 		}
@@ -69,18 +122,23 @@ func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 		if err != nil {
 			return err
 		}
-		staying := slices.DeleteFunc(slices.Clone(r.assigned()), func(p *partition) bool { return slices.Contains(leaving, p) })
+		staying := slices.DeleteFunc(slices.Clone(r.partitions()), func(p *partition) bool { return slices.Contains(leaving, p) })
 		if len(staying) == 0 {
 			return ErrLastPartition
 		}
-		defer r.releaseUnassigned(ctx)
-		err = r.leave(ctx, leaving)
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.partitions, left = staying, leaving
+		err = r.stopReading(ctx, leaving)
+		var stops sync.WaitGroup
+		for _, p := range leaving {
+			stops.Go(func() { p.unassign(ctx) })
+		}
+		stops.Wait()
+		_ = r.assigned.reserved.Resize(ctx, r.channelsFor(len(staying))) // shrinking never fails
+		r.assigned.mu.Lock()
+		defer r.assigned.mu.Unlock()
+		r.assigned.partitions, left = staying, leaving
 		return err
 	})
-	if r.cfg.Group == "" && r.running.Load() && !r.calledByHandler(ctx) {
+	if r.cfg.Group == "" && r.runner.Running() && !r.calledByHandler(ctx) {
 		if unfinished := r.awaitKeys(ctx, left...); unfinished != nil {
 			return errors.Join(err, fmt.Errorf("stream: unassigned, but %w", unfinished))
 		}
@@ -88,37 +146,20 @@ func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 	return err
 }
 
-// leave ends the reading of partitions: positions first, and only then the locks.
-func (r *Reader) leave(ctx context.Context, partitions []*partition) error {
+// stopReading ends the reading of partitions for good, and stores their positions. They keep their locks.
+func (r *Reader) stopReading(ctx context.Context, partitions []*partition) error {
 	for _, p := range partitions {
-		p.retire()
+		p.stopReading()
 	}
-	err := r.commit(ctx)
-	var running []*partition
-	r.mu.Lock()
+	err := r.positions.commit(ctx)
 	for _, p := range partitions {
 		p.mu.Lock()
-		if p.unsaved {
+		if p.known.unsaved {
 			err = errors.Join(err, fmt.Errorf("%w before the last position in %q was stored, so some messages will be read again", errLockLost, p.name))
 		}
 		p.mu.Unlock()
 		if r.cfg.Group != "" {
-			r.table.Remove(p.name)
-		}
-		switch {
-		case p.done == nil:
-		case r.cfg.Group != "" && r.life.open.Err() == nil && p.hasKeysInHand():
-			p.releaseLater()
-		default:
-			p.cancel()
-			running = append(running, p)
-		}
-	}
-	r.mu.Unlock()
-	for _, p := range running {
-		select {
-		case <-p.done:
-		case <-ctx.Done():
+			r.positions.table.Remove(p.name)
 		}
 	}
 	return err
@@ -131,38 +172,25 @@ func (r *Reader) prepare(ctx context.Context, numbers []int) ([]*partition, erro
 	}
 	var all, fresh []*partition
 	for _, n := range slices.Compact(slices.Sorted(slices.Values(numbers))) {
-		p := &partition{r: r, number: n, name: r.layout.stream(n), origin: -1, void: -1, window: r.window(0), changed: make(chan struct{})}
-		position, found, err := r.table.Read(ctx, p.name, offset.MemoryFirst)
+		p := &partition{r: r, number: n, name: r.layout.stream(n), gaps: gapHistory{missingAt: -1}, window: r.window(0), changed: make(chan struct{})}
+		position, found, err := r.positions.table.Read(ctx, p.name, offset.MemoryFirst)
 		if err != nil {
 			return nil, err
 		}
-		if all = append(all, p); !found {
+		if all, p.known.origin = append(all, p), -1; !found {
 			fresh = append(fresh, p)
-		} else if void, ok := r.voids[n]; ok && void == position {
-			p.void = position
+		} else if stored, ok := r.assigned.recreated[n]; ok && stored == position {
+			p.gaps.missingAt = position
 		}
 	}
 	origins, err := r.locate(ctx, r.cfg.From, fresh)
 	for i, p := range fresh {
-		p.origin = origins[i]
+		p.known.origin = origins[i]
 	}
 	if err == nil {
-		maps.DeleteFunc(r.voids, func(n int, _ int64) bool { return slices.Contains(numbers, n) })
+		maps.DeleteFunc(r.assigned.recreated, func(n int, _ int64) bool { return slices.Contains(numbers, n) })
 	}
 	return all, err
-}
-
-// noteVoids looks for positions in the streams that New has just made.
-func (r *Reader) noteVoids(ctx context.Context) error {
-	r.voids = map[int]int64{}
-	for _, n := range r.layout.made {
-		if position, found, err := r.table.Read(ctx, r.layout.stream(n), offset.StoreOnly); err != nil {
-			return err
-		} else if found {
-			r.voids[n] = position
-		}
-	}
-	return nil
 }
 
 func (r *Reader) checkNumbers(numbers []int) error {
@@ -172,10 +200,4 @@ func (r *Reader) checkNumbers(numbers []int) error {
 		}
 	}
 	return nil
-}
-
-func (r *Reader) assigned() []*partition {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.partitions
 }

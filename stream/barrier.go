@@ -22,11 +22,11 @@ type barrier struct {
 
 // noteCrash reports whether the broker has closed s as it does at a compressed batch. Any
 // subscription on the connection may have caused it.
-func (r *Reader) noteCrash(s *link.Session) bool {
+func (sv *surveyor) noteCrash(s *link.Session) bool {
 	if !crashed(s) {
 		return false
 	}
-	r.fragile.Store(true)
+	sv.crashed.Store(true)
 	return true
 }
 
@@ -34,15 +34,15 @@ func crashed(s *link.Session) bool {
 	return s.FailsOnCompressed() && s.CloseCode() == amqp.InternalError
 }
 
-// aside runs f on a connection of its own, and reports whether the broker closed that at a compressed batch.
-func (r *Reader) aside(ctx context.Context, f func(*link.Session) error) (compressed bool, err error) {
+// onOwnConn runs f on a connection of its own, and reports whether the broker closed that at a compressed batch.
+func (sv *surveyor) onOwnConn(ctx context.Context, f func(*link.Session) error) (compressed bool, err error) {
 	select {
-	case r.asides <- struct{}{}:
-		defer func() { <-r.asides }()
+	case sv.slots <- struct{}{}:
+		defer func() { <-sv.slots }()
 	case <-ctx.Done():
 		return false, ctx.Err()
 	}
-	err = r.conn.Aside(ctx, func(s *link.Session) error {
+	err = sv.r.conn.Aside(ctx, func(s *link.Session) error {
 		err := f(s)
 		if compressed = err != nil && crashed(s); compressed {
 			return nil
@@ -66,7 +66,7 @@ func (sub *subscription) findBarrier() error {
 	if err != nil {
 		return fmt.Errorf("look for compressed batches: %w", err)
 	}
-	sub.barrier, p.crashed = b, b != nil
+	sub.barrier, p.gaps.crashed = b, b != nil
 	return nil
 }
 
@@ -74,7 +74,7 @@ func (sub *subscription) findBarrier() error {
 // before it, since the broker reads a chunk at a time.
 func (sub *subscription) inspectAhead(ctx context.Context, messages int64) (b *barrier, err error) {
 	after := sub.last
-	err = sub.p.r.walkChunks(ctx, sub.p.name, sub.last+1, func(c chunks.Chunk) bool {
+	err = sub.p.r.surveyor.walkChunks(ctx, sub.p.name, sub.last+1, func(c chunks.Chunk) bool {
 		n := len(c.Compressed)
 		switch messages -= c.Next - c.First; {
 		case n > 0 && c.Compressed[n-1].Next > sub.last+1:
@@ -92,7 +92,7 @@ func (sub *subscription) inspectAhead(ctx context.Context, messages int64) (b *b
 // readAhead finds a barrier by running into it.
 func (sub *subscription) readAhead(ctx context.Context, messages int64) (*barrier, error) {
 	name, after := sub.p.name, sub.last
-	compressed, err := sub.p.r.aside(ctx, func(s *link.Session) error {
+	compressed, err := sub.p.r.surveyor.onOwnConn(ctx, func(s *link.Session) error {
 		return s.With(func(ch *amqp.Channel) error {
 			deliveries, err := subscribe(ch, name, "look", after+1, 1)
 			for ; err == nil && messages > 0; messages-- {
@@ -133,12 +133,12 @@ func (sub *subscription) crossBarrier(closes <-chan *amqp.Error, lost <-chan str
 	sub.end.told = ptr(sub.last)
 	p.report(health.Subscribing, fmt.Errorf("%w; %w", &gap, errBarrier))
 	var retry <-chan time.Time
-	if p.r.inspector(p.name) != nil { // it has failed
+	if p.r.surveyor.inspector(p.name) != nil { // it has failed
 		retry = time.After(inspectorPause)
 	}
 	select {
 	case reason := <-closes:
-		return closeError(reason)
+		return link.CloseError(reason)
 	case <-lost:
 		return errLockLost
 	case <-retry:

@@ -60,7 +60,7 @@ func (sub *subscription) compressedBefore(next int64) (batches chunks.Span, unch
 		if s.next >= next || unchecked != nil || !link.Sleep(ctx, time.Duration(try)*100*time.Millisecond) {
 			break
 		}
-		unchecked = sub.p.r.walkChunks(ctx, sub.p.name, max(s.next, sub.last+1), func(c chunks.Chunk) bool {
+		unchecked = sub.p.r.surveyor.walkChunks(ctx, sub.p.name, max(s.next, sub.last+1), func(c chunks.Chunk) bool {
 			s.add(c)
 			return c.Next <= through
 		})
@@ -80,18 +80,18 @@ func (sub *subscription) noteUnchecked(next int64, why error) {
 	p, hole := sub.p, chunks.Span{First: sub.last + 1, Next: next}
 	if errors.Is(why, errNoInspector) {
 		length := hole.Next - hole.First
-		if length <= max(p.unchecked, 1) || sub.session.FailsOnCompressed() && sub.tag > 1 {
+		if length <= max(p.gaps.unchecked, 1) || sub.session.FailsOnCompressed() && sub.tag > 1 {
 			return
 		}
-		p.unchecked = length
+		p.gaps.unchecked = length
 	}
-	p.r.logUnchecked(p.name, hole, why)
+	p.r.surveyor.logUnchecked(p.name, hole, why)
 }
 
-func (r *Reader) logUnchecked(stream string, hole chunks.Span, why error) {
-	log, message := r.log.Warn, "offsets with no message are stored positions, or compressed batches that are passed over"
+func (sv *surveyor) logUnchecked(stream string, hole chunks.Span, why error) {
+	log, message := sv.r.log.Warn, "offsets with no message are stored positions, or compressed batches that are passed over"
 	if errors.Is(why, errNoInspector) && hole.Next-hole.First <= leadingMarks {
-		log, message = r.log.Info, "a few "+message
+		log, message = sv.r.log.Info, "a few "+message
 	}
 	log(message, "partition", stream, "from", hole.First, "to", hole.Next-1, "reason", why)
 }
@@ -111,7 +111,7 @@ func (w *endWatch) toldAfter(offset int64) bool { return w.told != nil && *w.tol
 // is written but not yet replicated is silent too.
 func (sub *subscription) checkCompressedEnd() error {
 	r, w := sub.p.r, &sub.end
-	inspected := r.inspector(sub.p.name) != nil
+	inspected := r.surveyor.inspector(sub.p.name) != nil
 	if time.Now().Before(w.due) || w.toldAfter(sub.last) || sub.session.FailsOnCompressed() && !inspected {
 		return nil
 	}
@@ -136,7 +136,7 @@ func (sub *subscription) checkCompressedEnd() error {
 // surveyEnd is a survey that costs little while the stream does not grow.
 func (sub *subscription) surveyEnd() (extent, error) {
 	r, w, name := sub.p.r, &sub.end, sub.p.name
-	if seen, ok := r.inspect(sub.epoch.Context(), name, time.Time{}); ok || sub.session.FailsOnCompressed() {
+	if seen, ok := r.surveyor.inspect(sub.epoch.Context(), name, time.Time{}); ok || sub.session.FailsOnCompressed() {
 		return seen, nil
 	}
 	count, err := countOffsets(sub.session, name)
@@ -146,7 +146,7 @@ func (sub *subscription) surveyEnd() (extent, error) {
 	if w.count = &count; sub.tag > 0 || sub.last >= 0 {
 		return surveyOn(sub.session, name, time.Time{})
 	}
-	if r.inspector(name) == nil { // nothing in the stream can be read, so there is nothing to compare with
+	if r.surveyor.inspector(name) == nil { // nothing in the stream can be read, so there is nothing to compare with
 		sub.noteUnchecked(count, errNoInspector)
 	}
 	return extent{}, nil

@@ -11,8 +11,10 @@ import (
 
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/envelope"
-	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/policy"
 	"github.com/ackq/ackq/internal/topology"
+	"github.com/ackq/ackq/internal/window"
 	"github.com/ackq/ackq/offset"
 	"github.com/ackq/ackq/prefetch"
 	"github.com/ackq/ackq/retry"
@@ -119,7 +121,7 @@ type Config struct {
 	// means no limit.
 	HandlerTimeout time.Duration
 
-	// StuckAfter is how long work can be in hand with none finishing before Status
+	// StuckAfter is how long handlers can run with none finishing before Status
 	// says Stuck, which fails a liveness probe. Zero means 5 minutes, or twice
 	// HandlerTimeout if that is more.
 	StuckAfter time.Duration
@@ -130,11 +132,10 @@ type Config struct {
 }
 
 func (cfg Config) withDefaults() Config {
-	cfg.Workers, cfg.Drain = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.Drain, dispatch.DefaultDrain)
-	cfg.BatchSize, cfg.BatchWait = cmp.Or(cfg.BatchSize, 1), cmp.Or(cfg.BatchWait, dispatch.DefaultBatchWait)
+	cfg.Workers, cfg.Drain = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.Drain, engine.DefaultDrain)
 	cfg.FlushInterval, cfg.FlushCount = cmp.Or(cfg.FlushInterval, defaultFlushInterval), cmp.Or(cfg.FlushCount, defaultFlushCount)
 	cfg.MaxAhead = cmp.Or(cfg.MaxAhead, max(defaultMaxAhead, 2*cfg.FlushCount, cfg.BatchSize))
-	cfg.CommitAttempts = cmp.Or(cfg.CommitAttempts, defaultCommitTries)
+	cfg.BatchSize, cfg.CommitAttempts = cmp.Or(cfg.BatchSize, 1), cmp.Or(cfg.CommitAttempts, defaultCommitTries)
 	return cfg
 }
 
@@ -142,6 +143,28 @@ func (cfg Config) withDefaults() Config {
 // A group has no @ in it, so no two pairs give the same name.
 func (cfg *Config) grouped(stream string) string {
 	return stream + "@" + cmp.Or(cfg.Group, "ungrouped")
+}
+
+func (cfg *Config) auto() bool { return cfg.Acking == acking.Auto }
+
+func (cfg *Config) limits() (window.Limits, error) {
+	return window.LimitsOf(cfg.Prefetch, max(cfg.Workers, 1), max(cfg.BatchSize, 1))
+}
+
+func (cfg *Config) options() engine.Options {
+	return engine.Options{
+		Retry: policy.Retry(cfg.Retry), Workers: cfg.Workers, Key: cfg.Key, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, RateLimit: cfg.RateLimit,
+		Breaker: (*policy.Breaker)(cfg.Breaker), HandlerTimeout: cfg.HandlerTimeout, StuckAfter: cfg.StuckAfter, Drain: cfg.Drain,
+	}
+}
+
+// Validate reports the first mistake in cfg, with no need for a connection. New makes
+// the same checks, and can also fail for what it finds on the broker or in the Store.
+func (cfg Config) Validate() error {
+	if err := cfg.check(); err != nil {
+		return fmt.Errorf("stream: %w", err)
+	}
+	return nil
 }
 
 func (cfg *Config) check() error {
@@ -160,8 +183,11 @@ func (cfg *Config) check() error {
 	if err := topology.CheckQueueName(cfg.grouped(cfg.Stream)); err != nil {
 		return fmt.Errorf("Config.Stream and Group name a queue together: %w", err)
 	}
-	return dispatch.Options{
-		Acking: cfg.Acking, Retry: cfg.Retry, Workers: cfg.Workers, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait,
-		RateLimit: cfg.RateLimit, Breaker: cfg.Breaker, HandlerTimeout: cfg.HandlerTimeout, StuckAfter: cfg.StuckAfter, Drain: cfg.Drain,
-	}.Check()
+	if err := cfg.options().Validate(cfg.Acking); err != nil {
+		return err
+	} else if _, err := cfg.limits(); err != nil {
+		return fmt.Errorf("Config.Prefetch: %w", err)
+	}
+	_, err := cfg.Options.template()
+	return err
 }

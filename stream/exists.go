@@ -11,10 +11,8 @@ import (
 
 // queueExists asks even where the broker cannot quote the name, since that works for a stream that is there.
 func queueExists(s *link.Session, name string) (bool, error) {
-	exists, err := found(s.With(func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
-		return err
-	}))
+	_, err := topology.Length(s, name)
+	exists, err := found(err)
 	if topology.Hidden(err) {
 		exists, err = subscribable(s, name)
 	}

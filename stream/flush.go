@@ -4,64 +4,82 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
+	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/permanent"
+	"github.com/ackq/ackq/offset"
 )
 
 // storeTimeout keeps a Store that hangs from going unreported.
 const storeTimeout = 10 * time.Second
 
-// keepFlushing stores positions by interval and on request, until the shutdown takes over.
-func (r *Reader) keepFlushing() {
-	defer r.dispatch.Announce(r.Status)()
-	defer context.AfterFunc(r.conn.Context(), func() { r.stop(errConnClosed) })()
-	ctx, ticks := r.life.flushing, time.NewTicker(r.cfg.FlushInterval)
+// positions keeps a Reader's positions, and saves them in the Store.
+type positions struct {
+	r     *Reader
+	store *watchedStore
+	table *offset.Table
+	due   chan struct{} // asks for a flush
+
+	// For Status.
+	err                     atomic.Pointer[error] // of the latest flush
+	flushWaits, commitWaits waitList
+}
+
+func newPositions(r *Reader) *positions {
+	store := watchStore(r.cfg.Store)
+	t := &positions{r: r, store: store, table: store.table(r.cfg.Group), due: make(chan struct{}, 1)}
+	t.err.Store(new(error))
+	return t
+}
+
+// keepFlushing stores positions by interval and on request, until ctx ends.
+func (t *positions) keepFlushing(ctx context.Context) {
+	ticks := time.NewTicker(t.r.cfg.FlushInterval)
 	defer ticks.Stop()
 	for pauses := link.NewBackOff(); ; {
 		select {
 		case <-ticks.C:
-		case <-r.due:
+		case <-t.due:
 		case <-ctx.Done():
 			return
 		}
-		if err := r.flush(ctx); err == nil {
+		if err := t.flush(ctx); err == nil {
 			pauses.Reset()
 		} else if ctx.Err() == nil {
-			r.log.Warn("cannot store positions; trying again", "error", err)
+			t.r.log.Warn("cannot store positions; trying again", "error", err)
 			link.Pause(ctx, pauses)
-			signal(r.due)
+			engine.Signal(t.due)
 		}
 	}
 }
 
 // flush stores every position that has changed, in one try.
-func (r *Reader) flush(ctx context.Context) error {
+func (t *positions) flush(ctx context.Context) error {
 	type reading struct {
 		pass             *pass
 		position, passed int64
 	}
 	var readings []reading
-	for _, p := range r.assigned() {
+	for _, p := range t.r.partitions() {
 		p.mu.Lock() // so that no move comes between reading a position and setting it
 		if ps := p.pass; ps != nil {
 			position, passed := ps.progress()
-			r.table.Set(p.name, position)
+			t.table.Set(p.name, position)
 			readings = append(readings, reading{ps, position, passed})
 		}
 		p.mu.Unlock()
 	}
 	limited, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	saved := r.flushWaits.begin()
-	err := r.table.Persist(limited)
+	saved := t.flushWaits.begin()
+	err := t.table.Persist(limited)
 	saved()
 	if ctx.Err() == nil || err == nil {
-		r.mu.Lock()
-		r.storeErr = err
-		r.mu.Unlock()
-		r.dispatch.Note(err)
+		t.err.Store(&err)
+		t.r.stats.Note(err)
 	}
 	if err != nil {
 		return err
@@ -71,7 +89,7 @@ func (r *Reader) flush(ctx context.Context) error {
 		p.mu.Lock()
 		if p.pass == at.pass { // or what was stored may be another pass's
 			at.pass.noteStored(at.passed)
-			p.saved = &at.position
+			p.known.saved = &at.position
 		}
 		p.mu.Unlock()
 	}
@@ -79,16 +97,16 @@ func (r *Reader) flush(ctx context.Context) error {
 }
 
 // commit flushes, and tries again after a failure that may pass.
-func (r *Reader) commit(ctx context.Context) error {
+func (t *positions) commit(ctx context.Context) error {
 	for attempt, pauses := 1, link.NewBackOff(); ; attempt++ {
-		err := r.flush(ctx)
+		err := t.flush(ctx)
 		switch {
 		case err == nil:
 			return nil
 		case permanent.Is(err):
 			// Not wrapped: a handler that returned it would dead-letter a good message.
 			return fmt.Errorf("stream: store positions: %w", errors.Unwrap(permanent.Find(err)))
-		case attempt == r.cfg.CommitAttempts:
+		case attempt == t.r.cfg.CommitAttempts:
 			return fmt.Errorf("stream: after %d attempts: %w", attempt, err)
 		case !link.Pause(ctx, pauses):
 			return fmt.Errorf("stream: %w (%w)", ctx.Err(), err)

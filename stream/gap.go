@@ -52,6 +52,13 @@ func (e *GapError) Error() string {
 		"a policy with max-age or max-length-bytes overrides the stream's own retention", e.Position+1, e.Next-1, e.Stream)
 }
 
+// A gapHistory is what a partition's earlier subscriptions have found out about gaps.
+type gapHistory struct {
+	missingAt int64 // a position at which the stream was seen to be missing, or -1
+	unchecked int64 // the longest hole that has been logged as unchecked
+	crashed   bool  // the broker has closed the connection, perhaps at a compressed batch ahead
+}
+
 // A watch looks out for what the broker passes over in silence.
 type watch struct {
 	harmless int64 // the longest gap that was not retention's
@@ -100,7 +107,7 @@ func (sub *subscription) checkGap(next int64) (bool, error) {
 func (sub *subscription) removedBefore(next int64) (bool, error) {
 	w, length := &sub.watch, next-sub.last-1
 	if length > 0 && sub.last < 0 {
-		if kept, err := askInspector(sub.epoch.Context(), sub.p.r, sub.p.name, (*chunks.Client).FirstOffset); err == nil && kept >= 0 {
+		if kept, err := askInspector(sub.epoch.Context(), sub.p.r.surveyor, sub.p.name, (*chunks.Client).FirstOffset); err == nil && kept >= 0 {
 			return kept > 0, nil
 		}
 	}
@@ -122,7 +129,7 @@ func (sub *subscription) removedBefore(next int64) (bool, error) {
 }
 
 func (sub *subscription) survey() (extent, error) {
-	return sub.p.r.survey(sub.epoch.Context(), sub.session, sub.p.name, time.Time{})
+	return sub.p.r.surveyor.survey(sub.epoch.Context(), sub.session, sub.p.name, time.Time{})
 }
 
 // checkIdle follows each second in which nothing arrived, though the pass had room.
@@ -181,7 +188,7 @@ func (sub *subscription) startOver() error {
 func (sub *subscription) report(gap GapError) bool {
 	r := sub.p.r
 	gap.Stream = sub.p.name
-	r.dispatch.NoteLoss(&gap)
+	r.stats.NoteLoss(&gap)
 	if gap.Compressed {
 		r.log.Error("messages in the stream cannot be read", "error", &gap)
 	} else {
@@ -192,7 +199,7 @@ func (sub *subscription) report(gap GapError) bool {
 	}
 	err := r.cfg.OnGap(&gap)
 	if err != nil {
-		r.stop(fmt.Errorf("%w: %w", ErrClosed, err))
+		r.runner.Stop(err)
 		<-sub.epoch.Context().Done()
 	}
 	return err == nil

@@ -6,35 +6,30 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/engine"
 )
-
-// handover is how long a keyed member waits after it has taken a partition over. The
-// last one may have just lost its lock, and its handlers need time to see their contexts end.
-const handover = 500 * time.Millisecond
 
 // takesKeysOver reports that another member may have been running this partition's keys.
 func (p *partition) takesKeysOver() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.r.cfg.Key != nil && p.r.cfg.Group != "" && p.resumed
+	return p.r.cfg.Key != nil && p.r.cfg.Group != "" && p.known.resumed
 }
 
 // endPass makes the Envelopes of the pass stale. Within a Reader those in hand keep
 // their keys, but another Reader has to be kept waiting. Call it with mu held.
 func (p *partition) endPass() {
-	p.r.dispatch.End(p.pass.epoch)
+	p.pass.epoch.End()
 	if p.r.cfg.Key != nil {
-		p.stale = append(p.stale, p.pass.epoch)
-		p.stale = slices.DeleteFunc(p.stale, p.r.dispatch.Finished)
+		p.stale = slices.DeleteFunc(append(p.stale, p.pass.epoch), (*engine.Epoch).Finished)
 	}
 }
 
-// hasKeysInHand reports that a keyed Envelope of an earlier pass is still being handled.
-func (p *partition) hasKeysInHand() bool {
+// hasRunningKeys reports that a keyed Envelope of an earlier pass is still being handled.
+func (p *partition) hasRunningKeys() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.ContainsFunc(p.stale, func(e *dispatch.Epoch) bool { return !p.r.dispatch.Finished(e) })
+	return slices.ContainsFunc(p.stale, func(e *engine.Epoch) bool { return !e.Finished() })
 }
 
 // awaitKeys waits, for up to Config.Drain, until retired partitions have no keys in hand.
@@ -45,9 +40,9 @@ func (r *Reader) awaitKeys(ctx context.Context, partitions ...*partition) error 
 		p.mu.Lock()
 		stale := slices.Clone(p.stale)
 		p.mu.Unlock()
-		for _, e := range slices.DeleteFunc(stale, r.dispatch.Finished) {
+		for _, e := range slices.DeleteFunc(stale, (*engine.Epoch).Finished) {
 			select {
-			case <-r.dispatch.WhenFinished(e):
+			case <-e.WhenFinished():
 			case <-ctx.Done():
 				return fmt.Errorf("messages of %q are still in hand: %w", p.name, ctx.Err())
 			case <-limit.C:
@@ -68,17 +63,21 @@ func (r *Reader) forHandlers(ctx context.Context) context.Context {
 // calledByHandler reports a caller that must not wait for the handlers, being one of them.
 func (r *Reader) calledByHandler(ctx context.Context) bool { return ctx.Value(handlerKey{r}) != nil }
 
-// releaseLater keeps the lock of a retired partition until it has no keys in hand.
-func (p *partition) releaseLater() {
+// unassign frees the lock of a partition that is no longer read, and removes it from the
+// Runner. While keyed messages are being handled, it does that later and returns at once.
+func (p *partition) unassign(ctx context.Context) {
 	r := p.r
-	r.keptLocks.add(1)
+	if r.cfg.Group == "" || r.runner.Closing().Err() != nil || !p.hasRunningKeys() {
+		r.runner.Remove(p)
+		_ = p.Stop(ctx)
+		return
+	}
 	r.log.Info("keeping the lock until the messages in hand have finished", "partition", p.name)
 	go func() {
-		defer r.keptLocks.add(-1)
-		if err := r.awaitKeys(r.life.flushing, p); err != nil && r.life.flushing.Err() == nil {
+		if err := r.awaitKeys(p.ctx, p); err != nil && p.ctx.Err() == nil {
 			r.log.Warn("freeing the lock, so another member may run the same keys at once", "error", err)
 		}
-		p.cancel()
-		<-p.done
+		_ = p.Stop(context.Background())
+		r.runner.Remove(p)
 	}()
 }

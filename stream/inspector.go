@@ -30,8 +30,8 @@ type inspectorFailure struct {
 }
 
 // inspector returns nil if there is none. A wrapped Store is known once it has been asked about stream.
-func (r *Reader) inspector(stream string) *chunks.Client {
-	for _, candidate := range []any{r.cfg.Inspector, r.cfg.Store, r.store.about(stream).Inspector} {
+func (sv *surveyor) inspector(stream string) *chunks.Client {
+	for _, candidate := range []any{sv.r.cfg.Inspector, sv.r.cfg.Store, sv.r.positions.store.about(stream).Inspector} {
 		if client := chunks.Of(candidate); client != nil {
 			return client
 		}
@@ -41,33 +41,33 @@ func (r *Reader) inspector(stream string) *chunks.Client {
 
 // askInspector fails at once for a while after a failure, so that an Inspector
 // that is down does not hold reading up at each hole.
-func askInspector[T any](ctx context.Context, r *Reader, stream string, ask func(*chunks.Client, context.Context, string) (T, error)) (answer T, err error) {
-	client := r.inspector(stream)
+func askInspector[T any](ctx context.Context, sv *surveyor, stream string, ask func(*chunks.Client, context.Context, string) (T, error)) (answer T, err error) {
+	client := sv.inspector(stream)
 	if client == nil {
 		return answer, errNoInspector
 	}
-	if failed := r.inspectorFailed.Load(); failed != nil && time.Since(failed.at) < inspectorPause {
+	if failed := sv.failure.Load(); failed != nil && time.Since(failed.at) < inspectorPause {
 		return answer, failed.err
 	}
 	answer, err = ask(client, ctx, stream)
 	if err != nil && ctx.Err() == nil && !errors.Is(err, chunks.ErrNoStream) {
 		err = fmt.Errorf("the Inspector has failed: %w", err)
-		r.inspectorFailed.Store(&inspectorFailure{err, time.Now()})
+		sv.failure.Store(&inspectorFailure{err, time.Now()})
 	}
 	return answer, err
 }
 
-func (r *Reader) readChunks(ctx context.Context, stream string, from chunks.Start, n uint16) ([]chunks.Chunk, error) {
-	return askInspector(ctx, r, stream, func(c *chunks.Client, ctx context.Context, stream string) ([]chunks.Chunk, error) {
+func (sv *surveyor) readChunks(ctx context.Context, stream string, from chunks.Start, n uint16) ([]chunks.Chunk, error) {
+	return askInspector(ctx, sv, stream, func(c *chunks.Client, ctx context.Context, stream string) ([]chunks.Chunk, error) {
 		return c.Read(ctx, stream, from, n)
 	})
 }
 
 // walkChunks passes the chunks from an offset on to more, until that returns
 // false or the stream ends. It asks for few at first, since one is often enough.
-func (r *Reader) walkChunks(ctx context.Context, stream string, from int64, more func(chunks.Chunk) bool) error {
+func (sv *surveyor) walkChunks(ctx context.Context, stream string, from int64, more func(chunks.Chunk) bool) error {
 	for n := uint16(1); ; n = min(4*n, maxChunks) {
-		read, err := r.readChunks(ctx, stream, chunks.AtOffset(from), n)
+		read, err := sv.readChunks(ctx, stream, chunks.AtOffset(from), n)
 		if err != nil || len(read) == 0 || read[len(read)-1].Next <= from {
 			return err
 		}
@@ -81,17 +81,17 @@ func (r *Reader) walkChunks(ctx context.Context, stream string, from int64, more
 
 // inspect is a survey by the Inspector, in which a compressed message counts as any
 // other. It reports false if the Inspector cannot answer, or has found no message.
-func (r *Reader) inspect(ctx context.Context, stream string, from time.Time) (extent, bool) {
+func (sv *surveyor) inspect(ctx context.Context, stream string, from time.Time) (extent, bool) {
 	start := chunks.First()
 	if !from.IsZero() {
 		start = chunks.AtTime(from)
 	}
 	// In this order, a chunk that is written in between is not taken to be before from.
-	tail, err := r.readChunks(ctx, stream, chunks.Last(), 1)
+	tail, err := sv.readChunks(ctx, stream, chunks.Last(), 1)
 	if err != nil || len(tail) == 0 {
 		return extent{}, false
 	}
-	head, err := r.readChunks(ctx, stream, start, 1)
+	head, err := sv.readChunks(ctx, stream, start, 1)
 	seen := extent{first: -1, last: tail[0].Next - 1, inspected: true}
 	if len(head) > 0 {
 		seen.first = head[0].First

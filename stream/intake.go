@@ -41,7 +41,7 @@ func (in *intake) fill(deliveries <-chan amqp.Delivery, ps *pass, frameMax, coun
 			in.overflowed.Store(true)
 			return
 		}
-		d := &delivery{pass: ps, raw: raw, frameMax: frameMax, size: len(raw.Body) + field.Size(raw.Headers)}
+		d := &delivery{pass: ps, raw: raw, frameMax: frameMax, size: field.DeliverySize(&raw)}
 		in.bytes.Add(int64(d.size))
 		if offset, ok := raw.Headers[header.KeyStreamOffset].(int64); ok {
 			in.latest.Store(offset)

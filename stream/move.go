@@ -34,12 +34,12 @@ func (r *Reader) Seek(ctx context.Context, t time.Time, partitions ...int) error
 // If the error comes from the Store, the move has happened, and the Reader
 // keeps trying to store it for as long as it has the partition.
 func (r *Reader) Rewind(ctx context.Context, to Point, partitions ...int) error {
-	return r.steering(ctx, func(ctx context.Context) error {
+	return r.changeAssignment(ctx, func(ctx context.Context) error {
 		moving, err := r.pick(partitions)
 		if err != nil {
 			return err
 		}
-		r.start()
+		r.runner.Start()
 		for _, p := range moving {
 			if err := p.whenHeld(ctx, func() {}); err != nil {
 				return err
@@ -55,26 +55,26 @@ func (r *Reader) Rewind(ctx context.Context, to Point, partitions ...int) error 
 				return err
 			}
 		}
-		if err := r.commit(ctx); err != nil {
+		if err := r.positions.commit(ctx); err != nil {
 			return err
 		}
-		if r.cfg.Group != "" && slices.ContainsFunc(passes, func(ps *pass) bool { return !ps.isRooted() }) {
+		if r.cfg.Group != "" && slices.ContainsFunc(passes, func(ps *pass) bool { return !ps.isStartStored() }) {
 			return fmt.Errorf("%w before the move was stored; call it again", errLockLost)
 		}
 		return nil
 	})
 }
 
-// steering runs f, one at a time, with a context that also ends at shutdown.
-func (r *Reader) steering(ctx context.Context, f func(context.Context) error) error {
+// changeAssignment runs f, one at a time, with a context that also ends at shutdown.
+func (r *Reader) changeAssignment(ctx context.Context, f func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(r.life.open, cancel)()
+	defer context.AfterFunc(r.runner.Closing(), cancel)()
 	var err error
 	select {
-	case r.steer <- struct{}{}:
-		defer func() { <-r.steer }()
-		if err = r.life.open.Err(); err == nil {
+	case r.assigned.changing <- struct{}{}:
+		defer func() { <-r.assigned.changing }()
+		if err = r.runner.Closing().Err(); err == nil {
 			err = f(ctx)
 		}
 	case <-ctx.Done():
@@ -83,15 +83,15 @@ func (r *Reader) steering(ctx context.Context, f func(context.Context) error) er
 	switch {
 	case err == nil:
 		return nil
-	case r.life.open.Err() != nil:
-		return r.closedError()
+	case r.runner.Closing().Err() != nil:
+		return context.Cause(r.runner.Closing())
 	}
 	return fmt.Errorf("stream: %w", err)
 }
 
 // pick returns the assigned partitions with these numbers, or all for none.
 func (r *Reader) pick(numbers []int) ([]*partition, error) {
-	assigned := r.assigned()
+	assigned := r.partitions()
 	if err := r.checkNumbers(numbers); err != nil || len(numbers) == 0 {
 		return assigned, err
 	}
@@ -110,7 +110,7 @@ func (r *Reader) locate(ctx context.Context, at Point, partitions []*partition) 
 	surveys.SetLimit(maxSurveys)
 	for i, p := range partitions {
 		surveys.Go(func() (err error) {
-			positions[i], err = link.Ask(ctx, r.conn.Consume, func(s *link.Session) (int64, error) { return at.locate(ctx, r, s, p.name) })
+			positions[i], err = link.Ask(ctx, r.conn.Consume, func(s *link.Session) (int64, error) { return at.locate(ctx, r.surveyor, s, p.name) })
 			return err
 		})
 	}

@@ -10,27 +10,20 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/health"
-	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/link"
-	"github.com/ackq/ackq/internal/topology"
-	"github.com/ackq/ackq/offset"
 )
 
-// A partition is one stream that a Reader has been assigned.
+// A partition is one stream that a Reader has been assigned. It is a source of the Runner.
 type partition struct {
 	r      *Reader
 	number int
 	name   string
-	origin int64 // Config.From, for when nothing is stored
+	gaps   gapHistory // only its goroutine uses this
 
-	ctx    context.Context // ends when it should let go of its lock
+	ctx    context.Context // ends when it should free its lock
 	cancel context.CancelFunc
 	done   chan struct{} // nil until started
-
-	// Its goroutine's own.
-	void      int64 // a position at which the stream was seen to be missing, or -1
-	unchecked int64 // the longest hole that has been logged as unchecked
-	crashed   bool  // the broker has closed the connection, perhaps at a compressed batch ahead
 
 	mu      sync.Mutex
 	pass    *pass // nil unless it is being read
@@ -38,21 +31,27 @@ type partition struct {
 	shrunk  bool // large messages have overrun the window once, so it grows by steps
 	state   health.State
 	err     error
-	changed chan struct{} // closed and replaced when state or pass changes
-	retired bool
-	resumed bool              // from a stored position
-	stale   []*dispatch.Epoch // with Config.Key, of earlier passes that may have Envelopes in hand
-
-	// What a member knew when it lost its lock. See resume.
-	saved, reached *int64
-	unsaved        bool
+	changed chan struct{}   // closed and replaced when state or pass changes
+	retired bool            // it will not be read again
+	stale   []*engine.Epoch // with Config.Key, those of earlier passes whose handlers may be running
+	known   knownPosition
 }
 
-func (p *partition) start() {
+// Start implements engine.Source.
+func (p *partition) Start() {
 	p.ctx, p.cancel = context.WithCancel(p.r.conn.Context())
 	p.done = make(chan struct{})
 	p.report(health.Subscribing, nil)
 	go p.maintain()
+}
+
+// Stop implements engine.Source. It frees the lock, so the position must be stored first.
+func (p *partition) Stop(ctx context.Context) error {
+	if p.done != nil {
+		p.cancel()
+		engine.Await(p.done, ctx.Done())
+	}
+	return nil
 }
 
 // maintain keeps the partition read, or stands by to. It is the goroutine that
@@ -102,7 +101,7 @@ func (p *partition) hold(s *link.Session) error {
 		return err
 	}
 	if p.takesKeysOver() {
-		lk.while(p.ctx, func(ctx context.Context) { link.Sleep(ctx, handover) })
+		lk.while(p.ctx, func(ctx context.Context) { link.Sleep(ctx, engine.HandoverDelay) })
 	}
 	for pauses := link.NewBackOff(); ; {
 		ps := p.current()
@@ -122,7 +121,7 @@ func (p *partition) hold(s *link.Session) error {
 		err := p.read(s, ps, lk)
 		switch {
 		case s.Lost():
-			p.crashed = p.r.noteCrash(s) || p.crashed
+			p.gaps.crashed = p.r.surveyor.noteCrash(s) || p.gaps.crashed
 			return cmp.Or[error](err, amqp.ErrClosed)
 		case errors.Is(err, errLockLost), p.ctx.Err() != nil:
 			return err
@@ -136,125 +135,6 @@ func (p *partition) hold(s *link.Session) error {
 	}
 }
 
-// resumeMarked is resume for a Store that may have lost the position to retention.
-// An exchange marks a group that has had one: that group is not new, so it goes
-// on from the oldest message, by way of a gap, and not from Config.From.
-func (p *partition) resumeMarked(s *link.Session) error {
-	if err := p.load(); err != nil {
-		return storeError{err}
-	}
-	if !p.r.store.about(p.name).Forgets {
-		return p.resume(p.origin)
-	}
-	mark := topology.Exchange{Name: p.r.cfg.grouped(p.name) + ".started", Kind: amqp.ExchangeFanout, Internal: true}
-	_, stored := p.r.table.Snapshot()[p.name]
-	switch marked, err := exchangeExists(s, mark.Name); {
-	case marked, stored && topology.Hidden(err):
-		return p.resume(-1)
-	case err != nil:
-		return err
-	}
-	if err := p.resume(p.origin); err != nil {
-		return err
-	}
-	if err := p.r.commit(p.ctx); err != nil {
-		return storeError{err}
-	}
-	return new(topology.Declarer).Exchange(s, &mark)
-}
-
-// load reads the stored position, unless only this Reader can have changed it.
-func (p *partition) load() error {
-	r := p.r
-	if _, known := r.table.Snapshot()[p.name]; known && r.cfg.Group == "" {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(p.ctx, storeTimeout)
-	defer cancel()
-	return r.table.Load(ctx, p.name)
-}
-
-// resume begins a pass where the partition was left. In a group that is the
-// stored position, unless that shows that nobody else has had it since.
-func (p *partition) resume(origin int64) error {
-	r := p.r
-	position, found, err := r.table.Read(p.ctx, p.name, offset.MemoryOnly)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch p.resumed = found; {
-	case err != nil:
-		return err
-	case p.retired:
-		return errRetired
-	case p.reached != nil && (!found || p.saved != nil && *p.saved == position):
-		position = *p.reached
-	case !found:
-		position = origin
-	default:
-		p.saved = ptr(position)
-	}
-	if r.store.about(p.name).Row.DB != nil {
-		r.table.Remove(p.name) // so that it is saved, which shows whether a transaction may write that row
-	}
-	p.begin(position)
-	return nil
-}
-
-func ptr(n int64) *int64 { return &n }
-
-// begin replaces the pass, if any, with one from position. Call it with mu held.
-func (p *partition) begin(position int64) {
-	r := p.r
-	if p.pass != nil {
-		p.endPass()
-		r.table.Remove(p.name) // so that it is saved, whatever the Store is thought to have
-	}
-	p.pass = &pass{p: p, epoch: r.dispatch.Begin(), room: make(chan struct{}, 1), track: track{last: position}}
-	p.unsaved = false
-	r.table.Set(p.name, position)
-	signal(r.due) // it reads nothing until then, or a restart would take Config.From afresh, and might skip
-	p.announce()
-}
-
-// end ends the pass, if any, and leaves its position in the table. Call it with mu held.
-func (p *partition) end() {
-	if p.pass != nil {
-		p.endPass()
-		position, _ := p.pass.progress()
-		p.r.table.Set(p.name, position)
-		p.pass, p.reached = nil, &position
-		p.announce()
-	}
-}
-
-// letGo follows the loss of the connection or the lock. A member stores nothing
-// more, since the position may be another's by now.
-func (p *partition) letGo() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.end(); p.r.cfg.Group != "" {
-		p.r.table.Remove(p.name)
-		p.unsaved = p.reached != nil && (p.saved == nil || *p.saved != *p.reached)
-	}
-}
-
-// standBy forgets what this member had reached, since another has gone on.
-func (p *partition) standBy() {
-	p.mu.Lock()
-	p.reached, p.unsaved = nil, false
-	p.mu.Unlock()
-	p.report(health.Standby, nil)
-}
-
-// retire ends reading for good, but keeps the lock.
-func (p *partition) retire() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.retired = true
-	p.end()
-	p.announce()
-}
-
 func (p *partition) current() *pass {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -263,7 +143,7 @@ func (p *partition) current() *pass {
 
 func (p *partition) fail(err error) {
 	p.report(health.Subscribing, err)
-	p.r.dispatch.Note(err)
+	p.r.stats.Note(err)
 	p.r.log.Warn("not subscribed; trying again", "partition", p.name, "error", err)
 }
 

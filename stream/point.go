@@ -91,14 +91,14 @@ func (p *Point) UnmarshalText(text []byte) error {
 
 // locate returns the position from which reading a stream starts at p. A number
 // can be stored, and means the same after a reconnect; "next" would not.
-func (p Point) locate(ctx context.Context, r *Reader, s *link.Session, stream string) (int64, error) {
+func (p Point) locate(ctx context.Context, sv *surveyor, s *link.Session, stream string) (int64, error) {
 	var from time.Time
 	if p.kind == atTime {
 		from = time.Unix(min(p.at, 1<<40), 0)
 	}
-	seen, err := r.survey(ctx, s, stream, from)
-	if err != nil && r.noteCrash(s) { // so this time it is done aside
-		seen, err = r.survey(ctx, s, stream, from)
+	seen, err := sv.survey(ctx, s, stream, from)
+	if err != nil && sv.noteCrash(s) { // so this time it uses another connection
+		seen, err = sv.survey(ctx, s, stream, from)
 	}
 	needsEnd := p.kind == atEnd || p.kind == atTime && seen.first < 0
 	if err == nil && seen.last < 0 && seen.compressedEnd && needsEnd {
@@ -120,7 +120,7 @@ func (p Point) locate(ctx context.Context, r *Reader, s *link.Session, stream st
 		return seen.last, nil
 	}
 	if hole := seen.unseenStart(); p.kind == atFirst && hole.Next-hole.First > 1 && !s.FailsOnCompressed() {
-		r.logUnchecked(stream, hole, errNoInspector)
+		sv.logUnchecked(stream, hole, errNoInspector)
 	}
 	return seen.first - 1, nil
 }

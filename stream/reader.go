@@ -11,23 +11,22 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"sync"
 	"sync/atomic"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/copier"
-	"github.com/ackq/ackq/internal/dispatch"
+	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
 	"github.com/ackq/ackq/observe"
-	"github.com/ackq/ackq/offset"
 )
 
 // ErrClosed is returned once the Reader has shut down. It is also the cause that
@@ -36,39 +35,25 @@ var ErrClosed = errors.New("stream: closed")
 
 // A Reader reads one stream or super stream. It is safe for concurrent use.
 type Reader struct {
-	cfg      Config // with its defaults filled in
-	owner    string // the name in its dead letters
-	limits   window.Limits
-	conn     *link.Conn
-	reserved *link.Reservation
-	log      *quiet.Logger
-	layout   *layout
-	store    *watchedStore
-	table    *offset.Table
-	dispatch *dispatch.Dispatcher
-	copier   *copier.Copier
+	cfg       Config // with its defaults filled in
+	limits    window.Limits
+	conn      *link.Conn
+	log       *quiet.Logger
+	layout    *layout
+	runner    *engine.Runner
+	stats     *engine.Stats
+	assigned  assignment
+	positions *positions
+	surveyor  *surveyor
+	letters   deadLetters
+	blocked   atomic.Pointer[blockage] // one that has lasted for two checks in a row
+}
 
-	running atomic.Bool
-	copies  tally         // dead letters on their way
-	due     chan struct{} // asks for a flush
-	steer   chan struct{} // held by a move, or a change of partitions
-	voids   map[int]int64 // by partition, positions in a former stream; under steer
-	life    lifecycle
-
-	asides          chan struct{} // the slots of aside
-	fragile         atomic.Bool   // the broker has closed the connection as it does at a compressed batch
-	inspectorFailed atomic.Pointer[inspectorFailure]
-
-	keptLocks tally // of partitions that have been unassigned
-
-	copyWaits, flushWaits, commitWaits waitList               // for Status
-	lasting                            atomic.Pointer[holdUp] // one that was there at two looks in a row
-
-	mu         sync.Mutex
-	partitions []*partition // those assigned, in order; replaced, never changed
-	started    bool
-	paused     bool
-	storeErr   error // of the latest flush
+// deadLetters sends a Reader's dead letters.
+type deadLetters struct {
+	name   string // they go to name + ".dlq"
+	copier *copier.Copier
+	waits  waitList
 }
 
 // New checks cfg, declares the stream and the queue for its dead letters, and
@@ -86,81 +71,62 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Reader, error) {
 func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, err error) {
 	if err = cfg.check(); err != nil {
 		return nil, err
+	} else if conn == nil {
+		return nil, errNoConn
 	}
-	cfg = cfg.withDefaults()
-	r := &Reader{
-		cfg: cfg, owner: cfg.grouped(cfg.Stream), store: watchStore(cfg.Store),
-		due: make(chan struct{}, 1), steer: make(chan struct{}, 1), asides: make(chan struct{}, maxSurveys),
-	}
-	r.table = r.store.table(cfg.Group)
-	if r.limits, err = window.LimitsOf(cfg.Prefetch, cfg.Workers, cfg.BatchSize); err != nil {
-		return nil, fmt.Errorf("Config.Prefetch: %w", err)
-	}
-	if r.layout, err = openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare, r.inspector(cfg.Stream)); err != nil {
-		return nil, err
-	}
-	r.conn = link.Of(conn)
+	r := &Reader{cfg: cfg.withDefaults(), conn: link.Of(conn), letters: deadLetters{name: cfg.grouped(cfg.Stream)}}
+	r.limits, _ = r.cfg.limits() // check has tried it
 	r.log = r.conn.Log.With("stream", cfg.Stream)
-	if err = r.reserve(ctx); err != nil {
+	r.positions, r.surveyor = newPositions(r), &surveyor{r: r, slots: make(chan struct{}, maxSurveys)}
+	if r.layout, err = openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare, r.surveyor.inspector(cfg.Stream)); err != nil {
 		return nil, err
 	}
 	defer func() {
-		if err != nil {
-			r.reserved.Release()
+		if err != nil && r.assigned.reserved != nil {
+			r.assigned.reserved.Release()
 		}
 	}()
-
-	numbers := cfg.Assign
-	if len(numbers) == 0 {
-		numbers = make([]int, r.layout.count())
-		for i := range numbers {
-			numbers[i] = i
-		}
-	}
-	if err := r.noteVoids(ctx); err != nil {
+	if err = r.assignFirst(ctx); err != nil {
 		return nil, err
 	}
-	if r.partitions, err = r.prepare(ctx, numbers); err != nil {
-		return nil, err
-	}
-	auto := cfg.Acking == acking.Auto
 	var declarer *topology.Declarer
-	if !cfg.NoDeclare && !auto { // last, so that no later failure leaves it behind
+	if !cfg.NoDeclare && !cfg.auto() { // last, so that no later failure leaves it behind
 		declarer = &topology.Declarer{Log: r.conn.Log}
-		if _, err := link.Do(ctx, r.conn.Consume, func(s *link.Session) (func(), error) { return declarer.CreateParking(s, r.owner) }); err != nil {
+		if _, err := link.Do(ctx, r.conn.Consume, func(s *link.Session) (func(), error) { return declarer.CreateParking(s, r.letters.name) }); err != nil {
 			return nil, err
 		}
 	}
-
-	r.life.init()
-	r.dispatch = dispatch.New(dispatch.Config{
-		Stream: true, InPlace: true, Auto: auto, Retry: cfg.Retry, Timeout: cfg.HandlerTimeout, Log: r.log,
-		StuckAfter: cfg.StuckAfter, Source: observe.Source{Name: cfg.Stream, Group: cfg.Group}, Hooks: r.conn.Hooks(),
-		Key: cfg.Key, Ordered: true, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait,
-		Limiter: cfg.RateLimit, Breaker: dispatch.BreakerOf(cfg.Breaker, cfg.BatchSize),
+	r.newRunner()
+	r.letters.copier = copier.New(copier.Config{
+		Conn: r.conn, Log: r.log, Declarer: declarer, Patient: r.runner.Closing(), Losses: loss.NewWatcher(r.conn, r.log, r.stats),
+		Queue: &topology.Queue{
+			Name: r.letters.name, Parks: !cfg.auto(),
+			Args: amqp.Table{topology.ArgType: topology.Stream, topology.ArgDeadExchange: topology.DeadExchange(r.letters.name)},
+		},
 	})
-	losses := loss.NewWatcher(r.conn, r.log, r.dispatch)
-	r.copier = copier.New(copier.Config{Conn: r.conn, Log: r.log, Declarer: declarer, Patient: r.life.open, Losses: losses, Queue: &topology.Queue{
-		Name: r.owner, Parks: !auto,
-		Args: amqp.Table{topology.ArgType: topology.Stream, topology.ArgDeadExchange: topology.DeadExchange(r.owner)},
-	}})
-	return r, nil
+	return r, r.runner.Add(sources(r.partitions())...)
 }
 
-// start sets the partitions and the flushes going, once.
-func (r *Reader) start() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.started || r.life.open.Err() != nil {
-		return
-	}
-	r.started = true
-	for _, p := range r.partitions {
-		p.start()
-	}
-	r.copier.WatchDeadLetters()
-	go r.keepFlushing()
-	go r.watchHoldUps()
+// stopGrace is the least time that a shutdown gives the Store to take the last positions.
+const stopGrace = 4 * time.Second
+
+func (r *Reader) newRunner() {
+	flushing, stopFlushing := context.WithCancel(context.Background())
+	r.runner = engine.New(r.conn, engine.Config{
+		Options: r.cfg.options(), RateLines: &r.conn.RateLines, Log: r.log, Hooks: r.conn.Hooks(),
+		Source: observe.Source{Name: r.cfg.Stream, Group: r.cfg.Group},
+		Owner: engine.Owner{
+			Package: "stream", ErrClosed: ErrClosed, StopGrace: stopGrace, Explain: r.explainBlockage,
+			OnStart: func() {
+				r.letters.copier.WatchDeadLetters()
+				go r.positions.keepFlushing(flushing)
+				go r.watchBlockages()
+			},
+			Flush:   func(ctx context.Context) error { return r.stopReading(ctx, r.partitions()) },
+			Cleanup: func() { stopFlushing(); r.letters.copier.Close(); r.assigned.reserved.Release() },
+		},
+	})
+	r.stats = &r.runner.Scheduler.Stats
 }
 
 // Run calls h for each message, on Config.Workers goroutines, until ctx ends or
@@ -171,42 +137,13 @@ func (r *Reader) start() {
 // Handlers' contexts carry the values of ctx, and outlive it by Config.Drain.
 // A Reader runs once.
 func (r *Reader) Run(ctx context.Context, h envelope.Handler) error {
-	if h == nil {
-		return errors.New("stream: Run needs a handler")
-	}
-	return r.run(ctx, func() { r.dispatch.Start(r.forHandlers(ctx), r.cfg.Workers, h) })
+	return r.runner.Run(r.forHandlers(ctx), h)
 }
 
 // RunBatch is [Reader.Run] for a handler that takes up to Config.BatchSize
 // messages at a time, or as many as have arrived after Config.BatchWait.
 func (r *Reader) RunBatch(ctx context.Context, h envelope.BatchHandler) error {
-	if h == nil {
-		return errors.New("stream: RunBatch needs a handler")
-	}
-	return r.run(ctx, func() { r.dispatch.StartBatch(r.forHandlers(ctx), r.cfg.Workers, h) })
-}
-
-func (r *Reader) run(ctx context.Context, startWorkers func()) error {
-	switch {
-	case r.life.open.Err() != nil:
-		return r.closedError()
-	case r.running.Swap(true):
-		return errors.New("stream: Run is already running; set Config.Workers to run handlers side by side")
-	}
-	if ctx.Err() == nil {
-		startWorkers()
-		r.start()
-	}
-	select {
-	case <-ctx.Done():
-		r.stop(ErrClosed)
-	case <-r.life.open.Done():
-	}
-	<-r.life.done
-	if cause := r.closedError(); !asked(cause) {
-		return errors.Join(cause, r.life.err)
-	}
-	return r.life.err
+	return r.runner.RunBatch(r.forHandlers(ctx), h)
 }
 
 // Next waits for a message. ctx bounds only that wait: the Envelope stays good,
@@ -214,56 +151,37 @@ func (r *Reader) run(ctx context.Context, startWorkers func()) error {
 // position stays below it, and it holds its key even if it has gone stale.
 //
 // Next returns [ErrClosed] after a shutdown. Call Close when done.
-func (r *Reader) Next(ctx context.Context) (*envelope.Envelope, error) {
-	return pull(ctx, r, r.dispatch.Next)
-}
+func (r *Reader) Next(ctx context.Context) (*envelope.Envelope, error) { return r.runner.Next(ctx) }
 
 // NextBatch is [Reader.Next] for up to Config.BatchSize messages, or as many as
 // have arrived after Config.BatchWait. With no error there is at least one.
 func (r *Reader) NextBatch(ctx context.Context) ([]*envelope.Envelope, error) {
-	return pull(ctx, r, r.dispatch.NextBatch)
-}
-
-func pull[T any](ctx context.Context, r *Reader, next func(context.Context) (T, error)) (T, error) {
-	if ctx.Err() == nil {
-		r.start()
-	}
-	e, err := next(ctx)
-	if errors.Is(err, dispatch.ErrStopped) {
-		r.stop(ErrClosed) // Run may not have seen its context end yet
-		err = r.closedError()
-	}
-	return e, err
+	return r.runner.NextBatch(ctx)
 }
 
 // All yields what Next returns. It ends quietly after Close, and otherwise with
 // one error. Breaking out leaves the Reader open.
 func (r *Reader) All(ctx context.Context) iter.Seq2[*envelope.Envelope, error] {
-	return func(yield func(*envelope.Envelope, error) bool) {
-		for {
-			e, err := r.Next(ctx)
-			if asked(err) || !yield(e, err) || err != nil {
-				return
-			}
-		}
-	}
+	return r.runner.All(ctx)
 }
 
 // Pause starts no more handlers, and makes Next wait, until Resume. The Reader
 // keeps its partitions.
-func (r *Reader) Pause() { r.setPaused(true) }
+func (r *Reader) Pause() { r.runner.SetPaused(true) }
 
 // Resume undoes Pause. It does not close an open circuit breaker.
-func (r *Reader) Resume() { r.setPaused(false) }
+func (r *Reader) Resume() { r.runner.SetPaused(false) }
 
-func (r *Reader) setPaused(paused bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.paused = paused
-	r.dispatch.Pause(paused)
-}
+// Status returns the present state of the Reader. It is Subscribing if any of
+// its partitions is, and Standby only if all are.
+func (r *Reader) Status() health.Status { return r.runner.Status() }
 
-func (r *Reader) closedError() error { return context.Cause(r.life.open) }
-
-// asked reports that err is a shutdown that the user asked for, with no other cause.
-func asked(err error) bool { return err == ErrClosed } //nolint:errorlint // the other causes wrap it
+// Close drains the Reader, for no longer than ctx and Config.Drain allow: it
+// starts nothing new, waits for running handlers, for the verdicts on Envelopes
+// from Next and for dead letters, stores the positions, and frees its locks.
+// A message that waits for a retry is left for the next Reader.
+//
+// It returns nil if all that was clean, and a [*health.DrainError] if the drain ran out
+// of time. If ctx ends, it takes up to 200 ms more to store what it has. It leaves
+// the Conn and the Store open, and is safe to call again.
+func (r *Reader) Close(ctx context.Context) error { return r.runner.Close(ctx) }

@@ -2,99 +2,77 @@ package stream
 
 import (
 	"cmp"
+	"container/list"
 	"errors"
+	"sync"
+	"time"
 
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/engine"
 )
 
-// Status returns the present state of the Reader. It is Subscribing if any of
-// its partitions is, and Standby only if all are.
-func (r *Reader) Status() health.Status {
-	s, held := r.status()
-	r.explainHoldUp(&s, held)
-	return s
-}
+var (
+	errSlowCopy  = errors.New("the broker has not confirmed a dead letter")
+	errSlowStore = errors.New("the Store has not answered")
+)
 
-// status also returns the partition that is held up, or of several the worst.
-func (r *Reader) status() (s health.Status, held holdUp) {
-	r.mu.Lock()
-	partitions, started, paused, storeErr := r.partitions, r.started, r.paused, r.storeErr
-	r.mu.Unlock()
-	s.State = health.Standby
-	usingStore, everywhere := false, true
-	for _, p := range partitions {
-		p.mu.Lock()
-		if p.state == health.Subscribing || p.state == health.Subscribed && s.State == health.Standby {
-			s.State, s.Err = p.state, cmp.Or(p.err, s.Err)
-		}
-		usingStore = usingStore || errors.As(p.err, new(storeError))
-		if ps := p.pass; ps != nil {
-			s.Window += p.window
-			h := ps.holdUp(p.window)
-			if everywhere = everywhere && h.limit != noLimit; h.limit > held.limit {
-				held = h
-			}
-		}
-		p.mu.Unlock()
-	}
-	held.everywhere = everywhere
-	select {
-	case <-r.life.done:
-		s.State, s.Err = health.Closed, nil
-		return r.dispatch.Complete(s, r.conn.Publish.Trouble()), held
-	default:
-	}
-	switch trouble := r.conn.Consume.Trouble(); {
-	case r.life.open.Err() != nil:
-		s.State, s.Err = health.Draining, nil
-	case paused:
-		s.State, s.Err = health.Paused, nil
-	case !started:
-		s.State = health.Idle
-	case s.State == health.Subscribed:
-		r.explainStall(&s, held, storeErr)
-		if tripped := r.dispatch.Tripped(); tripped != nil && s.State != health.Stalled {
-			s.State, s.Err = health.Paused, tripped
-		}
+// Report implements engine.Source.
+func (p *partition) Report() engine.Report {
+	p.mu.Lock()
+	report, retired := engine.Report{State: p.state, Err: p.err}, p.retired
+	p.mu.Unlock()
+	blocked, window := p.blockage()
+	report.Window, report.WindowFull = window, blocked.full
+	switch trouble := p.r.conn.Consume.Trouble(); {
+	case retired:
+		return engine.Report{State: health.Closed}
+	case report.State == health.Subscribed:
+		p.r.reportStall(&report, blocked.limit)
 	case trouble != nil:
-		s.State, s.Err = health.Reconnecting, trouble
-		s.WaitingFor, s.Reason = "broker", "the connection to the broker is down"
-	case usingStore:
-		s.WaitingFor, s.Reason = "store", "a partition waits for the store to load or save its position"
-	case s.Err != nil:
-		s.WaitingFor, s.Reason = "broker", "a partition waits for the broker to let it be read"
+		report.State, report.Err, report.Reason = health.Reconnecting, trouble, engine.Reasonf("broker", "the connection to the broker is down")
+	case errors.As(report.Err, new(storeError)):
+		report.Reason = engine.Reasonf("store", "a partition waits for the store to load or save its position")
+	case report.Err != nil:
+		report.Reason = engine.Reasonf("broker", "a partition waits for the broker to let it be read")
 	}
-	if s.Err == nil && s.State < health.Draining {
-		s.Err = r.conn.Renewal()
-	}
-	return r.dispatch.Complete(s, r.conn.Publish.Trouble()), held
+	return report
 }
 
-// Progress is how far a Reader has got in one partition.
-type Progress struct {
-	// Partition is its number, and Stream its own name, by which a Store knows it.
-	Partition int
-	Stream    string
-
-	// Reading is false before the Reader has started, during a reconnect, and
-	// while another member has the partition.
-	Reading bool
-
-	// Position is the offset up to which every message is settled, whether that is
-	// stored yet or not. It is -1 before the first, and unless Reading.
-	Position int64
+// reportStall says whether dead letters or the Store keep a partition, which is at that limit, from going on.
+func (r *Reader) reportStall(report *engine.Report, at limit) {
+	active, _ := r.runner.Scheduler.Load()
+	copyErr, storeErr, stopped := r.letters.copier.Trouble(), *r.positions.err.Load(), at != noLimit && active == 0
+	switch report.Err = cmp.Or(storeErr, copyErr); {
+	case r.letters.waits.overdue(), copyErr != nil && stopped && at != storeLimit:
+		report.State, report.Err = health.Stalled, cmp.Or(copyErr, errSlowCopy)
+		report.Reason = engine.Reasonf("copy", "a dead letter waits for the broker to take it, and the position stays below it")
+	case r.positions.commitWaits.overdue(), storeErr != nil && stopped, at == storeLimit && (storeErr != nil || r.positions.flushWaits.overdue()):
+		report.State, report.Err = health.Stalled, cmp.Or(storeErr, errSlowStore)
+		report.Reason = engine.Reasonf("store", "reading waits for the store to save a position")
+	}
 }
 
-// Progress returns that of each assigned partition, in order.
-func (r *Reader) Progress() []Progress {
-	var all []Progress
-	for _, p := range r.assigned() {
-		at := Progress{Partition: p.number, Stream: p.name, Position: -1}
-		if ps := p.current(); ps != nil {
-			at.Reading = true
-			at.Position, _ = ps.progress()
-		}
-		all = append(all, at)
+// A waitList times the waits of one kind that are going on.
+type waitList struct {
+	mu    sync.Mutex
+	began list.List // of time.Time, oldest first
+}
+
+func (w *waitList) begin() (end func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	e := w.began.PushBack(time.Now())
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.began.Remove(e)
 	}
-	return all
+}
+
+// overdue reports that one has lasted long enough for Status to say so.
+func (w *waitList) overdue() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	oldest := w.began.Front()
+	return oldest != nil && time.Since(oldest.Value.(time.Time)) >= engine.StalledAfter
 }

@@ -49,7 +49,7 @@ type subscription struct {
 func (p *partition) read(s *link.Session, ps *pass, lk *lock) error {
 	missing, err := p.r.layout.ensure(s, p.number)
 	if missing {
-		p.void = ps.latest()
+		p.gaps.missingAt = ps.latest()
 	}
 	if err != nil {
 		return err
@@ -63,13 +63,13 @@ func (p *partition) read(s *link.Session, ps *pass, lk *lock) error {
 	p.mu.Lock()
 	sub := &subscription{pass: ps, session: s, ch: ch, window: p.window, last: ps.latest()}
 	p.mu.Unlock()
-	void := p.void
-	if p.void = -1; void >= 0 && void == sub.last {
+	missingAt := p.gaps.missingAt
+	if p.gaps.missingAt = -1; missingAt >= 0 && missingAt == sub.last {
 		return sub.startOver()
 	}
 	// It asks for the latest message again, whose arrival shows that the stream has it.
 	from, prefetch := max(sub.last, 0), sub.window
-	if p.crashed {
+	if p.gaps.crashed {
 		from = sub.last + 1 // the latest may be in a compressed batch
 		if err := sub.findBarrier(); err != nil {
 			return err
@@ -104,7 +104,7 @@ func (sub *subscription) serve(closes <-chan *amqp.Error, lost <-chan struct{}) 
 			switch {
 			case ok:
 			case sub.ch.IsClosed():
-				return closeError(<-closes)
+				return link.CloseError(<-closes)
 			case sub.intake.overflowed.Load():
 				sub.shrink()
 				return nil
@@ -129,7 +129,7 @@ func (sub *subscription) serve(closes <-chan *amqp.Error, lost <-chan struct{}) 
 			}
 			tagAtTick = sub.tag
 		case reason := <-closes:
-			return closeError(reason)
+			return link.CloseError(reason)
 		case <-lost:
 			return errLockLost
 		case <-ended:
@@ -217,11 +217,4 @@ func (r *Reader) budget() int { return windowBytes / r.layout.count() }
 // window returns the allowed window nearest to n that keeps the workers busy.
 func (r *Reader) window(n int) int {
 	return r.limits.Clamp(max(n, firstWindow, r.cfg.Workers*r.cfg.BatchSize))
-}
-
-func closeError(reason *amqp.Error) error {
-	if reason == nil {
-		return amqp.ErrClosed
-	}
-	return reason
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -25,6 +26,14 @@ const (
 
 var errUnsurveyable = errors.New("the stream has compressed batches, at which RabbitMQ 3 closes the connection; " +
 	"turn compression off in their publisher, and set Config.Inspector or start from an offset")
+
+// A surveyor finds out what a Reader's streams hold: through the Inspector if there is one, or else over AMQP.
+type surveyor struct {
+	r       *Reader
+	slots   chan struct{} // limits the connections of onOwnConn
+	crashed atomic.Bool   // the broker has closed the connection as it does at a compressed batch
+	failure atomic.Pointer[inspectorFailure]
+}
 
 // An extent is what a survey saw. An offset is -1 if there was no message.
 type extent struct {
@@ -49,15 +58,15 @@ func (e extent) unseenStart() chunks.Span {
 
 // survey finds the first message that was appended at from or later, or with a zero
 // from the first of all, and the last message.
-func (r *Reader) survey(ctx context.Context, s *link.Session, stream string, from time.Time) (seen extent, err error) {
-	if seen, ok := r.inspect(ctx, stream, from); ok {
+func (sv *surveyor) survey(ctx context.Context, s *link.Session, stream string, from time.Time) (seen extent, err error) {
+	if seen, ok := sv.inspect(ctx, stream, from); ok {
 		seen.count, err = countOffsets(s, stream)
 		return seen, err
 	}
-	if !r.fragile.Load() {
+	if !sv.crashed.Load() {
 		return surveyOn(s, stream, from)
 	}
-	compressed, err := r.aside(ctx, func(s *link.Session) (err error) {
+	compressed, err := sv.onOwnConn(ctx, func(s *link.Session) (err error) {
 		seen, err = surveyOn(s, stream, from)
 		return err
 	})
@@ -66,7 +75,7 @@ func (r *Reader) survey(ctx context.Context, s *link.Session, stream string, fro
 	}
 	// It was at the start, at the end, or both.
 	seen = extent{last: -1, count: -1, compressedEnd: true}
-	compressed, err = r.aside(ctx, func(s *link.Session) (err error) {
+	compressed, err = sv.onOwnConn(ctx, func(s *link.Session) (err error) {
 		seen.first, err = peek(s, stream, startAt(from), startAt(from))
 		return err
 	})
@@ -84,18 +93,14 @@ func startAt(t time.Time) any {
 }
 
 // countOffsets returns an extent's count.
-func countOffsets(s *link.Session, stream string) (count int64, err error) {
-	err = s.With(func(ch *amqp.Channel) error {
-		q, err := ch.QueueDeclarePassive(stream, false, false, false, false, nil)
-		count = int64(q.Messages)
-		return err
-	})
+func countOffsets(s *link.Session, stream string) (int64, error) {
+	count, err := topology.Length(s, stream)
 	if topology.Hidden(err) {
 		return -1, nil
 	} else if err != nil {
 		return 0, fmt.Errorf("look into %q: %w", stream, topology.Explain(stream, err))
 	}
-	return count, nil
+	return int64(count), nil
 }
 
 // surveyOn is a survey over AMQP 0-9-1, which cannot ask for either message, so it

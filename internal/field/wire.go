@@ -12,6 +12,9 @@ import (
 // containerSize is a type byte and a 32-bit length.
 const containerSize = 5
 
+// DeliverySize returns the bytes of d's body and headers.
+func DeliverySize(d *amqp.Delivery) int { return len(d.Body) + Size(d.Headers) }
+
 // Size returns how many bytes an encoded or received value takes on the wire.
 func Size(v any) int {
 	switch x := v.(type) {

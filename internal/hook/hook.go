@@ -5,7 +5,7 @@ package hook
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,16 +17,15 @@ type Target[V any] interface {
 	Decide(V) error
 	Verdict() V
 	Commit(context.Context) error
+	Origin() Origin
 }
 
 // A Slot is embedded in an Envelope. It has no exported fields or methods, so
 // it adds nothing to the Envelope's API.
 type Slot[V any] struct {
 	target Target[V]
-	spare  Target[V] // for an Envelope built by hand; guarded by spareMu
+	spare  atomic.Value // the Target of an Envelope built by hand
 }
-
-var spareMu sync.Mutex
 
 func (s *Slot[V]) hookSlot() *Slot[V] { return s } //nolint:unused // it implements Holder
 
@@ -45,10 +44,8 @@ func Of[V any](h Holder[V], spare func() Target[V]) Target[V] {
 	if s.target != nil {
 		return s.target
 	}
-	spareMu.Lock()
-	defer spareMu.Unlock()
-	if s.spare == nil {
-		s.spare = spare()
+	if s.spare.Load() == nil {
+		s.spare.CompareAndSwap(nil, spare())
 	}
-	return s.spare
+	return s.spare.Load().(Target[V])
 }

@@ -18,7 +18,7 @@ type Origin struct {
 
 // OriginOf returns what h's Target knows, which may be nothing.
 func OriginOf[V any](h Holder[V]) Origin {
-	if t, ok := h.hookSlot().target.(interface{ Origin() Origin }); ok {
+	if t := Attached(h); t != nil {
 		return t.Origin()
 	}
 	return Origin{}

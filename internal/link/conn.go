@@ -15,6 +15,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/ackq/ackq/internal/quiet"
+	"github.com/ackq/ackq/internal/ratelimit"
 	"github.com/ackq/ackq/observe"
 )
 
@@ -43,6 +44,9 @@ type Conn struct {
 	// Probe is a lock. It is held while resending a message that may have closed the
 	// publishing socket, so that a second close identifies that message.
 	Probe chan struct{}
+
+	// RateLines lets the consumers that share a rate limit take turns at it.
+	RateLines ratelimit.Lines
 
 	cfg       Config
 	hooks     observe.Hooks
@@ -103,6 +107,9 @@ func (c *Conn) spawn(run func()) {
 		}()
 	}
 }
+
+// PublishTrouble says why the broker takes no publishes, or returns nil.
+func (c *Conn) PublishTrouble() error { return c.Publish.Trouble() }
 
 // A Handle is embedded in broker.Conn. It adds nothing to that type's API, and
 // lets ackq's other packages reach the Conn.

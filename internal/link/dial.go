@@ -173,6 +173,14 @@ func Reply(err error) (*amqp.Error, bool) {
 	return reply, errors.As(err, &reply) && reply.Server
 }
 
+// CloseError returns the error for what amqp091-go's NotifyClose has sent, which is nil after a clean close.
+func CloseError(reason *amqp.Error) error {
+	if reason == nil {
+		return amqp.ErrClosed
+	}
+	return reason
+}
+
 // Code returns the code of the broker's error within err, or 0.
 func Code(err error) int {
 	if reply, ok := Reply(err); ok {

@@ -154,3 +154,13 @@ func checkAvailable(s *link.Session, name string) error {
 	}
 	return nil // any other refusal, as for a single active consumer, does not show that the count is wrong
 }
+
+// Length asks once for a queue's number of ready messages, on a channel of its own.
+func Length(s *link.Session, queue string) (n int, err error) {
+	err = s.With(func(ch *amqp.Channel) error {
+		q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+		n = q.Messages
+		return err
+	})
+	return n, err
+}

@@ -1,0 +1,78 @@
+package consumer
+
+import (
+	"errors"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// shouldRace reports whether a subscription is likely to hang (see link.Race), and an extra
+// one would do no harm. It must not reorder a key, and closing it must not remove messages or the queue.
+func (ch *channel) shouldRace() bool {
+	return ch.session.Renewed() && (ch.c.cfg.Key == nil || ch.queue.SingleActive()) &&
+		ch.queue.Verified && ch.queue.Args[topology.ArgDeliveryLimit] == topology.NoDeliveryLimit
+}
+
+// raceConsume is consume for a channel with no deliveries yet. It tries on several AMQP channels,
+// and keeps the first that is subscribed. It closes none before that: the same messages
+// would go to each in turn, and so become crash suspects.
+func (ch *channel) raceConsume(window int) error {
+	type subscription struct {
+		amqp       *amqp.Channel
+		closes     chan *amqp.Error
+		deliveries <-chan amqp.Delivery
+	}
+	opened := make(chan *amqp.Channel, 1) // for the first try, which must not be skipped
+	switch extra, err := ch.session.Channel(); {
+	case errors.Is(err, amqp.ErrChannelMax):
+		return ch.consume(window)
+	case err != nil:
+		return err
+	default:
+		opened <- extra
+	}
+	defer func() {
+		select {
+		case unused := <-opened: // no try has begun
+			_ = unused.Close()
+		default:
+		}
+	}()
+	if err := ch.qos(window); err != nil { // the sizer needs a timed round trip
+		return err
+	}
+	ch.tags++
+	tag, args := ch.tag(), ch.consumeArgs()
+	discard := func(s subscription) { _ = s.amqp.Close() }
+	first, err := link.Race(ch.session, func() (s subscription, err error) {
+		select {
+		case s.amqp = <-opened:
+		default:
+			if s.amqp, err = ch.session.Channel(); errors.Is(err, amqp.ErrChannelMax) {
+				return s, link.ErrSkipped
+			} else if err != nil {
+				return s, err
+			}
+		}
+		s.closes = s.amqp.NotifyClose(make(chan *amqp.Error, 1))
+		if err = s.amqp.Qos(window, 0, false); err == nil {
+			s.deliveries, err = s.amqp.Consume(ch.queue.Name, tag, false, false, false, false, args)
+		}
+		if err != nil {
+			discard(s)
+		}
+		return s, err
+	}, discard)
+	if err != nil {
+		return fmt.Errorf("consume: %w", err)
+	}
+	_ = ch.amqp.Close()
+	ch.session.Adopt(first.amqp)
+	ch.amqp, ch.closes = first.amqp, first.closes
+	ch.startReceiving(first.deliveries)
+	return nil
+}

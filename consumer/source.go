@@ -1,0 +1,156 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+var errPaused = errors.New("paused")
+
+// A queueSource keeps the Consumer subscribed to its queue, on one channel after another.
+type queueSource struct {
+	c       *Consumer
+	unnamed bool          // the queue's name is generated
+	stop    chan struct{} // closed when there will be no more verdicts
+	done    chan struct{} // closed when the last channel is; nil until Start
+	lostErr error         // set before done, if verdicts were lost with that channel
+	status  atomic.Pointer[sourceStatus]
+	window  atomic.Int32 // of the latest subscription
+
+	// What one channel leaves to the next.
+	returns   *returns
+	hangs     *hangs
+	timeouts  timeoutHistory
+	mustStay  bool // the queue would be deleted if a pause unsubscribed
+	queueSeen bool // the queue existed when it was last asked for
+	lostHeld  bool // the last connection was lost with unacked deliveries
+}
+
+type sourceStatus struct {
+	channel *channel // nil between subscriptions
+	err     error    // why the last one ended
+}
+
+func newQueueSource(c *Consumer, unnamed bool) *queueSource {
+	q := &queueSource{
+		c: c, unnamed: unnamed, stop: make(chan struct{}), mustStay: c.cfg.temporary(), queueSeen: true,
+		returns: newReturns(c.limits.Max), hangs: newHangs(c.cfg.Queue, c.limits.Max),
+	}
+	if q.status.Store(new(sourceStatus)); !c.limits.Adaptive() && !c.cfg.auto() {
+		q.window.Store(int32(c.limits.Max))
+	}
+	return q
+}
+
+// Start implements engine.Source.
+func (q *queueSource) Start() {
+	newReader, ended := newManualReader, func() {}
+	if q.c.cfg.auto() { // what has arrived is already acked, so one Epoch serves all channels
+		epoch := q.c.runner.Scheduler.Begin(engine.Rules{OnlyCopy: true})
+		newReader, ended = func(ch *channel) reader { return &autoReader{channel: ch, epoch: epoch} }, epoch.Seal
+	}
+	q.done = make(chan struct{})
+	go func() {
+		defer close(q.done)
+		defer ended()
+		q.keepSubscribed(newReader)
+	}()
+}
+
+// Stop implements engine.Source.
+func (q *queueSource) Stop(ctx context.Context) error {
+	if close(q.stop); q.done != nil && !engine.Await(q.done, ctx.Done()) {
+		return errors.New("consumer: the broker did not answer at shutdown, so the last acks may be lost and their messages delivered again")
+	}
+	if q.unnamed {
+		q.c.deleteUnnamed(ctx)
+	}
+	return q.lostErr
+}
+
+// Report implements engine.Source.
+func (q *queueSource) Report() engine.Report {
+	status := q.status.Load()
+	r := engine.Report{State: health.Subscribing, Err: status.err, Window: int(q.window.Load())}
+	if ch := status.channel; ch != nil {
+		r.State, r.Err, r.Hint = health.Subscribed, q.c.copier.Trouble(), ch.standbyReason()
+		ch.reader.report(&r)
+	} else if err := q.c.conn.Consume.Trouble(); err != nil {
+		r.State, r.Err = health.Reconnecting, err
+	}
+	return r
+}
+
+// keepSubscribed runs until the shutdown. Its goroutine owns each channel in turn.
+func (q *queueSource) keepSubscribed(newReader func(*channel) reader) {
+	c, closing := q.c, q.c.runner.Closing()
+	for pauses, again := link.NewBackOff(), false; ; again = true {
+		q.awaitResume()
+		began := time.Now()
+		s, err := c.conn.Consume.Session(closing)
+		if err == nil {
+			err = q.subscribe(s, newReader, again)
+		}
+		if errors.Is(err, errPaused) {
+			q.status.Store(new(sourceStatus))
+			continue
+		}
+		q.status.Store(&sourceStatus{err: err})
+		if c.runner.CheckConn(); c.closing() {
+			return
+		}
+		q.timeouts.refused = q.timeouts.refused || topology.RefusesAckTimeout(err) // with NoDeclare it may be a classic queue
+		c.stats.Note(err)
+		c.log.Warn("not subscribed; trying again", "error", err)
+		if time.Since(began) > link.Steady {
+			pauses.Reset()
+		}
+		if (s == nil || !s.Lost()) && !link.Pause(closing, pauses) { // a lost connection has its own backoff
+			return
+		}
+	}
+}
+
+// awaitResume waits while the Consumer is paused, unless it must stay subscribed.
+func (q *queueSource) awaitResume() {
+	for r := q.c.runner; ; {
+		if paused, changed := r.Paused(); !paused || q.mustStay || !engine.Await(changed, r.Closing().Done()) {
+			return
+		}
+	}
+}
+
+// subscribe consumes on one channel until that is lost, or the Consumer is paused or closed.
+func (q *queueSource) subscribe(s *link.Session, newReader func(*channel) reader, again bool) error {
+	c := q.c
+	if !q.unnamed { // otherwise Close could delete the queue before it is declared
+		s = s.While(c.runner.Closing())
+	}
+	q.reportDeleted(s)
+	found, err := c.declare(s, (*topology.Declarer).Queue)
+	if err != nil || c.closing() {
+		return err
+	}
+	q.queueSeen, q.mustStay = true, c.cfg.temporary() || found.Vanishes()
+	ch, err := q.openChannel(s, found)
+	if err != nil {
+		return err
+	}
+	ch.reader = newReader(ch)
+	defer ch.close()
+	if err = ch.reader.subscribe(); err != nil {
+		return err
+	}
+	defer ch.watchStandby()()
+	if q.status.Store(&sourceStatus{channel: ch}); again {
+		c.log.Info("subscribed again")
+	}
+	return ch.reader.serve()
+}

@@ -1,0 +1,148 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ackq/ackq/envelope"
+)
+
+// An Epoch is a source's way into the Scheduler. It lasts as long as its messages can be
+// settled: for one AMQP channel, or one pass over a stream. They go stale together.
+type Epoch struct {
+	s      *Scheduler
+	rules  Rules
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	// Guarded by Scheduler.mu.
+	ended     bool
+	handedOut counter
+	pulled    int // of those handed out, the ones that callers of Next have
+	waits     map[*Task]*wait
+	holds     []*Hold
+}
+
+// Begin starts an Epoch.
+func (s *Scheduler) Begin(rules Rules) *Epoch {
+	e := &Epoch{s: s, rules: rules, waits: map[*Task]*wait{}}
+	e.ctx, e.cancel = context.WithCancelCause(s.ctx)
+	if rules.OnlyCopy {
+		s.addUnsealed(1)
+	}
+	return e
+}
+
+// Context ends with the Epoch, or when the Scheduler is halted.
+func (e *Epoch) Context() context.Context { return e.ctx }
+
+// Seal says that nothing more will be pushed to e. Call it once, and only if its Rules say OnlyCopy.
+func (e *Epoch) Seal() { e.s.addUnsealed(-1) }
+
+// Push queues a delivery, with t as its Task. It reports whether the backlog is full.
+func (e *Epoch) Push(t *Task, from Delivery) (full bool) {
+	s := e.s
+	t.open(e, from)
+	s.mu.Lock()
+	switch {
+	case e.ended:
+	case s.claimKey(t):
+		s.makeReady(t)
+	default:
+		s.waitForKey(t, false)
+	}
+	full, lost := s.backlog.full, s.drain.phase == halted && e.rules.OnlyCopy
+	s.mu.Unlock()
+	if lost {
+		s.Stats.Drop(1)
+	}
+	return full
+}
+
+// An Ahead is a delivery for PushAhead.
+type Ahead struct {
+	Task *Task
+	From Delivery
+}
+
+// PushAhead queues deliveries in front of all that wait, because they came first in the source's order.
+func (e *Epoch) PushAhead(all []Ahead) {
+	s := e.s
+	for _, a := range all {
+		a.Task.open(e, a.From)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e.ended {
+		return
+	}
+	for _, a := range slices.Backward(all) {
+		t := a.Task
+		if t.ahead = true; s.claimKey(t) || s.takeKeyFromReady(t) {
+			s.ready.pushFront(t)
+			s.move(t, onReady)
+		} else {
+			s.waitForKey(t, true)
+		}
+	}
+	s.more.Broadcast()
+}
+
+// DeadLetter is Push for a delivery that must not run. It waits for no worker and
+// no key, since a handler that hangs may have them.
+func (e *Epoch) DeadLetter(t *Task, from Delivery, cause error) {
+	s, v := e.s, envelope.Verdict{Outcome: envelope.DeadLettered, Cause: cause}
+	t.open(e, from)
+	s.mu.Lock()
+	if e.ended {
+		s.mu.Unlock()
+		return
+	}
+	if from.Settle(v, t.first.number) && s.claimKey(t) {
+		s.move(t, onSettleLater)
+	} else {
+		s.move(t, onSettle)
+	}
+	s.mu.Unlock()
+	s.Stats.Record(v)
+}
+
+// End makes the Tasks of e stale. Those that wait are dropped. Those that are handed
+// out keep their keys until they finish. Once End returns, none of them is settled.
+func (e *Epoch) End() {
+	s := e.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e.ended {
+		return
+	}
+	e.ended = true
+	e.cancel(envelope.ErrStale)
+	stale := func(t *Task) bool { return t.epoch == e }
+	// These go first, so that no key passes to one of them.
+	for key, behind := range s.keys {
+		for dropped := behind.remove(stale); dropped.len > 0; {
+			s.move(dropped.pop(), onStale)
+		}
+		s.keys[key] = behind
+	}
+	for dropped := s.ready.remove(stale); dropped.len > 0; {
+		s.advance(dropped.pop(), onStale)
+	}
+	for t := range e.waits {
+		s.removeWait(t)
+		s.advance(t, onStale)
+	}
+	s.more.Broadcast()              // a Task of another Epoch may be next now
+	s.addActive(-e.pulled, s.now()) // their verdicts may never come
+}
+
+// WhenFinished returns a channel that is closed as soon as no Task of e is handed out.
+func (e *Epoch) WhenFinished() <-chan struct{} {
+	e.s.mu.Lock()
+	defer e.s.mu.Unlock()
+	return e.handedOut.whenZero()
+}
+
+// Finished reports that no Task of e is handed out.
+func (e *Epoch) Finished() bool { return IsClosed(e.WhenFinished()) }

@@ -1,0 +1,68 @@
+package engine
+
+// A fifo is a queue of Tasks, linked through them so that it never allocates.
+type fifo struct {
+	head, tail *Task
+	len        int
+}
+
+func (q *fifo) push(t *Task) {
+	if t.next = nil; q.tail == nil {
+		q.head = t
+	} else {
+		q.tail.next = t
+	}
+	q.tail = t
+	q.len++
+}
+
+func (q *fifo) pop() *Task {
+	t := q.head
+	if t == nil {
+		return nil
+	}
+	if q.head, t.next = t.next, nil; q.head == nil {
+		q.tail = nil
+	}
+	q.len--
+	return t
+}
+
+func (q *fifo) pushFront(t *Task) {
+	if t.next, q.head = q.head, t; q.tail == nil {
+		q.tail = t
+	}
+	q.len++
+}
+
+// remove takes out the Tasks that match, and returns them in order.
+func (q *fifo) remove(match func(*Task) bool) (removed fifo) {
+	for range q.len {
+		if t := q.pop(); match(t) {
+			removed.push(t)
+		} else {
+			q.push(t)
+		}
+	}
+	return removed
+}
+
+// moveToFront moves the first n Tasks that match to the front, and returns how many it found.
+func (q *fifo) moveToFront(n int, match func(*Task) bool) int {
+	var matched, passed fifo
+	for matched.len < n && q.len > 0 {
+		if t := q.pop(); match(t) {
+			matched.pushFront(t)
+		} else {
+			passed.pushFront(t)
+		}
+	}
+	found := matched.len
+	for passed.len > 0 {
+		q.pushFront(passed.pop())
+	}
+	for matched.len > 0 {
+		q.pushFront(matched.pop())
+	}
+	return found
+}

@@ -1,0 +1,182 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ackq/ackq/envelope"
+)
+
+// A Conn is what a Runner needs to know of the connection that its sources use.
+type Conn interface {
+	Context() context.Context // ends when the connection is closed, with the cause
+	Renewal() error           // why its token is not being renewed, or nil
+	PublishTrouble() error    // why the broker takes no publishes, or nil
+}
+
+// A Runner starts and stops the sources of one Scheduler. Consumers and stream
+// readers pass their public methods on to it. It is safe for concurrent use.
+type Runner struct {
+	Scheduler *Scheduler
+
+	conn      Conn
+	pause     pauseGate
+	running   atomic.Bool // Run has been called
+	startOnce sync.Once
+	undoStart func() // set by Start, and called at the end of the shutdown
+	shutdown  shutdown
+
+	// Copies counts the retry and dead-letter copies that are not confirmed yet. The drain waits for them.
+	Copies Counter
+
+	mu      sync.Mutex
+	sources []Source // replaced, never changed
+	started bool
+}
+
+// New returns a Runner with no sources.
+func New(conn Conn, cfg Config) *Runner {
+	r := &Runner{conn: conn, undoStart: func() {}}
+	r.pause.set(false)
+	r.shutdown.init()
+	r.Scheduler = newScheduler(cfg, &r.pause)
+	r.Scheduler.gates.observers = append(r.Scheduler.gates.observers, &stallLogger{r: r})
+	return r
+}
+
+// Add adds sources, and starts them if the Runner has started. It fails once the shutdown has begun.
+func (r *Runner) Add(sources ...Source) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := context.Cause(r.Closing()); err != nil {
+		return err
+	}
+	r.sources = slices.Concat(r.sources, sources)
+	for _, s := range sources {
+		if r.started {
+			s.Start()
+		}
+	}
+	return nil
+}
+
+// Remove forgets a source. The caller stops it.
+func (r *Runner) Remove(s Source) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sources = slices.DeleteFunc(slices.Clone(r.sources), func(other Source) bool { return other == s })
+}
+
+// Start starts the sources, once. Run and Next call it.
+func (r *Runner) Start() { r.startOnce.Do(r.start) }
+
+func (r *Runner) start() {
+	r.mu.Lock()
+	if r.Closing().Err() != nil {
+		r.mu.Unlock()
+		return
+	}
+	r.started = true
+	for _, s := range r.sources {
+		s.Start()
+	}
+	r.mu.Unlock()
+
+	cfg := &r.Scheduler.cfg
+	var hookStopped func()
+	if cfg.Hooks.Start != nil {
+		hookStopped = cfg.Hooks.Start(cfg.Source, r.Status)
+	}
+	if cfg.OnStart != nil {
+		cfg.OnStart()
+	}
+	unwatch := context.AfterFunc(r.conn.Context(), r.CheckConn)
+	r.undoStart = func() {
+		if unwatch(); hookStopped != nil {
+			hookStopped()
+		}
+	}
+}
+
+// Running reports whether Run or RunBatch has been called.
+func (r *Runner) Running() bool { return r.running.Load() }
+
+// Run calls h for each message until ctx ends or the Runner is closed, and then waits for the shutdown.
+func (r *Runner) Run(ctx context.Context, h envelope.Handler) error {
+	if h == nil {
+		return r.errorf("Run needs a handler")
+	}
+	return r.run(ctx, single(h))
+}
+
+// RunBatch is Run for batches.
+func (r *Runner) RunBatch(ctx context.Context, h envelope.BatchHandler) error {
+	if h == nil {
+		return r.errorf("RunBatch needs a handler")
+	}
+	return r.run(ctx, batched(r.Scheduler.cfg.BatchSize, h))
+}
+
+func (r *Runner) run(ctx context.Context, h handler) error {
+	if err := context.Cause(r.Closing()); err != nil {
+		return err
+	} else if r.running.Swap(true) {
+		return r.errorf("Run is already running; set Config.Workers to run handlers side by side")
+	}
+	if ctx.Err() == nil {
+		r.Start()
+		r.Scheduler.startWorkers(ctx, h)
+	}
+	Await(r.Closing().Done(), ctx.Done())
+	r.Stop(nil)
+	<-r.shutdown.done
+	if cause := context.Cause(r.Closing()); !r.closedByUser(cause) {
+		return errors.Join(cause, r.shutdown.err)
+	}
+	return r.shutdown.err
+}
+
+// Next waits for a message. After a shutdown it returns the cause.
+func (r *Runner) Next(ctx context.Context) (*envelope.Envelope, error) {
+	return startAndPull(ctx, r, r.Scheduler.next)
+}
+
+// NextBatch is Next for a batch.
+func (r *Runner) NextBatch(ctx context.Context) ([]*envelope.Envelope, error) {
+	return startAndPull(ctx, r, r.Scheduler.nextBatch)
+}
+
+func startAndPull[T any](ctx context.Context, r *Runner, next func(context.Context) (T, error)) (T, error) {
+	if ctx.Err() == nil {
+		r.Start()
+	}
+	e, err := next(ctx)
+	if errors.Is(err, errStopped) {
+		r.Stop(nil) // Run may not have seen its context end yet
+		err = context.Cause(r.Closing())
+	}
+	return e, err
+}
+
+// All yields what Next returns. It ends with no error after Close, and otherwise with one.
+func (r *Runner) All(ctx context.Context) iter.Seq2[*envelope.Envelope, error] {
+	return func(yield func(*envelope.Envelope, error) bool) {
+		for {
+			e, err := r.Next(ctx)
+			if r.closedByUser(err) || !yield(e, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (r *Runner) closedByUser(err error) bool { return err == r.Scheduler.cfg.ErrClosed } //nolint:errorlint // the other causes wrap it
+
+func (r *Runner) errorf(format string, args ...any) error {
+	return fmt.Errorf(r.Scheduler.cfg.Package+": "+format, args...)
+}

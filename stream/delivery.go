@@ -1,0 +1,132 @@
+package stream
+
+import (
+	"context"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/hook"
+)
+
+// A delivery is a message as it arrived, and carries out the verdict on it.
+type delivery struct {
+	task     engine.Task
+	pass     *pass
+	raw      amqp.Delivery
+	offset   int64
+	number   int64
+	size     int
+	frameMax int
+
+	// Set by a dead letter. copied is closed when it is confirmed or given up.
+	copied  chan struct{}
+	copyErr error
+}
+
+// Open implements engine.Delivery.
+func (d *delivery) Open(e *envelope.Envelope) {
+	p := d.pass.p
+	header.Open(e, &d.raw, p.r.letters.name)
+	e.Queue, e.Stream, e.Partition, e.Offset = p.r.cfg.Stream, p.name, p.number, d.offset
+}
+
+// HandOut implements engine.Delivery. In Auto mode it lets the position pass d.
+func (d *delivery) HandOut() (acked bool) {
+	if acked = d.pass.p.r.cfg.auto(); acked {
+		d.pass.settle(d)
+	}
+	return acked
+}
+
+// Settle implements engine.Delivery, for an ack or a dead letter.
+func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
+	if v.Outcome == envelope.Acked {
+		d.pass.settle(d)
+		return false
+	}
+	r := d.pass.p.r
+	d.copied = make(chan struct{})
+	r.runner.Copies.Add(1)
+	go func() { // the window bounds these
+		defer r.runner.Copies.Add(-1)
+		defer r.letters.waits.begin()()
+		if d.copyErr = r.letters.copier.Park(d.pass.epoch.Context(), &d.raw, d.pass.p.name, d.offset, v, attempt, d.frameMax); d.copyErr == nil {
+			d.pass.settle(d)
+		}
+		if attempt > 0 { // otherwise it was never pushed
+			d.task.Confirm()
+		}
+		close(d.copied)
+	}()
+	return true
+}
+
+// Origin implements engine.Delivery.
+func (d *delivery) Origin() hook.Origin {
+	ps, r := d.pass, d.pass.p.r
+	o := hook.Origin{Name: r.letters.name, Row: r.positions.store.row(ps.p.name), Group: r.cfg.Group}
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if o.Advances = d.number == ps.track.passed; o.Advances {
+		o.Position = ps.track.nextPosition()
+	}
+	return o
+}
+
+// Commit implements engine.Delivery.
+func (d *delivery) Commit(ctx context.Context) error {
+	if d.copied != nil {
+		select {
+		case <-d.copied:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if d.copyErr != nil {
+			return envelope.ErrStale
+		}
+	}
+	ps := d.pass
+	var err error
+	if ps.p.current() == ps {
+		committed := ps.p.r.positions.commitWaits.begin()
+		err = ps.p.r.positions.commit(ctx)
+		committed()
+	}
+	ps.mu.Lock()
+	stored := d.number < ps.stored
+	ps.mu.Unlock()
+	switch {
+	case stored:
+		return nil
+	case ps.p.current() != ps:
+		return envelope.ErrStale
+	}
+	return err
+}
+
+// passUnreadable reports whether d lacks some headers, and if so settles it with no
+// handler. The stream keeps the original, and a dead letter says where.
+func (d *delivery) passUnreadable() bool {
+	cause := field.Unreadable(d.raw.Headers)
+	if cause == nil {
+		return false
+	}
+	p, r := d.pass.p, d.pass.p.r
+	err := fmt.Errorf("message %q at offset %d of %q has %w", d.raw.MessageId, d.offset, p.name, cause)
+	r.log.Error("a message cannot be read, and is passed over; the stream keeps it",
+		"partition", p.name, "offset", d.offset, "id", d.raw.MessageId, "error", cause)
+	if r.cfg.auto() { // which has no dead-letter queue
+		r.stats.Note(err)
+		r.stats.Drop(1)
+		d.pass.settle(d)
+		return true
+	}
+	r.stats.Record(envelope.Verdict{Outcome: envelope.DeadLettered, Cause: err})
+	d.Settle(envelope.Verdict{Outcome: envelope.DeadLettered, Cause: field.Partial(cause)}, 0)
+	return true
+}
