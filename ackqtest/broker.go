@@ -101,16 +101,16 @@ func (b *Broker) Close() {
 
 // DropConnections cuts every connection, as a network failure does. Unacked
 // messages go back to their queues, and exclusive queues are deleted.
-func (b *Broker) DropConnections() { b.server.Drop() }
+func (b *Broker) DropConnections() { b.server.DropConnections() }
 
 // RefuseConnections sets whether new connections are refused. With [Broker.DropConnections] it
 // makes an outage.
-func (b *Broker) RefuseConnections(refuse bool) { b.server.Refuse(refuse) }
+func (b *Broker) RefuseConnections(refuse bool) { b.server.RefuseConnections(refuse) }
 
 // BlockPublishers raises or clears a memory alarm. During one, the Broker stops
 // reading from each connection as soon as it publishes.
-func (b *Broker) BlockPublishers(block bool) { b.server.Block(block) }
+func (b *Broker) BlockPublishers(block bool) { b.server.BlockPublishers(block) }
 
 // NackPublishes sets whether every queue refuses what clients publish, as a full
 // one does. That includes a consumer's retry and dead-letter copies.
-func (b *Broker) NackPublishes(nack bool) { b.server.Nack(nack) }
+func (b *Broker) NackPublishes(nack bool) { b.server.NackPublishes(nack) }

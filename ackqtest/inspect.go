@@ -43,7 +43,7 @@ func (b *Broker) Messages(queue string) ([]Message, error) {
 		d := delivery(&stored[i])
 		owner := cmp.Or(header.Owner(d), queue)
 		var e envelope.Envelope
-		header.Open(&e, d, owner)
+		header.FillEnvelope(&e, d, owner)
 		h := header.Read(d, owner)
 		if death, ok := header.LastDeath(d); ok && header.Owner(d) == "" {
 			h = death.History

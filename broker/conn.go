@@ -69,7 +69,7 @@ func (c *Conn) Status() Status {
 	in, out := conn.Consume.State(), conn.Publish.State()
 	s := Status{
 		Err:        cmp.Or(context.Cause(conn.Context()), in.Err, out.Err, expiry(conn.Consume), expiry(conn.Publish)),
-		Renewal:    conn.Renewal(),
+		Renewal:    conn.RenewalErr(),
 		Blocked:    cmp.Or(out.Blocked, in.Blocked),
 		Reconnects: in.Reconnects + out.Reconnects,
 	}
@@ -79,7 +79,7 @@ func (c *Conn) Status() Status {
 
 // expiry returns an error if the token of l has expired.
 func expiry(l *link.Link) error {
-	if expired, err := l.Renewal(); expired {
+	if expired, err := l.RenewalErr(); expired {
 		return err
 	}
 	return nil

@@ -43,9 +43,9 @@ func (c *Conn) Inspect(ctx context.Context, queue string) (QueueInfo, error) {
 	if err := field.CheckText("the queue's name", queue); err != nil {
 		return QueueInfo{}, fmt.Errorf("broker: %w", err)
 	}
-	info, err := link.Ask(ctx, link.Of(c).Consume, func(s *link.Session) (QueueInfo, error) {
+	info, err := link.Lookup(ctx, link.Of(c).Consume, func(s *link.Session) (QueueInfo, error) {
 		q, err := topology.CountOn(s, queue)
-		return QueueInfo{Ready: q.Messages, Consumers: q.Consumers}, topology.ExplainLookUp(s, queue, err)
+		return QueueInfo{Ready: q.Messages, Consumers: q.Consumers}, topology.ExplainLookup(s, queue, err)
 	})
 	if topology.Missing(err) {
 		return QueueInfo{}, fmt.Errorf("%w: %q; check the name and the vhost", ErrNotFound, queue)

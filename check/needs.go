@@ -73,7 +73,7 @@ func (n *needs) worker(v *vhost, p *plan, w *worker) {
 			}
 		}
 	}
-	if t, ok := w.want.DeadLetters(); w.want.Parks {
+	if t, ok := w.want.DeadLetterTarget(); w.want.HasDeadLetterQueue {
 		n.deadLetterQueue(v, p, w.name)
 	} else if ok {
 		const effect = "messages cannot be dead-lettered, and stay unacked"
@@ -103,7 +103,7 @@ func (n *needs) worker(v *vhost, p *plan, w *worker) {
 		n.passiveDeclare(v, quotePattern(w.name), w.name)
 	}
 	if p.usesSuspectsQueue(w) {
-		n.add(Warning, "there is no protection from a message that crashes the worker", topology.SuspectQueue(&w.want).Name, configure, read)
+		n.add(Warning, "there is no protection from a message that crashes the worker", topology.SuspectsQueue(&w.want).Name, configure, read)
 	}
 }
 

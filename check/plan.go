@@ -153,10 +153,10 @@ func (p *planner) addWorker(ctx context.Context, q *Queue) error {
 		}
 		// The caller gave no options. If ackq declared the queue, its arguments show what they were.
 		if reflect.ValueOf(q.Options).IsZero() && declaredByAckq(w.args) && w.args[topology.ArgDeadExchange] != topology.DeadExchange(w.name) {
-			w.want.Parks, w.want.Args = false, maps.Clone(map[string]any(w.args))
+			w.want.HasDeadLetterQueue, w.want.Args = false, maps.Clone(map[string]any(w.args))
 		}
 	}
-	if w.want.Parks {
+	if w.want.HasDeadLetterQueue {
 		p.addDeadLetterQueue(w.name)
 	}
 	if err := p.addCustomDeadLetterQueues(ctx, w); err != nil || w.temporary {
@@ -169,7 +169,7 @@ func (p *planner) addWorker(ctx context.Context, q *Queue) error {
 			p.add(roleDelay, w.name, delay).tier = tier
 		}
 	}
-	if suspects := topology.SuspectQueue(&want); p.usesSuspectsQueue(w) || p.v.queues[suspects.Name] != nil {
+	if suspects := topology.SuspectsQueue(&want); p.usesSuspectsQueue(w) || p.v.queues[suspects.Name] != nil {
 		p.add(roleSuspects, w.name, suspects)
 	}
 	return nil
@@ -186,8 +186,8 @@ func (p *plan) usesSuspectsQueue(w *worker) bool {
 }
 
 func (p *planner) addDeadLetterQueue(owner string) {
-	exchange, dead := topology.Parking(owner)
-	if names := owner + p.v.name; runePerByte(names) != names { // as Declarer.Parking does
+	exchange, dead := topology.DeadLetterTopology(owner)
+	if names := owner + p.v.name; runePerByte(names) != names { // as Declarer.DeadLetterQueue does
 		delete(dead.Args, topology.ArgOverflow)
 	}
 	p.add(roleDead, owner, dead)
@@ -201,7 +201,7 @@ func (p *planner) addDeadLetterQueue(owner string) {
 // one in the options, and the one that the broker uses.
 func (p *planner) addCustomDeadLetterQueues(ctx context.Context, w *worker) error {
 	follow := func(t topology.Target) (routes bool, err error) {
-		if t.Exchange == topology.DeadExchange(w.name) && w.want.Parks {
+		if t.Exchange == topology.DeadExchange(w.name) && w.want.HasDeadLetterQueue {
 			return true, nil
 		}
 		bindings, err := p.v.bindingsFrom(ctx, p.c, t.Exchange)
@@ -221,7 +221,7 @@ func (p *planner) addCustomDeadLetterQueues(ctx context.Context, w *worker) erro
 		}
 		return routes, err
 	}
-	if t, ok := w.want.DeadLetters(); ok {
+	if t, ok := w.want.DeadLetterTarget(); ok {
 		if _, err := follow(t); err != nil {
 			return err
 		}

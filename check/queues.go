@@ -73,7 +73,7 @@ func checkTopology(v *vhost, p *plan) (findings []Finding) {
 				"there is no delay queue, and the workers declare nothing, so a message that fails stays unacked; call retry.Declare as a user who may")
 		}
 		// A service may declare this exchange itself, after the check.
-		if t, ok := w.want.DeadLetters(); ok && !w.want.Parks && t.Exchange != "" && v.exchanges[t.Exchange] == nil {
+		if t, ok := w.want.DeadLetterTarget(); ok && !w.want.HasDeadLetterQueue && t.Exchange != "" && v.exchanges[t.Exchange] == nil {
 			findings = append(findings, Finding{
 				Level: Warning, Queue: t.Exchange, Key: "missing",
 				Problem: fmt.Sprintf("the dead-letter exchange of %q does not exist, so its dead letters wait until it is declared, and what is behind it was not checked", w.name),

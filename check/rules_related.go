@@ -80,6 +80,6 @@ func suspectLimits(s *settings) []violation {
 }
 
 func changesLimits(s *settings) []violation {
-	return violationsFor(slices.Concat(s.below(keyTTL, topology.ChangesLife), s.below(keyExpires, topology.ChangesLife), s.limits(keyMaxLength)), Warning,
+	return violationsFor(slices.Concat(s.below(keyTTL, topology.ChangesExpiry), s.below(keyExpires, topology.ChangesExpiry), s.limits(keyMaxLength)), Warning,
 		"workers can miss that dead letters were replayed or purged, and report them as lost")
 }

@@ -38,7 +38,7 @@ type autoDelivery struct {
 	raw  amqp.Delivery
 }
 
-func (d *autoDelivery) Open(e *envelope.Envelope)       { header.Open(e, &d.raw, d.a.queue.Name) }
+func (d *autoDelivery) Open(e *envelope.Envelope)       { header.FillEnvelope(e, &d.raw, d.a.queue.Name) }
 func (*autoDelivery) HandOut() bool                     { return true }
 func (*autoDelivery) Settle(envelope.Verdict, int) bool { return false }
 func (*autoDelivery) Commit(context.Context) error      { return nil }
@@ -110,7 +110,7 @@ func (a *autoReader) serve() error {
 		switch {
 		case a.ended == nil:
 			err = a.whileUnsubscribed(held, wanted)
-		case a.queue.Vanishes(), wanted && !excess && !grow: // the subscription goes on
+		case a.queue.DeletedWhenUnused(), wanted && !excess && !grow: // the subscription goes on
 			stop, overdue, err = nil, false, a.takeIfRoom()
 		case a.intake.window == 0: // no-ack
 			err = a.cancel()
@@ -140,14 +140,14 @@ func (a *autoReader) whileUnsubscribed(held int, wanted bool) error {
 
 func (a *autoReader) wantsMore() bool {
 	paused, _ := a.c.runner.Paused()
-	return !a.c.runner.Scheduler.Full() && (!paused || a.queue.Vanishes())
+	return !a.c.runner.Scheduler.Full() && (!paused || a.queue.DeletedWhenUnused())
 }
 
 // subscribe does nothing unless more messages are wanted. Once a channel has found a
 // backlog it always uses the intake, since it cannot see the sizes of the rest.
 func (a *autoReader) subscribe() error {
 	switch {
-	case !a.wantsMore() && !a.queue.Vanishes():
+	case !a.wantsMore() && !a.queue.DeletedWhenUnused():
 		return nil
 	case a.intake.window > 0:
 	case whyFixed(&a.queue) != "": // it may have no way to stop, or get a backlog when it takes over

@@ -138,7 +138,7 @@ type roundTrips struct {
 // whyNoRequeue says why messages that no handler has seen must not go back to the queue, or returns "".
 func (ch *channel) whyNoRequeue() string {
 	switch q := &ch.queue; {
-	case q.Vanishes():
+	case q.DeletedWhenUnused():
 		return "the queue is deleted when it has no consumer"
 	case q.Verified && q.Classic():
 		return ""
@@ -153,7 +153,7 @@ func (ch *channel) whyNoRequeue() string {
 // whyFixed says why it is not safe to subscribe to q again with another window, or returns "".
 func whyFixed(q *topology.Found) string {
 	switch {
-	case q.Vanishes():
+	case q.DeletedWhenUnused():
 		return "is deleted when it has no consumer"
 	case q.SingleActive():
 		return "has a single active consumer"

@@ -145,8 +145,8 @@ func (cfg Config) build() (_ *Consumer, err error) {
 	if c.limits, err = window.LimitsOf(cfg.Prefetch, cfg.Workers, cfg.BatchSize); err != nil {
 		return nil, fmt.Errorf("Config.Prefetch: %w", err)
 	}
-	if cfg.Key != nil && !c.limits.Asked { // workers that wait for keys would mislead the controller
-		n := c.limits.Blind(max(4*cfg.Workers, cfg.slots()))
+	if cfg.Key != nil && !c.limits.Explicit { // workers that wait for keys would mislead the controller
+		n := c.limits.Default(max(4*cfg.Workers, cfg.slots()))
 		c.limits = window.Limits{Min: n, Max: n}
 	}
 	if c.queue, err = topology.NewQueue(cfg.Queue, topology.Options[broker.QueueType, broker.Binding](cfg.QueueOptions)); err != nil {
@@ -155,7 +155,7 @@ func (cfg Config) build() (_ *Consumer, err error) {
 	if cfg.Key != nil && !cfg.NoSingleActiveConsumer && !c.queue.Exclusive { // an existing queue without it causes only a warning
 		c.queue.Args[topology.ArgSingleActive] = true
 	}
-	if why := whyFixed(&topology.Found{Queue: c.queue, Verified: !cfg.NoDeclare}); why != "" && c.limits.Asked && c.limits.Adaptive() {
+	if why := whyFixed(&topology.Found{Queue: c.queue, Verified: !cfg.NoDeclare}); why != "" && c.limits.Explicit && c.limits.Adaptive() {
 		return nil, fmt.Errorf("Config.Prefetch cannot be adaptive on a queue that %s; use prefetch.Fixed or the default", why)
 	}
 	return c, nil

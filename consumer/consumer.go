@@ -100,8 +100,8 @@ func (c *Consumer) connect(ctx context.Context, conn *broker.Conn, unnamed bool)
 	c.stats = &c.runner.Scheduler.Stats
 	c.losses = loss.NewWatcher(c.conn, c.log, c.stats)
 	c.copier = copier.New(copier.Config{
-		Conn: c.conn, Queue: &c.queue, Log: c.log, Declarer: c.declarer, Patient: c.runner.Closing(),
-		Dropped: func() { c.stats.Drop(1) }, Losses: c.losses,
+		Conn: c.conn, Queue: &c.queue, Log: c.log, Declarer: c.declarer, RetryUntil: c.runner.Closing(),
+		OnDropped: func() { c.stats.Drop(1) }, Losses: c.losses,
 	})
 	return c.runner.Add(newQueueSource(c, unnamed))
 }

@@ -53,7 +53,7 @@ func (d *delivery) rejectOnceReady(cause error) {
 // awaitDeadQueue rejects the messages that wait, once Q.dlq can take them.
 func (m *manualReader) awaitDeadQueue() {
 	ready := false
-	for pauses := link.NewBackOff(); !ready && link.Pause(m.epoch.Context(), pauses); {
+	for pauses := link.NewBackOff(); !ready && link.SleepBackOff(m.epoch.Context(), pauses); {
 		ready = m.prepareDeadQueue(deadQueueLaterTry) == nil
 	}
 	q := &m.unreadable.deadQueue
@@ -74,7 +74,7 @@ func (m *manualReader) prepareDeadQueue(timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(m.epoch.Context(), timeout)
 	defer cancel()
 	_, err := link.Do(ctx, m.c.conn.Consume, func(s *link.Session) (struct{}, error) {
-		return struct{}{}, m.c.declarer.Parking(s, m.queue.Name)
+		return struct{}{}, m.c.declarer.DeadLetterQueue(s, m.queue.Name)
 	})
 	if err != nil {
 		return fmt.Errorf("its dead-letter queue cannot be declared yet: %w", err)

@@ -23,10 +23,10 @@ func (c *Consumer) declare(s *link.Session, how func(*topology.Declarer, *link.S
 		switch {
 		case topology.Missing(err):
 			err = fmt.Errorf("%w: %q is missing and Config.NoDeclare is set; have it declared first: %w", broker.ErrNotFound, c.queue.Name, err)
-		case topology.Hidden(err): // the subscription will say which permission it lacks
+		case topology.AccessRefused(err): // the subscription will say which permission it lacks
 			err = nil
 		}
-		return topology.Found{Queue: c.queue}, topology.ExplainLookUp(s, c.queue.Name, err)
+		return topology.Found{Queue: c.queue}, topology.ExplainLookup(s, c.queue.Name, err)
 	}
 
 	found, err := how(c.declarer, s, &c.queue)
@@ -63,7 +63,7 @@ func (q *queueSource) reportDeleted(s *link.Session) {
 // deleteUnnamed removes a queue that nobody else could ever read. It would
 // otherwise go on filling for as long as the connection lasts.
 func (c *Consumer) deleteUnnamed(ctx context.Context) {
-	if c.conn.Consume.Trouble() != nil { // it was deleted with the lost connection
+	if c.conn.Consume.Err() != nil { // it was deleted with the lost connection
 		return
 	}
 	_, _ = link.Do(ctx, c.conn.Consume, func(s *link.Session) (int, error) {

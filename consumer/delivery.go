@@ -30,7 +30,7 @@ type delivery struct {
 }
 
 // Open implements engine.Delivery.
-func (d *delivery) Open(e *envelope.Envelope) { header.Open(e, &d.raw, d.m.queue.Name) }
+func (d *delivery) Open(e *envelope.Envelope) { header.FillEnvelope(e, &d.raw, d.m.queue.Name) }
 
 // Settle implements engine.Delivery.
 func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
@@ -80,7 +80,7 @@ func (d *delivery) copyThenAck(v envelope.Verdict, attempt int) {
 func (m *manualReader) sendCopy(raw *amqp.Delivery, v envelope.Verdict, attempt int) (ledger.Op, bool) {
 	slow := time.AfterFunc(engine.StalledAfter, func() {
 		m.overdueCopies.Add(1)
-		m.c.log.Error("stalled: a retry or dead-letter copy is not confirmed, so its message stays unacked", "error", m.c.copyTrouble())
+		m.c.log.Error("stalled: a retry or dead-letter copy is not confirmed, so its message stays unacked", "error", m.c.copyErr())
 	})
 	err := m.c.copier.Send(m.epoch.Context(), raw, v, attempt, m.session.FrameMax())
 	if !slow.Stop() {
@@ -92,5 +92,5 @@ func (m *manualReader) sendCopy(raw *amqp.Delivery, v envelope.Verdict, attempt 
 	return ledger.Ack, err == nil
 }
 
-// copyTrouble says why a copy is overdue.
-func (c *Consumer) copyTrouble() error { return cmp.Or(c.copier.Trouble(), errSlowCopy) }
+// copyErr says why a copy is overdue.
+func (c *Consumer) copyErr() error { return cmp.Or(c.copier.Err(), errSlowCopy) }

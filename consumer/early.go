@@ -19,7 +19,7 @@ const maxEarlyWait = time.Second
 // delayIfEarly reports whether d is not due yet. If so, it later pushes d as from, or postpones it.
 func (d *delivery) delayIfEarly(from engine.Delivery) bool {
 	m := d.m
-	left := header.Early(&d.raw, m.queue.Name)
+	left := header.RemainingDelay(&d.raw, m.queue.Name)
 	if left == 0 {
 		return false
 	}

@@ -53,7 +53,7 @@ func newHangs(queue string, window int) *hangs {
 // key is the same for a message and its copies. An ID alone may be missing or reused.
 func (h *hangs) key(d *amqp.Delivery) uint64 {
 	var e envelope.Envelope
-	header.Open(&e, d, h.queue)
+	header.FillEnvelope(&e, d, h.queue)
 	var hash maphash.Hash
 	hash.SetSeed(h.seed)
 	_, _ = hash.Write(e.Body)
@@ -66,18 +66,18 @@ func (h *hangs) key(d *amqp.Delivery) uint64 {
 func (h *hangs) of(d *amqp.Delivery) hang {
 	record := header.ReadCrashes(d)
 	var known hang
-	if h.used.Load() && (d.Redelivered || record.Copy != "") {
+	if h.used.Load() && (d.Redelivered || record.CopyID != "") {
 		known, _ = h.known.get(h.key(d))
 	}
-	known.points = max(known.points, record.Hung)
+	known.points = max(known.points, record.TimeoutScore)
 	return known
 }
 
 // noteUnfinished records which messages were unfinished at an ack timeout. held is the age of the oldest delivery.
 func (m *manualReader) noteUnfinished(held time.Duration) {
 	c, h := m.c, m.source.hangs
-	noBlame := held <= 0 || c.conn.Publish.Trouble() != nil // handlers may be waiting to publish
-	if c.cfg.Key != nil && held > engine.HandoverDelay {    // no redelivery starts sooner
+	noBlame := held <= 0 || c.conn.Publish.Err() != nil  // handlers may be waiting to publish
+	if c.cfg.Key != nil && held > engine.HandoverDelay { // no redelivery starts sooner
 		held -= engine.HandoverDelay
 	}
 	updates := map[uint64]hang{} // a message can be in several handlers, and counts once
@@ -119,7 +119,7 @@ func (m *manualReader) deadLetterIfHanging(t *engine.Task, from engine.Delivery)
 	}
 	known := h.of(rawOf(from))
 	t.Unbatched, t.MinAttempt, t.Due = known.points > 0, known.attempt, known.due
-	if _, ok := m.c.queue.DeadLetters(); known.points <= maxPoints || !ok {
+	if _, ok := m.c.queue.DeadLetterTarget(); known.points <= maxPoints || !ok {
 		return false
 	}
 	h.known.set(h.key(rawOf(from)), hang{}) // an equal message must not be dead-lettered too

@@ -184,10 +184,10 @@ func TestAKeyWaitsUntilItsHangingMessageIsParked(t *testing.T) {
 		f.cfg.QueueOptions.AckTimeout, f.cfg.Key = time.Minute, oneKey
 		f.start(hang(always))
 		f.publish(0, 3)
-		f.Nack(true)
+		f.NackPublishes(true)
 		time.Sleep(210 * time.Second) // half way from the third timeout to the fourth
 		f.wantAcked(nil)
-		f.Nack(false)
+		f.NackPublishes(false)
 		f.finish(time.Hour)
 		f.wantParked(hangCause)
 		f.wantAcked(ids(1, 3))
@@ -209,14 +209,14 @@ func TestAHandlerThatWaitsOutAMemoryAlarmDoesNotHang(t *testing.T) {
 		f.cfg.QueueOptions.AckTimeout, f.cfg.Workers = time.Minute, 2
 		f.start(func(ctx context.Context, id string, run int) error {
 			if id == "1" && run == 1 {
-				f.Block(true)
+				f.BlockPublishers(true)
 				return errors.New("its retry is the publish that meets the alarm")
 			}
 			return hang(5)(ctx, id, run)
 		})
 		f.publish(0, 1)
 		time.Sleep(200 * time.Second) // three timeouts; a longer alarm would also stop the parking
-		f.Block(false)
+		f.BlockPublishers(false)
 		f.finish(time.Hour)
 		if letters, _ := f.Messages("q.dlq"); len(letters) > 0 {
 			t.Errorf("%d were parked", len(letters))

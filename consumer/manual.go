@@ -206,7 +206,7 @@ func (m *manualReader) report(r *engine.Report) {
 	r.WindowFull = m.windowFull()
 	m.acks.mu.Unlock()
 	if overdue := m.overdueCopies.Load(); overdue > 0 {
-		r.State, r.Err = health.Stalled, m.c.copyTrouble()
+		r.State, r.Err = health.Stalled, m.c.copyErr()
 		r.Reason = engine.Reasonf("copy", "the broker has not taken the retry or dead-letter copies of %d messages", overdue)
 	}
 	m.unreadable.report(r, unacked)

@@ -13,7 +13,7 @@ import (
 // shouldRace reports whether a subscription is likely to hang (see link.Race), and an extra
 // one would do no harm. It must not reorder a key, and closing it must not remove messages or the queue.
 func (ch *channel) shouldRace() bool {
-	return ch.session.Renewed() && (ch.c.cfg.Key == nil || ch.queue.SingleActive()) &&
+	return ch.session.Reconnected() && (ch.c.cfg.Key == nil || ch.queue.SingleActive()) &&
 		ch.queue.Verified && ch.queue.Args[topology.ArgDeliveryLimit] == topology.NoDeliveryLimit
 }
 
@@ -71,7 +71,7 @@ func (ch *channel) raceConsume(window int) error {
 		return fmt.Errorf("consume: %w", err)
 	}
 	_ = ch.amqp.Close()
-	ch.session.Adopt(first.amqp)
+	ch.session.MarkReserved(first.amqp)
 	ch.amqp, ch.closes = first.amqp, first.closes
 	ch.startReceiving(first.deliveries)
 	return nil

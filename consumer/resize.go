@@ -75,7 +75,7 @@ func (s *sizer) review() (err error) {
 
 	// The broker does not count what an old subscription holds against the new
 	// one, so the sum is bounded here, at twice the largest window.
-	want, most := s.controller.Window(), s.controller.Most()
+	want, most := s.controller.Window(), s.controller.MaxWindow()
 	allowed := min(want, most-older)
 	switch since := time.Since(m.trips.at); {
 	case m.hasExcess():

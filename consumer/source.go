@@ -80,9 +80,9 @@ func (q *queueSource) Report() engine.Report {
 	status := q.status.Load()
 	r := engine.Report{State: health.Subscribing, Err: status.err, Window: int(q.window.Load())}
 	if ch := status.channel; ch != nil {
-		r.State, r.Err, r.Hint = health.Subscribed, q.c.copier.Trouble(), ch.standbyReason()
+		r.State, r.Err, r.Hint = health.Subscribed, q.c.copier.Err(), ch.standbyReason()
 		ch.reader.report(&r)
-	} else if err := q.c.conn.Consume.Trouble(); err != nil {
+	} else if err := q.c.conn.Consume.Err(); err != nil {
 		r.State, r.Err = health.Reconnecting, err
 	}
 	return r
@@ -109,10 +109,10 @@ func (q *queueSource) keepSubscribed(newReader func(*channel) reader) {
 		q.timeouts.refused = q.timeouts.refused || topology.RefusesAckTimeout(err) // with NoDeclare it may be a classic queue
 		c.stats.Note(err)
 		c.log.Warn("not subscribed; trying again", "error", err)
-		if time.Since(began) > link.Steady {
+		if time.Since(began) > link.BackOffResetAfter {
 			pauses.Reset()
 		}
-		if (s == nil || !s.Lost()) && !link.Pause(closing, pauses) { // a lost connection has its own backoff
+		if (s == nil || !s.Lost()) && !link.SleepBackOff(closing, pauses) { // a lost connection has its own backoff
 			return
 		}
 	}
@@ -131,14 +131,14 @@ func (q *queueSource) awaitResume() {
 func (q *queueSource) subscribe(s *link.Session, newReader func(*channel) reader, again bool) error {
 	c := q.c
 	if !q.unnamed { // otherwise Close could delete the queue before it is declared
-		s = s.While(c.runner.Closing())
+		s = s.WithContext(c.runner.Closing())
 	}
 	q.reportDeleted(s)
 	found, err := c.declare(s, (*topology.Declarer).Queue)
 	if err != nil || c.closing() {
 		return err
 	}
-	q.queueSeen, q.mustStay = true, c.cfg.temporary() || found.Vanishes()
+	q.queueSeen, q.mustStay = true, c.cfg.temporary() || found.DeletedWhenUnused()
 	ch, err := q.openChannel(s, found)
 	if err != nil {
 		return err

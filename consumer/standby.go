@@ -45,7 +45,7 @@ func (ch *channel) watchStandby() (stop func()) {
 				return
 			}
 			n, err := topology.Length(ch.session, ch.queue.Name)
-			if ch.standby.backlog.Store(int64(n)); topology.Hidden(err) {
+			if ch.standby.backlog.Store(int64(n)); topology.AccessRefused(err) {
 				return
 			}
 		}

@@ -58,7 +58,7 @@ func (m ioMutex) Unlock() { <-m }
 
 // newSuspectQueue gives Q.suspects the timeouts that are in force on the work queue.
 func newSuspectQueue(m *manualReader) *suspectQueue {
-	spec := topology.SuspectQueue(&m.queue.Queue)
+	spec := topology.SuspectsQueue(&m.queue.Queue)
 	if asked, ok := m.c.queue.Args[topology.ArgAckTimeout]; ok && spec.AckTimeout() == 0 {
 		spec.Args[topology.ArgAckTimeout] = asked
 	}
@@ -132,7 +132,7 @@ func (s *suspectQueue) fetch(wanted string, standby bool) error {
 		} else if !ok {
 			break
 		}
-		name := header.ReadCrashes(&raw).Copy
+		name := header.ReadCrashes(&raw).CopyID
 		if tag, expected := s.expected[name]; expected && tag == 0 {
 			s.expected[name] = raw.DeliveryTag
 		} else if standby && name != "" || field.Unreadable(raw.Headers) != nil {
@@ -152,15 +152,15 @@ func (s *suspectQueue) fetch(wanted string, standby bool) error {
 // put publishes a copy of t under that name.
 func (s *suspectQueue) put(ctx context.Context, t *tracked, name string, running header.Running) error {
 	c, record := s.m.c, t.crashes
-	record.Copy, record.Running, record.Hung = name, running, s.m.source.hangs.of(t.raw).points
-	err := c.copier.Isolate(ctx, t.raw, record, s.m.session.FrameMax())
+	record.CopyID, record.Running, record.TimeoutScore = name, running, s.m.source.hangs.of(t.raw).points
+	err := c.copier.SendToSuspects(ctx, t.raw, record, s.m.session.FrameMax())
 	if !errors.Is(err, pipe.ErrUnroutable) {
 		return err
 	} else if _, failed := s.declare(); failed != nil {
 		return err
 	}
 	s.noteDeleted()
-	return c.copier.Isolate(ctx, t.raw, record, s.m.session.FrameMax())
+	return c.copier.SendToSuspects(ctx, t.raw, record, s.m.session.FrameMax())
 }
 
 // replace puts a new copy of t in place of the one that is held, if any, and

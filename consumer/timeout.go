@@ -52,7 +52,7 @@ func (h *timeoutHistory) ackTimeoutOf(cfg *Config, s *link.Session, q *topology.
 	case !s.AtLeast(4, 3): // the queue's own applies, and cannot be read
 		return ackTimeout{after: cmp.Or(asked, defaultAckTimeout)}
 	case q.Classic(): // closing the channel could delete a queue that vanishes
-		return ackTimeout{after: asked, enforced: asked > 0 && !q.Vanishes()}
+		return ackTimeout{after: asked, enforced: asked > 0 && !q.DeletedWhenUnused()}
 	}
 	if known := cmp.Or(q.AckTimeout(), asked); known > 0 {
 		return ackTimeout{after: known, enforced: true}

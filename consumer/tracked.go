@@ -52,21 +52,21 @@ type tracked struct {
 // from the suspects queue. It brings the message's record up to date.
 func newTracked(s *suspectQueue, task *engine.Task, raw *amqp.Delivery, original *delivery) *tracked {
 	r, returned := header.ReadCrashes(raw), header.DeliveryCount(raw)
-	older := r.Copy == "" && original == nil // from a worker that writes no record, and runs each of these alone
+	older := r.CopyID == "" && original == nil // from a worker that writes no record, and runs each of these alone
 	switch {
 	case older:
 		crashes := s.m.source.returns.unexplained(raw) // this Consumer's own reconnects were none
 		r = header.Crashes{Total: crashes, Alone: crashes}
-	case r.Copy == "":
+	case r.CopyID == "":
 		r = header.Crashes{}
-	case r.Running == header.NotRunning, s.m.source.returns.isOwn(r.Copy):
+	case r.Running == header.NotRunning, s.m.source.returns.isOwn(r.CopyID):
 	case returned == 0 && original == nil: // it never started
 	case r.Running == header.RunningAlone:
 		r.Total, r.Alone = r.Total+1, r.Alone+1
 	default:
 		r.Total++
 	}
-	t := &tracked{queue: s, task: task, raw: raw, name: r.Copy, crashes: r, mu: make(ioMutex, 1), done: make(chan struct{})}
+	t := &tracked{queue: s, task: task, raw: raw, name: r.CopyID, crashes: r, mu: make(ioMutex, 1), done: make(chan struct{})}
 	t.original.Store(original)
 	switch task.Tracker = t; {
 	case t.tooManyCrashes() != nil: // it will not run
@@ -92,7 +92,7 @@ func (t *tracked) tooManyCrashes() error {
 
 // Open implements engine.Delivery.
 func (t *tracked) Open(e *envelope.Envelope) {
-	header.Open(e, t.raw, t.queue.m.queue.Name)
+	header.FillEnvelope(e, t.raw, t.queue.m.queue.Name)
 	e.Redelivered = true
 }
 

@@ -29,7 +29,7 @@ type unreadables struct {
 // rejectUnreadable leaves the dead-lettering of d to the broker, since only that has all its headers.
 func (d *delivery) rejectUnreadable(cause error) {
 	switch q := &d.m.queue; {
-	case q.Verified && q.Parks && q.Args[topology.ArgDeadExchange] == topology.DeadExchange(q.Name): // it goes to Q.dlq
+	case q.Verified && q.HasDeadLetterQueue && q.Args[topology.ArgDeadExchange] == topology.DeadExchange(q.Name): // it goes to Q.dlq
 		d.rejectOnceReady(cause)
 	case d.m.keepsDeadLetters():
 		d.reject(cause)

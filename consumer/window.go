@@ -19,7 +19,7 @@ type prefetchWindow struct {
 	size  int    // the subscription's prefetch count
 	floor uint64 // the last delivery tag of the subscriptions before it
 
-	bytes  window.Tally
+	bytes  window.ByteCounter
 	least  int // how many messages may be held, however large they are
 	excess excess
 	noRoom bool // it is unsubscribed until enough of those are settled
@@ -36,8 +36,8 @@ type excess struct {
 // initWindow sets the channel's first window, and adds a sizer if that may change.
 func (m *manualReader) initWindow() {
 	c, slots := m.c, m.c.cfg.slots()
-	first := c.limits.Blind(slots)
-	m.window.bytes, m.window.least = window.NewTally(c.limits, m.acks.ledger.Open), slots+1
+	first := c.limits.Default(slots)
+	m.window.bytes, m.window.least = window.NewByteCounter(c.limits, m.acks.ledger.AwaitsVerdict), slots+1
 	switch why := whyFixed(&m.queue); {
 	case !c.limits.Adaptive():
 	case why == "":
@@ -46,8 +46,8 @@ func (m *manualReader) initWindow() {
 		}
 		m.epoch.Observe() // what came before belongs to another channel
 		m.sizer = &sizer{m: m, controller: window.NewController(c.limits, slots, first), timer: time.NewTimer(firstReview), period: firstReview}
-		m.window.least = m.sizer.controller.Least()
-	case c.limits.Asked:
+		m.window.least = m.sizer.controller.MinWindow()
+	case c.limits.Explicit:
 		c.log.Warn("the window is fixed, although Config.Prefetch is adaptive", "reason", "the queue "+why)
 	}
 	m.setWindow(first)
@@ -73,7 +73,7 @@ func (m *manualReader) admit(d *amqp.Delivery, countBytes, mayRequeue bool) (ove
 	m.acks.mu.Lock()
 	defer m.acks.mu.Unlock()
 	m.acks.ledger.Add(d.DeliveryTag)
-	m.acks.ledger.Stamp(now)
+	m.acks.ledger.SetArrival(now)
 	if m.sizer != nil {
 		m.sizer.arrive(size)
 	}
@@ -134,7 +134,7 @@ func (m *manualReader) requeueExcess() error {
 func (m *manualReader) subscribeIfRoom() error {
 	w := &m.window
 	m.acks.mu.Lock()
-	w.noRoom = !w.bytes.Room(w.least)
+	w.noRoom = !w.bytes.HasRoom(w.least)
 	m.acks.mu.Unlock()
 	if w.noRoom {
 		return nil

@@ -84,8 +84,8 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Queue, error) {
 		return nil, fmt.Errorf("dlx: %w", err)
 	}
 	q := &Queue{conn: link.Of(conn), name: name, source: cfg.Queue}
-	if _, err := link.Ask(ctx, q.conn.Consume, func(s *link.Session) (struct{}, error) {
-		return struct{}{}, topology.ExplainLookUp(s, name, topology.FindQueue(s, name))
+	if _, err := link.Lookup(ctx, q.conn.Consume, func(s *link.Session) (struct{}, error) {
+		return struct{}{}, topology.ExplainLookup(s, name, topology.FindQueue(s, name))
 	}); err != nil {
 		return nil, q.explain("inspect", err)
 	}
@@ -164,11 +164,11 @@ func (q *Queue) inspect(ctx context.Context) (*link.Session, int, error) {
 		session *link.Session
 		letters int
 	}
-	r, err := link.Ask(ctx, q.conn.Consume, func(s *link.Session) (result, error) {
+	r, err := link.Lookup(ctx, q.conn.Consume, func(s *link.Session) (result, error) {
 		r := result{session: s}
 		err := s.With(func(ch *amqp.Channel) (err error) {
 			r.letters, err = ready(ch, q.name)
-			return topology.ExplainLookUp(s, q.name, err)
+			return topology.ExplainLookup(s, q.name, err)
 		})
 		return r, err
 	})

@@ -105,9 +105,9 @@ func isQueueName(s string) bool { return s != "" && len(s) <= field.MaxName }
 func newLetter(d *amqp.Delivery, h header.History, reason Reason) *Letter {
 	var e envelope.Envelope
 	if header.QueueUnknown(d) {
-		header.Open(&e, d, "")
+		header.FillEnvelope(&e, d, "")
 	} else {
-		header.Open(&e, d, h.Queue)
+		header.FillEnvelope(&e, d, h.Queue)
 	}
 	text, incomplete := unreadable(d, h)
 	return &Letter{

@@ -51,11 +51,11 @@ func (p probe) requeuesAllowed(ctx context.Context, limit int64) (int64, error) 
 	case p.out == nil:
 		return 0, errors.New("no channel is free to publish on")
 	case p.conn.Publish.State().Blocked != "":
-		return 0, p.conn.Publish.Trouble()
+		return 0, p.conn.Publish.Err()
 	}
 	err := errors.New("its name is too long, or not ASCII")
 	for _, name := range p.names() {
-		if len(name) > field.MaxName || !p.session.CanQuote(name) {
+		if len(name) > field.MaxName || !p.session.SafeInShortError(name) {
 			continue
 		}
 		var n int64
@@ -84,7 +84,7 @@ func (p probe) names() []string {
 func (p probe) arguments() (_ amqp.Table, limited bool) {
 	q := topology.Queue{Name: p.name, Durable: true, Args: topology.QuorumArgs(false)}
 	q.Args[topology.ArgOverflow] = topology.RejectPublish
-	if p.session.CanQuoteAtLength(p.name) {
+	if p.session.SafeInLongError(p.name) {
 		if found, err := topology.FindArguments(p.session, &q); err == nil {
 			q = found.Queue
 		}

@@ -53,7 +53,7 @@ func (q *Queue) scan(caller context.Context, f Filter, a action, out *pipe.Pipe)
 		return fmt.Errorf("Filter.Limit is %d; use a positive number, or 0 for no limit", f.Limit)
 	}
 	session, letters, err := q.inspect(caller)
-	cannotCount := topology.Hidden(err)
+	cannotCount := topology.AccessRefused(err)
 	if cannotCount {
 		letters = math.MaxInt
 	} else if err != nil || letters == 0 {
@@ -214,7 +214,7 @@ func (s *scan) rootCause(err error) error {
 	case err == nil:
 		return nil
 	case s.caller.Err() != nil:
-		if trouble := cmp.Or(s.conn.Consume.Trouble(), s.conn.Publish.Trouble()); trouble != nil {
+		if trouble := cmp.Or(s.conn.Consume.Err(), s.conn.Publish.Err()); trouble != nil {
 			return fmt.Errorf("%w (%w); %s", s.caller.Err(), trouble, again)
 		}
 		return fmt.Errorf("%w; %s", s.caller.Err(), again)

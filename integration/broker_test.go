@@ -194,7 +194,7 @@ func TestDialWithReservedCharacters(t *testing.T) {
 	user := mq.AddUser(t, password)
 	vhost := "/" + user
 	mq.AddVhost(t, vhost)
-	mq.Permit(t, vhost, user, ".*", ".*", ".*")
+	mq.SetPermissions(t, vhost, user, ".*", ".*", ".*")
 
 	escaped := mq.URLFor(t, user, password, vhost)
 	dialConn(t, broker.Dialer{}, escaped)

@@ -196,7 +196,7 @@ func TestBrokerStoreWithReservedCharactersAndFewPermissions(t *testing.T) {
 	vhost := mq.Exchange(t) + "/a+b %41?#@"
 	mq.AddVhost(t, vhost)
 	user := mq.AddUser(t, password)
-	mq.Permit(t, vhost, user, ".*", "^open$", ".*")
+	mq.SetPermissions(t, vhost, user, ".*", "^open$", ".*")
 	conn, err := amqp.Dial(mq.URLFor(t, user, password, vhost))
 	if err != nil {
 		t.Fatal(err)

@@ -24,7 +24,7 @@ import (
 func policyOf(t *testing.T, vhost, queue string) string {
 	t.Helper()
 	var queues []struct{ Name, Policy string }
-	if err := json.Unmarshal(mq.ManageQuery(t, "disable_stats=true", "queues", vhost), &queues); err != nil {
+	if err := json.Unmarshal(mq.QueryManagementAPI(t, "disable_stats=true", "queues", vhost), &queues); err != nil {
 		t.Fatal(err)
 	}
 	return queues[slices.IndexFunc(queues, func(q struct{ Name, Policy string }) bool { return q.Name == queue })].Policy
@@ -63,7 +63,7 @@ func TestCheckMendsPermissions(t *testing.T) {
 		t.Fatal("a user with no permissions passes")
 	}
 	s.permit(user, "^theirs$")
-	mq.Manage(t, "PUT", map[string]string{"exchange": "events", "write": "^w", "read": "^r"}, "topic-permissions", s.vhost, user)
+	mq.CallManagementAPI(t, "PUT", map[string]string{"exchange": "events", "write": "^w", "read": "^r"}, "topic-permissions", s.vhost, user)
 	s.obey(s.findings(check.Danger))
 	s.finds(check.Danger)
 
@@ -82,7 +82,7 @@ func TestCheckMendsPermissions(t *testing.T) {
 	if n, err := letters.Purge(t.Context(), dlx.Filter{}); n != 1 || err != nil || !s.mq.Exists(t, "q.dlq.changes") {
 		t.Errorf("purged %d: %v", n, err)
 	}
-	kept := string(mq.Manage(t, "GET", nil, "permissions", s.vhost, user)) + string(mq.Manage(t, "GET", nil, "topic-permissions", s.vhost, user))
+	kept := string(mq.CallManagementAPI(t, "GET", nil, "permissions", s.vhost, user)) + string(mq.CallManagementAPI(t, "GET", nil, "topic-permissions", s.vhost, user))
 	if strings.Count(kept, `"^theirs$|`) != 3 || !strings.Contains(kept, `"^w"`) || !strings.Contains(kept, `"^r|`) {
 		t.Errorf("the permissions are now %s", kept)
 	}
@@ -99,11 +99,11 @@ func TestCheckMendsLimits(t *testing.T) {
 		{2, []string{"vhost-limits", s.vhost, "max-queues"}}, {77, []string{"vhost-limits", s.vhost, "max-connections"}},
 		{1, []string{"user-limits", user, "max-connections"}}, {2, []string{"user-limits", user, "max-channels"}},
 	} {
-		mq.Manage(t, "PUT", map[string]int{"value": limit.value}, limit.path...)
+		mq.CallManagementAPI(t, "PUT", map[string]int{"value": limit.value}, limit.path...)
 	}
 	s.obey(s.finds(check.Danger, "max-queues", "max-connections", "max-channels"))
 	s.finds("")
-	if kept := mq.Manage(t, "GET", nil, "vhost-limits", s.vhost); !strings.Contains(string(kept), `"max-connections":77`) {
+	if kept := mq.CallManagementAPI(t, "GET", nil, "vhost-limits", s.vhost); !strings.Contains(string(kept), `"max-connections":77`) {
 		t.Errorf("the limits are now %s", kept)
 	}
 	s.work(s.dial())
@@ -119,10 +119,10 @@ func TestCheckUnderADefaultQueueType(t *testing.T) {
 			s := newSite(t, "q", "new")
 			_, err := s.mq.Channel(t).QueueDeclare("q", true, false, false, false, amqp.Table{})
 			s.must(err)
-			mq.Manage(t, "PUT", map[string]string{"default_queue_type": kind}, "vhosts", s.vhost)
+			mq.CallManagementAPI(t, "PUT", map[string]string{"default_queue_type": kind}, "vhosts", s.vhost)
 			_, err = s.mq.Channel(t).QueueDeclare("untyped", true, false, false, false, nil)
 			s.must(err)
-			if got := mq.Manage(t, "GET", nil, "queues", s.vhost, "untyped"); !strings.Contains(string(got), `"type":"`+kind+`"`) {
+			if got := mq.CallManagementAPI(t, "GET", nil, "queues", s.vhost, "untyped"); !strings.Contains(string(got), `"type":"`+kind+`"`) {
 				t.Fatalf("the default is not in force: %s", got)
 			}
 			s.finds("")

@@ -33,7 +33,7 @@ func newSite(t *testing.T, queues ...string) *site {
 	t.Parallel()
 	s := &site{T: t, cfg: check.Config{ManagementURL: mq.ManagementURL(t)}}
 	s.vhost, s.cfg.URL = mq.OwnVhost(t)
-	s.mq = mq.In(t, s.vhost)
+	s.mq = mq.InVhost(t, s.vhost)
 	for _, name := range queues {
 		s.cfg.Queues = append(s.cfg.Queues, check.Queue{Name: name})
 	}
@@ -58,13 +58,13 @@ func (s *site) dial() *broker.Conn {
 // addUser adds a user whose password is "secret", and who has no permission.
 func (s *site) addUser(name, tag string) string {
 	name += s.vhost
-	mq.Manage(s, "PUT", map[string]string{"password": "secret", "tags": tag}, "users", name)
-	s.Cleanup(func() { mq.Manage(s, "DELETE", nil, "users", name) })
+	mq.CallManagementAPI(s, "PUT", map[string]string{"password": "secret", "tags": tag}, "users", name)
+	s.Cleanup(func() { mq.CallManagementAPI(s, "DELETE", nil, "users", name) })
 	return name
 }
 
 func (s *site) permit(user, pattern string) {
-	mq.Manage(s, "PUT", map[string]string{"configure": pattern, "write": pattern, "read": pattern}, "permissions", s.vhost, user)
+	mq.CallManagementAPI(s, "PUT", map[string]string{"configure": pattern, "write": pattern, "read": pattern}, "permissions", s.vhost, user)
 }
 
 // asWorker makes the check judge a new user, with the administrator's login.
@@ -161,7 +161,7 @@ func TestCheckMatchesAsTheBrokerDoes(t *testing.T) {
 	s.cfg.Streams = []check.Stream{{Name: "stream"}}
 	kinds := []string{"quorum", "classic", "stream"}
 	for _, kind := range kinds {
-		mq.In(t, twin).Declare(t, kind, kind, nil)
+		mq.InVhost(t, twin).Declare(t, kind, kind, nil)
 	}
 	for _, vhost := range []string{s.vhost, twin} {
 		mq.SetPolicy(t, vhost, rig.Policy{Name: "harmful", Pattern: ".*", Definition: map[string]any{"max-length-bytes": 1 << 30}})
@@ -193,7 +193,7 @@ func TestCheckMendsPolicies(t *testing.T) {
 
 	s.mq.Fill(t, "q.dlq", 12)
 	rig.Eventually(t, "the dead-letter queue holds all", func() bool { return s.mq.Ready(t, "q.dlq") == 12 })
-	if kept := mq.Manage(t, "GET", nil, "policies", s.vhost, policyOf(t, s.vhost, odd)); !strings.Contains(string(kept), `"definition":{"queue-version":2}`) {
+	if kept := mq.CallManagementAPI(t, "GET", nil, "policies", s.vhost, policyOf(t, s.vhost, odd)); !strings.Contains(string(kept), `"definition":{"queue-version":2}`) {
 		t.Errorf("the queue's policy is now %s", kept)
 	}
 }
@@ -210,9 +210,9 @@ func TestCheckMendsStreamsAndExchanges(t *testing.T) {
 func TestCheckInAVhostThatIsNotASCII(t *testing.T) {
 	s := newSite(t, "q")
 	s.vhost += "é"
-	mq.Manage(t, "PUT", struct{}{}, "vhosts", s.vhost)
-	t.Cleanup(func() { mq.Manage(t, "DELETE", nil, "vhosts", s.vhost) })
-	s.cfg.URL = mq.In(t, s.vhost).URL(t)
+	mq.CallManagementAPI(t, "PUT", struct{}{}, "vhosts", s.vhost)
+	t.Cleanup(func() { mq.CallManagementAPI(t, "DELETE", nil, "vhosts", s.vhost) })
+	s.cfg.URL = mq.InVhost(t, s.vhost).URL(t)
 	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: "dlq$", Definition: map[string]any{"max-length": 5}})
 	s.finds(check.Danger, "q.dlq max-length p")
 	s.must(s.dial().DeclareQueue(t.Context(), "q", broker.QueueOptions{}))
@@ -222,7 +222,7 @@ func TestCheckInAVhostThatIsNotASCII(t *testing.T) {
 func TestCheckNeedsTags(t *testing.T) {
 	s := newSite(t, "q")
 	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: "dlq$", Operator: true, Definition: map[string]any{"delivery-limit": 5}})
-	mq.Manage(t, "PUT", map[string]int{"value": 100}, "vhost-limits", s.vhost, "max-connections")
+	mq.CallManagementAPI(t, "PUT", map[string]int{"value": 100}, "vhost-limits", s.vhost, "max-connections")
 	for tag, unread := range map[string][]string{
 		"management": {"connections", "permissions"}, "policymaker": {"connections", "permissions"}, "monitoring": {"permissions"}, "administrator": nil,
 	} {

@@ -208,7 +208,7 @@ func (c *cli) offsets() {
 }
 
 func TestCLIWith100000DeadLetters(t *testing.T) {
-	mq.Real(t, "the figures are RabbitMQ's")
+	mq.SkipIfEmbedded(t, "the figures are RabbitMQ's")
 	if testing.Short() {
 		t.Skip("it takes half a minute")
 	}

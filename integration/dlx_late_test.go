@@ -20,7 +20,7 @@ func TestLettersThatGoBackLateKeepTheirOrder(t *testing.T) {
 			s := dlxSetup(t, "quorum")
 			ids := s.park(c.letters)
 			s.through(func(p *proxy.Proxy) {
-				p.CloseLate(50 * time.Millisecond)
+				p.DelayChannelClose(50 * time.Millisecond)
 				p.DenyPassive(func(string) bool { return c.hidden })
 			})
 			s.wantLetters(dlx.Filter{}, ids)

@@ -49,7 +49,7 @@ func TestDLXParkedLetter(t *testing.T) {
 	}}, 1)
 	d := s.wantFirstAttempt("shop", "order.paid")
 	var e envelope.Envelope
-	header.Open(&e, &d, s.queue)
+	header.FillEnvelope(&e, &d, s.queue)
 	if !reflect.DeepEqual(e.Message, want.Message) || e.OriginalUserID != "alice" {
 		t.Errorf("replayed as %+v", e)
 	}

@@ -157,9 +157,9 @@ func TestAnUnreadableLetterOutlastsADeliveryLimit(t *testing.T) {
 // login replaces the Conn with one of a new user who has these permissions.
 func (b *policyBed) login(configure, write, read string) {
 	b.t.Helper()
-	mq.Manage(b.t, "PUT", map[string]string{"password": "secret", "tags": ""}, "users", b.vhost)
-	b.t.Cleanup(func() { mq.Manage(b.t, "DELETE", nil, "users", b.vhost) })
-	mq.Manage(b.t, "PUT", map[string]string{"configure": configure, "write": write, "read": read}, "permissions", b.vhost, b.vhost)
+	mq.CallManagementAPI(b.t, "PUT", map[string]string{"password": "secret", "tags": ""}, "users", b.vhost)
+	b.t.Cleanup(func() { mq.CallManagementAPI(b.t, "DELETE", nil, "users", b.vhost) })
+	mq.CallManagementAPI(b.t, "PUT", map[string]string{"configure": configure, "write": write, "read": read}, "permissions", b.vhost, b.vhost)
 	b.conn = b.dial(mq.URLFor(b.t, b.vhost, "secret", b.vhost))
 }
 

@@ -52,7 +52,7 @@ func TestWorkerExample(t *testing.T) {
 		if queue == "" {
 			t.Fatalf("the warnings about dead letters do not name the queue:\n%s", &logs)
 		}
-		for _, name := range append(rig.RetryQueues(queue), queue, queue+".dlq", queue+".suspects") {
+		for _, name := range append(rig.DelayQueues(queue), queue, queue+".dlq", queue+".suspects") {
 			if mq.Exists(t, name) {
 				t.Errorf("it left the queue %s behind", name)
 			}

@@ -240,7 +240,7 @@ func TestASharedKeyedQueueWaitsForItsSubscription(t *testing.T) {
 	w := b.run(acker(&seen))
 	b.await(w.Consumer, health.Subscribed)
 
-	const held = 2 * link.Patience // other calls would have been made again by then
+	const held = 2 * link.SlowCallTimeout // other calls would have been made again by then
 	snag.hold(basicConsume, 1, held)
 	cut := time.Now()
 	b.proxy.Cut()

@@ -85,7 +85,7 @@ func TestLookingForTheDeadLetterKeyCreatesNoQueue(t *testing.T) {
 		q, err := topology.NewQueue(b.queue, topology.Options[broker.QueueType, broker.Binding](b.cfg.QueueOptions))
 		b.must(err)
 		_, err = link.Do(b.ctx, link.Of(b.conn).Consume, func(s *link.Session) (topology.Target, error) {
-			return topology.FindDeadLetters(s, &q, false)
+			return topology.FindDeadLetterTarget(s, &q, false)
 		})
 		if link.Code(err) != amqp.PreconditionFailed || mq.Exists(t, b.queue) {
 			t.Errorf("it declared the queue, or failed with %v", err)

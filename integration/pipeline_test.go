@@ -82,7 +82,7 @@ func childBank(args []string) error {
 }
 
 func TestPipelineIsExactThroughKillsCutsAndADatabaseCrash(t *testing.T) {
-	mq.Real(t, "it is too long for a first run")
+	mq.SkipIfEmbedded(t, "it is too long for a first run")
 	if testing.Short() {
 		t.Skip("it takes a minute")
 	}

@@ -28,7 +28,7 @@ func newPolicyBed(t *testing.T) *policyBed {
 	t.Parallel()
 	b := &policyBed{bed: &bed{t: t, queue: "payments", dlq: "payments.dlq", logs: rig.NewLogs(t)}}
 	b.vhost, b.url = mq.OwnVhost(t)
-	b.mq = mq.In(t, b.vhost)
+	b.mq = mq.InVhost(t, b.vhost)
 	var cancel context.CancelFunc
 	b.ctx, cancel = context.WithTimeout(context.Background(), 3*rig.Timeout)
 	t.Cleanup(cancel)

@@ -113,7 +113,7 @@ func TestAHighPriorityRetryNeedsNoQueueBeyondTheVhostsLimit(t *testing.T) {
 	})
 	b.send("normal")
 	ran.wait(t, 1)
-	mq.Manage(t, "PUT", map[string]int{"value": 1}, "vhost-limits", b.vhost, "max-queues")
+	mq.CallManagementAPI(t, "PUT", map[string]int{"value": 1}, "vhost-limits", b.vhost, "max-queues")
 	b.mq.Publish(t, "", b.queue, amqp.Publishing{MessageId: "urgent", Priority: 9})
 	ran.wait(t, 2)
 }

@@ -165,7 +165,7 @@ func TestRetryOfAnotherUsersMessage(t *testing.T) {
 		uri, err := amqp.ParseURI(mq.URL(t))
 		b.must(err)
 		user := mq.AddUser(t, "pw")
-		mq.Permit(t, mq.Vhost(t), user, ".*", ".*", ".*")
+		mq.SetPermissions(t, mq.Vhost(t), user, ".*", ".*", ".*")
 		b.conn, b.cfg.Retry = b.dial(mq.URLFor(t, user, "pw", mq.Vhost(t))), every(0, 2)
 		c := b.consumer()
 		mq.Publish(t, "", b.queue, amqp.Publishing{UserId: uri.Username})
@@ -270,7 +270,7 @@ func TestRefusedCopiesStallAndLoseNothing(t *testing.T) {
 func TestWithoutConfigurePermission(t *testing.T) {
 	eachBed(t, func(t *testing.T, b *bed) {
 		user := mq.AddUser(t, "pw")
-		mq.Permit(t, mq.Vhost(t), user, "^$", ".*", ".*")
+		mq.SetPermissions(t, mq.Vhost(t), user, "^$", ".*", ".*")
 		admin := b.conn
 		b.must(admin.DeclareQueue(b.ctx, b.queue, b.cfg.QueueOptions))
 		b.conn, b.cfg.Retry = b.dial(mq.URLFor(t, user, "pw", mq.Vhost(t))), every(200*time.Millisecond, 2)

@@ -13,7 +13,7 @@ func TestRigPolicyAppliesInItsVhost(t *testing.T) {
 			t.Parallel()
 			vhost, _ := mq.OwnVhost(t)
 			mq.SetPolicy(t, vhost, rig.Policy{Pattern: ".*", Operator: operator, Definition: map[string]any{"max-length": 2}})
-			own, queue := mq.In(t, vhost), mq.Queue(t)
+			own, queue := mq.InVhost(t, vhost), mq.Queue(t)
 			own.Declare(t, queue, "classic", nil)
 			own.Fill(t, queue, 5)
 			rig.Eventually(t, "the queue is cut to its limit", func() bool { return own.Ready(t, queue) == 2 })

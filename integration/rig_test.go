@@ -123,7 +123,7 @@ func TestRigAddsUsersAndVhosts(t *testing.T) {
 	user := mq.AddUser(t, password)
 	vhost := "/" + user
 	mq.AddVhost(t, vhost)
-	mq.Permit(t, vhost, user, "^$", ".*", ".*")
+	mq.SetPermissions(t, vhost, user, "^$", ".*", ".*")
 
 	conn, err := amqp.Dial(mq.URLFor(t, user, password, vhost))
 	if err != nil {

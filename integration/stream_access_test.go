@@ -24,7 +24,7 @@ func TestSuperStreamNeedsNoPermissionOnItsMarkers(t *testing.T) {
 		{".*", unmarked, unmarked},
 		{".*", name + ".", ".*"}, // not the exchange, so it only reads
 	} {
-		mq.Permit(t, mq.Vhost(t), user, may.configure, may.write, may.read)
+		mq.SetPermissions(t, mq.Vhost(t), user, may.configure, may.write, may.read)
 		for _, marked := range []bool{false, true} {
 			if c.layOutAgain(2); marked {
 				c.must(stream.Declare(c.ctx, admin, c.queue, stream.Options{}))

@@ -243,7 +243,7 @@ func TestUnreadableMessageIsParkedIfItsDeadLetterQueueMayNotBeChecked(t *testing
 			if lacking == "permission" {
 				read = `^(?!.*\.dlq$)`
 			}
-			mq.Permit(t, mq.Vhost(t), user, ".*", ".*", read)
+			mq.SetPermissions(t, mq.Vhost(t), user, ".*", ".*", read)
 			b.conn = b.dial(mq.URLFor(t, user, "pw", mq.Vhost(t)))
 			w := b.run(acker(new(rig.Ledger)))
 			b.await(w.Consumer, health.Subscribed)

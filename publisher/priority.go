@@ -25,7 +25,7 @@ func (w *priorityWarning) checkOnWrite(it *pipe.Item) {
 	if p := it.Message.Priority; p == 0 || p > defaultPriority || w.logged.Load() {
 		return
 	}
-	it.Written = func(s *link.Session) {
+	it.OnWritten = func(s *link.Session) {
 		if s.AtLeast(4, 3) && !w.logged.Swap(true) {
 			w.log.Warn("from RabbitMQ 4.3 a quorum queue treats Priority 0 as 4, so 1 to 3 go behind it and 4 does not overtake it; "+
 				"use 5 or more for urgent messages (a classic queue is not affected)",

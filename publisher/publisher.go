@@ -138,7 +138,7 @@ func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message)
 func (p *Publisher) Send(ctx context.Context, key string, m envelope.Message) (*Receipt, error) {
 	r := &Receipt{pipe: p.pipe}
 	done, err := p.prepare(ctx, &r.item, key, &m)
-	if r.id, r.item.Tell = m.ID, done; err == nil {
+	if r.id, r.item.OnResult = m.ID, done; err == nil {
 		err = p.pipe.Send(ctx, &r.item)
 	}
 	if err == nil {

@@ -42,7 +42,7 @@ func (sv *surveyor) onOwnConn(ctx context.Context, f func(*link.Session) error) 
 	case <-ctx.Done():
 		return false, ctx.Err()
 	}
-	err = sv.r.conn.Aside(ctx, func(s *link.Session) error {
+	err = sv.r.conn.WithSeparateConnection(ctx, func(s *link.Session) error {
 		err := f(s)
 		if compressed = err != nil && crashed(s); compressed {
 			return nil

@@ -31,7 +31,7 @@ type delivery struct {
 // Open implements engine.Delivery.
 func (d *delivery) Open(e *envelope.Envelope) {
 	p := d.pass.p
-	header.Open(e, &d.raw, p.r.letters.name)
+	header.FillEnvelope(e, &d.raw, p.r.letters.name)
 	e.Queue, e.Stream, e.Partition, e.Offset = p.r.cfg.Stream, p.name, p.number, d.offset
 }
 
@@ -55,7 +55,7 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 	go func() { // the window bounds these
 		defer r.runner.Copies.Add(-1)
 		defer r.letters.waits.begin()()
-		if d.copyErr = r.letters.copier.Park(d.pass.epoch.Context(), &d.raw, d.pass.p.name, d.offset, v, attempt, d.frameMax); d.copyErr == nil {
+		if d.copyErr = r.letters.copier.DeadLetterFromStream(d.pass.epoch.Context(), &d.raw, d.pass.p.name, d.offset, v, attempt, d.frameMax); d.copyErr == nil {
 			d.pass.settle(d)
 		}
 		if attempt > 0 { // otherwise it was never pushed

@@ -29,12 +29,12 @@ type census struct {
 // discover counts the partitions. Two processes that disagree on the number
 // would leave some unread, or split a key's messages.
 func (l *layout) discover(s *link.Session, want int) (census, error) {
-	if want > 0 && !s.CanQuote(l.name) { // a super stream has no queue of that name
+	if want > 0 && !s.SafeInShortError(l.name) { // a super stream has no queue of that name
 		return census{}, cannotAsk(l.name)
 	}
 	plain, err := queueExists(s, l.name)
 	switch {
-	case topology.Hidden(err):
+	case topology.AccessRefused(err):
 	case topology.Down(err):
 		plain = true
 	case err != nil:
@@ -47,7 +47,7 @@ func (l *layout) discover(s *link.Session, want int) (census, error) {
 		return census{}, nil
 	}
 	exchange, err := exchangeExists(s, l.name)
-	if !exchange && !topology.Hidden(err) {
+	if !exchange && !topology.AccessRefused(err) {
 		return census{partitions: want}, err
 	}
 	have, deleted, err := l.countPartitions(s, want)
@@ -87,9 +87,9 @@ func (l *layout) countPartitions(s *link.Session, want int) (have int, deleted [
 		var exists bool
 		var hidden error
 		switch exists, err = queueExists(s, partitionName(l.name, i)); {
-		case topology.Down(err), topology.Hidden(err) && i < want:
+		case topology.Down(err), topology.AccessRefused(err) && i < want:
 			exists, err = true, nil
-		case topology.Hidden(err): // a user's permissions may end with the partitions, or before
+		case topology.AccessRefused(err): // a user's permissions may end with the partitions, or before
 			hidden, err = err, nil
 		case !exists:
 			missing = append(missing, i)
@@ -112,7 +112,7 @@ func (l *layout) countPartitions(s *link.Session, want int) (have int, deleted [
 
 // visible takes what the user may not look at to be missing.
 func visible(exists bool, err error) (bool, error) {
-	if topology.Hidden(err) {
+	if topology.AccessRefused(err) {
 		return false, nil
 	}
 	return exists, err

@@ -13,10 +13,10 @@ import (
 func queueExists(s *link.Session, name string) (bool, error) {
 	_, err := topology.Length(s, name)
 	exists, err := found(err)
-	if topology.Hidden(err) {
+	if topology.AccessRefused(err) {
 		exists, err = subscribable(s, name)
 	}
-	return exists, topology.ExplainLookUp(s, name, err)
+	return exists, topology.ExplainLookup(s, name, err)
 }
 
 // subscribable asks in a way that needs only read permission. Any queue but a
@@ -33,7 +33,7 @@ func subscribable(s *link.Session, name string) (bool, error) {
 }
 
 func exchangeExists(s *link.Session, name string) (bool, error) {
-	if !s.CanQuote(name) {
+	if !s.SafeInShortError(name) {
 		return false, cannotAsk(name)
 	}
 	exists, err := found(s.With(func(ch *amqp.Channel) error {

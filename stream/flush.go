@@ -50,7 +50,7 @@ func (t *positions) keepFlushing(ctx context.Context) {
 			pauses.Reset()
 		} else if ctx.Err() == nil {
 			t.r.log.Warn("cannot store positions; trying again", "error", err)
-			link.Pause(ctx, pauses)
+			link.SleepBackOff(ctx, pauses)
 			engine.Signal(t.due)
 		}
 	}
@@ -108,7 +108,7 @@ func (t *positions) commit(ctx context.Context) error {
 			return fmt.Errorf("stream: store positions: %w", errors.Unwrap(permanent.Find(err)))
 		case attempt == t.r.cfg.CommitAttempts:
 			return fmt.Errorf("stream: after %d attempts: %w", attempt, err)
-		case !link.Pause(ctx, pauses):
+		case !link.SleepBackOff(ctx, pauses):
 			return fmt.Errorf("stream: %w (%w)", ctx.Err(), err)
 		}
 	}

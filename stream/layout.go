@@ -108,7 +108,7 @@ func (l *layout) ensure(s *link.Session, partition int) (missing bool, err error
 	exists, err := queueExists(s, name)
 	_, unbound := l.unbound.Load(partition)
 	switch {
-	case l.declarer == nil && topology.Hidden(err), topology.Down(err) && !unbound:
+	case l.declarer == nil && topology.AccessRefused(err), topology.Down(err) && !unbound:
 		return false, nil // whoever uses it will be told
 	case err != nil:
 		return false, err
@@ -140,7 +140,7 @@ func (l *layout) declare(s *link.Session, partition int) error {
 		return err
 	}
 	exists, err := exchangeExists(s, l.name)
-	if _, unbound := l.unbound.Load(partition); topology.Hidden(err) && !unbound {
+	if _, unbound := l.unbound.Load(partition); topology.AccessRefused(err) && !unbound {
 		exists = true
 	} else if err != nil {
 		return err

@@ -110,7 +110,7 @@ func (r *Reader) locate(ctx context.Context, at Point, partitions []*partition) 
 	surveys.SetLimit(maxSurveys)
 	for i, p := range partitions {
 		surveys.Go(func() (err error) {
-			positions[i], err = link.Ask(ctx, r.conn.Consume, func(s *link.Session) (int64, error) { return at.locate(ctx, r.surveyor, s, p.name) })
+			positions[i], err = link.Lookup(ctx, r.conn.Consume, func(s *link.Session) (int64, error) { return at.locate(ctx, r.surveyor, s, p.name) })
 			return err
 		})
 	}

@@ -73,11 +73,11 @@ func (p *partition) maintain() {
 			p.standBy()
 			link.Sleep(p.ctx, lockPause())
 		default:
-			if p.fail(err); time.Since(began) > link.Steady {
+			if p.fail(err); time.Since(began) > link.BackOffResetAfter {
 				pauses.Reset()
 			}
 			if !s.Lost() { // a lost connection has its own backoff
-				link.Pause(p.ctx, pauses)
+				link.SleepBackOff(p.ctx, pauses)
 			}
 		}
 	}
@@ -127,11 +127,11 @@ func (p *partition) hold(s *link.Session) error {
 			return err
 		case err == nil, ps.epoch.Context().Err() != nil && errors.Is(err, context.Canceled):
 			continue
-		case time.Since(began) > link.Steady:
+		case time.Since(began) > link.BackOffResetAfter:
 			pauses.Reset()
 		}
 		p.fail(err)
-		lk.while(ps.epoch.Context(), func(ctx context.Context) { link.Pause(ctx, pauses) })
+		lk.while(ps.epoch.Context(), func(ctx context.Context) { link.SleepBackOff(ctx, pauses) })
 	}
 }
 

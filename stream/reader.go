@@ -92,15 +92,15 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 	var declarer *topology.Declarer
 	if !cfg.NoDeclare && !cfg.auto() { // last, so that no later failure leaves it behind
 		declarer = &topology.Declarer{Log: r.conn.Log}
-		if _, err := link.Do(ctx, r.conn.Consume, func(s *link.Session) (func(), error) { return declarer.CreateParking(s, r.letters.name) }); err != nil {
+		if _, err := link.Do(ctx, r.conn.Consume, func(s *link.Session) (func(), error) { return declarer.CreateDeadLetterQueue(s, r.letters.name) }); err != nil {
 			return nil, err
 		}
 	}
 	r.newRunner()
 	r.letters.copier = copier.New(copier.Config{
-		Conn: r.conn, Log: r.log, Declarer: declarer, Patient: r.runner.Closing(), Losses: loss.NewWatcher(r.conn, r.log, r.stats),
+		Conn: r.conn, Log: r.log, Declarer: declarer, RetryUntil: r.runner.Closing(), Losses: loss.NewWatcher(r.conn, r.log, r.stats),
 		Queue: &topology.Queue{
-			Name: r.letters.name, Parks: !cfg.auto(),
+			Name: r.letters.name, HasDeadLetterQueue: !cfg.auto(),
 			Args: amqp.Table{topology.ArgType: topology.Stream, topology.ArgDeadExchange: topology.DeadExchange(r.letters.name)},
 		},
 	})

@@ -37,7 +37,7 @@ func (p *partition) resumeMarked(s *link.Session) error {
 	mark := topology.Exchange{Name: p.r.cfg.grouped(p.name) + ".started", Kind: amqp.ExchangeFanout, Internal: true}
 	_, stored := p.r.positions.table.Snapshot()[p.name]
 	switch marked, err := exchangeExists(s, mark.Name); {
-	case marked, stored && topology.Hidden(err):
+	case marked, stored && topology.AccessRefused(err):
 		return p.resume(-1)
 	case err != nil:
 		return err

@@ -23,7 +23,7 @@ func (p *partition) Report() engine.Report {
 	p.mu.Unlock()
 	blocked, window := p.blockage()
 	report.Window, report.WindowFull = window, blocked.full
-	switch trouble := p.r.conn.Consume.Trouble(); {
+	switch trouble := p.r.conn.Consume.Err(); {
 	case retired:
 		return engine.Report{State: health.Closed}
 	case report.State == health.Subscribed:
@@ -41,7 +41,7 @@ func (p *partition) Report() engine.Report {
 // reportStall says whether dead letters or the Store keep a partition, which is at that limit, from going on.
 func (r *Reader) reportStall(report *engine.Report, at limit) {
 	active, _ := r.runner.Scheduler.Load()
-	copyErr, storeErr, stopped := r.letters.copier.Trouble(), *r.positions.err.Load(), at != noLimit && active == 0
+	copyErr, storeErr, stopped := r.letters.copier.Err(), *r.positions.err.Load(), at != noLimit && active == 0
 	switch report.Err = cmp.Or(storeErr, copyErr); {
 	case r.letters.waits.overdue(), copyErr != nil && stopped && at != storeLimit:
 		report.State, report.Err = health.Stalled, cmp.Or(copyErr, errSlowCopy)

@@ -95,7 +95,7 @@ func startAt(t time.Time) any {
 // countOffsets returns an extent's count.
 func countOffsets(s *link.Session, stream string) (int64, error) {
 	count, err := topology.Length(s, stream)
-	if topology.Hidden(err) {
+	if topology.AccessRefused(err) {
 		return -1, nil
 	} else if err != nil {
 		return 0, fmt.Errorf("look into %q: %w", stream, topology.Explain(stream, err))

@@ -177,7 +177,7 @@ func (in *inbox) beginWithRetry(ctx context.Context, name string, id []byte) (*s
 		} else {
 			in.store.log.Warn("cannot begin a transaction; trying again", "consumer", name, "error", err)
 		}
-		if time.Since(began) > beginTimeout+time.Second || !link.Pause(ctx, pauses) {
+		if time.Since(began) > beginTimeout+time.Second || !link.SleepBackOff(ctx, pauses) {
 			return nil, err
 		}
 	}

@@ -83,7 +83,7 @@ func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) e
 			return fmt.Errorf("transact: relay: %w", broker.ErrClosed)
 		case err != nil:
 			s.log.Warn("the relay cannot publish the outbox; trying again", "error", err)
-			link.Pause(ctx, pauses)
+			link.SleepBackOff(ctx, pauses)
 			continue
 		case n > 0:
 			wait = minPoll
@@ -130,7 +130,7 @@ func (r *relay) relayBatch(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	// During an alarm each try would only leave another copy in the socket.
-	if err := r.conn.Publish.Trouble(); err != nil {
+	if err := r.conn.Publish.Err(); err != nil {
 		return 0, err
 	}
 	claimCtx, cancel := detachedContext(ctx, claimTimeout)
@@ -227,7 +227,7 @@ func (r *relay) publish(ctx context.Context, m *row, session *link.Session) (unk
 	}
 	began := time.Now()
 	err := r.pipe.Publish(ctx, item)
-	if err != nil && time.Since(began) > sendTimeout/2 && !session.Lost() && r.conn.Publish.Trouble() == nil {
+	if err != nil && time.Since(began) > sendTimeout/2 && !session.Lost() && r.conn.Publish.Err() == nil {
 		m.err = fmt.Errorf("its queue does not answer: %w", err)
 		return nil
 	}

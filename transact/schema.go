@@ -79,7 +79,7 @@ func Migrate(ctx context.Context, db *sql.DB) error {
 			return nil
 		}
 		// SQLite fails where PostgreSQL waits, and its drivers share no error type.
-		if d != SQLite || !strings.Contains(err.Error(), "locked") || !link.Pause(ctx, pauses) {
+		if d != SQLite || !strings.Contains(err.Error(), "locked") || !link.SleepBackOff(ctx, pauses) {
 			return fmt.Errorf("transact: migrate: %w", err)
 		}
 	}

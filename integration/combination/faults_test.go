@@ -43,8 +43,8 @@ var faults = []fault{
 			}
 		})
 	}},
-	{"alarm", 20, nil, func(w *world, _ *member, lasts time.Duration) { w.during(&w.alarms, lasts, w.broker.Block) }},
-	{"nacks", 15, nil, func(w *world, _ *member, lasts time.Duration) { w.during(&w.nacks, lasts, w.broker.Nack) }},
+	{"alarm", 20, nil, func(w *world, _ *member, lasts time.Duration) { w.during(&w.alarms, lasts, w.broker.BlockPublishers) }},
+	{"nacks", 15, nil, func(w *world, _ *member, lasts time.Duration) { w.during(&w.nacks, lasts, w.broker.NackPublishes) }},
 	{"store-down", 30, isStream, func(w *world, _ *member, lasts time.Duration) { w.during(&w.storeDown, lasts, nil) }},
 	{"handlers-fail", 20, nil, func(w *world, _ *member, lasts time.Duration) { w.during(&w.failing, lasts, nil) }},
 	{"handlers-requeue", 12, isManual, func(w *world, _ *member, lasts time.Duration) {

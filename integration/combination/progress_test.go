@@ -94,7 +94,7 @@ func (w *world) checkFinished(sinceFaults time.Duration) bool {
 	}
 	for name, c := range w.broker.Counts() {
 		if name != w.dlq() {
-			left += c.Ready + c.Unacked + c.Undelivered
+			left += c.Ready + c.Unacked + c.PendingDeadLetters
 		}
 	}
 	for _, m := range w.members {

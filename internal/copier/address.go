@@ -53,9 +53,9 @@ func (c *Copier) prepareDeadLetters(ctx context.Context) error {
 	}
 	q, conn, target := c.cfg.Queue, c.cfg.Conn, c.target.Load()
 	return c.declare(ctx, func(s *link.Session) error {
-		if q.Parks && target.Exchange == topology.DeadExchange(q.Name) {
+		if q.HasDeadLetterQueue && target.Exchange == topology.DeadExchange(q.Name) {
 			c.CheckDeadLetters(s)
-			return c.cfg.Declarer.Parking(s, q.Name)
+			return c.cfg.Declarer.DeadLetterQueue(s, q.Name)
 		}
 		// The exchange is the user's. Only the publish can tell whether it leads to a queue.
 		if err := conn.RestoreRoutes(s, target.Exchange); err != nil {
@@ -71,7 +71,7 @@ func (c *Copier) findDeadLetters(ctx context.Context) error {
 		return nil
 	}
 	target, err := link.Do(ctx, c.cfg.Conn.Consume, func(s *link.Session) (topology.Target, error) {
-		target, err := topology.FindDeadLetters(s, c.cfg.Queue, c.cfg.Declarer != nil)
+		target, err := topology.FindDeadLetterTarget(s, c.cfg.Queue, c.cfg.Declarer != nil)
 		if link.Code(err) == amqp.InternalError {
 			c.skipTargetLookup.Store(true)
 		}

@@ -36,11 +36,11 @@ type Config struct {
 	// Declarer is nil for a user who may not declare.
 	Declarer *topology.Declarer
 
-	// Patient ends at shutdown. After that a copy that fails is not tried again.
-	Patient context.Context
+	// RetryUntil ends at shutdown. After that a copy that fails is not tried again.
+	RetryUntil context.Context
 
-	// Dropped, if set, is called for a dead letter of a queue with no dead-letter exchange.
-	Dropped func()
+	// OnDropped, if set, is called for a dead letter of a queue with no dead-letter exchange.
+	OnDropped func()
 
 	// Losses watches the queues that copies go to.
 	Losses *loss.Watcher
@@ -66,11 +66,11 @@ type Copier struct {
 // New returns a Copier. It does nothing until used.
 func New(cfg Config) *Copier {
 	c := &Copier{cfg: cfg, pipe: pipe.New(cfg.Conn, maxInFlight), tiers: map[string]tier{}}
-	if target, ok := cfg.Queue.DeadLetters(); ok {
+	if target, ok := cfg.Queue.DeadLetterTarget(); ok {
 		c.target.Store(&target)
 		c.deadLetterRoute = newRoute(c.prepareDeadLetters)
 	}
-	if cfg.Queue.Parks {
+	if cfg.Queue.HasDeadLetterQueue {
 		c.deadLetterWatch = cfg.Losses.DeadLetters(topology.DeadQueue(cfg.Queue.Name), c.prepareDeadLetters)
 	}
 	return c
@@ -96,9 +96,9 @@ func (c *Copier) Close() {
 	c.cfg.Losses.Close()
 }
 
-// Trouble returns why copies are not being confirmed. It returns nil if they are,
+// Err returns why copies are not being confirmed. It returns nil if they are,
 // or if none is waiting.
-func (c *Copier) Trouble() error {
+func (c *Copier) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range c.tiers {
@@ -126,9 +126,9 @@ func (c *Copier) Send(ctx context.Context, d *amqp.Delivery, v envelope.Verdict,
 	return c.deadLetter(ctx, d, h, frameMax)
 }
 
-// Park dead-letters d, which is at that offset of a stream. The broker cannot
-// dead-letter from a stream, so Park keeps trying even after ErrUnsendable.
-func (c *Copier) Park(ctx context.Context, d *amqp.Delivery, stream string, offset int64, v envelope.Verdict, attempt, frameMax int) error {
+// DeadLetterFromStream dead-letters d, which is at that offset of a stream. The broker cannot
+// dead-letter from a stream, so this keeps trying even after ErrUnsendable.
+func (c *Copier) DeadLetterFromStream(ctx context.Context, d *amqp.Delivery, stream string, offset int64, v envelope.Verdict, attempt, frameMax int) error {
 	h := c.history(d, v, attempt)
 	h.Stream, h.Offset = stream, offset
 	return c.deadLetter(ctx, d, h, frameMax)
@@ -149,8 +149,8 @@ func (c *Copier) deadLetter(ctx context.Context, d *amqp.Delivery, h header.Hist
 	if c.deadLetterRoute == nil {
 		c.cfg.Log.Error("a message was dropped, because its queue has no dead-letter exchange",
 			"id", d.MessageId, "attempts", h.Attempts, "error", h.Error)
-		if c.cfg.Dropped != nil {
-			c.cfg.Dropped()
+		if c.cfg.OnDropped != nil {
+			c.cfg.OnDropped()
 		}
 		return nil
 	}
@@ -191,7 +191,7 @@ func (c *Copier) trackDeadLetter() (done func(error)) {
 // If the only obstacle is that Q.dlq is down, it also returns that error.
 func (c *Copier) brokerCanDeadLetter(ctx context.Context) (can bool, down error) {
 	q := c.cfg.Queue
-	if !q.Parks || c.cfg.Declarer == nil || q.Stream() {
+	if !q.HasDeadLetterQueue || c.cfg.Declarer == nil || q.Stream() {
 		return false, nil
 	}
 	found, err := link.Do(ctx, c.cfg.Conn.Consume, func(s *link.Session) (topology.Found, error) {

@@ -76,8 +76,8 @@ func (s setup) run(t *testing.T, test func(*testing.T, *fixture)) {
 		wantError(t, err, nil, "")
 
 		conn := link.Of(f.conn)
-		cfg := Config{Conn: conn, Queue: &q, Log: conn.Log, Dropped: func() { f.dropped++ }, Losses: loss.NewWatcher(conn, conn.Log, noJournal{})}
-		if cfg.Patient, f.shutDown = context.WithCancel(ctx); !s.noDeclare {
+		cfg := Config{Conn: conn, Queue: &q, Log: conn.Log, OnDropped: func() { f.dropped++ }, Losses: loss.NewWatcher(conn, conn.Log, noJournal{})}
+		if cfg.RetryUntil, f.shutDown = context.WithCancel(ctx); !s.noDeclare {
 			cfg.Declarer = &topology.Declarer{Log: conn.Log}
 		}
 		f.Copier = New(cfg)
@@ -171,7 +171,7 @@ func TestDeadLettersToTheUsersExchange(t *testing.T) {
 	for configured, key := range map[string]string{"": "created", "dead": "dead"} {
 		setup{queue: broker.QueueOptions{DeadLetterExchange: "own", DeadLetterKey: configured}}.run(t, func(t *testing.T, f *fixture) {
 			sent := f.blocked(time.Second, func() error { return f.Send(f.ctx, delivery(), deadLettered, 1, frameMax) })
-			wantError(t, f.Trouble(), pipe.ErrUnroutable, fmt.Sprintf(`exchange "own" with routing key %q (check QueueOptions`, key))
+			wantError(t, f.Err(), pipe.ErrUnroutable, fmt.Sprintf(`exchange "own" with routing key %q (check QueueOptions`, key))
 			wantError(t, f.conn.DeclareQueue(f.ctx, "letters", broker.QueueOptions{Bindings: []broker.Binding{{Exchange: "own", Key: key}}}), nil, "")
 			wantError(t, <-sent, nil, "")
 			f.only("letters")
@@ -195,7 +195,7 @@ func TestARetryWithNoRoomForItsHistoryIsDeadLettered(t *testing.T) {
 		if m := f.only("q.dlq"); !strings.HasPrefix(m.Error, "cannot be retried") {
 			t.Errorf("its error is %q", m.Error)
 		}
-		wantError(t, f.Isolate(f.ctx, d, header.Crashes{}, frameMax), ErrUnsendable, "")
+		wantError(t, f.SendToSuspects(f.ctx, d, header.Crashes{}, frameMax), ErrUnsendable, "")
 	})
 }
 
@@ -217,10 +217,10 @@ func TestARefusedCopyIsSentAgain(t *testing.T) {
 	setup{}.run(t, func(t *testing.T, f *fixture) {
 		f.broker.NackPublishes(true)
 		sent := f.blocked(time.Second, f.retry)
-		wantError(t, f.Trouble(), pipe.ErrRefused, `delay queue "q.retry.4s" (a full queue`)
+		wantError(t, f.Err(), pipe.ErrRefused, `delay queue "q.retry.4s" (a full queue`)
 		f.broker.NackPublishes(false)
 		wantError(t, <-sent, nil, "")
-		wantError(t, f.Trouble(), nil, "")
+		wantError(t, f.Err(), nil, "")
 		f.only("q.retry.4s")
 	})
 }
@@ -228,10 +228,10 @@ func TestARefusedCopyIsSentAgain(t *testing.T) {
 func TestAFailingCopyIsGivenUpAtShutdown(t *testing.T) {
 	setup{noDeclare: true}.run(t, func(t *testing.T, f *fixture) {
 		sent := f.blocked(time.Second, f.retry)
-		wantError(t, f.Trouble(), pipe.ErrUnroutable, "with NoDeclare, retry.Declare creates it")
+		wantError(t, f.Err(), pipe.ErrUnroutable, "with NoDeclare, retry.Declare creates it")
 		f.shutDown()
 		wantError(t, <-sent, pipe.ErrUnroutable, "")
-		wantError(t, f.Trouble(), nil, "")
+		wantError(t, f.Err(), nil, "")
 		wantError(t, f.Send(f.ctx, delivery(), deadLettered, 1, frameMax), nil, "") // one that works still goes
 	})
 }
@@ -297,9 +297,9 @@ func TestASlowCopyIsReportedAfterAWhile(t *testing.T) {
 
 func TestIsolateTriesOnce(t *testing.T) {
 	setup{}.run(t, func(t *testing.T, f *fixture) {
-		isolate := func() error { return f.Isolate(f.ctx, delivery(), header.Crashes{Total: 1}, frameMax) }
+		isolate := func() error { return f.SendToSuspects(f.ctx, delivery(), header.Crashes{Total: 1}, frameMax) }
 		wantError(t, isolate(), pipe.ErrUnroutable, "")
-		suspects := topology.SuspectQueue(f.cfg.Queue)
+		suspects := topology.SuspectsQueue(f.cfg.Queue)
 		wantError(t, f.declareQueue(f.ctx, &suspects), nil, "")
 		wantError(t, isolate(), nil, "")
 		if m := f.only(suspects.Name); m.Attempts != 0 || m.RoutingKey != "created" {

@@ -13,13 +13,13 @@ import (
 
 const isolateTimeout = 5 * time.Second
 
-// Isolate copies d to the suspects queue, with its history unchanged and the crash
+// SendToSuspects copies d to the suspects queue, with its history unchanged and the crash
 // record added. It tries once, with a short timeout, because a worker waits for it.
-func (c *Copier) Isolate(ctx context.Context, d *amqp.Delivery, record header.Crashes, frameMax int) error {
+func (c *Copier) SendToSuspects(ctx context.Context, d *amqp.Delivery, record header.Crashes, frameMax int) error {
 	if blocked := c.cfg.Conn.Publish.State().Blocked; blocked != "" {
-		return c.cfg.Conn.Publish.Trouble()
+		return c.cfg.Conn.Publish.Err()
 	}
-	name := topology.SuspectQueue(c.cfg.Queue).Name
+	name := topology.SuspectsQueue(c.cfg.Queue).Name
 	p, whole := header.Copy(d, header.Read(d, c.cfg.Queue.Name), frameMax-header.DelayRoom(name)-header.CrashesRoom)
 	if !whole {
 		return ErrUnsendable

@@ -15,7 +15,7 @@ import (
 	"github.com/ackq/ackq/internal/pipe"
 )
 
-// How long a copy with no error may wait before Trouble reports it.
+// How long a copy with no error may wait before Err reports it.
 const (
 	reportDisconnectAfter  = 500 * time.Millisecond // while a socket is down; the first copy has to dial
 	reportUnconfirmedAfter = 5 * time.Second        // otherwise
@@ -108,8 +108,8 @@ func (c *Copier) declare(ctx context.Context, f func(*link.Session) error) error
 func (c *Copier) pause(ctx context.Context, pauses backoff.BackOff) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(c.cfg.Patient, cancel)()
-	return link.Pause(ctx, pauses)
+	defer context.AfterFunc(c.cfg.RetryUntil, cancel)()
+	return link.SleepBackOff(ctx, pauses)
 }
 
 func (c *Copier) recordFailure(r *route, err error) {
@@ -136,7 +136,7 @@ func (r *route) waitError(conn *link.Conn) error {
 		return nil
 	}
 	waited, failure := time.Since(r.created)-time.Duration(r.lastProgress.Load()), r.failure.Load()
-	switch down := cmp.Or(conn.Publish.Trouble(), conn.Consume.Trouble()); {
+	switch down := cmp.Or(conn.Publish.Err(), conn.Consume.Err()); {
 	case down != nil && (waited >= reportDisconnectAfter || conn.Publish.State().Blocked != ""):
 		return fmt.Errorf("cannot send a retry or dead letter: %w", down)
 	case failure != nil:

@@ -15,8 +15,8 @@ import (
 // A Conn is what a Runner needs to know of the connection that its sources use.
 type Conn interface {
 	Context() context.Context // ends when the connection is closed, with the cause
-	Renewal() error           // why its token is not being renewed, or nil
-	PublishTrouble() error    // why the broker takes no publishes, or nil
+	RenewalErr() error        // why its token is not being renewed, or nil
+	PublishErr() error        // why the broker takes no publishes, or nil
 }
 
 // A Runner starts and stops the sources of one Scheduler. Consumers and stream

@@ -32,9 +32,9 @@ func (r *Runner) Status() health.Status {
 		report.override(health.Idle)
 	}
 	if report.Err == nil && report.State < health.Draining {
-		report.Err = r.conn.Renewal()
+		report.Err = r.conn.RenewalErr()
 	}
-	s := r.Scheduler.status(report, r.conn.PublishTrouble())
+	s := r.Scheduler.status(report, r.conn.PublishErr())
 	if explain := r.Scheduler.cfg.Explain; explain != nil {
 		explain(&s)
 	}

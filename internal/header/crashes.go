@@ -31,8 +31,8 @@ const (
 
 // Crashes is the record that a message carries in the suspects queue.
 type Crashes struct {
-	// Copy is the unique ID of this copy. A worker that writes no record leaves it empty.
-	Copy string
+	// CopyID is the unique ID of this copy. A worker that writes no record leaves it empty.
+	CopyID string
 
 	// Running is the state for as long as this copy exists. If the copy is redelivered,
 	// the process died in that state.
@@ -42,9 +42,9 @@ type Crashes struct {
 	// those in which no other message was being handled.
 	Total, Alone int64
 
-	// Hung is a score for the handler runs that an ack timeout ended. A run that lasted
+	// TimeoutScore is a score for the handler runs that an ack timeout ended. A run that lasted
 	// the whole timeout adds 100.
-	Hung int64
+	TimeoutScore int64
 }
 
 // HasCrashes reports whether d carries a record with anything in it.
@@ -53,7 +53,7 @@ func HasCrashes(d *amqp.Delivery) bool {
 		return false
 	}
 	c := ReadCrashes(d)
-	return c.Total > 0 || c.Hung > 0 || c.Running != NotRunning
+	return c.Total > 0 || c.TimeoutScore > 0 || c.Running != NotRunning
 }
 
 // ReadCrashes returns d's record.
@@ -63,16 +63,16 @@ func ReadCrashes(d *amqp.Delivery) Crashes {
 		return min(max(n, 0), math.MaxInt32)
 	}
 	return Crashes{
-		Copy: field.Text(d.Headers[keyCopy]), Running: Running(field.Text(d.Headers[keyRunning])),
-		Total: count(keyCrashes), Alone: count(keyCrashesAlone), Hung: count(keyHung),
+		CopyID: field.Text(d.Headers[keyCopy]), Running: Running(field.Text(d.Headers[keyRunning])),
+		Total: count(keyCrashes), Alone: count(keyCrashesAlone), TimeoutScore: count(keyHung),
 	}
 }
 
 // Write adds c to the headers of a copy.
 func (c Crashes) Write(headers amqp.Table) {
-	headers[keyCopy], headers[keyRunning] = c.Copy, string(c.Running)
+	headers[keyCopy], headers[keyRunning] = c.CopyID, string(c.Running)
 	headers[keyCrashes], headers[keyCrashesAlone] = c.Total, c.Alone
-	if c.Hung > 0 {
-		headers[keyHung] = c.Hung
+	if c.TimeoutScore > 0 {
+		headers[keyHung] = c.TimeoutScore
 	}
 }

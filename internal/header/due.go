@@ -23,9 +23,9 @@ func WriteDue(headers amqp.Table, delay time.Duration) {
 	headers[keyDue], headers[keyDelay] = time.Now().Add(delay).UTC().Format(timeLayout), delay.Milliseconds()
 }
 
-// Early returns how much of its delay a retry of queue still has to wait. Even with a
+// RemainingDelay returns how much of its delay a retry of queue still has to wait. Even with a
 // wrong clock, that is no more than the whole delay.
-func Early(d *amqp.Delivery, queue string) time.Duration {
+func RemainingDelay(d *amqp.Delivery, queue string) time.Duration {
 	if !hasHistoryFor(d, queue) {
 		return 0
 	}

@@ -35,7 +35,7 @@ func TestEarly(t *testing.T) {
 			"a huge delay":     {"q", written[keyDue], int64(math.MaxInt64), 40 * time.Second},
 		} {
 			d := amqp.Delivery{Headers: amqp.Table{keyQueue: c.queue, keyDue: c.due, keyDelay: c.delay}}
-			if got := Early(&d, "q"); got != c.want {
+			if got := RemainingDelay(&d, "q"); got != c.want {
 				t.Errorf("%s: %v early, want %v", name, got, c.want)
 			}
 		}

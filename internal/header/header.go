@@ -99,8 +99,8 @@ func DeliveryCount(d *amqp.Delivery) int64 {
 	return max(failed, acquired)
 }
 
-// Open fills e from a delivery of queue. Only the body is shared with d.
-func Open(e *envelope.Envelope, d *amqp.Delivery, queue string) {
+// FillEnvelope fills e from a delivery of queue. Only the body is shared with d.
+func FillEnvelope(e *envelope.Envelope, d *amqp.Delivery, queue string) {
 	h := Read(d, queue)
 	e.Queue, e.Exchange, e.RoutingKey = queue, h.Exchange, h.RoutingKey
 	e.Attempt, e.Redelivered, e.OriginalUserID = h.Attempts+1, d.Redelivered, d.UserId

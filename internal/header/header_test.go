@@ -58,7 +58,7 @@ func retried() *amqp.Delivery {
 }
 
 func opened(d *amqp.Delivery, queue string) (e envelope.Envelope) {
-	header.Open(&e, d, queue)
+	header.FillEnvelope(&e, d, queue)
 	return e
 }
 

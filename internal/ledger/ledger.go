@@ -49,10 +49,10 @@ func (l *Ledger) Add(tag uint64) {
 	l.entries = append(l.entries, entry{tag: tag})
 }
 
-// Stamp records when the delivery that was just added arrived, by the caller's clock.
-func (l *Ledger) Stamp(arrived time.Duration) { l.entries[len(l.entries)-1].arrived = arrived }
+// SetArrival records when the delivery that was just added arrived, by the caller's clock.
+func (l *Ledger) SetArrival(arrived time.Duration) { l.entries[len(l.entries)-1].arrived = arrived }
 
-// Oldest returns the Stamp of the oldest delivery with no verdict, if there is one.
+// Oldest returns the arrival time of the oldest delivery with no verdict, if there is one.
 func (l *Ledger) Oldest() (arrived time.Duration, ok bool) {
 	for _, e := range l.entries {
 		if e.op == 0 {

@@ -68,10 +68,10 @@ func TestOneSlowDeliveryDoesNotGrowTheLedger(t *testing.T) {
 
 func TestAStampedDeliveryIsOpenUntilItsVerdict(t *testing.T) {
 	l := delivered(1)
-	if l.Stamp(1); !l.Open(1) || l.Open(2) {
-		t.Errorf("open: %v for the delivery, and %v for an unknown tag", l.Open(1), l.Open(2))
+	if l.SetArrival(1); !l.AwaitsVerdict(1) || l.AwaitsVerdict(2) {
+		t.Errorf("open: %v for the delivery, and %v for an unknown tag", l.AwaitsVerdict(1), l.AwaitsVerdict(2))
 	}
-	if !l.Settle(1, Ack) || l.Open(1) {
+	if !l.Settle(1, Ack) || l.AwaitsVerdict(1) {
 		t.Error("it took no verdict, or is still open")
 	}
 }

@@ -1,7 +1,7 @@
 package ledger
 
-// Open reports whether tag is a delivery that has no verdict yet.
-func (l *Ledger) Open(tag uint64) bool {
+// AwaitsVerdict reports whether tag is a delivery that has no verdict yet.
+func (l *Ledger) AwaitsVerdict(tag uint64) bool {
 	i := l.search(tag)
 	return i < len(l.entries) && l.entries[i].tag == tag && l.entries[i].op == 0
 }

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// Steady is how long a connection or subscription must last before its backoff is
+	// BackOffResetAfter is how long a connection or subscription must last before its backoff is
 	// reset. If it ends sooner, the backoff keeps growing.
-	Steady = 2 * time.Second
+	BackOffResetAfter = 2 * time.Second
 
 	minPause = 10 * time.Millisecond
 	maxPause = 2 * time.Second
@@ -27,9 +27,9 @@ func NewBackOff() backoff.BackOff {
 	)
 }
 
-// Pause sleeps for b's next interval, and reports whether ctx is still active. It
+// SleepBackOff sleeps for b's next interval, and reports whether ctx is still active. It
 // sleeps for at least minPause, and treats backoff.Stop as maxPause.
-func Pause(ctx context.Context, b backoff.BackOff) bool {
+func SleepBackOff(ctx context.Context, b backoff.BackOff) bool {
 	d := b.NextBackOff()
 	if d == backoff.Stop {
 		d = maxPause

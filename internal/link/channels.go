@@ -205,7 +205,7 @@ func (s *Session) Channel() (*amqp.Channel, error) { return s.open(context.Backg
 // ReservedChannel is Channel for the holder of a Reservation. It finds no free channel
 // only if channel_max has been lowered, or a released channel is slow to close.
 func (s *Session) ReservedChannel() (*amqp.Channel, error) {
-	ctx, cancel := context.WithTimeout(s.ctx, Patience/2)
+	ctx, cancel := context.WithTimeout(s.ctx, SlowCallTimeout/2)
 	defer cancel()
 	ch, err := s.open(ctx, reserved)
 	if noChannel := (noChannelError{}); errors.As(err, &noChannel) {
@@ -214,14 +214,14 @@ func (s *Session) ReservedChannel() (*amqp.Channel, error) {
 	return ch, err
 }
 
-// Adopt makes ch, from Channel, take the place of a reserved one that was closed.
-func (s *Session) Adopt(ch *amqp.Channel) {
+// MarkReserved makes ch, from Channel, take the place of a reserved one that was closed.
+func (s *Session) MarkReserved(ch *amqp.Channel) {
 	s.channels.update(func() { s.channels.setPurpose(ch, reserved) })
 }
 
-// Disown frees the reservation that ch uses, and leaves ch open. It reports false if
+// MarkUnreserved frees the reservation that ch uses, and leaves ch open. It reports false if
 // there is no room for another unreserved channel.
-func (s *Session) Disown(ch *amqp.Channel) (done bool) {
+func (s *Session) MarkUnreserved(ch *amqp.Channel) (done bool) {
 	c := s.channels
 	c.update(func() {
 		if done = c.committed() < c.longLivedLimit(); done {

@@ -41,9 +41,9 @@ type Conn struct {
 	Consume, Publish *Link
 	Log              *quiet.Logger
 
-	// Probe is a lock. It is held while resending a message that may have closed the
+	// ResendLock is a lock. It is held while resending a message that may have closed the
 	// publishing socket, so that a second close identifies that message.
-	Probe chan struct{}
+	ResendLock chan struct{}
 
 	// RateLines lets the consumers that share a rate limit take turns at it.
 	RateLines ratelimit.Lines
@@ -71,7 +71,7 @@ func Dial(ctx context.Context, cfg Config, urls []string) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{cfg: cfg, endpoints: endpoints, Log: quiet.New(cfg.Logger), Probe: make(chan struct{}, 1)}
+	c := &Conn{cfg: cfg, endpoints: endpoints, Log: quiet.New(cfg.Logger), ResendLock: make(chan struct{}, 1)}
 	c.credentialSlots = make(chan struct{}, maxCredentialCalls)
 	c.hooks = c.addServers(cfg.Hooks)
 	c.warnAboutOptions()
@@ -108,8 +108,8 @@ func (c *Conn) spawn(run func()) {
 	}
 }
 
-// PublishTrouble says why the broker takes no publishes, or returns nil.
-func (c *Conn) PublishTrouble() error { return c.Publish.Trouble() }
+// PublishErr says why the broker takes no publishes, or returns nil.
+func (c *Conn) PublishErr() error { return c.Publish.Err() }
 
 // A Handle is embedded in broker.Conn. It adds nothing to that type's API, and
 // lets ackq's other packages reach the Conn.

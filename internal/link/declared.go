@@ -120,7 +120,7 @@ func (c *Conn) Delete(ctx context.Context, match func(*Declaration) bool, remove
 	}()
 	for _, e := range forgotten {
 		if e.applying.Acquire(ctx, allApplying) != nil {
-			return c.Consume.Expired(ctx)
+			return c.Consume.ContextErr(ctx)
 		}
 		e.applying.Release(allApplying)
 	}

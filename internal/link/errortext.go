@@ -12,13 +12,13 @@ import (
 // maxQuoted is the most bytes of a name and a vhost that leave room for the rest of a short error.
 const maxQuoted = 150
 
-// CanQuote reports whether the broker can put name in a short error, such as that it is missing.
-func (s *Session) CanQuote(name string) bool {
-	return s.CanQuoteAtLength(name) || !s.isVersion3() && len(name)+len(s.conn.Config.Vhost) <= maxQuoted
+// SafeInShortError reports whether the broker can put name in a short error, such as that it is missing.
+func (s *Session) SafeInShortError(name string) bool {
+	return s.SafeInLongError(name) || !s.isVersion3() && len(name)+len(s.conn.Config.Vhost) <= maxQuoted
 }
 
-// CanQuoteAtLength is CanQuote for an error of any length, such as how a declaration differs.
-func (s *Session) CanQuoteAtLength(name string) bool {
+// SafeInLongError is SafeInShortError for an error of any length, such as how a declaration differs.
+func (s *Session) SafeInLongError(name string) bool {
 	highest := rune(unicode.MaxASCII)
 	if s.isVersion3() {
 		highest = unicode.MaxLatin1

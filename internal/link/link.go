@@ -14,7 +14,7 @@ import (
 )
 
 // maxPendingCalls bounds the goroutines that Do leaves waiting for a broker that does
-// not answer. Ask has the same limit, counted separately.
+// not answer. Lookup has the same limit, counted separately.
 const maxPendingCalls = 16
 
 var errConnecting = errors.New("the first attempt is still under way")
@@ -27,7 +27,7 @@ type Link struct {
 	log         *quiet.Logger
 	start       sync.Once
 	callSlots   chan struct{} // the slots of Do
-	lookupSlots chan struct{} // the slots of Ask
+	lookupSlots chan struct{} // the slots of Lookup
 	budget      *budget
 	latest      atomic.Pointer[endpoint] // the endpoint of the latest Session
 
@@ -61,8 +61,8 @@ func (l *Link) State() State {
 	return l.state
 }
 
-// Trouble says why the Link is making no progress, or returns nil.
-func (l *Link) Trouble() error {
+// Err says why the Link is making no progress, or returns nil.
+func (l *Link) Err() error {
 	switch s := l.State(); {
 	case s.Err != nil:
 		return fmt.Errorf("not connected: %w", s.Err)
@@ -96,14 +96,14 @@ func (l *Link) await(ctx context.Context, failFast bool) (*Session, error) {
 		case <-changed:
 		case <-l.conn.ctx.Done():
 		case <-ctx.Done():
-			return nil, l.Expired(ctx)
+			return nil, l.ContextErr(ctx)
 		}
 	}
 }
 
-// Expired returns the error of ctx, which has ended, with any Trouble.
-func (l *Link) Expired(ctx context.Context) error {
-	if trouble := l.Trouble(); trouble != nil {
+// ContextErr returns the error of ctx, which has ended, with any Err.
+func (l *Link) ContextErr(ctx context.Context) error {
+	if trouble := l.Err(); trouble != nil {
 		return fmt.Errorf("%w (%w)", ctx.Err(), trouble)
 	}
 	return ctx.Err()
@@ -115,9 +115,9 @@ func Do[T any](ctx context.Context, l *Link, f func(*Session) (T, error)) (T, er
 	return do(ctx, l, l.callSlots, f)
 }
 
-// Ask is Do for a lookup that the user requests. Lookups can be many and slow, so they
+// Lookup is Do for a lookup that the user requests. Lookups can be many and slow, so they
 // have their own slots and do not delay declarations.
-func Ask[T any](ctx context.Context, l *Link, f func(*Session) (T, error)) (T, error) {
+func Lookup[T any](ctx context.Context, l *Link, f func(*Session) (T, error)) (T, error) {
 	return do(ctx, l, l.lookupSlots, f)
 }
 
@@ -129,7 +129,7 @@ func do[T any](ctx context.Context, l *Link, slots chan struct{}, f func(*Sessio
 	var zero T
 	for {
 		if ctx.Err() != nil {
-			return zero, l.Expired(ctx)
+			return zero, l.ContextErr(ctx)
 		}
 		s, err := l.Session(ctx)
 		if err != nil {
@@ -183,7 +183,7 @@ func (l *Link) run() {
 			began := time.Now()
 			err = l.serve(ctx, s, sessions)
 			sessions, lastAddr, lostAt = sessions+1, s.addr, time.Now()
-			if time.Since(began) > Steady {
+			if time.Since(began) > BackOffResetAfter {
 				backOff.Reset()
 			}
 		}
@@ -196,7 +196,7 @@ func (l *Link) run() {
 		} else if !isPermanent(err) || l.conn.dialed.Load() { // Dial returns a permanent error to its caller
 			l.log.Warn("cannot connect; trying again", "error", err)
 		}
-		if !Pause(ctx, backOff) {
+		if !SleepBackOff(ctx, backOff) {
 			return
 		}
 	}

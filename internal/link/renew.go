@@ -119,7 +119,7 @@ func (r *renewal) try(ctx context.Context) error {
 	expired := r.session.sock.filter.pastExpiry()
 	r.secret, r.deadline = next, deadline
 	if r.report(nil); expired { // errors about the old token may still be in transit
-		Sleep(ctx, Patience)
+		Sleep(ctx, SlowCallTimeout)
 	}
 	r.session.sock.filter.expires.Store(&deadline)
 	return nil
@@ -156,7 +156,7 @@ func (r *renewal) send(next secret) error {
 	select {
 	case err := <-done:
 		return err
-	case <-time.After(Patience):
+	case <-time.After(SlowCallTimeout):
 	}
 	if blocked := r.link.State().Blocked; blocked != "" {
 		r.report(fmt.Errorf("the broker does not read the new one while it blocks publishing: %s", blocked))
@@ -179,9 +179,9 @@ type expiry struct {
 	failure error     // from the latest try at renewing it
 }
 
-// Renewal says why the Link's secret is not being renewed, or returns nil, and
+// RenewalErr says why the Link's secret is not being renewed, or returns nil, and
 // whether the secret has expired.
-func (l *Link) Renewal() (expired bool, _ error) {
+func (l *Link) RenewalErr() (expired bool, _ error) {
 	l.mu.Lock()
 	e := l.expiry
 	l.mu.Unlock()
@@ -196,10 +196,10 @@ func (l *Link) Renewal() (expired bool, _ error) {
 	return false, nil
 }
 
-// Renewal says why the secret of either socket is not being renewed, or returns nil.
-func (c *Conn) Renewal() error {
-	_, in := c.Consume.Renewal()
-	expired, out := c.Publish.Renewal()
+// RenewalErr says why the secret of either socket is not being renewed, or returns nil.
+func (c *Conn) RenewalErr() error {
+	_, in := c.Consume.RenewalErr()
+	expired, out := c.Publish.RenewalErr()
 	if in == nil || expired {
 		return out
 	}

@@ -11,7 +11,7 @@ import (
 
 const (
 	// restoreTimeout is how long one Declaration can delay a reconnect.
-	restoreTimeout = 3 * Patience
+	restoreTimeout = 3 * SlowCallTimeout
 
 	// maxCloses is how many connections in a row one Declaration may close.
 	maxCloses = 3

@@ -12,8 +12,8 @@ import (
 // off, the call waits for 7 to 60 s. A new call is answered as soon as there is a new
 // leader. This is likely right after a reconnect, so slow calls are repeated then.
 const (
-	// Patience is how long to wait for such a call before making another.
-	Patience = 2 * time.Second
+	// SlowCallTimeout is how long to wait for such a call before making another.
+	SlowCallTimeout = 2 * time.Second
 
 	// maxTries bounds the calls that wait at once. Making them all takes longer than the broker's timeouts.
 	maxTries = 32
@@ -26,20 +26,20 @@ const (
 	electionWait = time.Second
 )
 
-// While returns a copy of s on which WithRetry and Race return when ctx ends.
-func (s *Session) While(ctx context.Context) *Session {
+// WithContext returns a copy of s on which WithRetry and Race return when ctx ends.
+func (s *Session) WithContext(ctx context.Context) *Session {
 	view := *s
 	view.ctx = ctx
 	return &view
 }
 
-// Renewed reports whether s follows a Session that was lost.
-func (s *Session) Renewed() bool { return s.onSlow != nil }
+// Reconnected reports whether s follows a Session that was lost.
+func (s *Session) Reconnected() bool { return s.onSlow != nil }
 
 // WithRetry is With, but repeats a slow call as Race does. So f may run several times
 // at once, and after WithRetry has returned.
 func (s *Session) WithRetry(f func(*amqp.Channel) error) error {
-	if !s.Renewed() {
+	if !s.Reconnected() {
 		return s.With(f)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -58,7 +58,7 @@ type tryResult[T any] struct {
 	err    error
 }
 
-// Race calls try on a Renewed Session, and starts another try after each Patience until one ends.
+// Race calls try on a Reconnected Session, and starts another try after each SlowCallTimeout until one ends.
 // It returns the first result. If several tries end within tieInterval, it picks the oldest, which
 // the broker most likely served first. The values of the other successful tries go to discard.
 func Race[T any](s *Session, try func() (T, error), discard func(T)) (T, error) {
@@ -90,7 +90,7 @@ func Race[T any](s *Session, try func() (T, error), discard func(T)) (T, error) 
 				}
 			}(tryResult[T]{number: tries})
 			if tries++; tries < maxTries {
-				next = time.After(Patience)
+				next = time.After(SlowCallTimeout)
 			}
 		case r := <-results:
 			if best == nil {

@@ -2,9 +2,9 @@ package link
 
 import "context"
 
-// Aside runs f on a separate connection. Use it for a call that may make the broker
+// WithSeparateConnection runs f on a separate connection. Use it for a call that may make the broker
 // close the connection. The connection closes when ctx ends.
-func (c *Conn) Aside(ctx context.Context, f func(*Session) error) error {
+func (c *Conn) WithSeparateConnection(ctx context.Context, f func(*Session) error) error {
 	const role = "look-up"
 	l := newLink(c, role)
 	s, err := l.connect(ctx)

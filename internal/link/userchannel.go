@@ -43,7 +43,7 @@ func (l *Link) WithUserChannel(ctx context.Context, f func(*amqp.Channel) error)
 		case <-ctx.Done():
 		}
 	}
-	return nil, l.Expired(ctx)
+	return nil, l.ContextErr(ctx)
 }
 
 func (l *Link) callOnChannel(ctx context.Context, s *Session, f func(*amqp.Channel) error) (result userCallResult) {

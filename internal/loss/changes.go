@@ -40,7 +40,7 @@ func NewOperation(s *link.Session, deadQueue string, out *pipe.Pipe) *Operation 
 // Begin tells the workers that letters are about to be taken.
 func (o *Operation) Begin() {
 	q, ok := topology.ChangesQueue(o.deadQueue)
-	if !ok || !o.session.CanQuote(q.Name) {
+	if !ok || !o.session.SafeInShortError(q.Name) {
 		return
 	}
 	ch, err := o.session.Channel()
@@ -104,7 +104,7 @@ func (c *changesState) check(w *Watcher, deadQueue string) operationState {
 	q, _ := topology.ChangesQueue(deadQueue)
 	found, err := w.count(q.Name)
 	switch {
-	case topology.Missing(err), topology.Hidden(err):
+	case topology.Missing(err), topology.AccessRefused(err):
 		c.removals = 0
 		return noOperation
 	case err != nil, found.Consumers > 0:
@@ -114,7 +114,7 @@ func (c *changesState) check(w *Watcher, deadQueue string) operationState {
 	if found.Messages > 0 {
 		first = w.firstID(q.Name)
 	}
-	if first != c.firstID || first == "" && time.Since(c.checkedAt) > topology.ChangesLife { // it may have expired and been declared again
+	if first != c.firstID || first == "" && time.Since(c.checkedAt) > topology.ChangesExpiry { // it may have expired and been declared again
 		known = 0
 	}
 	if *c = (changesState{found.Messages, first, time.Now()}); found.Messages > 0 && found.Messages != known {
@@ -125,7 +125,7 @@ func (c *changesState) check(w *Watcher, deadQueue string) operationState {
 
 // firstID returns the ID of a queue's first message, or "" if that cannot be read.
 func (w *Watcher) firstID(queue string) string {
-	id, _ := link.Ask(w.ctx, w.conn.Consume, func(s *link.Session) (id string, err error) {
+	id, _ := link.Lookup(w.ctx, w.conn.Consume, func(s *link.Session) (id string, err error) {
 		err = s.With(func(ch *amqp.Channel) error {
 			d, ok, err := ch.Get(queue, false)
 			if id = d.MessageId; ok {

@@ -85,7 +85,7 @@ func (q *DelayQueue) watch() {
 		switch _, err := q.w.count(q.name); {
 		case topology.Missing(err):
 			q.missing(generation)
-		case err == nil, topology.Hidden(err):
+		case err == nil, topology.AccessRefused(err):
 			q.mu.Lock()
 			if q.seenAt = time.Now(); err != nil {
 				q.dueAt = time.Time{} // asking again would only fill the broker's log

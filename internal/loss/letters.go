@@ -118,7 +118,7 @@ func (q *DeadLetters) watch() {
 		case <-q.w.ctx.Done():
 			return
 		}
-		if topology.Hidden(q.compare()) { // asking again would only fill the broker's log
+		if topology.AccessRefused(q.compare()) { // asking again would only fill the broker's log
 			return
 		}
 		q.mu.Lock()
@@ -174,7 +174,7 @@ func (q *DeadLetters) compare() error {
 		return err
 	}
 	// After a long outage, an operation may have run, and its changes queue expired.
-	outage := time.Since(q.countedAt) > topology.ChangesLife-maxPause
+	outage := time.Since(q.countedAt) > topology.ChangesExpiry-maxPause
 	if q.countedAt = time.Now(); c.missing <= 0 || outage {
 		q.accept(c, outage)
 		return nil

@@ -73,8 +73,8 @@ func (w *Watcher) report(what error) {
 
 // count asks the broker about a queue. It fails for a name that cannot be asked about safely.
 func (w *Watcher) count(queue string) (amqp.Queue, error) {
-	return link.Ask(w.ctx, w.conn.Consume, func(s *link.Session) (amqp.Queue, error) {
-		if !s.CanQuote(queue) {
+	return link.Lookup(w.ctx, w.conn.Consume, func(s *link.Session) (amqp.Queue, error) {
+		if !s.SafeInShortError(queue) {
 			return amqp.Queue{}, &amqp.Error{Code: amqp.AccessRefused}
 		}
 		return topology.CountOn(s, queue)

@@ -67,7 +67,7 @@ func (s *sender) finalError(it *Item, suspect suspicion, cause error) error {
 	return nil
 }
 
-// beginProbe takes conn.Probe if the next Item is suspected of closing the
+// beginProbe takes conn.ResendLock if the next Item is suspected of closing the
 // connection, so that only one Pipe at a time sends such an Item. It reports false
 // if the Pipe was aborted first.
 func (s *sender) beginProbe() bool {
@@ -76,7 +76,7 @@ func (s *sender) beginProbe() bool {
 		return true
 	}
 	select {
-	case s.conn.Probe <- struct{}{}:
+	case s.conn.ResendLock <- struct{}{}:
 		s.probing = true
 	case <-s.ctx.Done():
 	}
@@ -86,6 +86,6 @@ func (s *sender) beginProbe() bool {
 func (s *sender) endProbe() {
 	if s.probing {
 		s.probing = false
-		<-s.conn.Probe
+		<-s.conn.ResendLock
 	}
 }

@@ -46,8 +46,8 @@ func TestWhichItemIsBlamed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := &sender{Pipe: manualPipe(t), probing: c.probing, queue: []*Item{item("unsent")}}
-			if s.conn = (&link.Conn{Probe: make(chan struct{}, 1)}); c.probing {
-				s.conn.Probe <- struct{}{}
+			if s.conn = (&link.Conn{ResendLock: make(chan struct{}, 1)}); c.probing {
+				s.conn.ResendLock <- struct{}{}
 			}
 			for _, id := range c.inFlight {
 				it := send(t, s.Pipe, item(id))
@@ -69,7 +69,7 @@ func TestWhichItemIsBlamed(t *testing.T) {
 					t.Errorf("got %v and suspicion %d; want %v and %d", it.Err(), it.suspect, c.wantErr, c.want)
 				}
 			}
-			if len(s.conn.Probe) > 0 {
+			if len(s.conn.ResendLock) > 0 {
 				t.Error("it still holds the Conn's Probe")
 			}
 		})

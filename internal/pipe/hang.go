@@ -10,7 +10,7 @@ import (
 )
 
 // A channel's first message for a quorum queue makes a call to that queue's leader,
-// and the whole channel hangs if that call does (see link.Patience). The sender
+// and the whole channel hangs if that call does (see link.SlowCallTimeout). The sender
 // then moves to another channel. Messages on the old one may still arrive, as
 // duplicates. So it moves only after a ping shows the hang, and it keeps few
 // messages in flight while a hang is likely.
@@ -51,7 +51,7 @@ func (p ping) timedOut() bool {
 	select {
 	case <-p.answered:
 		return false
-	case <-time.After(link.Patience / 4):
+	case <-time.After(link.SlowCallTimeout / 4):
 		return true
 	}
 }
@@ -73,7 +73,7 @@ type confirmTimer struct {
 
 func (s *sender) startConfirmTimer() {
 	if s.confirmTimer.due == nil && s.ping.answered == nil && len(s.inFlight) > 0 {
-		s.confirmTimer = confirmTimer{time.After(link.Patience / 2), s.results}
+		s.confirmTimer = confirmTimer{time.After(link.SlowCallTimeout / 2), s.results}
 	}
 }
 

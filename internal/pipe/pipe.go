@@ -39,11 +39,11 @@ type Item struct {
 	Mandatory     bool
 	Message       amqp.Publishing
 
-	// Tell, if set, is called once with the result of an Item that Send has accepted.
-	Tell func(error)
+	// OnResult, if set, is called once with the result of an Item that Send has accepted.
+	OnResult func(error)
 
-	// Written, if set, is called on the Pipe's goroutine each time the Item has been written.
-	Written func(*link.Session)
+	// OnWritten, if set, is called on the Pipe's goroutine each time the Item has been written.
+	OnWritten func(*link.Session)
 
 	done      chan struct{}
 	err       error
@@ -77,7 +77,7 @@ type Pipe struct {
 	abort context.CancelCauseFunc
 	wake  chan struct{}
 
-	pendingCallbacks sync.Map // the Items whose Tell has not been called yet
+	pendingCallbacks sync.Map // the Items whose OnResult has not been called yet
 
 	accepting     context.Context // ends with ctx, or when Close begins
 	stopAccepting context.CancelCauseFunc
@@ -122,9 +122,9 @@ func (p *Pipe) Send(ctx context.Context, it *Item) error {
 		return err
 	}
 	if !acquired {
-		return fmt.Errorf("%w: it was not sent: %w", ErrUnconfirmed, p.conn.Publish.Expired(ctx))
+		return fmt.Errorf("%w: it was not sent: %w", ErrUnconfirmed, p.conn.Publish.ContextErr(ctx))
 	}
-	if it.pending = true; it.Tell != nil {
+	if it.pending = true; it.OnResult != nil {
 		p.pendingCallbacks.Store(it, nil)
 	}
 	p.lastSeq++
@@ -196,7 +196,7 @@ func (p *Pipe) Wait(ctx context.Context, it *Item) error {
 	default:
 	}
 	if ctx.Err() != nil {
-		return fmt.Errorf("%w: %w", ErrUnconfirmed, p.conn.Publish.Expired(ctx))
+		return fmt.Errorf("%w: %w", ErrUnconfirmed, p.conn.Publish.ContextErr(ctx))
 	}
 	return p.abortError()
 }
@@ -258,7 +258,7 @@ func (p *Pipe) Close(ctx context.Context) error {
 func (p *Pipe) stillInFlight(ctx context.Context, n int, call string) error {
 	cause := context.Cause(p.ctx)
 	if ctx.Err() != nil {
-		cause = p.conn.Publish.Expired(ctx)
+		cause = p.conn.Publish.ContextErr(ctx)
 	}
 	return fmt.Errorf("%w: %d in flight at %s: %w", ErrUnconfirmed, n, call, cause)
 }
@@ -296,14 +296,14 @@ func (p *Pipe) resolve(it *Item, err error) {
 	p.removePending(it)
 }
 
-// runCallback calls it.Tell, at most once.
+// runCallback calls it.OnResult, at most once.
 func (p *Pipe) runCallback(it *Item, err error) {
-	if it.Tell == nil {
+	if it.OnResult == nil {
 		return
 	}
 	if _, ok := p.pendingCallbacks.LoadAndDelete(it); ok {
 		defer p.logPanic()
-		it.Tell(err)
+		it.OnResult(err)
 	}
 }
 

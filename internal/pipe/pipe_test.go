@@ -84,7 +84,7 @@ func (f *fixture) within(d time.Duration) context.Context {
 func (f *fixture) sendAll(items ...*Item) []atomic.Int32 {
 	writes := make([]atomic.Int32, len(items))
 	for i, it := range items {
-		it.Written = func(*link.Session) { writes[i].Add(1) }
+		it.OnWritten = func(*link.Session) { writes[i].Add(1) }
 		send(f.t, f.Pipe, it)
 	}
 	synctest.Wait()
@@ -131,9 +131,9 @@ func TestEachItemGetsItsOwnResult(t *testing.T) {
 			withFixture(t, func(_ *testing.T, f *fixture) {
 				items := []*Item{item("a"), item("bad"), item("b"), item("c")}
 				c.spoil(items[1])
-				f.server.Block(true) // so that all are in flight together
+				f.server.BlockPublishers(true) // so that all are in flight together
 				f.sendAll(items...)
-				f.server.Block(false)
+				f.server.BlockPublishers(false)
 				f.wantResults(items, nil, c.want, nil, nil)
 				f.wantQueue("a", "b", "c")
 			})
@@ -143,19 +143,19 @@ func TestEachItemGetsItsOwnResult(t *testing.T) {
 
 func TestANackIsRefused(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
-		f.server.Nack(true)
+		f.server.NackPublishes(true)
 		wantError(t, f.Publish(f.within(time.Minute), item("a")), ErrRefused, "full or unavailable")
 	})
 }
 
 func TestResendAfterALostConnection(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
-		f.server.Block(true)
+		f.server.BlockPublishers(true)
 		items := []*Item{item("a"), item("b"), item("c")}
 		writes := f.sendAll(items...)
 		wantError(t, f.Publish(f.within(time.Millisecond), item("abandoned")), ErrUnconfirmed, "")
-		f.server.Drop()
-		f.server.Block(false)
+		f.server.DropConnections()
+		f.server.BlockPublishers(false)
 		f.wantResults(items, nil, nil, nil)
 		wantError(t, f.Publish(f.within(time.Minute), item("d")), nil, "")
 		f.wantQueue("a", "b", "c", "d")
@@ -175,11 +175,11 @@ func TestAHungChannelIsReplaced(t *testing.T) {
 
 func TestAnAlarmCausesNoResend(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
-		f.server.Block(true)
+		f.server.BlockPublishers(true)
 		it := item("a")
 		writes := f.sendAll(it)
 		wantError(t, f.Wait(f.within(20*time.Second), it), ErrUnconfirmed, "")
-		f.server.Block(false)
+		f.server.BlockPublishers(false)
 		f.wantResults([]*Item{it}, nil)
 		if synctest.Wait(); writes[0].Load() != 1 {
 			t.Errorf("it was written %d times", writes[0].Load())
@@ -189,10 +189,10 @@ func TestAnAlarmCausesNoResend(t *testing.T) {
 
 func TestSlowStartAfterAReconnect(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
-		f.server.Drop()
+		f.server.DropConnections()
 		synctest.Wait()
 		wantError(t, f.Publish(f.within(time.Minute), item("first")), nil, "")
-		f.server.Block(true)
+		f.server.BlockPublishers(true)
 		items := make([]*Item, 100)
 		for i := range items {
 			items[i] = item(strconv.Itoa(i))
@@ -200,7 +200,7 @@ func TestSlowStartAfterAReconnect(t *testing.T) {
 		if writes := f.sendAll(items...); writes[1].Load() != 1 || writes[2].Load() != 0 {
 			t.Error("one confirm should allow exactly two Items in flight")
 		}
-		f.server.Block(false)
+		f.server.BlockPublishers(false)
 		f.wantResults(items, make([]error, len(items))...)
 	})
 }
@@ -242,11 +242,11 @@ func TestCloseWaitsForResults(t *testing.T) {
 
 func TestCloseThatTimesOutCallsEachCallbackOnce(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
-		f.server.Block(true)
+		f.server.BlockPublishers(true)
 		results := make(chan error, 4)
 		a, b := item("a"), item("b")
-		a.Tell = func(err error) { results <- err; panic("a faulty hook") }
-		b.Tell = a.Tell
+		a.OnResult = func(err error) { results <- err; panic("a faulty hook") }
+		b.OnResult = a.OnResult
 		f.sendAll(a, b)
 		wantError(t, f.Publish(f.within(time.Millisecond), item("abandoned")), ErrUnconfirmed, "")
 		wantError(t, f.Close(f.within(time.Millisecond)), ErrUnconfirmed, "2 in flight at Close")

@@ -36,7 +36,7 @@ type sender struct {
 	closes     chan *amqp.Error
 	returns    chan amqp.Return
 	progressed bool // an Item got a result or became a suspect, so no backoff is needed
-	probing    bool // holds conn.Probe
+	probing    bool // holds conn.ResendLock
 	sawBCC     bool // some Item has had that header
 
 	results      int  // on this channel
@@ -64,7 +64,7 @@ func (s *sender) run() {
 			if s.ctx.Err() == nil {
 				s.conn.Log.Warn("cannot publish on a channel; trying again", "error", err)
 			}
-			link.Pause(s.ctx, pauses)
+			link.SleepBackOff(s.ctx, pauses)
 		}
 	}
 
@@ -104,7 +104,7 @@ func (s *sender) connect() (err error) {
 		return err
 	}
 	if s.session != last {
-		s.slowStart, s.replacements = s.session.Renewed(), 0
+		s.slowStart, s.replacements = s.session.Reconnected(), 0
 	}
 	if s.ch, err = s.session.ReservedChannel(); err != nil {
 		return err
@@ -150,7 +150,7 @@ func (s *sender) serve() error {
 		case <-s.ping.answered: // the channel works; only the confirms are slow
 			s.ping, s.slowStart = ping{}, false
 		case <-s.ping.hung:
-			if s.session.Disown(s.ch) {
+			if s.session.MarkUnreserved(s.ch) {
 				return errHung
 			}
 			s.ping.hung = nil // no channel is spare, so it waits for this one
@@ -204,8 +204,8 @@ func (s *sender) write() (wrote bool) {
 			}
 			it.confirm, it.returned, wrote = confirm, false, true
 			s.inFlight = append(s.inFlight, it)
-			if it.Written != nil {
-				it.Written(s.session)
+			if it.OnWritten != nil {
+				it.OnWritten(s.session)
 			}
 			if it.suspect != notSuspected { // suspects are first in the queue, and are sent one at a time
 				n++

@@ -9,10 +9,10 @@ import (
 	"github.com/ackq/ackq/internal/wire"
 )
 
-// CloseLate delays the close of the first channel that received messages. The client gets the
+// DelayChannelClose delays the close of the first channel that received messages. The client gets the
 // confirmation at once, and the broker gets the close after d. A busy quorum queue requeues
 // messages late in the same way. It applies to each plain link accepted from now on.
-func (p *Proxy) CloseLate(d time.Duration) {
+func (p *Proxy) DelayChannelClose(d time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closeDelay = d

@@ -23,7 +23,7 @@ type link struct {
 	delay          *atomic.Int64
 	methods        *methods
 	denier         *denier     // nil without Deny
-	late           *lateCloser // nil without CloseLate
+	late           *lateCloser // nil without DelayChannelClose
 	done           chan struct{}
 
 	toBroker, toClient *half

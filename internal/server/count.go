@@ -2,10 +2,10 @@ package server
 
 // A Count is how many messages a queue has. It is zero for a stream.
 type Count struct {
-	Ready       int
-	Unacked     int
-	Undelivered int // dead letters that wait for their target
-	Delayed     int // by the delayed retry of 4.3
+	Ready              int
+	Unacked            int
+	PendingDeadLetters int // dead letters that wait for their target
+	Delayed            int // by the delayed retry of 4.3
 }
 
 // Counts returns the Count of every queue, by name.

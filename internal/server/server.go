@@ -175,8 +175,8 @@ func (s *Server) Close() {
 	s.tasks.Wait()
 }
 
-// Drop cuts every connection, without connection.close.
-func (s *Server) Drop() { s.do(s.dropAll) }
+// DropConnections cuts every connection, without connection.close.
+func (s *Server) DropConnections() { s.do(s.dropAll) }
 
 func (s *Server) dropAll() {
 	for c := range s.conns { // first, so that one connection's requeued messages are not sent to another
@@ -187,14 +187,14 @@ func (s *Server) dropAll() {
 	}
 }
 
-// Refuse sets whether new connections are refused.
-func (s *Server) Refuse(on bool) { s.do(func() { s.refusing = on }) }
+// RefuseConnections sets whether new connections are refused.
+func (s *Server) RefuseConnections(on bool) { s.do(func() { s.refusing = on }) }
 
-// Block sets whether a connection stops being read once it publishes.
-func (s *Server) Block(on bool) { s.do(func() { s.blocking = on }) }
+// BlockPublishers sets whether a connection stops being read once it publishes.
+func (s *Server) BlockPublishers(on bool) { s.do(func() { s.blocking = on }) }
 
-// Nack sets whether every message that would reach a queue is refused.
-func (s *Server) Nack(on bool) { s.do(func() { s.nacking = on }) }
+// NackPublishes sets whether every message that would reach a queue is refused.
+func (s *Server) NackPublishes(on bool) { s.do(func() { s.nacking = on }) }
 
 // A Message is a snapshot of one that waits in a queue.
 type Message struct {

@@ -175,9 +175,9 @@ func TestWhatEndsDeadLettersThatWait(t *testing.T) {
 					argTTL: 0, argDeadExchange: "missing", argDeadStrategy: "at-least-once", argOverflow: "reject-publish", argMaxLength: 1,
 				})
 				c.send(0, "a b refused") // the letters count toward the limit
-				c.wantCount(Count{Undelivered: 2})
+				c.wantCount(Count{PendingDeadLetters: 2})
 				tc.do(c)
-				c.wantCount(Count{Undelivered: tc.left})
+				c.wantCount(Count{PendingDeadLetters: tc.left})
 			})
 		})
 	}

@@ -75,7 +75,7 @@ func (e *bindError) Error() string {
 func CheckSources(s *link.Session, to string, bindings []Binding, own string) error {
 	checked := map[string]bool{own: true}
 	for _, b := range bindings {
-		if checked[b.Exchange] || !s.CanQuote(b.Exchange) {
+		if checked[b.Exchange] || !s.SafeInShortError(b.Exchange) {
 			continue
 		}
 		checked[b.Exchange] = true
@@ -118,7 +118,7 @@ func ignoredHeaders(args amqp.Table) (ignored []string, better string) {
 // isHeadersExchange reports whether the exchange of b, which exists, is a headers
 // exchange. If the broker does not say, it assumes so when b has x-match.
 func isHeadersExchange(s *link.Session, b Binding) bool {
-	if s.CanQuoteAtLength(b.Exchange) {
+	if s.SafeInLongError(b.Exchange) {
 		err := s.WithRetry(func(ch *amqp.Channel) error {
 			return ch.ExchangeDeclare(b.Exchange, amqp.ExchangeHeaders, true, false, false, false, nil)
 		})

@@ -11,14 +11,14 @@ import (
 // process may have declared it too, and would lose its messages from then on.
 func (d *Declarer) CreateQueue(s *link.Session, q *Queue) (Found, error) {
 	var own string
-	if q.Parks {
+	if q.HasDeadLetterQueue {
 		own = DeadExchange(q.Name)
 	}
 	if err := CheckSources(s, q.Name, q.Bindings, own); err != nil {
 		return Found{}, err
 	}
 	create := d.useExistingQueue
-	if !q.Parks || !s.CanQuote(q.Name) { // there is nothing to remove, or no way to tell what is new
+	if !q.HasDeadLetterQueue || !s.SafeInShortError(q.Name) { // there is nothing to remove, or no way to tell what is new
 		create = d.Queue
 	} else if QueueMissing(s, q.Name) {
 		create = d.newQueue
@@ -39,13 +39,13 @@ func (d *Declarer) useExistingQueue(s *link.Session, q *Queue) (Found, error) {
 	// A queue that may dead-letter to Q.dlx needs it before a binding brings more messages.
 	needed := !found.Verified || found.Args[ArgDeadExchange] == DeadExchange(q.Name)
 	if needed {
-		err = d.Parking(s, q.Name)
+		err = d.DeadLetterQueue(s, q.Name)
 	}
 	if err == nil {
 		err = BindQueue(s, q.Name, q.Bindings)
 	}
 	if err == nil && !needed {
-		_, err = d.CreateParking(s, q.Name)
+		_, err = d.CreateDeadLetterQueue(s, q.Name)
 	}
 	if err == nil {
 		d.warn(q.Name, differences)
@@ -56,7 +56,7 @@ func (d *Declarer) useExistingQueue(s *link.Session, q *Queue) (Found, error) {
 // newQueue creates the dead-letter exchange and queue, and then q. It removes the
 // first two if q is refused.
 func (d *Declarer) newQueue(s *link.Session, q *Queue) (Found, error) {
-	removeDeadLetterQueue, err := d.CreateParking(s, q.Name)
+	removeDeadLetterQueue, err := d.CreateDeadLetterQueue(s, q.Name)
 	if err != nil {
 		return Found{}, err
 	}
@@ -68,20 +68,20 @@ func (d *Declarer) newQueue(s *link.Session, q *Queue) (Found, error) {
 			removeDeadLetterQueue()
 		}
 		if checkQueue(s, q.Name) == nil {
-			_ = d.Parking(s, q.Name)
+			_ = d.DeadLetterQueue(s, q.Name)
 		}
 		return Found{}, err
 	}
-	if err := d.Parking(s, q.Name); err != nil {
+	if err := d.DeadLetterQueue(s, q.Name); err != nil {
 		return Found{}, err
 	}
 	d.warn(q.Name, differences)
 	return found, BindQueue(s, q.Name, q.Bindings)
 }
 
-// CreateParking is Parking that leaves nothing behind if it fails. Otherwise it
+// CreateDeadLetterQueue is DeadLetterQueue that leaves nothing behind if it fails. Otherwise it
 // returns a function that removes what it created, if that is still unused.
-func (d *Declarer) CreateParking(s *link.Session, queue string) (remove func(), err error) {
+func (d *Declarer) CreateDeadLetterQueue(s *link.Session, queue string) (remove func(), err error) {
 	newQueue, newExchange := QueueMissing(s, DeadQueue(queue)), ExchangeMissing(s, DeadExchange(queue))
 	remove = func() {
 		if newQueue {
@@ -91,7 +91,7 @@ func (d *Declarer) CreateParking(s *link.Session, queue string) (remove func(), 
 			removeUnusedExchange(s, DeadExchange(queue))
 		}
 	}
-	if err := d.Parking(s, queue); err != nil {
+	if err := d.DeadLetterQueue(s, queue); err != nil {
 		remove()
 		return nil, err
 	}

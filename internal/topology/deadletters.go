@@ -12,21 +12,21 @@ type Target struct {
 	HasKey        bool // without one, a message keeps its own
 }
 
-// DeadLetters returns the Target in q's arguments, if there is one.
-func (q *Queue) DeadLetters() (t Target, ok bool) {
+// DeadLetterTarget returns the Target in q's arguments, if there is one.
+func (q *Queue) DeadLetterTarget() (t Target, ok bool) {
 	t.Exchange, ok = q.Args[ArgDeadExchange].(string)
 	t.Key, t.HasKey = q.Args[ArgDeadKey].(string)
 	return t, ok
 }
 
-// FindDeadLetters returns the Target of q, with the routing key of the existing queue,
+// FindDeadLetterTarget returns the Target of q, with the routing key of the existing queue,
 // since the exchange is useless without that key. If declares is false, Q.dlx may be
 // missing, and then the existing queue's exchange is returned too. FindDeadLetters
 // declares nothing, but needs configure permission on q.
-func FindDeadLetters(s *link.Session, q *Queue, declares bool) (Target, error) {
-	want, _ := q.DeadLetters()
+func FindDeadLetterTarget(s *link.Session, q *Queue, declares bool) (Target, error) {
+	want, _ := q.DeadLetterTarget()
 	// A caller that declares has already had the same long replies, and the connection survived.
-	canProbe := declares && s.CanQuote(q.Name) || s.CanQuoteAtLength(q.Name+want.Exchange)
+	canProbe := declares && s.SafeInShortError(q.Name) || s.SafeInLongError(q.Name+want.Exchange)
 	if want.HasKey || q.Stream() || q.Exclusive || !canProbe {
 		return want, nil
 	}
@@ -34,8 +34,8 @@ func FindDeadLetters(s *link.Session, q *Queue, declares bool) (Target, error) {
 	if err != nil {
 		return Target{}, err
 	}
-	have, ok := found.DeadLetters()
-	if ok && (have.Exchange == want.Exchange || q.Parks && !declares && found.Verified && ExchangeMissing(s, want.Exchange)) {
+	have, ok := found.DeadLetterTarget()
+	if ok && (have.Exchange == want.Exchange || q.HasDeadLetterQueue && !declares && found.Verified && ExchangeMissing(s, want.Exchange)) {
 		return have, nil
 	}
 	return want, nil

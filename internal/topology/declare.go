@@ -38,8 +38,8 @@ type Queue struct {
 	// Optional lists the arguments that an existing queue may lack without a warning.
 	Optional []string
 
-	// Parks says that the queue dead-letters to Parking(Name).
-	Parks bool
+	// HasDeadLetterQueue says that the queue dead-letters to DeadLetterTopology(Name).
+	HasDeadLetterQueue bool
 }
 
 // Found is what a declaration showed about the queue on the broker.
@@ -54,8 +54,8 @@ type Found struct {
 // SingleActive reports whether the queue is known to have a single active consumer.
 func (q *Queue) SingleActive() bool { return q.Args[ArgSingleActive] == true }
 
-// Vanishes reports whether the queue is known to be deleted when it has no consumer.
-func (q *Queue) Vanishes() bool { return q.AutoDelete || q.Args[ArgExpires] != nil }
+// DeletedWhenUnused reports whether the queue is known to be deleted when it has no consumer.
+func (q *Queue) DeletedWhenUnused() bool { return q.AutoDelete || q.Args[ArgExpires] != nil }
 
 // Classic reports whether the queue is known to be a classic one.
 func (q *Queue) Classic() bool { return q.Args[ArgType] == Classic }
@@ -85,9 +85,9 @@ func (*Declarer) Exchange(s *link.Session, x *Exchange) error {
 	return BindExchange(s, x.Name, x.Bindings)
 }
 
-// Parking declares the dead-letter exchange and queue of queue.
-func (d *Declarer) Parking(s *link.Session, queue string) error {
-	x, q := Parking(queue)
+// DeadLetterQueue declares the dead-letter exchange and queue of queue.
+func (d *Declarer) DeadLetterQueue(s *link.Session, queue string) error {
+	x, q := DeadLetterTopology(queue)
 	if !s.IsASCII(queue) { // a queue of either kind may exist, and the broker could not report the difference
 		delete(q.Args, ArgOverflow)
 	}
@@ -102,8 +102,8 @@ func (d *Declarer) Parking(s *link.Session, queue string) error {
 // Queue declares q, its bindings, and first its dead-letter exchange and queue. If it
 // fails, what it has declared stays: see CreateQueue.
 func (d *Declarer) Queue(s *link.Session, q *Queue) (Found, error) {
-	if q.Parks {
-		if err := d.Parking(s, q.Name); err != nil {
+	if q.HasDeadLetterQueue {
+		if err := d.DeadLetterQueue(s, q.Name); err != nil {
 			return Found{}, err
 		}
 	}

@@ -48,7 +48,7 @@ func DeleteQueue(ctx context.Context, s *link.Session, queue string, o DeleteOpt
 			return ExplainDown(err)
 		}
 	}
-	if q, ok := ChangesQueue(DeadQueue(queue)); ok && !o.KeepDeadLetters && s.CanQuote(q.Name) {
+	if q, ok := ChangesQueue(DeadQueue(queue)); ok && !o.KeepDeadLetters && s.SafeInShortError(q.Name) {
 		_ = s.With(func(ch *amqp.Channel) error { // if this fails, it expires
 			_, err := ch.QueueDelete(q.Name, false, false, false)
 			return err
@@ -72,7 +72,7 @@ func relatedQueues(queue string, deadLetters bool) []string {
 	for _, name := range DelayQueues(queue) {
 		names = append(names, name)
 	}
-	names = append(names, SuspectQueue(&Queue{Name: queue}).Name, queue)
+	names = append(names, SuspectsQueue(&Queue{Name: queue}).Name, queue)
 	if deadLetters {
 		names = append(names, DeadQueue(queue))
 	}
@@ -81,7 +81,7 @@ func relatedQueues(queue string, deadLetters bool) []string {
 
 // idleQueues returns those of names that exist, or the reason not to delete one.
 func idleQueues(s *link.Session, queue string, names []string) (existing []string, err error) {
-	if !s.CanQuote(queue) {
+	if !s.SafeInShortError(queue) {
 		return nil, errors.New(unsafeNameText + "; see that the queues are empty, and set Force")
 	}
 	for _, name := range names {
@@ -110,7 +110,7 @@ func absent(err error, name, queue string) bool {
 // checkIdle reports why name, which is queue or named after it, must not be deleted.
 func checkIdle(ch *amqp.Channel, name, queue string) error {
 	switch q, err := Count(ch, name); {
-	case Hidden(err):
+	case AccessRefused(err):
 		return fmt.Errorf("cannot see whether it is empty, and Force is not set: %w", Explain(name, err))
 	case err != nil:
 		return ExplainDown(err)

@@ -29,14 +29,14 @@ func Missing(err error) bool {
 // often because its node is down.
 func Down(err error) bool { return link.Code(err) == amqp.NotFound && !Missing(err) }
 
-// Hidden reports whether the broker refused a passive declare for lack of a
+// AccessRefused reports whether the broker refused a passive declare for lack of a
 // permission, as RabbitMQ does from 4.2.6 on. The queue or exchange may exist or not.
-func Hidden(err error) bool { return link.Code(err) == amqp.AccessRefused }
+func AccessRefused(err error) bool { return link.Code(err) == amqp.AccessRefused }
 
 // Explain adds the cause and the fix to the error of a passive declare of name,
-// if that is Hidden or Down.
+// if that is AccessRefused or Down.
 func Explain(name string, err error) error {
-	if Hidden(err) {
+	if AccessRefused(err) {
 		return fmt.Errorf("%w at %q; grant the user read permission on that name, "+
 			"or configure permission on RabbitMQ 4.2.6 and 4.3.0: %w", ErrNoPermission, name, err)
 	}
@@ -54,10 +54,10 @@ func ExplainDown(err error) error {
 const unsafeNameText = "RabbitMQ closes the connection when asked about a missing queue whose name is not Latin-1 (version 3), " +
 	"or is long and not ASCII (version 4)"
 
-// ExplainLookUp adds the cause to err, if asking about queue has closed the
+// ExplainLookup adds the cause to err, if asking about queue has closed the
 // connection. Otherwise it is Explain.
-func ExplainLookUp(s *link.Session, queue string, err error) error {
-	if link.Code(err) == amqp.InternalError && !s.CanQuote(queue) {
+func ExplainLookup(s *link.Session, queue string, err error) error {
+	if link.Code(err) == amqp.InternalError && !s.SafeInShortError(queue) {
 		return fmt.Errorf("%q is probably missing: %s: %w", queue, unsafeNameText, err)
 	}
 	return Explain(queue, err)
@@ -96,7 +96,7 @@ func checkQueue(s *link.Session, name string) error {
 // permission is enough for it on every version.
 func FindQueue(s *link.Session, name string) error {
 	err := checkQueue(s, name)
-	if !Hidden(err) {
+	if !AccessRefused(err) {
 		return err
 	}
 	// The broker looks for the queue before it refuses the argument.
@@ -118,12 +118,12 @@ func checkExchange(s *link.Session, name string) error {
 
 // QueueMissing reports whether the broker says that there is no such queue.
 func QueueMissing(s *link.Session, name string) bool {
-	return s.CanQuote(name) && Missing(checkQueue(s, name))
+	return s.SafeInShortError(name) && Missing(checkQueue(s, name))
 }
 
 // ExchangeMissing reports whether the broker says that there is no such exchange.
 func ExchangeMissing(s *link.Session, name string) bool {
-	return s.CanQuote(name) && Missing(checkExchange(s, name))
+	return s.SafeInShortError(name) && Missing(checkExchange(s, name))
 }
 
 // peek asks a queue for a message, and requeues it. If the queue is down, the broker

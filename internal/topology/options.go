@@ -54,14 +54,14 @@ func NewQueue[T ~string, B binding](name string, o Options[T, B]) (Queue, error)
 	q := Queue{
 		// RabbitMQ is phasing out transient queues that are not exclusive.
 		Name: name, Durable: !o.Exclusive, Exclusive: o.Exclusive, AutoDelete: o.AutoDelete,
-		Parks: !temporary && !o.NoDeadLetter && o.DeadLetterExchange == "",
+		HasDeadLetterQueue: !temporary && !o.NoDeadLetter && o.DeadLetterExchange == "",
 	}
 	if temporary || o.Type == Classic {
 		q.Args = amqp.Table{ArgType: Classic}
 	} else {
 		q.Args = QuorumArgs(!o.NoDeadLetter && !o.DropOldest)
 	}
-	if q.Parks {
+	if q.HasDeadLetterQueue {
 		q.Args[ArgDeadExchange] = DeadExchange(name)
 	}
 	if o.MaxLength > 0 || o.MaxBytes > 0 {

@@ -48,7 +48,7 @@ func checkRunning(ctx context.Context, conn *link.Conn, queue string) error {
 	connected := true
 	if err == nil && q.Messages == 0 && q.Consumers == 0 {
 		connected = false
-		err = conn.Aside(ctx, func(s *link.Session) error { // peek may close the connection
+		err = conn.WithSeparateConnection(ctx, func(s *link.Session) error { // peek may close the connection
 			connected = true
 			_, err := peek(s, queue)
 			return err

@@ -52,7 +52,7 @@ func (q *Queue) withTimeoutsFor(s *link.Session) *Queue {
 	case q.Classic() || q.Stream():
 		delete(adjusted.Args, ArgAckTimeout)
 	case q.SingleActive() && q.Args[ArgDisconnectedTimeout] == nil &&
-		len(q.Name)+len(s.Vhost()) <= maxNameWithTimeout && s.CanQuoteAtLength(q.Name):
+		len(q.Name)+len(s.Vhost()) <= maxNameWithTimeout && s.SafeInLongError(q.Name):
 		adjusted.Args[ArgDisconnectedTimeout] = Millis(disconnectedTimeout)
 		adjusted.Optional = append(slices.Clone(q.Optional), ArgDisconnectedTimeout) // an existing queue may get it from a policy
 	}

@@ -142,9 +142,9 @@ func DelayQueues(queue string) iter.Seq2[time.Duration, string] {
 	}
 }
 
-// SuspectQueue returns the suspects queue of q. A message that may be crashing the consumers
+// SuspectsQueue returns the suspects queue of q. A message that may be crashing the consumers
 // of q is handled alone from there. If it is rejected there, it returns to q.
-func SuspectQueue(q *Queue) Queue {
+func SuspectsQueue(q *Queue) Queue {
 	queue, args := q.Name, QuorumArgs(true)
 	for _, arg := range []string{ArgAckTimeout, ArgDisconnectedTimeout} { // both queues must requeue their unacked messages at the same time
 		if timeout, ok := q.Args[arg]; ok {
@@ -156,8 +156,8 @@ func SuspectQueue(q *Queue) Queue {
 	return Queue{Name: queue + ".suspects", Durable: true, Args: args, Required: []string{ArgDeadExchange, ArgDeadKey}}
 }
 
-// Parking returns the dead-letter exchange and queue of queue.
-func Parking(queue string) (Exchange, Queue) {
+// DeadLetterTopology returns the dead-letter exchange and queue of queue.
+func DeadLetterTopology(queue string) (Exchange, Queue) {
 	args := QuorumArgs(false)
 	args[ArgOverflow] = RejectPublish // otherwise a policy's max-length would drop the oldest dead letters
 	return Exchange{Name: DeadExchange(queue), Kind: amqp.ExchangeFanout}, Queue{
@@ -166,12 +166,12 @@ func Parking(queue string) (Exchange, Queue) {
 	}
 }
 
-// ChangesLife is how long a ChangesQueue exists after its last use.
-const ChangesLife = 2 * time.Minute
+// ChangesExpiry is how long a ChangesQueue exists after its last use.
+const ChangesExpiry = 2 * time.Minute
 
 // ChangesQueue returns the queue that tells workers about operations on a dead-letter
 // queue. It reports false for a queue that no worker watches.
 func ChangesQueue(deadQueue string) (Queue, bool) {
-	q := Queue{Name: deadQueue + ".changes", Durable: true, Args: amqp.Table{ArgType: Classic, ArgExpires: ChangesLife.Milliseconds()}}
+	q := Queue{Name: deadQueue + ".changes", Durable: true, Args: amqp.Table{ArgType: Classic, ArgExpires: ChangesExpiry.Milliseconds()}}
 	return q, strings.HasSuffix(deadQueue, DeadQueue("")) && len(q.Name) <= field.MaxName
 }

@@ -37,7 +37,7 @@ func TestStoredArguments(t *testing.T) {
 		}
 		return q
 	}
-	dlx, dlq := Parking("q")
+	dlx, dlq := DeadLetterTopology("q")
 	if dlx.Name != "q.dlx" || dlx.Kind != "fanout" || dlq.Name != "q.dlq" || dlq.Bindings[0].Exchange != "q.dlx" {
 		t.Errorf("parking is %+v and %+v", dlx, dlq)
 	}
@@ -71,7 +71,7 @@ func TestStoredArguments(t *testing.T) {
 			"x-dead-letter-exchange": "x", "x-dead-letter-routing-key": "k",
 		}},
 	} {
-		if q := c.got; !maps.Equal(q.Args, c.want) || q.Durable == q.Exclusive || q.Parks != (c.want[ArgDeadExchange] == "q.dlx") {
+		if q := c.got; !maps.Equal(q.Args, c.want) || q.Durable == q.Exclusive || q.HasDeadLetterQueue != (c.want[ArgDeadExchange] == "q.dlx") {
 			t.Errorf("%s is %+v, want %v", name, q, c.want)
 		}
 	}

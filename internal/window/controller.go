@@ -76,21 +76,21 @@ func NewController(limits Limits, workers, window int) Controller {
 // Window returns the window that the Controller wants.
 func (c Controller) Window() int { return c.window }
 
-// Most returns the largest window that the limits on count and bytes allow.
-func (c Controller) Most() int {
+// MaxWindow returns the largest window that the limits on count and bytes allow.
+func (c Controller) MaxWindow() int {
 	if c.size == 0 {
 		return c.limits.Max
 	}
 	return c.limits.Clamp(max(int(maxBytes/c.size), c.minWindow))
 }
 
-// Least returns the smallest window that the limit on bytes can lead to.
-func (c Controller) Least() int { return c.limits.Clamp(c.minWindow) }
+// MinWindow returns the smallest window that the limit on bytes can lead to.
+func (c Controller) MinWindow() int { return c.limits.Clamp(c.minWindow) }
 
 // Shrink returns the Controller with a window that suits messages of that size.
 func (c Controller) Shrink(size int) Controller {
 	c.size = max(c.size, float64(size))
-	c.window = min(c.window, c.Most())
+	c.window = min(c.window, c.MaxWindow())
 	return c
 }
 
@@ -104,7 +104,7 @@ func (c Controller) Next(o Observation) Controller {
 	c.held = o.Held
 
 	need := c.spareNeeded + 2*float64(held)
-	largest := c.Most()
+	largest := c.MaxWindow()
 	want := min(c.limits.Clamp(o.Workers+int(min(need, Max))), largest)
 	spare := float64(c.window - o.Workers)
 

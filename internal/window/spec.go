@@ -31,8 +31,8 @@ type Holder interface{ windowSpec() Spec }
 type Limits struct {
 	Min, Max int
 
-	// Asked says that the user chose them.
-	Asked bool
+	// Explicit says that the user chose them.
+	Explicit bool
 }
 
 // LimitsOf returns the Limits that p sets for a consumer with that many workers,
@@ -48,7 +48,7 @@ func LimitsOf(p Holder, workers, batch int) (Limits, error) {
 	case s.max < batch:
 		return Limits{}, fmt.Errorf("a window of %d cannot hold a batch of %d; raise it, or lower Config.BatchSize", s.max, batch)
 	default:
-		return Limits{Min: max(s.min, batch), Max: s.max, Asked: true}, nil
+		return Limits{Min: max(s.min, batch), Max: s.max, Explicit: true}, nil
 	}
 }
 
@@ -58,5 +58,5 @@ func (l Limits) Adaptive() bool { return l.Min < l.Max }
 // Clamp returns the allowed window that is nearest to n.
 func (l Limits) Clamp(n int) int { return min(max(n, l.Min), l.Max) }
 
-// Blind returns a window for when there is no measuring, or nothing measured yet.
-func (l Limits) Blind(workers int) int { return l.Clamp(max(64, 4*workers)) }
+// Default returns a window for when there is no measuring, or nothing measured yet.
+func (l Limits) Default(workers int) int { return l.Clamp(max(64, 4*workers)) }

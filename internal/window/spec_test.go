@@ -21,8 +21,8 @@ func TestBlindWindow(t *testing.T) {
 		{prefetch.Fixed(1), 100, 1},
 		{prefetch.Fixed(65535), 1, 65535},
 	} {
-		if l, err := window.LimitsOf(tc.policy, tc.workers, 1); l.Blind(tc.workers) != tc.want || err != nil {
-			t.Errorf("%v with %d workers gives %d, %v; want %d", tc.policy, tc.workers, l.Blind(tc.workers), err, tc.want)
+		if l, err := window.LimitsOf(tc.policy, tc.workers, 1); l.Default(tc.workers) != tc.want || err != nil {
+			t.Errorf("%v with %d workers gives %d, %v; want %d", tc.policy, tc.workers, l.Default(tc.workers), err, tc.want)
 		}
 	}
 }

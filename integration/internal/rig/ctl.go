@@ -51,12 +51,12 @@ func (r *Rig) AddVhost(t testing.TB, name string, args ...string) {
 	}
 	r.Ctl(t, append([]string{"add_vhost", name}, args...)...)
 	t.Cleanup(func() { r.Ctl(t, "delete_vhost", name) })
-	r.Permit(t, name, uri.Username, ".*", ".*", ".*")
+	r.SetPermissions(t, name, uri.Username, ".*", ".*", ".*")
 }
 
-// Permit sets a user's permissions in a vhost. Each is a regular expression of
+// SetPermissions sets a user's permissions in a vhost. Each is a regular expression of
 // names: ".*" allows all, and "^$" none.
-func (r *Rig) Permit(t testing.TB, vhost, user, configure, write, read string) {
+func (r *Rig) SetPermissions(t testing.TB, vhost, user, configure, write, read string) {
 	t.Helper()
 	r.Ctl(t, "set_permissions", "-p", vhost, user, configure, write, read)
 }

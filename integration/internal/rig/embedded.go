@@ -114,17 +114,17 @@ func (e *embedded) clearPolicy(vhost string, p Policy) error {
 }
 
 func (e *embedded) raiseAlarm() (func() error, error) {
-	e.each(func(v *embeddedVhost) { v.Block(true) })
+	e.each(func(v *embeddedVhost) { v.BlockPublishers(true) })
 	return func() error {
-		e.each(func(v *embeddedVhost) { v.Block(false) })
+		e.each(func(v *embeddedVhost) { v.BlockPublishers(false) })
 		return nil
 	}, nil
 }
 
 func (*embedded) channelTick() time.Duration { return 0 }
 
-// Real skips the test on the embedded broker, for the reason given.
-func (r *Rig) Real(t testing.TB, reason string) {
+// SkipIfEmbedded skips the test on the embedded broker, for the reason given.
+func (r *Rig) SkipIfEmbedded(t testing.TB, reason string) {
 	t.Helper()
 	if _, ok := r.backend.(*embedded); ok {
 		t.Skipf("%v will not do: %s", r.backend, reason)

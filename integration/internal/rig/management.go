@@ -33,19 +33,19 @@ func (r *Rig) ManagementURL(t testing.TB) string {
 	return need[managed](t, r, what).managementURL()
 }
 
-// Manage sends body, if not nil, as JSON to the management API, and returns the
+// CallManagementAPI sends body, if not nil, as JSON to the management API, and returns the
 // answer. The path follows /api, and its parts are escaped here:
 //
 //	mq.Manage(t, "PUT", map[string]any{"value": 5}, "vhost-limits", vhost, "max-queues")
-func (r *Rig) Manage(t testing.TB, method string, body any, path ...string) []byte {
+func (r *Rig) CallManagementAPI(t testing.TB, method string, body any, path ...string) []byte {
 	t.Helper()
 	answer, err := r.management(t).call(method, body, path...)
 	must(t, "call the management API", err)
 	return answer
 }
 
-// ManageQuery is Manage for a GET with a query, such as "disable_stats=true".
-func (r *Rig) ManageQuery(t testing.TB, query string, path ...string) []byte {
+// QueryManagementAPI is Manage for a GET with a query, such as "disable_stats=true".
+func (r *Rig) QueryManagementAPI(t testing.TB, query string, path ...string) []byte {
 	t.Helper()
 	m := r.management(t)
 	m.query = "?" + query

@@ -22,7 +22,7 @@ func (r *Rig) Queue(t testing.TB) string {
 	t.Helper()
 	name := uniqueName(t)
 	t.Cleanup(func() {
-		r.remove(t, deleteQueue, append(RetryQueues(name), name, name+".dlq", name+".suspects")...)
+		r.remove(t, deleteQueue, append(DelayQueues(name), name, name+".dlq", name+".suspects")...)
 		r.remove(t, deleteExchange, name+".dlx")
 	})
 	return name
@@ -37,9 +37,9 @@ func (r *Rig) Exchange(t testing.TB) string {
 	return name
 }
 
-// RetryQueues returns the name of every delay queue that a queue can have,
+// DelayQueues returns the name of every delay queue that a queue can have,
 // shortest tier first.
-func RetryQueues(queue string) []string {
+func DelayQueues(queue string) []string {
 	names := []string{queue + ".retry.125ms", queue + ".retry.250ms", queue + ".retry.500ms"}
 	for seconds := 1; seconds <= lastTierSeconds; seconds *= 2 {
 		names = append(names, fmt.Sprintf("%s.retry.%ds", queue, seconds))

@@ -51,9 +51,9 @@ func (r *Rig) OwnVhost(t testing.TB) (vhost, amqpURL string) {
 	return vhost, r.urlIn(t, vhost)
 }
 
-// In returns a rig for the same broker whose URL, and so whose Declare, Fill,
+// InVhost returns a rig for the same broker whose URL, and so whose Declare, Fill,
 // Ready and the like, are in another vhost. Use the first rig for Kill and Stop.
-func (r *Rig) In(t testing.TB, vhost string) *Rig {
+func (r *Rig) InVhost(t testing.TB, vhost string) *Rig {
 	t.Helper()
 	in := &Rig{backend: r.backend, require: r.require, version: r.version, vhostURL: r.urlIn(t, vhost)}
 	t.Cleanup(in.closeAdmin)
