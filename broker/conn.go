@@ -8,8 +8,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
-	"github.com/ackq/ackq/internal/topology"
 )
 
 // ErrClosed is returned by any call that needs a Conn that has been closed. From a
@@ -21,16 +21,7 @@ var ErrClosed = link.ErrClosed
 //
 // It has two sockets, one for consuming and, from first use, one for publishing, so
 // that a memory alarm that stops publishers cannot block acks.
-type Conn struct {
-	handle
-	declarer *topology.Declarer
-}
-
-type handle = link.Handle
-
-func newConn(c *link.Conn) *Conn {
-	return &Conn{handle: link.NewHandle(c), declarer: &topology.Declarer{Log: c.Log}}
-}
+type Conn handle.Conn
 
 // Close closes the sockets. It takes about a second at most, even if the broker
 // reads nothing, and is safe to call again.
@@ -38,7 +29,7 @@ func newConn(c *link.Conn) *Conn {
 // Close consumers and publishers first: it does not drain them. Unacked
 // messages go back to their queues, and unconfirmed publishes fail.
 func (c *Conn) Close() error {
-	link.Of(c).Close()
+	handle.Link(c).Close()
 	return nil
 }
 
@@ -65,7 +56,7 @@ type Status struct {
 
 // Status returns the present state of the connection.
 func (c *Conn) Status() Status {
-	conn := link.Of(c)
+	conn := handle.Link(c)
 	in, out := conn.Consume.State(), conn.Publish.State()
 	s := Status{
 		Err:        cmp.Or(context.Cause(conn.Context()), in.Err, out.Err, expiry(conn.Consume), expiry(conn.Publish)),
@@ -101,7 +92,7 @@ func (c *Conn) WithChannel(ctx context.Context, f func(*amqp.Channel) error) err
 	if f == nil {
 		return errors.New("broker: WithChannel needs a function")
 	}
-	result, err := link.Of(c).Consume.WithUserChannel(ctx, f)
+	result, err := handle.Link(c).Consume.WithUserChannel(ctx, f)
 	if err != nil {
 		return fmt.Errorf("broker: open a channel: %w", err)
 	}

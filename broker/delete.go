@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -54,7 +55,7 @@ func (c *Conn) DeleteQueue(ctx context.Context, name string, opts DeleteQueueOpt
 	if err != nil {
 		return fmt.Errorf("broker: delete queue %q: %w", name, err)
 	}
-	c.declarer.Forget(name)
+	handle.Declarer(c).Forget(name)
 	return nil
 }
 
@@ -79,12 +80,12 @@ func (c *Conn) DeleteExchange(ctx context.Context, name string, opts DeleteExcha
 	if err != nil {
 		return fmt.Errorf("broker: delete exchange %q: %w", name, err)
 	}
-	link.Of(c).ForgetBindingsFrom(name)
+	handle.Link(c).ForgetBindingsFrom(name)
 	return nil
 }
 
 func (c *Conn) delete(ctx context.Context, match func(*link.Declaration) bool, remove func(*link.Session) error) error {
-	conn := link.Of(c)
+	conn := handle.Link(c)
 	return conn.Delete(ctx, match, func() error {
 		_, err := link.Do(ctx, conn.Consume, func(s *link.Session) (struct{}, error) { return struct{}{}, remove(s) })
 		return err
@@ -95,13 +96,13 @@ func (c *Conn) delete(ctx context.Context, match func(*link.Declaration) bool, r
 // reconnect. It changes nothing on the broker, and has no effect on a consumer,
 // which declares its own queue.
 func (c *Conn) ForgetQueue(name string) {
-	link.Of(c).Forget(declaresQueue(name))
-	c.declarer.Forget(name)
+	handle.Link(c).Forget(declaresQueue(name))
+	handle.Declarer(c).Forget(name)
 }
 
 // ForgetExchange stops declaring an exchange or a super stream after a reconnect,
 // with the bindings in its own options. It changes nothing on the broker.
-func (c *Conn) ForgetExchange(name string) { link.Of(c).Forget(declaresExchange(name)) }
+func (c *Conn) ForgetExchange(name string) { handle.Link(c).Forget(declaresExchange(name)) }
 
 func declaresQueue(name string) func(*link.Declaration) bool {
 	return func(d *link.Declaration) bool { return name != "" && d.Queue == name }

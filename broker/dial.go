@@ -18,6 +18,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/observe"
 )
@@ -113,5 +114,5 @@ func (d Dialer) Dial(ctx context.Context, urls ...string) (*Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("broker: dial: %w", err)
 	}
-	return newConn(conn), nil
+	return (*Conn)(handle.New(conn)), nil
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -64,8 +65,8 @@ type Binding struct {
 func (c *Conn) DeclareExchange(ctx context.Context, name string, opts ExchangeOptions) error {
 	x, err := newExchange(name, opts)
 	if err == nil {
-		err = link.Of(c).Create(ctx, c.declarer.ExchangeDeclaration(x), func(s *link.Session) error {
-			return c.declarer.CreateExchange(s, &x)
+		err = handle.Link(c).Create(ctx, handle.Declarer(c).ExchangeDeclaration(x), func(s *link.Session) error {
+			return handle.Declarer(c).CreateExchange(s, &x)
 		})
 	}
 	if err != nil {

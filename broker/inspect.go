@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -43,7 +44,7 @@ func (c *Conn) Inspect(ctx context.Context, queue string) (QueueInfo, error) {
 	if err := field.CheckText("the queue's name", queue); err != nil {
 		return QueueInfo{}, fmt.Errorf("broker: %w", err)
 	}
-	info, err := link.Lookup(ctx, link.Of(c).Consume, func(s *link.Session) (QueueInfo, error) {
+	info, err := link.Lookup(ctx, handle.Link(c).Consume, func(s *link.Session) (QueueInfo, error) {
 		q, err := topology.CountOn(s, queue)
 		return QueueInfo{Ready: q.Messages, Consumers: q.Consumers}, topology.ExplainLookup(s, queue, err)
 	})

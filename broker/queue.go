@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -101,8 +102,8 @@ type QueueOptions struct {
 func (c *Conn) DeclareQueue(ctx context.Context, name string, opts QueueOptions) error {
 	q, err := topology.NewQueue(name, topology.Options[QueueType, Binding](opts))
 	if err == nil {
-		err = link.Of(c).Create(ctx, c.declarer.QueueDeclaration(q), func(s *link.Session) error {
-			_, err := c.declarer.CreateQueue(s, &q)
+		err = handle.Link(c).Create(ctx, handle.Declarer(c).QueueDeclaration(q), func(s *link.Session) error {
+			_, err := handle.Declarer(c).CreateQueue(s, &q)
 			return err
 		})
 	}

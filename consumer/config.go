@@ -142,7 +142,7 @@ func (cfg Config) build() (_ *Consumer, err error) {
 	cfg.Workers, cfg.BatchSize = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.BatchSize, 1)
 	cfg.AckBatch, cfg.AckDelay = cmp.Or(cfg.AckBatch, defaultAckBatch), cmp.Or(cfg.AckDelay, defaultAckDelay)
 	c := &Consumer{cfg: cfg}
-	if c.limits, err = window.LimitsOf(cfg.Prefetch, cfg.Workers, cfg.BatchSize); err != nil {
+	if c.limits, err = window.LimitsOf(window.Spec(cfg.Prefetch), cfg.Workers, cfg.BatchSize); err != nil {
 		return nil, fmt.Errorf("Config.Prefetch: %w", err)
 	}
 	if cfg.Key != nil && !c.limits.Explicit { // workers that wait for keys would mislead the controller

@@ -18,6 +18,7 @@ import (
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/copier"
 	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/quiet"
@@ -66,7 +67,7 @@ func (c *Consumer) connect(ctx context.Context, conn *broker.Conn, unnamed bool)
 	if conn == nil {
 		return errors.New("conn is nil; get one from broker.Dial")
 	}
-	c.conn = link.Of(conn)
+	c.conn = handle.Link(conn)
 	c.log = c.conn.Log.With("queue", c.cfg.Queue)
 	if !c.cfg.NoDeclare {
 		c.declarer = &topology.Declarer{Log: c.conn.Log}

@@ -22,6 +22,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -83,7 +84,7 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Queue, error) {
 	if err := cmp.Or(field.CheckText("Config.Queue", cfg.Queue), field.CheckText("Config.DeadLetterQueue", name)); err != nil {
 		return nil, fmt.Errorf("dlx: %w", err)
 	}
-	q := &Queue{conn: link.Of(conn), name: name, source: cfg.Queue}
+	q := &Queue{conn: handle.Link(conn), name: name, source: cfg.Queue}
 	if _, err := link.Lookup(ctx, q.conn.Consume, func(s *link.Session) (struct{}, error) {
 		return struct{}{}, topology.ExplainLookup(s, name, topology.FindQueue(s, name))
 	}); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/integration/internal/rig"
+	connhandle "github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/publisher"
@@ -84,7 +85,7 @@ func TestLookingForTheDeadLetterKeyCreatesNoQueue(t *testing.T) {
 	eachBed(t, func(t *testing.T, b *bed) {
 		q, err := topology.NewQueue(b.queue, topology.Options[broker.QueueType, broker.Binding](b.cfg.QueueOptions))
 		b.must(err)
-		_, err = link.Do(b.ctx, link.Of(b.conn).Consume, func(s *link.Session) (topology.Target, error) {
+		_, err = link.Do(b.ctx, connhandle.Link(b.conn).Consume, func(s *link.Session) (topology.Target, error) {
 			return topology.FindDeadLetterTarget(s, &q, false)
 		})
 		if link.Code(err) != amqp.PreconditionFailed || mq.Exists(t, b.queue) {

@@ -19,7 +19,7 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/field"
-	"github.com/ackq/ackq/internal/link"
+	connhandle "github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/publisher"
@@ -339,7 +339,7 @@ func TestABadMessageSparesItsNeighbours(t *testing.T) {
 func TestAMessageThatClosesTheConnectionSparesItsNeighbours(t *testing.T) {
 	t.Parallel()
 	f, ctx := pubSetup(t, "classic", publisher.Config{}), dialCtx(t, rig.Timeout)
-	p := pipe.New(link.Of(f.conn), 64)
+	p := pipe.New(connhandle.Link(f.conn), 64)
 	headers := map[int]amqp.Table{5: {"unencodable": []string{}}, 10: {"nan": math.NaN()}}
 	want := map[int]error{5: publisher.ErrInvalid, 10: publisher.ErrUnconfirmed}
 	items := make([]pipe.Item, 20)

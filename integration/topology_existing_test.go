@@ -12,6 +12,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/integration/internal/rig"
+	connhandle "github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/publisher"
@@ -47,7 +48,7 @@ func topoFind(t *testing.T, conn *broker.Conn, queue string) topology.Found {
 	t.Helper()
 	q, err := topology.NewQueue(queue, topology.Options[broker.QueueType, broker.Binding]{})
 	dialMust(t, err)
-	c := link.Of(conn)
+	c := connhandle.Link(conn)
 	found, err := link.Do(dialCtx(t, rig.Timeout), c.Consume, func(s *link.Session) (topology.Found, error) {
 		return (&topology.Declarer{Log: c.Log}).Queue(s, &q)
 	})

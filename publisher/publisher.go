@@ -23,6 +23,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/pipe"
@@ -98,7 +99,7 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 	if err := topology.CheckExchangeName("Config.Exchange", cfg.Exchange); err != nil {
 		return nil, fmt.Errorf("publisher: %w", err)
 	}
-	c := link.Of(conn)
+	c := handle.Link(conn)
 	s, err := c.Publish.Session(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("publisher: connect: %w", err)

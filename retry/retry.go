@@ -19,6 +19,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/policy"
 	"github.com/ackq/ackq/internal/topology"
@@ -63,7 +64,7 @@ func Declare(ctx context.Context, conn *broker.Conn, queue string, longest time.
 	if err := topology.CheckQueueName(queue); err != nil {
 		return fmt.Errorf("retry: %w", err)
 	}
-	c := link.Of(conn)
+	c := handle.Link(conn)
 	declarer := topology.Declarer{Log: c.Log}
 	for tier := topology.Tier(0); tier <= topology.Tier(longest); tier *= 2 {
 		q := topology.DelayQueue(queue, tier)

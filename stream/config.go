@@ -148,7 +148,7 @@ func (cfg *Config) grouped(stream string) string {
 func (cfg *Config) auto() bool { return cfg.Acking == acking.Auto }
 
 func (cfg *Config) limits() (window.Limits, error) {
-	return window.LimitsOf(cfg.Prefetch, max(cfg.Workers, 1), max(cfg.BatchSize, 1))
+	return window.LimitsOf(window.Spec(cfg.Prefetch), max(cfg.Workers, 1), max(cfg.BatchSize, 1))
 }
 
 func (cfg *Config) options() engine.Options {

@@ -10,9 +10,9 @@ import (
 )
 
 // An Inspector looks into a stream through RabbitMQ's stream plugin, which shows
-// what AMQP does not. A *brokerstore.Store is one, and no other type can be. As an
+// what AMQP does not. A *brokerstore.Store is one. As an
 // Inspector it stores nothing, and needs only read permission.
-type Inspector interface{ chunks.Source }
+type Inspector interface{ Inspection() chunks.Handle }
 
 const (
 	// inspectorPause is how long a Reader does without an Inspector that has failed.
@@ -31,12 +31,14 @@ type inspectorFailure struct {
 
 // inspector returns nil if there is none. A wrapped Store is known once it has been asked about stream.
 func (sv *surveyor) inspector(stream string) *chunks.Client {
-	for _, candidate := range []any{sv.r.cfg.Inspector, sv.r.cfg.Store, sv.r.positions.store.about(stream).Inspector} {
-		if client := chunks.Of(candidate); client != nil {
-			return client
-		}
+	cfg := &sv.r.cfg
+	if cfg.Inspector != nil {
+		return chunks.Of(cfg.Inspector.Inspection())
+	} else if store, ok := cfg.Store.(Inspector); ok {
+		return chunks.Of(store.Inspection())
 	}
-	return nil
+	client, _ := sv.r.positions.store.about(stream).Inspector.(*chunks.Client)
+	return client
 }
 
 // askInspector fails at once for a while after a failure, so that an Inspector

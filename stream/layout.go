@@ -12,6 +12,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/chunks"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/topology"
@@ -46,19 +47,19 @@ func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Option
 	if conn == nil {
 		return nil, errNoConn
 	}
-	l := &layout{name: name, template: template, log: link.Of(conn).Log.With("stream", name)}
+	l := &layout{name: name, template: template, log: handle.Link(conn).Log.With("stream", name)}
 	if len(opts.BindingKeys) > 0 {
-		return l, l.useNamed(ctx, link.Of(conn), keyedNames(name, opts.BindingKeys))
+		return l, l.useNamed(ctx, handle.Link(conn), keyedNames(name, opts.BindingKeys))
 	}
 	if !noDeclare { // it would warn only of retention that nobody asked about
 		l.declarer = &topology.Declarer{Log: quiet.New(slog.New(slog.DiscardHandler))}
 	}
-	consume := link.Of(conn).Consume
+	consume := handle.Link(conn).Consume
 	seen, err := link.Do(ctx, consume, func(s *link.Session) (census, error) { return l.discover(s, opts.Partitions) })
 	if errors.As(err, new(unknownPartitions)) {
 		var named []string
-		if named, err = l.findNamed(ctx, link.Of(conn), inspector, opts.Partitions, err); len(named) > 0 {
-			return l, l.useNamed(ctx, link.Of(conn), named)
+		if named, err = l.findNamed(ctx, handle.Link(conn), inspector, opts.Partitions, err); len(named) > 0 {
+			return l, l.useNamed(ctx, handle.Link(conn), named)
 		}
 		seen = census{partitions: opts.Partitions}
 	}
@@ -72,7 +73,7 @@ func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Option
 	if l.partitions > 0 && len(template.Bindings) > 0 {
 		return nil, fmt.Errorf("%q is a super stream, which takes no Options.Bindings", name)
 	}
-	return l, l.create(ctx, link.Of(conn))
+	return l, l.create(ctx, handle.Link(conn))
 }
 
 // count returns the number of streams.

@@ -12,7 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/broker"
-	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -59,7 +59,7 @@ type Options struct {
 func Declare(ctx context.Context, conn *broker.Conn, name string, opts Options) error {
 	l, err := openLayout(ctx, conn, name, opts, false, nil)
 	if err == nil {
-		err = l.keep(ctx, link.Of(conn))
+		err = l.keep(ctx, handle.Link(conn))
 	}
 	if err != nil {
 		return fmt.Errorf("stream: %w", err)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/header"
-	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/publisher"
 )
 
@@ -38,7 +38,7 @@ type Publisher struct {
 func NewPublisher(ctx context.Context, conn *broker.Conn, cfg PublisherConfig) (*Publisher, error) {
 	l, err := openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare, nil)
 	if err == nil {
-		err = l.keep(ctx, link.Of(conn))
+		err = l.keep(ctx, handle.Link(conn))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("stream: %w", err)

@@ -21,6 +21,7 @@ import (
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/copier"
 	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/quiet"
@@ -74,7 +75,7 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 	} else if conn == nil {
 		return nil, errNoConn
 	}
-	r := &Reader{cfg: cfg.withDefaults(), conn: link.Of(conn), letters: deadLetters{name: cfg.grouped(cfg.Stream)}}
+	r := &Reader{cfg: cfg.withDefaults(), conn: handle.Link(conn), letters: deadLetters{name: cfg.grouped(cfg.Stream)}}
 	r.limits, _ = r.cfg.limits() // check has tried it
 	r.log = r.conn.Log.With("stream", cfg.Stream)
 	r.positions, r.surveyor = newPositions(r), &surveyor{r: r, slots: make(chan struct{}, maxSurveys)}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/pipe"
@@ -65,7 +66,7 @@ func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) e
 		return errors.New("transact: RelayConfig.PollInterval is negative; 0 means 1s")
 	}
 	cfg.PollInterval = cmp.Or(cfg.PollInterval, defaultPoll)
-	r := &relay{Store: s, cfg: cfg, conn: link.Of(conn)}
+	r := &relay{Store: s, cfg: cfg, conn: handle.Link(conn)}
 	reserved, err := r.conn.Reserve(ctx, link.Need{Publish: 1})
 	if err != nil {
 		return fmt.Errorf("transact: relay: %w", err)

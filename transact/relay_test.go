@@ -13,7 +13,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/bubble"
-	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/publisher"
 )
@@ -66,7 +66,7 @@ func withFixture(t *testing.T, test func(*testing.T, fixture)) {
 		wantError(t, err, nil)
 		defer conn.Close()
 		wantError(t, conn.DeclareQueue(t.Context(), "q", broker.QueueOptions{}), nil)
-		test(t, fixture{&relay{Store: newStore(t), conn: link.Of(conn), pipe: pipe.New(link.Of(conn), batchRows)}, b, conn})
+		test(t, fixture{&relay{Store: newStore(t), conn: handle.Link(conn), pipe: pipe.New(handle.Link(conn), batchRows)}, b, conn})
 	})
 }
 

@@ -166,21 +166,11 @@ func (c *Client) dial(ctx context.Context, node Node) (*conn, error) {
 	return conn, nil
 }
 
-// A Holder is embedded in a type that has a Client. It adds nothing to that type's API.
-type Holder struct{ client *Client }
+// A Handle carries a Client through the public API. It has no methods, so that those of Client stay internal.
+type Handle struct{ client *Client }
 
-// Hold returns a Holder of c.
-func Hold(c *Client) Holder { return Holder{c} }
+// NewHandle returns the Handle of c.
+func NewHandle(c *Client) Handle { return Handle{c} }
 
-func (h Holder) chunksClient() *Client { return h.client }
-
-// A Source embeds a Holder.
-type Source interface{ chunksClient() *Client }
-
-// Of returns the Client of v if that is a Source, and otherwise nil.
-func Of(v any) *Client {
-	if s, ok := v.(Source); ok {
-		return s.chunksClient()
-	}
-	return nil
-}
+// Of returns the Client of h.
+func Of(h Handle) *Client { return h.client }

@@ -20,6 +20,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/bubble"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/loss"
@@ -75,7 +76,7 @@ func (s setup) run(t *testing.T, test func(*testing.T, *fixture)) {
 		q, err := topology.NewQueue("q", topology.Options[broker.QueueType, broker.Binding](s.queue))
 		wantError(t, err, nil, "")
 
-		conn := link.Of(f.conn)
+		conn := handle.Link(f.conn)
 		cfg := Config{Conn: conn, Queue: &q, Log: conn.Log, OnDropped: func() { f.dropped++ }, Losses: loss.NewWatcher(conn, conn.Log, noJournal{})}
 		if cfg.RetryUntil, f.shutDown = context.WithCancel(ctx); !s.noDeclare {
 			cfg.Declarer = &topology.Declarer{Log: conn.Log}

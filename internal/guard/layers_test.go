@@ -11,7 +11,7 @@ import (
 const module = "github.com/ackq/ackq/"
 
 // layers are from the top down. A package may import only from those below its
-// own, directly or through internal packages.
+// own. docs/architecture.md has the same rows.
 var layers = [][]string{
 	{"cmd", "examples", "integration"},
 	{"transact", "check", "telemetry", "ackqtest", "offset/brokerstore", "offset/offsettest"},
@@ -19,8 +19,17 @@ var layers = [][]string{
 	{"retry", "dlx"},
 	{"publisher"},
 	{"broker"},
+	{"internal/engine", "internal/copier"},
+	{"internal/loss", "internal/header", "internal/record", "internal/policy", "internal/handle"},
+	{"internal/topology", "internal/pipe"},
+	{"internal/link"},
 	{"observe"},
 	{"envelope", "acking", "prefetch", "offset", "health"},
+	{"internal/server", "internal/proxy"},
+	{
+		"internal/ledger", "internal/window", "internal/ratelimit", "internal/field", "internal/hook", "internal/chunks", "internal/exactjson",
+		"internal/permanent", "internal/urls", "internal/quiet", "internal/wire", "internal/bubble", "internal/guard",
+	},
 }
 
 // core is the first layer whose imports from outside are limited to coreImports.
@@ -38,13 +47,11 @@ func layerOf(pkg string) int {
 	})
 }
 
-func internal(pkg string) bool { return strings.HasPrefix(pkg, "internal/") }
-
 // faults returns what is wrong with a package, given all that it links and what it imports itself.
 func faults(pkg string, deps, imports []string) (found []string) {
 	fault := func(format string, args ...any) { found = append(found, pkg+" "+fmt.Sprintf(format, args...)) }
 	layer := layerOf(pkg)
-	if layer < 0 && !internal(pkg) {
+	if layer < 0 {
 		fault("is in no layer; add it to this test and to docs/architecture.md")
 	}
 	for _, dep := range deps {
@@ -57,9 +64,9 @@ func faults(pkg string, deps, imports []string) (found []string) {
 			fault("links %s, which only the file store needs", dep)
 		case ours && pkg == "internal/server" && own != "internal/wire":
 			fault("links %s, but the embedded broker shares no code with the client", own)
-		case ours && layer > 0 && !internal(own) && layerOf(own) <= layer:
+		case ours && layer > 0 && layerOf(own) <= layer:
 			fault("links %s, which is not below it", own)
-		case layer >= core && (own == "internal/server" || own == "internal/proxy" || dep == "database/sql" || dep == "testing"):
+		case layer >= core && pkg != "internal/bubble" && (own == "internal/server" || own == "internal/proxy" || dep == "database/sql" || dep == "testing"):
 			fault("is core, and links %s", own)
 		case !ours && !standard && !allowed && (layer >= core || pkg == "transact"):
 			fault("links %s, which is not one of the core's dependencies", dep)
@@ -88,6 +95,7 @@ func TestLayersCanFail(t *testing.T) {
 	for pkg, dep := range map[string]string{
 		"broker": module + "publisher", "consumer": module + "stream", "offset": module + "offset/brokerstore", "internal/server": module + "internal/field",
 		"stream": "go.opentelemetry.io/otel", "dlx": "database/sql", "transact": "github.com/jackc/pgx/v5", "cmd/ackq": module + "internal/link", "novel": "fmt",
+		"internal/engine": module + "retry", "internal/link": module + "internal/topology", "internal/novel": "fmt",
 		"publisher": fileLock, "retry": fileLock,
 	} {
 		if len(faults(pkg, []string{dep}, []string{dep})) != 1 {

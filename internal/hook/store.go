@@ -15,7 +15,7 @@ type StoreFacts struct {
 	// Row is where a SQL store keeps the position. Save sets only its DB.
 	Row Row
 
-	// Inspector is the store itself, if it is a stream.Inspector.
+	// Inspector is the store's *chunks.Client, if it is a stream.Inspector. Package envelope must not link that.
 	Inspector any
 }
 

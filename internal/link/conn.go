@@ -110,15 +110,3 @@ func (c *Conn) spawn(run func()) {
 
 // PublishErr says why the broker takes no publishes, or returns nil.
 func (c *Conn) PublishErr() error { return c.Publish.Err() }
-
-// A Handle is embedded in broker.Conn. It adds nothing to that type's API, and
-// lets ackq's other packages reach the Conn.
-type Handle struct{ linkConn *Conn }
-
-// NewHandle returns a Handle on c.
-func NewHandle(c *Conn) Handle { return Handle{c} }
-
-func (h Handle) linkHandle() *Conn { return h.linkConn }
-
-// Of returns the Conn behind a *broker.Conn.
-func Of(h interface{ linkHandle() *Conn }) *Conn { return h.linkHandle() }

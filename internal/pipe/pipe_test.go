@@ -17,6 +17,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/bubble"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/server"
 )
@@ -44,7 +45,7 @@ func withFixture(t *testing.T, test func(*testing.T, *fixture)) {
 		wantError(t, err, nil, "")
 		defer conn.Close()
 		wantError(t, conn.DeclareQueue(t.Context(), "q", broker.QueueOptions{}), nil, "")
-		f.Pipe = New(link.Of(conn), 128)
+		f.Pipe = New(handle.Link(conn), 128)
 		wantError(t, f.Publish(f.within(time.Minute), &Item{Key: "nowhere"}), nil, "") // opens the channel
 		test(t, f)
 	})

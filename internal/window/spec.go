@@ -13,7 +13,7 @@ const (
 	defaultMax = 2000
 )
 
-// A Spec is embedded in prefetch.Policy. It adds nothing to that type's API.
+// A Spec is the underlying type of prefetch.Policy.
 type Spec struct {
 	set      bool
 	min, max int
@@ -21,11 +21,6 @@ type Spec struct {
 
 // NewSpec returns the Spec of a window from lo to hi.
 func NewSpec(lo, hi int) Spec { return Spec{true, lo, hi} }
-
-func (s Spec) windowSpec() Spec { return s }
-
-// A Holder embeds a Spec.
-type Holder interface{ windowSpec() Spec }
 
 // Limits are the bounds of a window. They are equal if it is fixed.
 type Limits struct {
@@ -35,10 +30,10 @@ type Limits struct {
 	Explicit bool
 }
 
-// LimitsOf returns the Limits that p sets for a consumer with that many workers,
+// LimitsOf returns the Limits that s sets for a consumer with that many workers,
 // each of which takes batch messages at a time.
-func LimitsOf(p Holder, workers, batch int) (Limits, error) {
-	switch s := p.windowSpec(); {
+func LimitsOf(s Spec, workers, batch int) (Limits, error) {
+	switch {
 	case !s.set:
 		return Limits{Min: batch, Max: min(max(defaultMax, workers*batch), Max)}, nil
 	case s.min == s.max && (s.min < 1 || s.max > Max):
@@ -58,5 +53,5 @@ func (l Limits) Adaptive() bool { return l.Min < l.Max }
 // Clamp returns the allowed window that is nearest to n.
 func (l Limits) Clamp(n int) int { return min(max(n, l.Min), l.Max) }
 
-// Default returns a window for when there is no measuring, or nothing measured yet.
+// Default returns a window for when nothing has been measured.
 func (l Limits) Default(workers int) int { return l.Clamp(max(64, 4*workers)) }

@@ -21,7 +21,7 @@ func TestBlindWindow(t *testing.T) {
 		{prefetch.Fixed(1), 100, 1},
 		{prefetch.Fixed(65535), 1, 65535},
 	} {
-		if l, err := window.LimitsOf(tc.policy, tc.workers, 1); l.Default(tc.workers) != tc.want || err != nil {
+		if l, err := window.LimitsOf(window.Spec(tc.policy), tc.workers, 1); l.Default(tc.workers) != tc.want || err != nil {
 			t.Errorf("%v with %d workers gives %d, %v; want %d", tc.policy, tc.workers, l.Default(tc.workers), err, tc.want)
 		}
 	}
@@ -30,12 +30,12 @@ func TestBlindWindow(t *testing.T) {
 // To the broker 0 means no limit, and 65536 would wrap to 0.
 func TestLimitsRefuseWhatAMQPCannotSay(t *testing.T) {
 	for _, n := range []int{-1, 0, 65536} {
-		if _, err := window.LimitsOf(prefetch.Fixed(n), 1, 1); err == nil || !strings.Contains(err.Error(), "1 to 65535") {
+		if _, err := window.LimitsOf(window.Spec(prefetch.Fixed(n)), 1, 1); err == nil || !strings.Contains(err.Error(), "1 to 65535") {
 			t.Errorf("Fixed(%d): the error is %v, want one that gives the range", n, err)
 		}
 	}
 	for _, p := range []prefetch.Policy{prefetch.Adaptive(0, 5), prefetch.Adaptive(6, 5), prefetch.Adaptive(1, 65536)} {
-		if _, err := window.LimitsOf(p, 1, 1); err == nil || !strings.Contains(err.Error(), "min <= max") {
+		if _, err := window.LimitsOf(window.Spec(p), 1, 1); err == nil || !strings.Contains(err.Error(), "min <= max") {
 			t.Errorf("%v: the error is %v", p, err)
 		}
 	}

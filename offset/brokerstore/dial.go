@@ -60,7 +60,7 @@ func (d Dialer) dial(ctx context.Context, login credentials, urls []string) (*St
 		}
 		s.nodes = append(s.nodes, nodes...)
 	}
-	s.life, s.cancel = context.WithCancel(context.Background())
+	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.inspector = s.newInspector()
 	s.close = sync.OnceValue(s.shutDown)
 	if err := s.do(ctx, func(context.Context, *conn) error { return nil }); err != nil {
@@ -106,7 +106,7 @@ func (s *Store) connect() error {
 // probe checks that a node is up before the client dials it. The client's own dial and
 // TLS handshake have no timeout, and it hides why a handshake failed.
 func (s *Store) probe(n node) error {
-	ctx, cancel := context.WithTimeout(s.life, s.timeout)
+	ctx, cancel := context.WithTimeout(s.ctx, s.timeout)
 	defer cancel()
 	dial := new(net.Dialer).DialContext
 	if n.tls != nil {
@@ -128,7 +128,7 @@ func (s *Store) open(n node) (*conn, error) {
 		conn *conn
 		err  error
 	}
-	ctx, cancel := context.WithTimeout(s.life, 2*s.timeout)
+	ctx, cancel := context.WithTimeout(s.ctx, 2*s.timeout)
 	defer cancel()
 	opened := make(chan result)
 	s.dialing.Go(func() {

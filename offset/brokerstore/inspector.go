@@ -7,10 +7,10 @@ import (
 	"github.com/ackq/ackq/internal/chunks"
 )
 
-// An inspector makes a Store a stream.Inspector.
-type inspector = chunks.Holder
+// Inspection implements stream.Inspector. Only package stream can use the result.
+func (s *Store) Inspection() chunks.Handle { return chunks.NewHandle(s.inspector) }
 
-func (s *Store) newInspector() inspector {
+func (s *Store) newInspector() *chunks.Client {
 	nodes := make([]chunks.Node, len(s.nodes))
 	for i, n := range s.nodes {
 		login := func(ctx context.Context) (user, password string, err error) {
@@ -21,5 +21,5 @@ func (s *Store) newInspector() inspector {
 		}
 		nodes[i] = chunks.Node{Address: n.address, TLS: n.tls, Vhost: n.vhost, Login: login}
 	}
-	return chunks.Hold(chunks.New(s.life, nodes, s.timeout))
+	return chunks.New(s.ctx, nodes, s.timeout)
 }

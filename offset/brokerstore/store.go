@@ -23,6 +23,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/ackq/ackq/internal/chunks"
 	"github.com/ackq/ackq/internal/hook"
 	"github.com/ackq/ackq/offset"
 )
@@ -40,13 +41,13 @@ var errClosed = errors.New("the store is closed")
 //
 // A Store is also a stream.Inspector, for which it opens a second connection.
 type Store struct {
-	inspector
+	inspector *chunks.Client
 
 	nodes       []node
 	timeout     time.Duration
 	credentials credentials // nil if the URLs have them
 
-	life    context.Context // ends at Close
+	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	dialing sync.WaitGroup
 	close   func() error
@@ -61,7 +62,7 @@ var _ offset.Store = (*Store)(nil)
 // Load returns the group's position in a stream, and whether there is one. The
 // stream must exist, and the group must have 1 to 255 bytes.
 func (s *Store) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
-	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Forgets, f.Inspector = true, s })
+	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Forgets, f.Inspector = true, s.inspector })
 	var got queryResult // not the named results, which a cancelled call could write to after the return
 	if err = checkNames(group, stream); err == nil {
 		err = s.do(ctx, func(_ context.Context, c *conn) (err error) {
@@ -147,10 +148,10 @@ func (s *Store) do(ctx context.Context, f func(context.Context, *conn) error) er
 	case s.lock <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-s.life.Done():
+	case <-s.ctx.Done():
 		return backoff.Permanent(errClosed)
 	}
-	workCtx, cancel := context.WithCancel(s.life)
+	workCtx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
 	result := make(chan error, 1)
 	go func() {
@@ -159,12 +160,12 @@ func (s *Store) do(ctx context.Context, f func(context.Context, *conn) error) er
 	}()
 	select {
 	case err := <-result:
-		if err == nil || s.life.Err() == nil {
+		if err == nil || s.ctx.Err() == nil {
 			return err
 		}
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-s.life.Done():
+	case <-s.ctx.Done():
 	}
 	return backoff.Permanent(errClosed)
 }
