@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -48,6 +49,17 @@ func TestNewNamesTheFieldAtFault(t *testing.T) {
 			if c != nil || err == nil || !strings.HasPrefix(err.Error(), "consumer: ") || !strings.Contains(err.Error(), tc.want) {
 				t.Errorf("the error is %v, want one with %q", err, tc.want)
 			}
+			if got := tc.cfg.Validate(); tc.want == valid && got != nil || tc.want != valid && fmt.Sprint(got) != fmt.Sprint(err) {
+				t.Errorf("Validate returned %v, and New %v", got, err)
+			}
 		})
 	}
+}
+
+func ExampleConfig_Validate() {
+	fmt.Println(consumer.Config{Queue: "payments", Workers: 8}.Validate())
+	fmt.Println(consumer.Config{Queue: "payments", Workers: -1}.Validate())
+	// Output:
+	// <nil>
+	// consumer: Config.Workers is -1; use 1 to 65535, or 0 for 1
 }

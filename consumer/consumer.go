@@ -72,12 +72,9 @@ func (c *Consumer) connect(ctx context.Context, conn *broker.Conn, unnamed bool)
 	if !c.cfg.NoDeclare {
 		c.declarer = &topology.Declarer{Log: c.conn.Log}
 	}
-	need, gates := link.Need{Consume: 1}, []engine.Gate(nil)
+	need, gates := link.Need{Consume: 1, Spare: c.mayProtect(&c.queue)}, []engine.Gate(nil)
 	if !c.cfg.auto() {
-		need.Publish = 1 // for its copies
-	}
-	if need.Spare = c.mayProtect(&c.queue); !c.cfg.auto() && !c.cfg.NoCrashProtection {
-		gates = append(gates, engine.NewIsolation())
+		need.Publish, gates = 1, []engine.Gate{engine.NewIsolation()} // it publishes copies, and may meet crash suspects
 	}
 	reserved, err := c.conn.Reserve(ctx, need) // first, so that a failure here leaves no queue behind
 	if err != nil {

@@ -29,10 +29,8 @@ type delivery struct {
 	round int
 }
 
-// Open implements engine.Delivery.
 func (d *delivery) Open(e *envelope.Envelope) { header.FillEnvelope(e, &d.raw, d.m.queue.Name) }
 
-// Settle implements engine.Delivery.
 func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 	switch m := d.m; v.Outcome {
 	case envelope.Acked:
@@ -63,7 +61,6 @@ func (cfg *Config) keepsKey(v envelope.Verdict) bool {
 	return v.Outcome == envelope.DeadLettered && cfg.ordered()
 }
 
-// Commit implements engine.Delivery.
 func (d *delivery) Commit(ctx context.Context) error { return d.m.acks.commit(ctx, d) }
 
 // copyThenAck acks d once its retry or dead-letter copy is confirmed.

@@ -104,8 +104,8 @@ func (m *manualReader) noteUnfinished(held time.Duration) {
 }
 
 func rawOf(from engine.Delivery) *amqp.Delivery {
-	if w, ok := from.(*tracked); ok {
-		return w.raw
+	if t, ok := from.(*tracked); ok {
+		return t.raw
 	}
 	return &from.(*delivery).raw
 }

@@ -49,7 +49,6 @@ func newQueueSource(c *Consumer, unnamed bool) *queueSource {
 	return q
 }
 
-// Start implements engine.Source.
 func (q *queueSource) Start() {
 	newReader, ended := newManualReader, func() {}
 	if q.c.cfg.auto() { // what has arrived is already acked, so one Epoch serves all channels
@@ -64,7 +63,6 @@ func (q *queueSource) Start() {
 	}()
 }
 
-// Stop implements engine.Source.
 func (q *queueSource) Stop(ctx context.Context) error {
 	if close(q.stop); q.done != nil && !engine.Await(q.done, ctx.Done()) {
 		return errors.New("consumer: the broker did not answer at shutdown, so the last acks may be lost and their messages delivered again")
@@ -75,7 +73,6 @@ func (q *queueSource) Stop(ctx context.Context) error {
 	return q.lostErr
 }
 
-// Report implements engine.Source.
 func (q *queueSource) Report() engine.Report {
 	status := q.status.Load()
 	r := engine.Report{State: health.Subscribing, Err: status.err, Window: int(q.window.Load())}

@@ -65,10 +65,6 @@ func newSuspectQueue(m *manualReader) *suspectQueue {
 	return &suspectQueue{m: m, spec: spec, lost: make(chan error, 1), mu: make(ioMutex, 1), held: map[*tracked]uint64{}, expected: map[string]uint64{}}
 }
 
-func (s *suspectQueue) declare() (topology.Found, error) {
-	return s.m.c.declarer.Queue(s.m.session, &s.spec)
-}
-
 // noteDeleted records that the queue was found missing. The held copies are made again.
 func (s *suspectQueue) noteDeleted() {
 	if !s.redeclared.Swap(true) {
@@ -85,7 +81,7 @@ func (s *suspectQueue) canAck() bool {
 	return s.ch.amqp != nil && !s.ch.amqp.IsClosed() && !s.m.session.Lost()
 }
 
-// open makes sure of the AMQP channel. Call it with mu held.
+// open opens the AMQP channel, unless it is open. Call it with mu held.
 func (s *suspectQueue) open() error {
 	if s.closed {
 		return amqp.ErrClosed
@@ -128,7 +124,7 @@ func (s *suspectQueue) fetch(wanted string, standby bool) error {
 	for s.expected[wanted] == 0 {
 		raw, ok, err := s.ch.amqp.Get(s.spec.Name, false)
 		if err != nil {
-			return fmt.Errorf("read %q: %t", s.spec.Name, err)
+			return fmt.Errorf("read %q: %w", s.spec.Name, err)
 		} else if !ok {
 			break
 		}
@@ -156,7 +152,7 @@ func (s *suspectQueue) put(ctx context.Context, t *tracked, name string, running
 	err := c.copier.SendToSuspects(ctx, t.raw, record, s.m.session.FrameMax())
 	if !errors.Is(err, pipe.ErrUnroutable) {
 		return err
-	} else if _, failed := s.declare(); failed != nil {
+	} else if _, failed := c.declarer.Queue(s.m.session, &s.spec); failed != nil {
 		return err
 	}
 	s.noteDeleted()
@@ -263,8 +259,7 @@ func (s *suspectQueue) send(tag uint64, op ledger.Op) error {
 	return s.ch.amqp.Reject(tag, false)
 }
 
-// roundTrip waits until the broker has processed the acks.
-// Call it with mu held.
+// roundTrip waits until the broker has processed the acks. Call it with mu held.
 func (s *suspectQueue) roundTrip() error {
 	if s.ch.amqp == nil { // closeChannel has done so
 		return s.ch.closeErr

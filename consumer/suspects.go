@@ -64,7 +64,7 @@ func newSuspectsSource(m *manualReader) (*suspectsSource, error) {
 		return nil, nil
 	}
 	s := &suspectsSource{m: m, queue: newSuspectQueue(m), first: make(chan bool, 1), done: make(chan struct{})}
-	found, err := s.queue.declare()
+	found, err := m.c.declarer.Queue(m.session, &s.queue.spec)
 	if err != nil {
 		return nil, s.turnOffIfRefused(err)
 	}
@@ -97,7 +97,6 @@ func (s *suspectsSource) track(d *delivery, first bool) engine.Delivery {
 	return d
 }
 
-// Start implements engine.Source.
 func (s *suspectsSource) Start() {
 	s.started = true
 	go func() {
@@ -109,7 +108,6 @@ func (s *suspectsSource) Start() {
 // Stop implements engine.Source. The queue's source closes the channel, and this with it.
 func (*suspectsSource) Stop(context.Context) error { return nil }
 
-// Report implements engine.Source.
 func (s *suspectsSource) Report() engine.Report {
 	r, name := engine.Report{State: health.Subscribed}, s.queue.spec.Name
 	if err := s.failed.Load(); err != nil && !s.released.Load() {
@@ -188,7 +186,7 @@ func (s *suspectsSource) check(ctx context.Context, standby bool) error {
 	}
 	if err = topology.ExplainDown(err); topology.Missing(err) {
 		q.noteDeleted()
-		_, err = q.declare()
+		_, err = s.m.c.declarer.Queue(s.m.session, &q.spec)
 	}
 	if err == nil && q.redeclared.Swap(false) {
 		q.eachHeld(func(t *tracked) { t.update(ctx, t.running) })

@@ -90,7 +90,6 @@ func (t *tracked) tooManyCrashes() error {
 	return nil
 }
 
-// Open implements engine.Delivery.
 func (t *tracked) Open(e *envelope.Envelope) {
 	header.FillEnvelope(e, t.raw, t.queue.m.queue.Name)
 	e.Redelivered = true
@@ -134,7 +133,6 @@ func (t *tracked) Enter(alone bool) bool {
 	return s.holds(t) && ctx.Err() == nil
 }
 
-// Share implements engine.Tracker.
 func (t *tracked) Share() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -164,7 +162,6 @@ func (t *tracked) update(ctx context.Context, running header.Running) {
 	}
 }
 
-// Settle implements engine.Delivery.
 func (t *tracked) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 	if original := t.original.Load(); original != nil {
 		return original.Settle(v, attempt)
@@ -207,7 +204,6 @@ func (t *tracked) carryOut(v envelope.Verdict, attempt int) error {
 	return nil
 }
 
-// Commit implements engine.Delivery.
 func (t *tracked) Commit(ctx context.Context) error {
 	if original := t.original.Load(); original != nil {
 		return original.Commit(ctx)

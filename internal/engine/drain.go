@@ -42,8 +42,9 @@ func (s *Scheduler) checkDrained() {
 	if !s.stopped() {
 		return
 	}
-	s.askGates(0, s.now()) // so that they release what they hold
-	s.request.stopTimer()
+	if r := s.askGates(0, s.now()); r.timer != nil { // asking lets them release what they hold
+		r.timer.Stop()
+	}
 	s.more.Broadcast()
 	if s.active.n == 0 && !IsClosed(s.drain.done) {
 		close(s.drain.done)

@@ -195,3 +195,16 @@ func (f *fixture) wantDrained(want bool) {
 		f.Errorf("drained is %v, want %v", got, want)
 	}
 }
+
+func (s *Scheduler) next(ctx context.Context) (*envelope.Envelope, error) {
+	tasks, err := s.pull(ctx, nil, 1)
+	if err != nil {
+		return nil, err
+	}
+	return envelopes(tasks)[0], nil
+}
+
+func (s *Scheduler) nextBatch(ctx context.Context) ([]*envelope.Envelope, error) {
+	tasks, err := s.pull(ctx, nil, s.cfg.BatchSize)
+	return envelopes(tasks), err
+}

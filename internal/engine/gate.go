@@ -114,9 +114,3 @@ func (r *Request) CloseUntil(at time.Duration) {
 		r.timer.Reset(at - r.now)
 	}
 }
-
-func (r *Request) stopTimer() {
-	if r.timer != nil {
-		r.timer.Stop()
-	}
-}

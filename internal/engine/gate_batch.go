@@ -5,7 +5,6 @@ type batchGate struct {
 	unbatched int // ready Tasks that share no batch
 }
 
-// Moved implements Observer.
 func (g *batchGate) Moved(t *Task, from, to State) {
 	switch s := t.epoch.s; to {
 	case Ready:
@@ -20,7 +19,6 @@ func (g *batchGate) Moved(t *Task, from, to State) {
 	}
 }
 
-// Admit implements Gate.
 func (g *batchGate) Admit(r *Request) {
 	for i, t := 0, r.Head(); g.unbatched > 0 && i < r.N() && t != nil; i, t = i+1, t.next {
 		if t.Unbatched {
@@ -34,7 +32,6 @@ func (g *batchGate) Admit(r *Request) {
 	r.wakeNext = true
 }
 
-// Reason implements Gate.
 func (g *batchGate) Reason(r *Request) Reason {
 	if s := r.s; r.WorkerWaits() && s.backlog.count < s.cfg.BatchSize && r.Now() < r.Head().readyAt+s.cfg.BatchWait {
 		return Reasonf("batch", "waiting for a batch to fill: it has %d of %d", s.backlog.count, s.cfg.BatchSize)

@@ -36,7 +36,6 @@ func newBreakerGate(s *Scheduler) *breakerGate {
 	return &breakerGate{s: s, cfg: cfg, recent: make([]bool, cfg.Sample)}
 }
 
-// Admit implements Gate.
 func (g *breakerGate) Admit(r *Request) {
 	if p := g.probe; p != nil && p.pulled && p.epoch.ended { // its verdict may never come
 		g.probe = nil
@@ -49,7 +48,6 @@ func (g *breakerGate) Admit(r *Request) {
 	}
 }
 
-// Moved implements Observer.
 func (g *breakerGate) Moved(t *Task, _, to State) {
 	if g.tripped && to == Running {
 		g.probe = t
@@ -101,7 +99,6 @@ func (g *breakerGate) count(a Action) {
 	}
 }
 
-// Reason implements Gate.
 func (g *breakerGate) Reason(*Request) Reason {
 	if !g.tripped {
 		return Reason{}

@@ -36,7 +36,6 @@ func holdOn(t *Task) *Hold {
 	return nil
 }
 
-// Admit implements Gate.
 func (holdGate) Admit(r *Request) {
 	switch {
 	case r.N() == 0 || len(r.Head().epoch.holds) == 0:
@@ -47,7 +46,6 @@ func (holdGate) Admit(r *Request) {
 	}
 }
 
-// Reason implements Gate.
 func (holdGate) Reason(r *Request) Reason {
 	if r.WorkerWaits() && holdOn(r.Head()) != nil {
 		return holdOn(r.Head()).Reason

@@ -37,7 +37,6 @@ func (g *isolationGate) busy() bool    { return g.running != nil || g.suspects()
 
 func isSuspect(t *Task) bool { return t.Suspicion != 0 }
 
-// Moved implements Observer.
 func (g *isolationGate) Moved(t *Task, from, to State) {
 	if !isSuspect(t) {
 		return
@@ -64,7 +63,6 @@ func (g *isolationGate) Moved(t *Task, from, to State) {
 	}
 }
 
-// Admit implements Gate.
 func (g *isolationGate) Admit(r *Request) {
 	if r.N() == 0 || !g.busy() {
 		return
@@ -116,7 +114,6 @@ func (g *isolationGate) beginShare(r *Request) {
 	}(r.s, g.running)
 }
 
-// Reason implements Gate.
 func (g *isolationGate) Reason(r *Request) Reason {
 	switch now := r.Now(); {
 	case g.busy() && now < g.until, g.alone && now < g.shareUntil:

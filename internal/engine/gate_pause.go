@@ -21,14 +21,12 @@ func (g *pauseGate) set(paused bool) {
 
 func (g *pauseGate) closed(r *Request) bool { return g.state.Load().paused && !r.Draining() }
 
-// Admit implements Gate.
 func (g *pauseGate) Admit(r *Request) {
 	if g.closed(r) {
 		r.Limit(0)
 	}
 }
 
-// Reason implements Gate.
 func (g *pauseGate) Reason(r *Request) Reason {
 	if g.closed(r) {
 		return PauseReason()

@@ -13,7 +13,6 @@ func newRateGate(s *Scheduler) *rateGate {
 	return &rateGate{ratelimit.User{Lines: s.cfg.RateLines, Limiter: s.cfg.RateLimit, Wake: s.Wake}}
 }
 
-// Admit implements Gate.
 func (g *rateGate) Admit(r *Request) {
 	if r.callerLeft { // it may be back at once, and would never be first if it lost its place each time
 		g.user.LetPass()
@@ -28,7 +27,6 @@ func (g *rateGate) Admit(r *Request) {
 	g.user.Leave() // it has had its turn, or waits for something else
 }
 
-// Reason implements Gate.
 func (g *rateGate) Reason(r *Request) Reason {
 	if r.WorkerWaits() && g.user.InLine() {
 		return Reason{Word: "rate", Text: "waiting for the rate limit"}
@@ -40,12 +38,10 @@ func (g *rateGate) Reason(r *Request) Reason {
 // before the batchGate, so that no batch waits to grow beyond the burst.
 type burstGate struct{ limiter *rate.Limiter }
 
-// Admit implements Gate.
 func (g burstGate) Admit(r *Request) {
 	if r.N() > 1 && g.limiter.Limit() != rate.Inf {
 		r.Limit(max(g.limiter.Burst(), 1))
 	}
 }
 
-// Reason implements Gate.
 func (burstGate) Reason(*Request) Reason { return Reason{} }

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"iter"
 	"time"
 
 	"github.com/ackq/ackq/envelope"
@@ -10,20 +11,32 @@ import (
 
 var errStopped = errors.New("engine: stopped")
 
-// next waits for an Envelope, to which the caller must give a verdict.
-func (s *Scheduler) next(ctx context.Context) (*envelope.Envelope, error) {
+// Next waits for an Envelope, to which the caller must give a verdict. After a shutdown it returns the cause.
+func (r *Runner) Next(ctx context.Context) (*envelope.Envelope, error) {
 	var one [1]*Task
-	tasks, err := s.receive(ctx, one[:0], 1)
+	tasks, err := r.receive(ctx, one[:0], 1)
 	if err != nil {
 		return nil, err
 	}
 	return &tasks[0].current.envelope, nil
 }
 
-// nextBatch is next for a batch.
-func (s *Scheduler) nextBatch(ctx context.Context) ([]*envelope.Envelope, error) {
-	tasks, err := s.receive(ctx, nil, s.cfg.BatchSize)
+// NextBatch is Next for a batch.
+func (r *Runner) NextBatch(ctx context.Context) ([]*envelope.Envelope, error) {
+	tasks, err := r.receive(ctx, nil, r.Scheduler.cfg.BatchSize)
 	return envelopes(tasks), err
+}
+
+// All yields what Next returns. It ends with no error after Close, and otherwise with one.
+func (r *Runner) All(ctx context.Context) iter.Seq2[*envelope.Envelope, error] {
+	return func(yield func(*envelope.Envelope, error) bool) {
+		for {
+			e, err := r.Next(ctx)
+			if r.closedByUser(err) || !yield(e, err) || err != nil {
+				return
+			}
+		}
+	}
 }
 
 func envelopes(tasks []*Task) (batch []*envelope.Envelope) {
@@ -36,15 +49,21 @@ func envelopes(tasks []*Task) (batch []*envelope.Envelope) {
 	return batch
 }
 
-// receive is pull, followed by the Receive hook.
-func (s *Scheduler) receive(ctx context.Context, tasks []*Task, n int) ([]*Task, error) {
-	if s.cfg.Hooks.Receive == nil {
-		return s.pull(ctx, tasks, n)
+// receive starts the Runner, waits for up to n Tasks, and calls the Receive hook.
+func (r *Runner) receive(ctx context.Context, tasks []*Task, n int) ([]*Task, error) {
+	if ctx.Err() == nil {
+		r.Start()
 	}
-	since := time.Now()
-	tasks, err := s.pull(ctx, tasks, n)
-	if err == nil {
-		s.cfg.Hooks.Receive(ctx, s.cfg.Source, envelopes(tasks), since)
+	cfg, since := &r.Scheduler.cfg, time.Time{}
+	if cfg.Hooks.Receive != nil {
+		since = time.Now()
+	}
+	tasks, err := r.Scheduler.pull(ctx, tasks, n)
+	if errors.Is(err, errStopped) {
+		r.Stop(nil) // Run may not have seen its context end yet
+		err = context.Cause(r.Closing())
+	} else if err == nil && cfg.Hooks.Receive != nil {
+		cfg.Hooks.Receive(ctx, cfg.Source, envelopes(tasks), since)
 	}
 	return tasks, err
 }

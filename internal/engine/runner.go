@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -139,40 +138,6 @@ func (r *Runner) run(ctx context.Context, h handler) error {
 		return errors.Join(cause, r.shutdown.err)
 	}
 	return r.shutdown.err
-}
-
-// Next waits for a message. After a shutdown it returns the cause.
-func (r *Runner) Next(ctx context.Context) (*envelope.Envelope, error) {
-	return startAndPull(ctx, r, r.Scheduler.next)
-}
-
-// NextBatch is Next for a batch.
-func (r *Runner) NextBatch(ctx context.Context) ([]*envelope.Envelope, error) {
-	return startAndPull(ctx, r, r.Scheduler.nextBatch)
-}
-
-func startAndPull[T any](ctx context.Context, r *Runner, next func(context.Context) (T, error)) (T, error) {
-	if ctx.Err() == nil {
-		r.Start()
-	}
-	e, err := next(ctx)
-	if errors.Is(err, errStopped) {
-		r.Stop(nil) // Run may not have seen its context end yet
-		err = context.Cause(r.Closing())
-	}
-	return e, err
-}
-
-// All yields what Next returns. It ends with no error after Close, and otherwise with one.
-func (r *Runner) All(ctx context.Context) iter.Seq2[*envelope.Envelope, error] {
-	return func(yield func(*envelope.Envelope, error) bool) {
-		for {
-			e, err := r.Next(ctx)
-			if r.closedByUser(err) || !yield(e, err) || err != nil {
-				return
-			}
-		}
-	}
 }
 
 func (r *Runner) closedByUser(err error) bool { return err == r.Scheduler.cfg.ErrClosed } //nolint:errorlint // the other causes wrap it

@@ -120,7 +120,6 @@ type stallLogger struct {
 	checking bool
 }
 
-// Moved implements Observer.
 func (l *stallLogger) Moved(_ *Task, _, to State) {
 	if to == Delayed && !l.checking {
 		l.checkLater(false)

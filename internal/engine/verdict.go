@@ -92,7 +92,6 @@ func (a *attempt) apply(asked envelope.Verdict, action Action, refusal error, p 
 	return nil
 }
 
-// Verdict implements hook.Target.
 func (a *attempt) Verdict() envelope.Verdict {
 	s := a.task.epoch.s
 	s.mu.Lock()
@@ -100,7 +99,6 @@ func (a *attempt) Verdict() envelope.Verdict {
 	return a.verdict
 }
 
-// Origin implements hook.Target.
 func (a *attempt) Origin() hook.Origin {
 	o, e := a.task.from.Origin(), a.task.epoch
 	e.s.mu.Lock()
@@ -109,7 +107,6 @@ func (a *attempt) Origin() hook.Origin {
 	return o
 }
 
-// Commit implements hook.Target.
 func (a *attempt) Commit(ctx context.Context) error {
 	s := a.task.epoch.s
 	s.mu.Lock()
