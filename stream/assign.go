@@ -57,8 +57,8 @@ func (r *Reader) channelsFor(n int) link.Need {
 	return need
 }
 
-// assignFirst prepares the partitions of Config.Assign, or all of them.
-func (r *Reader) assignFirst(ctx context.Context) (err error) {
+// assignInitial prepares the partitions of Config.Assign, or all of them.
+func (r *Reader) assignInitial(ctx context.Context) (err error) {
 	a, numbers := &r.assigned, slices.Compact(slices.Sorted(slices.Values(r.cfg.Assign)))
 	for i := 0; len(r.cfg.Assign) == 0 && i < r.layout.count(); i++ {
 		numbers = append(numbers, i)
@@ -67,14 +67,14 @@ func (r *Reader) assignFirst(ctx context.Context) (err error) {
 		return err
 	}
 	a.changing, a.recreated = make(chan struct{}, 1), map[int]int64{}
-	for _, n := range r.layout.made {
-		if position, found, err := r.positions.table.Read(ctx, r.layout.stream(n), offset.StoreOnly); err != nil {
+	for _, n := range r.layout.missingAtOpen {
+		if position, found, err := r.positions.table.Read(ctx, r.layout.streamName(n), offset.StoreOnly); err != nil {
 			return err
 		} else if found {
 			a.recreated[n] = position
 		}
 	}
-	a.partitions, err = r.prepare(ctx, numbers)
+	a.partitions, err = r.newPartitions(ctx, numbers)
 	return err
 }
 
@@ -84,7 +84,7 @@ func (r *Reader) assignFirst(ctx context.Context) (err error) {
 func (r *Reader) Assign(ctx context.Context, partitions ...int) error {
 	return r.changeAssignment(ctx, func(ctx context.Context) error {
 		assigned := r.partitions()
-		added, err := r.prepare(ctx, slices.DeleteFunc(slices.Clone(partitions), func(n int) bool {
+		added, err := r.newPartitions(ctx, slices.DeleteFunc(slices.Clone(partitions), func(n int) bool {
 			return slices.ContainsFunc(assigned, func(p *partition) bool { return p.number == n })
 		}))
 		if err == nil {
@@ -118,7 +118,7 @@ func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 		if len(partitions) == 0 {
 			return nil
 		}
-		leaving, err := r.pick(partitions)
+		leaving, err := r.assignedPartitions(partitions)
 		if err != nil {
 			return err
 		}
@@ -154,7 +154,7 @@ func (r *Reader) stopReading(ctx context.Context, partitions []*partition) error
 	err := r.positions.commit(ctx)
 	for _, p := range partitions {
 		p.mu.Lock()
-		if p.known.unsaved {
+		if p.known.unstored {
 			err = errors.Join(err, fmt.Errorf("%w before the last position in %q was stored, so some messages will be read again", errLockLost, p.name))
 		}
 		p.mu.Unlock()
@@ -165,19 +165,19 @@ func (r *Reader) stopReading(ctx context.Context, partitions []*partition) error
 	return err
 }
 
-// prepare returns new partitions, each with a place to start.
-func (r *Reader) prepare(ctx context.Context, numbers []int) ([]*partition, error) {
+// newPartitions returns new partitions, each with a place to start.
+func (r *Reader) newPartitions(ctx context.Context, numbers []int) ([]*partition, error) {
 	if err := r.checkNumbers(numbers); err != nil {
 		return nil, err
 	}
 	var all, fresh []*partition
 	for _, n := range slices.Compact(slices.Sorted(slices.Values(numbers))) {
-		p := &partition{r: r, number: n, name: r.layout.stream(n), gaps: gapHistory{missingAt: -1}, window: r.window(0), changed: make(chan struct{})}
+		p := &partition{r: r, number: n, name: r.layout.streamName(n), gaps: gapHistory{missingAt: -1}, window: r.window(0), changed: make(chan struct{})}
 		position, found, err := r.positions.table.Read(ctx, p.name, offset.MemoryFirst)
 		if err != nil {
 			return nil, err
 		}
-		if all, p.known.origin = append(all, p), -1; !found {
+		if all, p.known.initial = append(all, p), -1; !found {
 			fresh = append(fresh, p)
 		} else if stored, ok := r.assigned.recreated[n]; ok && stored == position {
 			p.gaps.missingAt = position
@@ -185,7 +185,7 @@ func (r *Reader) prepare(ctx context.Context, numbers []int) ([]*partition, erro
 	}
 	origins, err := r.locate(ctx, r.cfg.From, fresh)
 	for i, p := range fresh {
-		p.known.origin = origins[i]
+		p.known.initial = origins[i]
 	}
 	if err == nil {
 		maps.DeleteFunc(r.assigned.recreated, func(n int, _ int64) bool { return slices.Contains(numbers, n) })

@@ -20,22 +20,22 @@ type barrier struct {
 	next  int64 // the offset after the batches; 0 if that is unknown
 }
 
-// noteCrash reports whether the broker has closed s as it does at a compressed batch. Any
+// recordCrash reports whether the broker has closed s as it does at a compressed batch. Any
 // subscription on the connection may have caused it.
-func (sv *surveyor) noteCrash(s *link.Session) bool {
-	if !crashed(s) {
+func (sv *prober) recordCrash(s *link.Session) bool {
+	if !crashedOnCompressed(s) {
 		return false
 	}
-	sv.crashed.Store(true)
+	sv.connCrashed.Store(true)
 	return true
 }
 
-func crashed(s *link.Session) bool {
+func crashedOnCompressed(s *link.Session) bool {
 	return s.FailsOnCompressed() && s.CloseCode() == amqp.InternalError
 }
 
-// onOwnConn runs f on a connection of its own, and reports whether the broker closed that at a compressed batch.
-func (sv *surveyor) onOwnConn(ctx context.Context, f func(*link.Session) error) (compressed bool, err error) {
+// withSeparateConn runs f on a connection of its own, and reports whether the broker closed that at a compressed batch.
+func (sv *prober) withSeparateConn(ctx context.Context, f func(*link.Session) error) (compressed bool, err error) {
 	select {
 	case sv.slots <- struct{}{}:
 		defer func() { <-sv.slots }()
@@ -44,7 +44,7 @@ func (sv *surveyor) onOwnConn(ctx context.Context, f func(*link.Session) error) 
 	}
 	err = sv.r.conn.WithSeparateConnection(ctx, func(s *link.Session) error {
 		err := f(s)
-		if compressed = err != nil && crashed(s); compressed {
+		if compressed = err != nil && crashedOnCompressed(s); compressed {
 			return nil
 		}
 		return err
@@ -66,7 +66,7 @@ func (sub *subscription) findBarrier() error {
 	if err != nil {
 		return fmt.Errorf("look for compressed batches: %w", err)
 	}
-	sub.barrier, p.gaps.crashed = b, b != nil
+	sub.barrier, p.gaps.connCrashed = b, b != nil
 	return nil
 }
 
@@ -74,7 +74,7 @@ func (sub *subscription) findBarrier() error {
 // before it, since the broker reads a chunk at a time.
 func (sub *subscription) inspectAhead(ctx context.Context, messages int64) (b *barrier, err error) {
 	after := sub.last
-	err = sub.p.r.surveyor.walkChunks(ctx, sub.p.name, sub.last+1, func(c chunks.Chunk) bool {
+	err = sub.p.r.prober.walkChunks(ctx, sub.p.name, sub.last+1, func(c chunks.Chunk) bool {
 		n := len(c.Compressed)
 		switch messages -= c.Next - c.First; {
 		case n > 0 && c.Compressed[n-1].Next > sub.last+1:
@@ -92,11 +92,11 @@ func (sub *subscription) inspectAhead(ctx context.Context, messages int64) (b *b
 // readAhead finds a barrier by running into it.
 func (sub *subscription) readAhead(ctx context.Context, messages int64) (*barrier, error) {
 	name, after := sub.p.name, sub.last
-	compressed, err := sub.p.r.surveyor.onOwnConn(ctx, func(s *link.Session) error {
+	compressed, err := sub.p.r.prober.withSeparateConn(ctx, func(s *link.Session) error {
 		return s.With(func(ch *amqp.Channel) error {
 			deliveries, err := subscribe(ch, name, "look", after+1, 1)
 			for ; err == nil && messages > 0; messages-- {
-				d, ok := receive(deliveries, unsureWait)
+				d, ok := receive(deliveries, uncertainWait)
 				if !ok {
 					break
 				}
@@ -118,23 +118,23 @@ func (sub *subscription) readAhead(ctx context.Context, messages int64) (*barrie
 
 func (sub *subscription) atBarrier() bool { return sub.barrier != nil && sub.last >= sub.barrier.after }
 
-// crossBarrier reports the batches and goes on after them. If their end is unknown it
+// skipBarrier reports the batches and goes on after them. If their end is unknown it
 // waits for a move, since each guess at it would cost a connection.
-func (sub *subscription) crossBarrier(closes <-chan *amqp.Error, lost <-chan struct{}) error {
+func (sub *subscription) skipBarrier(closes <-chan *amqp.Error, lost <-chan struct{}) error {
 	p, next := sub.p, sub.barrier.next
 	gap := GapError{Stream: p.name, Position: sub.last, Next: max(next, sub.last+1), Compressed: true}
-	if !sub.end.toldAfter(sub.last) && !sub.report(gap) {
+	if !sub.end.toldAfter(sub.last) && !sub.reportGap(gap) {
 		return nil
 	}
 	if next > 0 {
-		sub.passOver(next - 1)
+		sub.skipTo(next - 1)
 		return nil
 	}
-	sub.end.told = ptr(sub.last)
-	p.report(health.Subscribing, fmt.Errorf("%w; %w", &gap, errBarrier))
+	sub.end.reportedAfter = ptr(sub.last)
+	p.setState(health.Subscribing, fmt.Errorf("%w; %w", &gap, errBarrier))
 	var retry <-chan time.Time
-	if p.r.surveyor.inspector(p.name) != nil { // it has failed
-		retry = time.After(inspectorPause)
+	if p.r.prober.inspector(p.name) != nil { // it has failed
+		retry = time.After(inspectorRetryDelay)
 	}
 	select {
 	case reason := <-closes:

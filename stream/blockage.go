@@ -25,8 +25,8 @@ type blockage struct {
 	limit      limit
 	partition  string
 	offset     int64 // the lowest with no final verdict
-	full       bool  // it has a whole window of those
-	everywhere bool  // no other partition can be read either
+	windowFull bool  // it has a whole window of those
+	allBlocked bool  // no other partition can be read either
 }
 
 func (h blockage) String() string {
@@ -47,7 +47,7 @@ func (p *partition) blockage() (b blockage, window int) {
 	}
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	return blockage{limit: ps.limit(p.window), partition: p.name, offset: ps.track.position() + 1, full: ps.track.open >= p.window}, p.window
+	return blockage{limit: ps.limitReached(p.window), partition: p.name, offset: ps.tracker.position() + 1, windowFull: ps.tracker.unsettled >= p.window}, p.window
 }
 
 // worstBlockage returns that of the partition with the highest limit.
@@ -59,7 +59,7 @@ func (r *Reader) worstBlockage() (worst blockage) {
 			worst = b
 		}
 	}
-	worst.everywhere, worst.full = everywhere, false
+	worst.allBlocked, worst.windowFull = everywhere, false
 	return worst
 }
 
@@ -70,7 +70,7 @@ func (r *Reader) explainBlockage(s *health.Status) {
 	case s.State != health.Subscribed || b.limit != windowLimit && b.limit != aheadLimit:
 	case s.WaitingFor == "key", s.WaitingFor == "retry":
 		s.Reason += "; " + b.String()
-		if lasting := r.blocked.Load(); lasting != nil && *lasting == b && b.everywhere && s.Active == 0 {
+		if lasting := r.blocked.Load(); lasting != nil && *lasting == b && b.allBlocked && s.Active == 0 {
 			s.State, s.Err = health.Stalled, errors.New(s.Reason)
 		}
 	case s.WaitingFor != "", s.Active >= r.cfg.Workers, s.Waiting > 0:
@@ -81,8 +81,8 @@ func (r *Reader) explainBlockage(s *health.Status) {
 	}
 }
 
-// watchBlockages finds the blockages that last, and logs each once.
-func (r *Reader) watchBlockages() {
+// monitorBlockages finds the blockages that last, and logs each once.
+func (r *Reader) monitorBlockages() {
 	for before, logged := (blockage{}), (blockage{}); link.Sleep(r.runner.Closing(), engine.StalledAfter); {
 		b := r.worstBlockage()
 		if b != before {

@@ -21,10 +21,10 @@ import (
 )
 
 const (
-	defaultFlushInterval = time.Second
-	defaultFlushCount    = 1000
-	defaultMaxAhead      = 10_000
-	defaultCommitTries   = 4
+	defaultFlushInterval  = time.Second
+	defaultFlushCount     = 1000
+	defaultMaxAhead       = 10_000
+	defaultCommitAttempts = 4
 )
 
 // Config holds a Reader's options. Only Stream is required.
@@ -135,13 +135,13 @@ func (cfg Config) withDefaults() Config {
 	cfg.Workers, cfg.Drain = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.Drain, engine.DefaultDrain)
 	cfg.FlushInterval, cfg.FlushCount = cmp.Or(cfg.FlushInterval, defaultFlushInterval), cmp.Or(cfg.FlushCount, defaultFlushCount)
 	cfg.MaxAhead = cmp.Or(cfg.MaxAhead, max(defaultMaxAhead, 2*cfg.FlushCount, cfg.BatchSize))
-	cfg.BatchSize, cfg.CommitAttempts = cmp.Or(cfg.BatchSize, 1), cmp.Or(cfg.CommitAttempts, defaultCommitTries)
+	cfg.BatchSize, cfg.CommitAttempts = cmp.Or(cfg.BatchSize, 1), cmp.Or(cfg.CommitAttempts, defaultCommitAttempts)
 	return cfg
 }
 
-// grouped returns the name of what the group keeps on the broker for a stream.
+// groupedName returns the name of what the group keeps on the broker for a stream.
 // A group has no @ in it, so no two pairs give the same name.
-func (cfg *Config) grouped(stream string) string {
+func (cfg *Config) groupedName(stream string) string {
 	return stream + "@" + cmp.Or(cfg.Group, "ungrouped")
 }
 
@@ -180,7 +180,7 @@ func (cfg *Config) check() error {
 	case cfg.MaxAhead > 0 && cfg.MaxAhead < cfg.BatchSize:
 		return fmt.Errorf("Config.MaxAhead is %d, which cannot hold a batch of %d; raise it", cfg.MaxAhead, cfg.BatchSize)
 	}
-	if err := topology.CheckQueueName(cfg.grouped(cfg.Stream)); err != nil {
+	if err := topology.CheckQueueName(cfg.groupedName(cfg.Stream)); err != nil {
 		return fmt.Errorf("Config.Stream and Group name a queue together: %w", err)
 	}
 	if err := cfg.options().Validate(cfg.Acking); err != nil {

@@ -10,7 +10,7 @@ import (
 // create is the first declaration of the layout. It checks the bindings first, since
 // a stream is not removed after a failure: another process may have declared it too.
 func (l *layout) create(ctx context.Context, conn *link.Conn) (err error) {
-	l.made, err = link.Do(ctx, conn.Consume, func(s *link.Session) ([]int, error) {
+	l.missingAtOpen, err = link.Do(ctx, conn.Consume, func(s *link.Session) ([]int, error) {
 		if l.declarer == nil {
 			return l.ensureAll(s)
 		}
@@ -36,9 +36,9 @@ func (l *layout) checkBindings(s *link.Session, conn *link.Conn) error {
 	return err
 }
 
-// keep declares the layout again after every reconnect. A Conn forgets a plain
+// restoreOnReconnect declares the layout again after every reconnect. A Conn forgets a plain
 // stream as it does a queue, and a super stream as it does an exchange.
-func (l *layout) keep(ctx context.Context, conn *link.Conn) error {
+func (l *layout) restoreOnReconnect(ctx context.Context, conn *link.Conn) error {
 	if l.declarer == nil {
 		return nil
 	}

@@ -19,7 +19,7 @@ type delivery struct {
 	pass     *pass
 	raw      amqp.Delivery
 	offset   int64
-	number   int64
+	index    int64
 	size     int
 	frameMax int
 
@@ -31,7 +31,7 @@ type delivery struct {
 // Open implements engine.Delivery.
 func (d *delivery) Open(e *envelope.Envelope) {
 	p := d.pass.p
-	header.FillEnvelope(e, &d.raw, p.r.letters.name)
+	header.FillEnvelope(e, &d.raw, p.r.deadLetters.name)
 	e.Queue, e.Stream, e.Partition, e.Offset = p.r.cfg.Stream, p.name, p.number, d.offset
 }
 
@@ -54,8 +54,8 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 	r.runner.Copies.Add(1)
 	go func() { // the window bounds these
 		defer r.runner.Copies.Add(-1)
-		defer r.letters.waits.begin()()
-		if d.copyErr = r.letters.copier.DeadLetterFromStream(d.pass.epoch.Context(), &d.raw, d.pass.p.name, d.offset, v, attempt, d.frameMax); d.copyErr == nil {
+		defer r.deadLetters.waits.begin()()
+		if d.copyErr = r.deadLetters.copier.DeadLetterFromStream(d.pass.epoch.Context(), &d.raw, d.pass.p.name, d.offset, v, attempt, d.frameMax); d.copyErr == nil {
 			d.pass.settle(d)
 		}
 		if attempt > 0 { // otherwise it was never pushed
@@ -69,11 +69,11 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 // Origin implements engine.Delivery.
 func (d *delivery) Origin() hook.Origin {
 	ps, r := d.pass, d.pass.p.r
-	o := hook.Origin{Name: r.letters.name, Row: r.positions.store.row(ps.p.name), Group: r.cfg.Group}
+	o := hook.Origin{Name: r.deadLetters.name, Row: r.positions.store.row(ps.p.name), Group: r.cfg.Group}
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	if o.Advances = d.number == ps.track.passed; o.Advances {
-		o.Position = ps.track.nextPosition()
+	if o.Advances = d.index == ps.tracker.completed; o.Advances {
+		o.Position = ps.tracker.nextPosition()
 	}
 	return o
 }
@@ -92,26 +92,26 @@ func (d *delivery) Commit(ctx context.Context) error {
 	}
 	ps := d.pass
 	var err error
-	if ps.p.current() == ps {
+	if ps.p.currentPass() == ps {
 		committed := ps.p.r.positions.commitWaits.begin()
 		err = ps.p.r.positions.commit(ctx)
 		committed()
 	}
 	ps.mu.Lock()
-	stored := d.number < ps.stored
+	stored := d.index < ps.stored
 	ps.mu.Unlock()
 	switch {
 	case stored:
 		return nil
-	case ps.p.current() != ps:
+	case ps.p.currentPass() != ps:
 		return envelope.ErrStale
 	}
 	return err
 }
 
-// passUnreadable reports whether d lacks some headers, and if so settles it with no
+// settleIfUnreadable reports whether d lacks some headers, and if so settles it with no
 // handler. The stream keeps the original, and a dead letter says where.
-func (d *delivery) passUnreadable() bool {
+func (d *delivery) settleIfUnreadable() bool {
 	cause := field.Unreadable(d.raw.Headers)
 	if cause == nil {
 		return false

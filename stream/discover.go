@@ -10,9 +10,9 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// lookAhead is how many names in a row must be free before a super stream with no
+// maxMissingInARow is how many names in a row must be free before a super stream with no
 // markers is taken to end. The broker logs each as an error.
-const lookAhead = 8
+const maxMissingInARow = 8
 
 // markerName is that of the exchange which records that a partition belongs to its
 // super stream. AMQP cannot list bindings, and a deleted stream leaves no trace.
@@ -20,17 +20,17 @@ func markerName(name string, partition int) string {
 	return partitionName(name, partition) + "@partition"
 }
 
-// A census is how many partitions a stream has, and which of them are missing.
-type census struct {
-	partitions int
-	deleted    []int
+// A partitionCount is how many partitions a stream has, and which of them are missing.
+type partitionCount struct {
+	count   int
+	deleted []int
 }
 
 // discover counts the partitions. Two processes that disagree on the number
 // would leave some unread, or split a key's messages.
-func (l *layout) discover(s *link.Session, want int) (census, error) {
+func (l *layout) discover(s *link.Session, want int) (partitionCount, error) {
 	if want > 0 && !s.SafeInShortError(l.name) { // a super stream has no queue of that name
-		return census{}, cannotAsk(l.name)
+		return partitionCount{}, unsafeNameError(l.name)
 	}
 	plain, err := queueExists(s, l.name)
 	switch {
@@ -38,47 +38,47 @@ func (l *layout) discover(s *link.Session, want int) (census, error) {
 	case topology.Down(err):
 		plain = true
 	case err != nil:
-		return census{}, err
+		return partitionCount{}, err
 	}
 	switch {
 	case plain && want > 0:
-		return census{}, fmt.Errorf("%q exists and is no super stream; remove Options.Partitions, or use another name", l.name)
+		return partitionCount{}, fmt.Errorf("%q exists and is no super stream; remove Options.Partitions, or use another name", l.name)
 	case plain:
-		return census{}, nil
+		return partitionCount{}, nil
 	}
 	exchange, err := exchangeExists(s, l.name)
 	if !exchange && !topology.AccessRefused(err) {
-		return census{partitions: want}, err
+		return partitionCount{count: want}, err
 	}
 	have, deleted, err := l.countPartitions(s, want)
 	switch {
 	case err != nil:
-		return census{}, err
+		return partitionCount{}, err
 	case have == 0 && exchange:
-		return census{partitions: want}, l.checkExchange(s)
+		return partitionCount{count: want}, l.checkExchange(s)
 	case have == 0:
-		return census{partitions: want}, nil
+		return partitionCount{count: want}, nil
 	case want > have:
-		return census{}, fmt.Errorf("super stream %q has %d partitions, not %d, and another number would send keys elsewhere; "+
+		return partitionCount{}, fmt.Errorf("super stream %q has %d partitions, not %d, and another number would send keys elsewhere; "+
 			"if %q was deleted, declare and bind it again, as docs/streams.md shows; set Options.Partitions to %d only if it never had more",
 			l.name, have, want, partitionName(l.name, have), have)
 	case want > 0 && want < have:
-		return census{}, fmt.Errorf("super stream %q has %d partitions, not %d, and another number would send keys elsewhere; "+
+		return partitionCount{}, fmt.Errorf("super stream %q has %d partitions, not %d, and another number would send keys elsewhere; "+
 			"set Options.Partitions to %d, or Options.BindingKeys if it was made with those, or delete its exchange and streams to start afresh", l.name, have, want, have)
 	case len(deleted) > 0 && (want == 0 || l.declarer == nil):
 		// Without its Options it would be made with no retention.
-		return census{}, fmt.Errorf("%w or stream: %q, one of the %d partitions of super stream %q; "+
+		return partitionCount{}, fmt.Errorf("%w or stream: %q, one of the %d partitions of super stream %q; "+
 			"declare the super stream again, with Options.Partitions %d and its other Options; a smaller number would send keys elsewhere; "+
 			"if it was made with binding keys, set Options.BindingKeys instead",
 			broker.ErrNotFound, partitionName(l.name, deleted[0]), have, l.name, have)
 	}
-	return census{have, deleted}, nil
+	return partitionCount{have, deleted}, nil
 }
 
 // countPartitions counts up to the last that has a stream or a marker.
 func (l *layout) countPartitions(s *link.Session, want int) (have int, deleted []int, err error) {
-	marked, err := visible(exchangeExists(s, markerName(l.name, 0)))
-	ahead := lookAhead
+	marked, err := refusedAsMissing(exchangeExists(s, markerName(l.name, 0)))
+	ahead := maxMissingInARow
 	if marked || len(l.template.Bindings) > 0 { // Bindings say that the exchange is an ordinary one
 		ahead = 1
 	}
@@ -98,7 +98,7 @@ func (l *layout) countPartitions(s *link.Session, want int) (have int, deleted [
 			if exists, err = exchangeExists(s, markerName(l.name, i)); err == nil {
 				hidden = nil
 			}
-			exists, err = visible(exists, err)
+			exists, err = refusedAsMissing(exists, err)
 		}
 		switch {
 		case exists:
@@ -110,18 +110,18 @@ func (l *layout) countPartitions(s *link.Session, want int) (have int, deleted [
 	return have, deleted, err
 }
 
-// visible takes what the user may not look at to be missing.
-func visible(exists bool, err error) (bool, error) {
+// refusedAsMissing takes what the user may not look at to be missing.
+func refusedAsMissing(exists bool, err error) (bool, error) {
 	if topology.AccessRefused(err) {
 		return false, nil
 	}
 	return exists, err
 }
 
-// mark declares the markers, that of partition 0 last. Each is auto-delete and the
+// declareMarkers declares the markers, that of partition 0 last. Each is auto-delete and the
 // source of a binding to the super stream's exchange, so it goes when that does.
 // A user who may not declare them does without.
-func (l *layout) mark(s *link.Session) error {
+func (l *layout) declareMarkers(s *link.Session) error {
 	if l.declarer == nil {
 		return nil
 	}

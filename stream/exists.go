@@ -12,16 +12,16 @@ import (
 // queueExists asks even where the broker cannot quote the name, since that works for a stream that is there.
 func queueExists(s *link.Session, name string) (bool, error) {
 	_, err := topology.Length(s, name)
-	exists, err := found(err)
+	exists, err := existsFromError(err)
 	if topology.AccessRefused(err) {
-		exists, err = subscribable(s, name)
+		exists, err = existsBySubscribing(s, name)
 	}
 	return exists, topology.ExplainLookup(s, name, err)
 }
 
-// subscribable asks in a way that needs only read permission. Any queue but a
+// existsBySubscribing asks in a way that needs only read permission. Any queue but a
 // stream refuses the offset, so no message is taken from it.
-func subscribable(s *link.Session, name string) (bool, error) {
+func existsBySubscribing(s *link.Session, name string) (bool, error) {
 	err := s.With(func(ch *amqp.Channel) error {
 		_, err := subscribe(ch, name, "look", "next", 1)
 		return err
@@ -29,26 +29,26 @@ func subscribable(s *link.Session, name string) (bool, error) {
 	if link.Code(err) == amqp.PreconditionFailed {
 		return true, nil
 	}
-	return found(err)
+	return existsFromError(err)
 }
 
 func exchangeExists(s *link.Session, name string) (bool, error) {
 	if !s.SafeInShortError(name) {
-		return false, cannotAsk(name)
+		return false, unsafeNameError(name)
 	}
-	exists, err := found(s.With(func(ch *amqp.Channel) error {
+	exists, err := existsFromError(s.With(func(ch *amqp.Channel) error {
 		return ch.ExchangeDeclarePassive(name, amqp.ExchangeDirect, true, false, false, false, nil)
 	}))
 	return exists, topology.Explain(name, err)
 }
 
-func cannotAsk(name string) error {
+func unsafeNameError(name string) error {
 	return fmt.Errorf("RabbitMQ may close the connection rather than say that %q is missing; "+
 		"keep the names of streams, groups and the vhost to Latin-1 on version 3, and on version 4 to ASCII or to 150 bytes together", name)
 }
 
-// found takes a queue whose node is down for what it is, though the code is the same.
-func found(err error) (bool, error) {
+// existsFromError takes a queue whose node is down for what it is, though the code is the same.
+func existsFromError(err error) (bool, error) {
 	if topology.Missing(err) {
 		return false, nil
 	}

@@ -18,31 +18,31 @@ const storeTimeout = 10 * time.Second
 
 // positions keeps a Reader's positions, and saves them in the Store.
 type positions struct {
-	r     *Reader
-	store *watchedStore
-	table *offset.Table
-	due   chan struct{} // asks for a flush
+	r        *Reader
+	store    *observedStore
+	table    *offset.Table
+	flushDue chan struct{} // asks for a flush
 
 	// For Status.
 	err                     atomic.Pointer[error] // of the latest flush
-	flushWaits, commitWaits waitList
+	flushWaits, commitWaits waitTimer
 }
 
 func newPositions(r *Reader) *positions {
 	store := watchStore(r.cfg.Store)
-	t := &positions{r: r, store: store, table: store.table(r.cfg.Group), due: make(chan struct{}, 1)}
+	t := &positions{r: r, store: store, table: store.table(r.cfg.Group), flushDue: make(chan struct{}, 1)}
 	t.err.Store(new(error))
 	return t
 }
 
-// keepFlushing stores positions by interval and on request, until ctx ends.
-func (t *positions) keepFlushing(ctx context.Context) {
+// flushLoop stores positions by interval and on request, until ctx ends.
+func (t *positions) flushLoop(ctx context.Context) {
 	ticks := time.NewTicker(t.r.cfg.FlushInterval)
 	defer ticks.Stop()
 	for pauses := link.NewBackOff(); ; {
 		select {
 		case <-ticks.C:
-		case <-t.due:
+		case <-t.flushDue:
 		case <-ctx.Done():
 			return
 		}
@@ -51,7 +51,7 @@ func (t *positions) keepFlushing(ctx context.Context) {
 		} else if ctx.Err() == nil {
 			t.r.log.Warn("cannot store positions; trying again", "error", err)
 			link.SleepBackOff(ctx, pauses)
-			engine.Signal(t.due)
+			engine.Signal(t.flushDue)
 		}
 	}
 }
@@ -88,8 +88,8 @@ func (t *positions) flush(ctx context.Context) error {
 		p := at.pass.p
 		p.mu.Lock()
 		if p.pass == at.pass { // or what was stored may be another pass's
-			at.pass.noteStored(at.passed)
-			p.known.saved = &at.position
+			at.pass.setStored(at.passed)
+			p.known.stored = &at.position
 		}
 		p.mu.Unlock()
 	}

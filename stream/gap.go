@@ -11,11 +11,11 @@ import (
 const (
 	// A replica can be behind, and the leader's count is refreshed every 5 s. So
 	// a position must be beyond the end for this many looks before it is given up.
-	replacedAfter = 6
+	recreatedAfterChecks = 6
 
-	// leadingMarks is how many offsets a new stream may spend on stored positions
+	// maxLeadingOffsets is how many offsets a new stream may spend on stored positions
 	// before its first message. A gap like that is no loss.
-	leadingMarks = 32
+	maxLeadingOffsets = 32
 )
 
 // A GapError reports messages that a Reader will never get.
@@ -54,19 +54,19 @@ func (e *GapError) Error() string {
 
 // A gapHistory is what a partition's earlier subscriptions have found out about gaps.
 type gapHistory struct {
-	missingAt int64 // a position at which the stream was seen to be missing, or -1
-	unchecked int64 // the longest hole that has been logged as unchecked
-	crashed   bool  // the broker has closed the connection, perhaps at a compressed batch ahead
+	missingAt        int64 // a position at which the stream was seen to be missing, or -1
+	longestUnchecked int64 // the longest hole that has been logged as unchecked
+	connCrashed      bool  // the broker has closed the connection, perhaps at a compressed batch ahead
 }
 
 // A watch looks out for what the broker passes over in silence.
 type watch struct {
-	harmless int64 // the longest gap that was not retention's
-	looked   time.Time
-	lagged   bool // since then
-	strikes  int
-	reached  bool // the stream is known to reach the position
-	scan     scan
+	longestWithoutLoss int64 // the longest gap that was not retention's
+	checkedAt          time.Time
+	lagged             bool // since then
+	beyondEndCount     int
+	positionExists     bool // the stream is known to reach the position
+	scan               batchScan
 }
 
 // checkGap finds out why there was no message at the offsets before next. It
@@ -82,11 +82,11 @@ func (sub *subscription) checkGap(next int64) (bool, error) {
 	}
 	removed, err := sub.removedBefore(holeEnd)
 	switch {
-	case errors.Is(err, errUnsurveyable):
-		sub.noteUnchecked(next, err)
+	case errors.Is(err, errCompressedCrash):
+		sub.logUnchecked(next, err)
 	case err != nil:
 		return false, err
-	case removed && !sub.report(GapError{Position: sub.last, Next: holeEnd}):
+	case removed && !sub.reportGap(GapError{Position: sub.last, Next: holeEnd}):
 		return false, nil
 	}
 	switch {
@@ -94,11 +94,11 @@ func (sub *subscription) checkGap(next int64) (bool, error) {
 		return true, nil
 	case batches.Next == 0:
 		if unchecked != nil && (!removed || sub.last < 0) {
-			sub.noteUnchecked(next, unchecked)
+			sub.logUnchecked(next, unchecked)
 		}
 		return true, nil
 	}
-	return sub.report(GapError{Position: batches.First - 1, Next: batches.Next, Compressed: true}), nil
+	return sub.reportGap(GapError{Position: batches.First - 1, Next: batches.Next, Compressed: true}), nil
 }
 
 // removedBefore finds out whether the offsets before next were removed, or only taken
@@ -107,85 +107,85 @@ func (sub *subscription) checkGap(next int64) (bool, error) {
 func (sub *subscription) removedBefore(next int64) (bool, error) {
 	w, length := &sub.watch, next-sub.last-1
 	if length > 0 && sub.last < 0 {
-		if kept, err := askInspector(sub.epoch.Context(), sub.p.r.surveyor, sub.p.name, (*chunks.Client).FirstOffset); err == nil && kept >= 0 {
+		if kept, err := askInspector(sub.epoch.Context(), sub.p.r.prober, sub.p.name, (*chunks.Client).FirstOffset); err == nil && kept >= 0 {
 			return kept > 0, nil
 		}
 	}
-	if length == 0 || sub.last < 0 && length <= leadingMarks || length <= w.harmless && (!w.lagged || time.Since(w.looked) < lookEvery) {
+	if length == 0 || sub.last < 0 && length <= maxLeadingOffsets || length <= w.longestWithoutLoss && (!w.lagged || time.Since(w.checkedAt) < checkInterval) {
 		return false, nil
 	}
-	seen, err := sub.survey()
+	seen, err := sub.queryBounds()
 	if err == nil && seen.first < 0 {
 		err = fmt.Errorf("the broker did not say in time where %q begins", sub.p.name)
 	}
 	if err != nil {
 		return false, err
 	}
-	if w.looked, w.lagged = time.Now(), false; seen.first <= sub.last+1 {
-		w.harmless = max(w.harmless, length)
+	if w.checkedAt, w.lagged = time.Now(), false; seen.first <= sub.last+1 {
+		w.longestWithoutLoss = max(w.longestWithoutLoss, length)
 		return false, nil
 	}
 	return true, nil
 }
 
-func (sub *subscription) survey() (extent, error) {
-	return sub.p.r.surveyor.survey(sub.epoch.Context(), sub.session, sub.p.name, time.Time{})
+func (sub *subscription) queryBounds() (bounds, error) {
+	return sub.p.r.prober.bounds(sub.epoch.Context(), sub.session, sub.p.name, time.Time{})
 }
 
 // checkIdle follows each second in which nothing arrived, though the pass had room.
 func (sub *subscription) checkIdle() error {
-	if sub.tag == 0 && sub.last >= 0 && !sub.watch.reached && !sub.end.toldAfter(sub.last) {
-		if err := sub.checkEnd(); err != nil || sub.watch.strikes > 0 || sub.epoch.Context().Err() != nil {
+	if sub.tag == 0 && sub.last >= 0 && !sub.watch.positionExists && !sub.end.toldAfter(sub.last) {
+		if err := sub.checkRecreated(); err != nil || sub.watch.beyondEndCount > 0 || sub.epoch.Context().Err() != nil {
 			return err
 		}
 	}
-	return sub.checkCompressedEnd()
+	return sub.checkCompressedTail()
 }
 
-// checkEnd finds out why the message at the position has not arrived. The broker
+// checkRecreated finds out why the message at the position has not arrived. The broker
 // would wait until a new stream of the same name had grown that far.
-func (sub *subscription) checkEnd() error {
-	seen, err := sub.survey()
+func (sub *subscription) checkRecreated() error {
+	seen, err := sub.queryBounds()
 	switch {
-	case errors.Is(err, errUnsurveyable):
-		sub.watch.reached = true // as far as can be told
+	case errors.Is(err, errCompressedCrash):
+		sub.watch.positionExists = true // as far as can be told
 	case err != nil:
 		return err
 	case seen.last >= sub.last:
-		sub.watch.strikes, sub.watch.reached = 0, true
-	case max(seen.first, 0)+seen.count > sub.last, seen.last < 0 && seen.compressedEnd:
-		sub.watch.strikes = 0
-	case sub.watch.strikes+1 < replacedAfter:
-		sub.watch.strikes++
+		sub.watch.beyondEndCount, sub.watch.positionExists = 0, true
+	case max(seen.first, 0)+seen.count > sub.last, seen.last < 0 && seen.compressedTail:
+		sub.watch.beyondEndCount = 0
+	case sub.watch.beyondEndCount+1 < recreatedAfterChecks:
+		sub.watch.beyondEndCount++
 	default:
-		return sub.startOver()
+		return sub.restartFromBeginning()
 	}
 	return nil
 }
 
 // noteReached follows the first delivery.
 func (sub *subscription) noteReached() {
-	if sub.watch.strikes > 0 {
+	if sub.watch.beyondEndCount > 0 {
 		sub.p.r.log.Warn("the stream ended before the position, and has now reached it; if it was deleted and made again, rewind to its first message",
 			"partition", sub.p.name, "position", sub.last)
 	}
 }
 
-// startOver reads a new stream of the same name from its beginning.
-func (sub *subscription) startOver() error {
-	if p := sub.p; sub.report(GapError{Position: sub.last}) {
+// restartFromBeginning reads a new stream of the same name from its beginning.
+func (sub *subscription) restartFromBeginning() error {
+	if p := sub.p; sub.reportGap(GapError{Position: sub.last}) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.pass == sub.pass {
-			p.begin(-1)
+			p.beginPass(-1)
 		}
 	}
 	return nil
 }
 
-// report tells of a gap. If the user will not have it, it closes the Reader,
+// reportGap tells of a gap. If the user will not have it, it closes the Reader,
 // waits for the end of the pass, and reports false.
-func (sub *subscription) report(gap GapError) bool {
+func (sub *subscription) reportGap(gap GapError) bool {
 	r := sub.p.r
 	gap.Stream = sub.p.name
 	r.stats.NoteLoss(&gap)

@@ -9,19 +9,19 @@ import (
 	"github.com/ackq/ackq/internal/engine"
 )
 
-// takesKeysOver reports that another member may have been running this partition's keys.
-func (p *partition) takesKeysOver() bool {
+// needsHandoverDelay reports that another member may have been running this partition's keys.
+func (p *partition) needsHandoverDelay() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.r.cfg.Key != nil && p.r.cfg.Group != "" && p.known.resumed
 }
 
-// endPass makes the Envelopes of the pass stale. Within a Reader those in hand keep
+// endEpoch makes the Envelopes of the pass stale. Within a Reader those in hand keep
 // their keys, but another Reader has to be kept waiting. Call it with mu held.
-func (p *partition) endPass() {
+func (p *partition) endEpoch() {
 	p.pass.epoch.End()
 	if p.r.cfg.Key != nil {
-		p.stale = slices.DeleteFunc(append(p.stale, p.pass.epoch), (*engine.Epoch).Finished)
+		p.staleEpochs = slices.DeleteFunc(append(p.staleEpochs, p.pass.epoch), (*engine.Epoch).Finished)
 	}
 }
 
@@ -29,7 +29,7 @@ func (p *partition) endPass() {
 func (p *partition) hasRunningKeys() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.ContainsFunc(p.stale, func(e *engine.Epoch) bool { return !e.Finished() })
+	return slices.ContainsFunc(p.staleEpochs, func(e *engine.Epoch) bool { return !e.Finished() })
 }
 
 // awaitKeys waits, for up to Config.Drain, until retired partitions have no keys in hand.
@@ -38,7 +38,7 @@ func (r *Reader) awaitKeys(ctx context.Context, partitions ...*partition) error 
 	defer limit.Stop()
 	for _, p := range partitions {
 		p.mu.Lock()
-		stale := slices.Clone(p.stale)
+		stale := slices.Clone(p.staleEpochs)
 		p.mu.Unlock()
 		for _, e := range slices.DeleteFunc(stale, (*engine.Epoch).Finished) {
 			select {
@@ -56,7 +56,7 @@ func (r *Reader) awaitKeys(ctx context.Context, partitions ...*partition) error 
 // A handlerKey is in the contexts of one Reader's handlers.
 type handlerKey struct{ r *Reader }
 
-func (r *Reader) forHandlers(ctx context.Context) context.Context {
+func (r *Reader) handlerContext(ctx context.Context) context.Context {
 	return context.WithValue(ctx, handlerKey{r}, true)
 }
 

@@ -15,8 +15,8 @@ import (
 type Inspector interface{ Inspection() chunks.Handle }
 
 const (
-	// inspectorPause is how long a Reader does without an Inspector that has failed.
-	inspectorPause = 10 * time.Second
+	// inspectorRetryDelay is how long a Reader does without an Inspector that has failed.
+	inspectorRetryDelay = 10 * time.Second
 
 	// maxChunks is the most chunks that are asked for at once.
 	maxChunks = 256
@@ -30,25 +30,25 @@ type inspectorFailure struct {
 }
 
 // inspector returns nil if there is none. A wrapped Store is known once it has been asked about stream.
-func (sv *surveyor) inspector(stream string) *chunks.Client {
+func (sv *prober) inspector(stream string) *chunks.Client {
 	cfg := &sv.r.cfg
 	if cfg.Inspector != nil {
 		return chunks.Of(cfg.Inspector.Inspection())
 	} else if store, ok := cfg.Store.(Inspector); ok {
 		return chunks.Of(store.Inspection())
 	}
-	client, _ := sv.r.positions.store.about(stream).Inspector.(*chunks.Client)
+	client, _ := sv.r.positions.store.facts(stream).Inspector.(*chunks.Client)
 	return client
 }
 
 // askInspector fails at once for a while after a failure, so that an Inspector
 // that is down does not hold reading up at each hole.
-func askInspector[T any](ctx context.Context, sv *surveyor, stream string, ask func(*chunks.Client, context.Context, string) (T, error)) (answer T, err error) {
+func askInspector[T any](ctx context.Context, sv *prober, stream string, ask func(*chunks.Client, context.Context, string) (T, error)) (answer T, err error) {
 	client := sv.inspector(stream)
 	if client == nil {
 		return answer, errNoInspector
 	}
-	if failed := sv.failure.Load(); failed != nil && time.Since(failed.at) < inspectorPause {
+	if failed := sv.failure.Load(); failed != nil && time.Since(failed.at) < inspectorRetryDelay {
 		return answer, failed.err
 	}
 	answer, err = ask(client, ctx, stream)
@@ -59,7 +59,7 @@ func askInspector[T any](ctx context.Context, sv *surveyor, stream string, ask f
 	return answer, err
 }
 
-func (sv *surveyor) readChunks(ctx context.Context, stream string, from chunks.Start, n uint16) ([]chunks.Chunk, error) {
+func (sv *prober) readChunks(ctx context.Context, stream string, from chunks.Start, n uint16) ([]chunks.Chunk, error) {
 	return askInspector(ctx, sv, stream, func(c *chunks.Client, ctx context.Context, stream string) ([]chunks.Chunk, error) {
 		return c.Read(ctx, stream, from, n)
 	})
@@ -67,7 +67,7 @@ func (sv *surveyor) readChunks(ctx context.Context, stream string, from chunks.S
 
 // walkChunks passes the chunks from an offset on to more, until that returns
 // false or the stream ends. It asks for few at first, since one is often enough.
-func (sv *surveyor) walkChunks(ctx context.Context, stream string, from int64, more func(chunks.Chunk) bool) error {
+func (sv *prober) walkChunks(ctx context.Context, stream string, from int64, more func(chunks.Chunk) bool) error {
 	for n := uint16(1); ; n = min(4*n, maxChunks) {
 		read, err := sv.readChunks(ctx, stream, chunks.AtOffset(from), n)
 		if err != nil || len(read) == 0 || read[len(read)-1].Next <= from {
@@ -81,9 +81,9 @@ func (sv *surveyor) walkChunks(ctx context.Context, stream string, from int64, m
 	}
 }
 
-// inspect is a survey by the Inspector, in which a compressed message counts as any
+// boundsFromInspector is a survey by the Inspector, in which a compressed message counts as any
 // other. It reports false if the Inspector cannot answer, or has found no message.
-func (sv *surveyor) inspect(ctx context.Context, stream string, from time.Time) (extent, bool) {
+func (sv *prober) boundsFromInspector(ctx context.Context, stream string, from time.Time) (bounds, bool) {
 	start := chunks.First()
 	if !from.IsZero() {
 		start = chunks.AtTime(from)
@@ -91,15 +91,15 @@ func (sv *surveyor) inspect(ctx context.Context, stream string, from time.Time) 
 	// In this order, a chunk that is written in between is not taken to be before from.
 	tail, err := sv.readChunks(ctx, stream, chunks.Last(), 1)
 	if err != nil || len(tail) == 0 {
-		return extent{}, false
+		return bounds{}, false
 	}
 	head, err := sv.readChunks(ctx, stream, start, 1)
-	seen := extent{first: -1, last: tail[0].Next - 1, inspected: true}
+	seen := bounds{first: -1, last: tail[0].Next - 1, inspected: true}
 	if len(head) > 0 {
 		seen.first = head[0].First
 	}
 	if batches := tail[0].Compressed; len(batches) > 0 {
-		seen.compressedEnd = batches[len(batches)-1].Next == tail[0].Next
+		seen.compressedTail = batches[len(batches)-1].Next == tail[0].Next
 	}
 	return seen, err == nil
 }

@@ -17,7 +17,7 @@ type intake struct {
 	out        chan *delivery // closed with the deliveries, or after an overflow
 	stop       chan struct{}
 	bytes      atomic.Int64
-	latest     atomic.Int64 // the offset that arrived last
+	lastOffset atomic.Int64 // the offset that arrived last
 	overflowed atomic.Bool
 }
 
@@ -44,7 +44,7 @@ func (in *intake) fill(deliveries <-chan amqp.Delivery, ps *pass, frameMax, coun
 		d := &delivery{pass: ps, raw: raw, frameMax: frameMax, size: field.DeliverySize(&raw)}
 		in.bytes.Add(int64(d.size))
 		if offset, ok := raw.Headers[header.KeyStreamOffset].(int64); ok {
-			in.latest.Store(offset)
+			in.lastOffset.Store(offset)
 		}
 		if len(in.out) < cap(in.out) { // a plain send costs less than a select
 			in.out <- d

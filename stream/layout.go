@@ -20,13 +20,13 @@ import (
 
 // A layout is a stream or a super stream as RabbitMQ's own tools lay it out.
 type layout struct {
-	name       string
-	partitions int      // 0 for a plain stream
-	named      []string // the partitions, if they are not numbered
-	made       []int    // the partitions that were missing at first
-	template   topology.Queue
-	declarer   *topology.Declarer // nil with NoDeclare, and for named partitions
-	log        *quiet.Logger
+	name          string
+	partitions    int      // 0 for a plain stream
+	named         []string // the partitions, if they are not numbered
+	missingAtOpen []int    // the partitions that were missing at first
+	template      topology.Queue
+	declarer      *topology.Declarer // nil with NoDeclare, and for named partitions
+	log           *quiet.Logger
 
 	// unbound holds the partitions that may lack their binding. No other is bound
 	// again: a binding that differs only in the width of its integer would be a
@@ -55,20 +55,20 @@ func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Option
 		l.declarer = &topology.Declarer{Log: quiet.New(slog.New(slog.DiscardHandler))}
 	}
 	consume := handle.Link(conn).Consume
-	seen, err := link.Do(ctx, consume, func(s *link.Session) (census, error) { return l.discover(s, opts.Partitions) })
-	if errors.As(err, new(unknownPartitions)) {
+	seen, err := link.Do(ctx, consume, func(s *link.Session) (partitionCount, error) { return l.discover(s, opts.Partitions) })
+	if errors.As(err, new(unknownPartitionsError)) {
 		var named []string
 		if named, err = l.findNamed(ctx, handle.Link(conn), inspector, opts.Partitions, err); len(named) > 0 {
 			return l, l.useNamed(ctx, handle.Link(conn), named)
 		}
-		seen = census{partitions: opts.Partitions}
+		seen = partitionCount{count: opts.Partitions}
 	}
 	if err != nil {
 		return nil, err
 	}
-	l.partitions = seen.partitions
+	l.partitions = seen.count
 	for _, i := range seen.deleted {
-		l.log.Warn("a partition was missing, so it is declared empty", "partition", l.stream(i))
+		l.log.Warn("a partition was missing, so it is declared empty", "partition", l.streamName(i))
 	}
 	if l.partitions > 0 && len(template.Bindings) > 0 {
 		return nil, fmt.Errorf("%q is a super stream, which takes no Options.Bindings", name)
@@ -79,7 +79,7 @@ func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Option
 // count returns the number of streams.
 func (l *layout) count() int { return max(l.partitions, 1) }
 
-func (l *layout) stream(partition int) string {
+func (l *layout) streamName(partition int) string {
 	switch {
 	case l.partitions == 0:
 		return l.name
@@ -100,12 +100,12 @@ func (l *layout) ensureAll(s *link.Session) (made []int, err error) {
 			made = append(made, i)
 		}
 	}
-	return made, l.mark(s)
+	return made, l.declareMarkers(s)
 }
 
 // ensure declares one partition, and reports whether it was missing.
 func (l *layout) ensure(s *link.Session, partition int) (missing bool, err error) {
-	name := l.stream(partition)
+	name := l.streamName(partition)
 	exists, err := queueExists(s, name)
 	_, unbound := l.unbound.Load(partition)
 	switch {
@@ -114,7 +114,7 @@ func (l *layout) ensure(s *link.Session, partition int) (missing bool, err error
 	case err != nil:
 		return false, err
 	case l.named != nil && !exists:
-		return true, l.missingNamed(name)
+		return true, l.missingNamedError(name)
 	case l.declarer == nil && !exists:
 		return true, fmt.Errorf("%w or stream: %q; check the name and the vhost, or have it declared first", broker.ErrNotFound, name)
 	case l.declarer == nil:
@@ -132,7 +132,7 @@ func (l *layout) ensure(s *link.Session, partition int) (missing bool, err error
 // exchange with none is taken for that of named partitions.
 func (l *layout) declare(s *link.Session, partition int) error {
 	q := l.template
-	q.Name = l.stream(partition)
+	q.Name = l.streamName(partition)
 	if l.partitions == 0 {
 		_, err := l.declarer.Queue(s, &q)
 		if err == nil {

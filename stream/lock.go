@@ -15,12 +15,12 @@ import (
 )
 
 var (
-	errTaken    = errors.New("another member has the lock")
-	errLockLost = errors.New("the group's lock was lost")
+	errLockTaken = errors.New("another member has the lock")
+	errLockLost  = errors.New("the group's lock was lost")
 )
 
-// lockPause is the wait between a standby's tries. The broker logs each refusal.
-func lockPause() time.Duration { return time.Second + rand.N(2*time.Second) }
+// lockRetryDelay is the wait between a standby's tries. The broker logs each refusal.
+func lockRetryDelay() time.Duration { return time.Second + rand.N(2*time.Second) }
 
 // A lock is an exclusive queue, which the broker deletes with its connection.
 // Its exclusive consumer also keeps out the Readers that share that connection.
@@ -29,7 +29,7 @@ type lock struct {
 	held context.Context
 }
 
-func takeLock(s *link.Session, name string) (*lock, error) {
+func acquireLock(s *link.Session, name string) (*lock, error) {
 	ch, err := s.ReservedChannel()
 	if err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func takeLock(s *link.Session, name string) (*lock, error) {
 		if topology.Down(err) {
 			err = topology.Explain(name, err)
 		} else if link.Code(err) == amqp.ResourceLocked || topology.Missing(err) || strings.Contains(err.Error(), "in exclusive use") {
-			return nil, errTaken
+			return nil, errLockTaken
 		}
 		return nil, fmt.Errorf("take the lock %q: %w", name, err)
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/ackq/ackq/internal/link"
 )
 
-// maxSurveys is how many partitions are looked into at once.
-const maxSurveys = 8
+// maxParallelQueries is how many partitions are looked into at once.
+const maxParallelQueries = 8
 
 // ErrStandby means that another member of the group is reading a partition, so
 // this one cannot move its position.
@@ -35,13 +35,13 @@ func (r *Reader) Seek(ctx context.Context, t time.Time, partitions ...int) error
 // keeps trying to store it for as long as it has the partition.
 func (r *Reader) Rewind(ctx context.Context, to Point, partitions ...int) error {
 	return r.changeAssignment(ctx, func(ctx context.Context) error {
-		moving, err := r.pick(partitions)
+		moving, err := r.assignedPartitions(partitions)
 		if err != nil {
 			return err
 		}
 		r.runner.Start()
 		for _, p := range moving {
-			if err := p.whenHeld(ctx, func() {}); err != nil {
+			if err := p.whenReading(ctx, func() {}); err != nil {
 				return err
 			}
 		}
@@ -51,7 +51,7 @@ func (r *Reader) Rewind(ctx context.Context, to Point, partitions ...int) error 
 			return err
 		}
 		for i, p := range moving {
-			if err := p.whenHeld(ctx, func() { p.begin(positions[i]); passes = append(passes, p.pass) }); err != nil {
+			if err := p.whenReading(ctx, func() { p.beginPass(positions[i]); passes = append(passes, p.pass) }); err != nil {
 				return err
 			}
 		}
@@ -89,8 +89,8 @@ func (r *Reader) changeAssignment(ctx context.Context, f func(context.Context) e
 	return fmt.Errorf("stream: %w", err)
 }
 
-// pick returns the assigned partitions with these numbers, or all for none.
-func (r *Reader) pick(numbers []int) ([]*partition, error) {
+// assignedPartitions returns the assigned partitions with these numbers, or all for none.
+func (r *Reader) assignedPartitions(numbers []int) ([]*partition, error) {
 	assigned := r.partitions()
 	if err := r.checkNumbers(numbers); err != nil || len(numbers) == 0 {
 		return assigned, err
@@ -107,18 +107,18 @@ func (r *Reader) pick(numbers []int) ([]*partition, error) {
 func (r *Reader) locate(ctx context.Context, at Point, partitions []*partition) ([]int64, error) {
 	positions := make([]int64, len(partitions))
 	surveys, ctx := errgroup.WithContext(ctx)
-	surveys.SetLimit(maxSurveys)
+	surveys.SetLimit(maxParallelQueries)
 	for i, p := range partitions {
 		surveys.Go(func() (err error) {
-			positions[i], err = link.Lookup(ctx, r.conn.Consume, func(s *link.Session) (int64, error) { return at.locate(ctx, r.surveyor, s, p.name) })
+			positions[i], err = link.Lookup(ctx, r.conn.Consume, func(s *link.Session) (int64, error) { return at.locate(ctx, r.prober, s, p.name) })
 			return err
 		})
 	}
 	return positions, surveys.Wait()
 }
 
-// whenHeld calls f, with mu held, once the partition is being read.
-func (p *partition) whenHeld(ctx context.Context, f func()) error {
+// whenReading calls f, with mu held, once the partition is being read.
+func (p *partition) whenReading(ctx context.Context, f func()) error {
 	for {
 		p.mu.Lock()
 		held, state, why, changed := p.pass != nil, p.state, p.err, p.changed

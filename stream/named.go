@@ -15,11 +15,11 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// unknownPartitions is the refusal to declare anything under the name of an exchange
+// unknownPartitionsError is the refusal to declare anything under the name of an exchange
 // that may be a super stream with named partitions. AMQP cannot list its bindings.
-type unknownPartitions struct{ error }
+type unknownPartitionsError struct{ error }
 
-func (e unknownPartitions) Unwrap() error { return e.error }
+func (e unknownPartitionsError) Unwrap() error { return e.error }
 
 func (o *Options) checkBindingKeys() error {
 	keys := o.BindingKeys
@@ -64,7 +64,7 @@ func (l *layout) checkExchange(s *link.Session) error {
 			}
 		}
 	}
-	return unknownPartitions{fmt.Errorf("%w or stream: %q or %q, but an exchange has that name; "+
+	return unknownPartitionsError{fmt.Errorf("%w or stream: %q or %q, but an exchange has that name; "+
 		"if it is a super stream with named partitions, such as %q, set Options.BindingKeys to its binding keys; "+
 		"otherwise call Conn.DeclareExchange for it first, use another name, or bind a plain stream to it with Options.Bindings",
 		broker.ErrNotFound, l.name, partitionName(l.name, 0), keyedName(l.name, "eu"))}
@@ -112,7 +112,7 @@ func (l *layout) useNamed(ctx context.Context, conn *link.Conn, names []string) 
 	return l.create(ctx, conn)
 }
 
-func (l *layout) missingNamed(partition string) error {
+func (l *layout) missingNamedError(partition string) error {
 	return fmt.Errorf("%w or stream: %q, a named partition of %q, which ackq does not declare; "+
 		"check Options.BindingKeys and the vhost, or make it with rabbitmq-streams add_super_stream", broker.ErrNotFound, partition, l.name)
 }

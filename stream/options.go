@@ -59,7 +59,7 @@ type Options struct {
 func Declare(ctx context.Context, conn *broker.Conn, name string, opts Options) error {
 	l, err := openLayout(ctx, conn, name, opts, false, nil)
 	if err == nil {
-		err = l.keep(ctx, handle.Link(conn))
+		err = l.restoreOnReconnect(ctx, handle.Link(conn))
 	}
 	if err != nil {
 		return fmt.Errorf("stream: %w", err)

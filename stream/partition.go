@@ -25,24 +25,24 @@ type partition struct {
 	cancel context.CancelFunc
 	done   chan struct{} // nil until started
 
-	mu      sync.Mutex
-	pass    *pass // nil unless it is being read
-	window  int
-	shrunk  bool // large messages have overrun the window once, so it grows by steps
-	state   health.State
-	err     error
-	changed chan struct{}   // closed and replaced when state or pass changes
-	retired bool            // it will not be read again
-	stale   []*engine.Epoch // with Config.Key, those of earlier passes whose handlers may be running
-	known   knownPosition
+	mu          sync.Mutex
+	pass        *pass // nil unless it is being read
+	window      int
+	shrunk      bool // large messages have overrun the window once, so it grows by steps
+	state       health.State
+	err         error
+	changed     chan struct{}   // closed and replaced when state or pass changes
+	stopped     bool            // it will not be read again
+	staleEpochs []*engine.Epoch // with Config.Key, those of earlier passes whose handlers may be running
+	known       knownPosition
 }
 
 // Start implements engine.Source.
 func (p *partition) Start() {
 	p.ctx, p.cancel = context.WithCancel(p.r.conn.Context())
 	p.done = make(chan struct{})
-	p.report(health.Subscribing, nil)
-	go p.maintain()
+	p.setState(health.Subscribing, nil)
+	go p.run()
 }
 
 // Stop implements engine.Source. It frees the lock, so the position must be stored first.
@@ -54,9 +54,9 @@ func (p *partition) Stop(ctx context.Context) error {
 	return nil
 }
 
-// maintain keeps the partition read, or stands by to. It is the goroutine that
+// run keeps the partition read, or stands by to. It is the goroutine that
 // owns each of its channels in turn.
-func (p *partition) maintain() {
+func (p *partition) run() {
 	defer close(p.done)
 	for pauses := link.NewBackOff(); ; {
 		s, err := p.r.conn.Consume.Session(p.ctx)
@@ -64,16 +64,16 @@ func (p *partition) maintain() {
 			return
 		}
 		began := time.Now()
-		switch err := p.hold(s); {
+		switch err := p.readOnSession(s); {
 		case p.ctx.Err() != nil:
 			return
-		case errors.Is(err, errRetired):
+		case errors.Is(err, errStopped):
 			<-p.ctx.Done()
-		case errors.Is(err, errTaken):
-			p.standBy()
-			link.Sleep(p.ctx, lockPause())
+		case errors.Is(err, errLockTaken):
+			p.enterStandby()
+			link.Sleep(p.ctx, lockRetryDelay())
 		default:
-			if p.fail(err); time.Since(began) > link.BackOffResetAfter {
+			if p.setError(err); time.Since(began) > link.BackOffResetAfter {
 				pauses.Reset()
 			}
 			if !s.Lost() { // a lost connection has its own backoff
@@ -83,45 +83,45 @@ func (p *partition) maintain() {
 	}
 }
 
-var errRetired = errors.New("retired")
+var errStopped = errors.New("retired")
 
-// hold reads the partition for as long as the Session and the lock last.
-func (p *partition) hold(s *link.Session) error {
+// readOnSession reads the partition for as long as the Session and the lock last.
+func (p *partition) readOnSession(s *link.Session) error {
 	var lk *lock
 	if p.r.cfg.Group != "" {
 		var err error
-		if lk, err = takeLock(s, p.r.cfg.grouped(p.name)+".lock"); err != nil {
+		if lk, err = acquireLock(s, p.r.cfg.groupedName(p.name)+".lock"); err != nil {
 			return err
 		}
 		defer lk.release()
-		p.report(health.Subscribing, nil)
+		p.setState(health.Subscribing, nil)
 	}
-	defer p.letGo()
-	if err := p.resumeMarked(s); err != nil {
+	defer p.suspend()
+	if err := p.resume(s); err != nil {
 		return err
 	}
-	if p.takesKeysOver() {
+	if p.needsHandoverDelay() {
 		lk.while(p.ctx, func(ctx context.Context) { link.Sleep(ctx, engine.HandoverDelay) })
 	}
 	for pauses := link.NewBackOff(); ; {
-		ps := p.current()
-		if ps == nil || ps.epoch.Context().Err() != nil && p.current() == ps {
+		ps := p.currentPass()
+		if ps == nil || ps.epoch.Context().Err() != nil && p.currentPass() == ps {
 			// The lock stays until the last position is stored.
 			select {
 			case <-p.ctx.Done():
-				return errRetired
+				return errStopped
 			case <-lk.lost():
-				return errRetired
+				return errStopped
 			}
 		}
 		if lk.isLost() {
 			return errLockLost
 		}
 		began := time.Now()
-		err := p.read(s, ps, lk)
+		err := p.subscribeAndRead(s, ps, lk)
 		switch {
 		case s.Lost():
-			p.gaps.crashed = p.r.surveyor.noteCrash(s) || p.gaps.crashed
+			p.gaps.connCrashed = p.r.prober.recordCrash(s) || p.gaps.connCrashed
 			return cmp.Or[error](err, amqp.ErrClosed)
 		case errors.Is(err, errLockLost), p.ctx.Err() != nil:
 			return err
@@ -130,31 +130,31 @@ func (p *partition) hold(s *link.Session) error {
 		case time.Since(began) > link.BackOffResetAfter:
 			pauses.Reset()
 		}
-		p.fail(err)
+		p.setError(err)
 		lk.while(ps.epoch.Context(), func(ctx context.Context) { link.SleepBackOff(ctx, pauses) })
 	}
 }
 
-func (p *partition) current() *pass {
+func (p *partition) currentPass() *pass {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.pass
 }
 
-func (p *partition) fail(err error) {
-	p.report(health.Subscribing, err)
+func (p *partition) setError(err error) {
+	p.setState(health.Subscribing, err)
 	p.r.stats.Note(err)
 	p.r.log.Warn("not subscribed; trying again", "partition", p.name, "error", err)
 }
 
-func (p *partition) report(state health.State, err error) {
+func (p *partition) setState(state health.State, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.state, p.err = state, err
-	p.announce()
+	p.notifyChanged()
 }
 
-func (p *partition) announce() {
+func (p *partition) notifyChanged() {
 	close(p.changed)
 	p.changed = make(chan struct{})
 }

@@ -11,18 +11,18 @@ import (
 // or the position is moved. Its Envelopes go stale together. It outlives a
 // channel, since a verdict is never sent on one.
 type pass struct {
-	p     *partition
-	epoch *engine.Epoch
-	room  chan struct{} // signalled when a blocked pass should look again
-	end   endWatch      // the partition's goroutine's own
+	p         *partition
+	epoch     *engine.Epoch
+	roomFreed chan struct{} // signalled when a blocked pass should look again
+	end       tailCheck     // the partition's goroutine's own
 
-	mu          sync.Mutex
-	track       track
-	bytes       int   // of the messages that are unsettled
-	startStored bool  // the position that it began at is stored
-	stored      int64 // how many messages are at or below the stored position
-	asked       int64 // track.passed when a flush was last asked for
-	blocked     bool
+	mu               sync.Mutex
+	tracker          tracker
+	bytes            int   // of the messages that are unsettled
+	startStored      bool  // the position that it began at is stored
+	stored           int64 // how many messages are at or below the stored position
+	flushRequestedAt int64 // track.passed when a flush was last asked for
+	blocked          bool
 }
 
 // rules makes every verdict but an ack or a dead letter wait in place, since a stream cannot take a message back.
@@ -35,41 +35,43 @@ func rules() engine.Rules {
 func (ps *pass) hasRoom(window int) bool {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	ps.blocked = ps.limit(window) != noLimit
-	ps.askForFlush()
+	ps.blocked = ps.limitReached(window) != noLimit
+	ps.requestFlushIfDue()
 	return !ps.blocked
 }
 
-func (ps *pass) limit(window int) limit {
+func (ps *pass) limitReached(window int) limit {
 	r := ps.p.r
 	switch ahead := ps.tooFarAhead(); {
-	case !ps.startStored, ahead && ps.track.passed > ps.stored:
+	case !ps.startStored, ahead && ps.tracker.completed > ps.stored:
 		return storeLimit
 	case ahead:
 		return aheadLimit
-	case ps.track.open >= window, ps.bytes >= r.budget() && ps.track.open >= r.window(0):
+	case ps.tracker.unsettled >= window, ps.bytes >= r.budget() && ps.tracker.unsettled >= r.window(0):
 		return windowLimit
 	}
 	return noLimit
 }
 
-func (ps *pass) tooFarAhead() bool { return ps.track.arrived()-ps.stored >= int64(ps.p.r.cfg.MaxAhead) }
+func (ps *pass) tooFarAhead() bool {
+	return ps.tracker.arrived()-ps.stored >= int64(ps.p.r.cfg.MaxAhead)
+}
 
-func (ps *pass) askForFlush() {
+func (ps *pass) requestFlushIfDue() {
 	r := ps.p.r
-	if n := ps.track.passed - ps.asked; n >= int64(r.cfg.FlushCount) || n > 0 && ps.tooFarAhead() {
-		ps.asked = ps.track.passed
-		engine.Signal(r.positions.due)
+	if n := ps.tracker.completed - ps.flushRequestedAt; n >= int64(r.cfg.FlushCount) || n > 0 && ps.tooFarAhead() {
+		ps.flushRequestedAt = ps.tracker.completed
+		engine.Signal(r.positions.flushDue)
 	}
 }
 
 // push hands a delivery to the Scheduler.
 func (ps *pass) push(d *delivery) {
 	ps.mu.Lock()
-	d.number = ps.track.add(d.offset)
+	d.index = ps.tracker.add(d.offset)
 	ps.bytes += d.size
 	ps.mu.Unlock()
-	if !d.passUnreadable() {
+	if !d.settleIfUnreadable() {
 		ps.epoch.Push(&d.task, d)
 	}
 }
@@ -77,16 +79,16 @@ func (ps *pass) push(d *delivery) {
 func (ps *pass) settle(d *delivery) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	ps.track.settle(d.number)
+	ps.tracker.settle(d.index)
 	ps.bytes -= d.size
-	ps.askForFlush()
+	ps.requestFlushIfDue()
 	ps.wake()
 }
 
 func (ps *pass) wake() {
 	if ps.blocked {
 		ps.blocked = false
-		engine.Signal(ps.room)
+		engine.Signal(ps.roomFreed)
 	}
 }
 
@@ -94,21 +96,21 @@ func (ps *pass) wake() {
 func (ps *pass) progress() (position, passed int64) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	return ps.track.position(), ps.track.passed
+	return ps.tracker.position(), ps.tracker.completed
 }
 
-// latest returns the offset after which a subscription resumes.
-func (ps *pass) latest() int64 {
+// lastOffset returns the offset after which a subscription resumes.
+func (ps *pass) lastOffset() int64 {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	return ps.track.last
+	return ps.tracker.last
 }
 
-// passOver lets the position go on to last with no message.
-func (ps *pass) passOver(last int64) {
+// skipTo lets the position go on to last with no message.
+func (ps *pass) skipTo(last int64) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	ps.track.last = last
+	ps.tracker.last = last
 }
 
 func (ps *pass) isStartStored() bool {
@@ -117,7 +119,7 @@ func (ps *pass) isStartStored() bool {
 	return ps.startStored
 }
 
-func (ps *pass) noteStored(passed int64) {
+func (ps *pass) setStored(passed int64) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	ps.startStored, ps.stored = true, max(ps.stored, passed)

@@ -91,24 +91,24 @@ func (p *Point) UnmarshalText(text []byte) error {
 
 // locate returns the position from which reading a stream starts at p. A number
 // can be stored, and means the same after a reconnect; "next" would not.
-func (p Point) locate(ctx context.Context, sv *surveyor, s *link.Session, stream string) (int64, error) {
+func (p Point) locate(ctx context.Context, sv *prober, s *link.Session, stream string) (int64, error) {
 	var from time.Time
 	if p.kind == atTime {
 		from = time.Unix(min(p.at, 1<<40), 0)
 	}
-	seen, err := sv.survey(ctx, s, stream, from)
-	if err != nil && sv.noteCrash(s) { // so this time it uses another connection
-		seen, err = sv.survey(ctx, s, stream, from)
+	seen, err := sv.bounds(ctx, s, stream, from)
+	if err != nil && sv.recordCrash(s) { // so this time it uses another connection
+		seen, err = sv.bounds(ctx, s, stream, from)
 	}
 	needsEnd := p.kind == atEnd || p.kind == atTime && seen.first < 0
-	if err == nil && seen.last < 0 && seen.compressedEnd && needsEnd {
+	if err == nil && seen.last < 0 && seen.compressedTail && needsEnd {
 		seen.last, err = lastReadable(s, stream)
 	}
-	unknownEnd := seen.last < 0 && seen.compressedEnd || errors.Is(err, errUnsurveyable)
+	unknownEnd := seen.last < 0 && seen.compressedTail || errors.Is(err, errCompressedCrash)
 	switch {
 	case p.kind == atOffset && p.at >= 0 && unknownEnd:
 		return p.at - 1, nil
-	case p.kind == atFirst && errors.Is(err, errUnsurveyable):
+	case p.kind == atFirst && errors.Is(err, errCompressedCrash):
 		return -1, nil
 	case err != nil:
 		return 0, err
@@ -119,7 +119,7 @@ func (p Point) locate(ctx context.Context, sv *surveyor, s *link.Session, stream
 	case p.kind == atEnd || seen.first < 0:
 		return seen.last, nil
 	}
-	if hole := seen.unseenStart(); p.kind == atFirst && hole.Next-hole.First > 1 && !s.FailsOnCompressed() {
+	if hole := seen.holeAtStart(); p.kind == atFirst && hole.Next-hole.First > 1 && !s.FailsOnCompressed() {
 		sv.logUnchecked(stream, hole, errNoInspector)
 	}
 	return seen.first - 1, nil

@@ -20,7 +20,7 @@ func (r *Reader) Progress() []Progress {
 	var all []Progress
 	for _, p := range r.partitions() {
 		at := Progress{Partition: p.number, Stream: p.name, Position: -1}
-		if ps := p.current(); ps != nil {
+		if ps := p.currentPass(); ps != nil {
 			at.Reading = true
 			at.Position, _ = ps.progress()
 		}

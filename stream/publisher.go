@@ -38,7 +38,7 @@ type Publisher struct {
 func NewPublisher(ctx context.Context, conn *broker.Conn, cfg PublisherConfig) (*Publisher, error) {
 	l, err := openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare, nil)
 	if err == nil {
-		err = l.keep(ctx, handle.Link(conn))
+		err = l.restoreOnReconnect(ctx, handle.Link(conn))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("stream: %w", err)

@@ -36,25 +36,25 @@ var ErrClosed = errors.New("stream: closed")
 
 // A Reader reads one stream or super stream. It is safe for concurrent use.
 type Reader struct {
-	cfg       Config // with its defaults filled in
-	limits    window.Limits
-	conn      *link.Conn
-	log       *quiet.Logger
-	layout    *layout
-	runner    *engine.Runner
-	stats     *engine.Stats
-	assigned  assignment
-	positions *positions
-	surveyor  *surveyor
-	letters   deadLetters
-	blocked   atomic.Pointer[blockage] // one that has lasted for two checks in a row
+	cfg         Config // with its defaults filled in
+	limits      window.Limits
+	conn        *link.Conn
+	log         *quiet.Logger
+	layout      *layout
+	runner      *engine.Runner
+	stats       *engine.Stats
+	assigned    assignment
+	positions   *positions
+	prober      *prober
+	deadLetters deadLetters
+	blocked     atomic.Pointer[blockage] // one that has lasted for two checks in a row
 }
 
 // deadLetters sends a Reader's dead letters.
 type deadLetters struct {
 	name   string // they go to name + ".dlq"
 	copier *copier.Copier
-	waits  waitList
+	waits  waitTimer
 }
 
 // New checks cfg, declares the stream and the queue for its dead letters, and
@@ -75,11 +75,11 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 	} else if conn == nil {
 		return nil, errNoConn
 	}
-	r := &Reader{cfg: cfg.withDefaults(), conn: handle.Link(conn), letters: deadLetters{name: cfg.grouped(cfg.Stream)}}
+	r := &Reader{cfg: cfg.withDefaults(), conn: handle.Link(conn), deadLetters: deadLetters{name: cfg.groupedName(cfg.Stream)}}
 	r.limits, _ = r.cfg.limits() // check has tried it
 	r.log = r.conn.Log.With("stream", cfg.Stream)
-	r.positions, r.surveyor = newPositions(r), &surveyor{r: r, slots: make(chan struct{}, maxSurveys)}
-	if r.layout, err = openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare, r.surveyor.inspector(cfg.Stream)); err != nil {
+	r.positions, r.prober = newPositions(r), &prober{r: r, slots: make(chan struct{}, maxParallelQueries)}
+	if r.layout, err = openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare, r.prober.inspector(cfg.Stream)); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -87,22 +87,22 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 			r.assigned.reserved.Release()
 		}
 	}()
-	if err = r.assignFirst(ctx); err != nil {
+	if err = r.assignInitial(ctx); err != nil {
 		return nil, err
 	}
 	var declarer *topology.Declarer
 	if !cfg.NoDeclare && !cfg.auto() { // last, so that no later failure leaves it behind
 		declarer = &topology.Declarer{Log: r.conn.Log}
-		if _, err := link.Do(ctx, r.conn.Consume, func(s *link.Session) (func(), error) { return declarer.CreateDeadLetterQueue(s, r.letters.name) }); err != nil {
+		if _, err := link.Do(ctx, r.conn.Consume, func(s *link.Session) (func(), error) { return declarer.CreateDeadLetterQueue(s, r.deadLetters.name) }); err != nil {
 			return nil, err
 		}
 	}
 	r.newRunner()
-	r.letters.copier = copier.New(copier.Config{
+	r.deadLetters.copier = copier.New(copier.Config{
 		Conn: r.conn, Log: r.log, Declarer: declarer, RetryUntil: r.runner.Closing(), Losses: loss.NewWatcher(r.conn, r.log, r.stats),
 		Queue: &topology.Queue{
-			Name: r.letters.name, HasDeadLetterQueue: !cfg.auto(),
-			Args: amqp.Table{topology.ArgType: topology.Stream, topology.ArgDeadExchange: topology.DeadExchange(r.letters.name)},
+			Name: r.deadLetters.name, HasDeadLetterQueue: !cfg.auto(),
+			Args: amqp.Table{topology.ArgType: topology.Stream, topology.ArgDeadExchange: topology.DeadExchange(r.deadLetters.name)},
 		},
 	})
 	return r, r.runner.Add(sources(r.partitions())...)
@@ -119,12 +119,12 @@ func (r *Reader) newRunner() {
 		Owner: engine.Owner{
 			Package: "stream", ErrClosed: ErrClosed, StopGrace: stopGrace, Explain: r.explainBlockage,
 			OnStart: func() {
-				r.letters.copier.WatchDeadLetters()
-				go r.positions.keepFlushing(flushing)
-				go r.watchBlockages()
+				r.deadLetters.copier.WatchDeadLetters()
+				go r.positions.flushLoop(flushing)
+				go r.monitorBlockages()
 			},
 			Flush:   func(ctx context.Context) error { return r.stopReading(ctx, r.partitions()) },
-			Cleanup: func() { stopFlushing(); r.letters.copier.Close(); r.assigned.reserved.Release() },
+			Cleanup: func() { stopFlushing(); r.deadLetters.copier.Close(); r.assigned.reserved.Release() },
 		},
 	})
 	r.stats = &r.runner.Scheduler.Stats
@@ -138,13 +138,13 @@ func (r *Reader) newRunner() {
 // Handlers' contexts carry the values of ctx, and outlive it by Config.Drain.
 // A Reader runs once.
 func (r *Reader) Run(ctx context.Context, h envelope.Handler) error {
-	return r.runner.Run(r.forHandlers(ctx), h)
+	return r.runner.Run(r.handlerContext(ctx), h)
 }
 
 // RunBatch is [Reader.Run] for a handler that takes up to Config.BatchSize
 // messages at a time, or as many as have arrived after Config.BatchWait.
 func (r *Reader) RunBatch(ctx context.Context, h envelope.BatchHandler) error {
-	return r.runner.RunBatch(r.forHandlers(ctx), h)
+	return r.runner.RunBatch(r.handlerContext(ctx), h)
 }
 
 // Next waits for a message. ctx bounds only that wait: the Envelope stays good,

@@ -14,35 +14,35 @@ import (
 
 // A knownPosition is what a partition knows of its position between passes. partition.mu guards it.
 type knownPosition struct {
-	origin  int64 // that of Config.From, for when none is stored; it never changes
+	initial int64 // that of Config.From, for when none is stored; it never changes
 	resumed bool  // the latest pass began at a stored position
 
 	// For a member that has lost its lock. See resume.
-	saved, reached *int64
-	unsaved        bool
+	stored, reached *int64
+	unstored        bool
 }
 
 func ptr(n int64) *int64 { return &n }
 
-// resumeMarked is resume for a Store that may have lost the position to retention.
+// resume is resume for a Store that may have lost the position to retention.
 // An exchange marks a group that has had one: that group is not new, so it goes
 // on from the oldest message, by way of a gap, and not from Config.From.
-func (p *partition) resumeMarked(s *link.Session) error {
-	if err := p.load(); err != nil {
+func (p *partition) resume(s *link.Session) error {
+	if err := p.loadPosition(); err != nil {
 		return storeError{err}
 	}
-	if !p.r.positions.store.about(p.name).Forgets {
-		return p.resume(p.known.origin)
+	if !p.r.positions.store.facts(p.name).Forgets {
+		return p.resumePass(p.known.initial)
 	}
-	mark := topology.Exchange{Name: p.r.cfg.grouped(p.name) + ".started", Kind: amqp.ExchangeFanout, Internal: true}
+	mark := topology.Exchange{Name: p.r.cfg.groupedName(p.name) + ".started", Kind: amqp.ExchangeFanout, Internal: true}
 	_, stored := p.r.positions.table.Snapshot()[p.name]
 	switch marked, err := exchangeExists(s, mark.Name); {
 	case marked, stored && topology.AccessRefused(err):
-		return p.resume(-1)
+		return p.resumePass(-1)
 	case err != nil:
 		return err
 	}
-	if err := p.resume(p.known.origin); err != nil {
+	if err := p.resumePass(p.known.initial); err != nil {
 		return err
 	}
 	if err := p.r.positions.commit(p.ctx); err != nil {
@@ -51,8 +51,8 @@ func (p *partition) resumeMarked(s *link.Session) error {
 	return new(topology.Declarer).Exchange(s, &mark)
 }
 
-// load reads the stored position, unless only this Reader can have changed it.
-func (p *partition) load() error {
+// loadPosition reads the stored position, unless only this Reader can have changed it.
+func (p *partition) loadPosition() error {
 	r := p.r
 	if _, known := r.positions.table.Snapshot()[p.name]; known && r.cfg.Group == "" {
 		return nil
@@ -62,9 +62,9 @@ func (p *partition) load() error {
 	return r.positions.table.Load(ctx, p.name)
 }
 
-// resume begins a pass where the partition was left. In a group that is the
+// resumePass begins a pass where the partition was left. In a group that is the
 // stored position, unless that shows that nobody else has had it since.
-func (p *partition) resume(origin int64) error {
+func (p *partition) resumePass(origin int64) error {
 	r := p.r
 	position, found, err := r.positions.table.Read(p.ctx, p.name, offset.MemoryOnly)
 	p.mu.Lock()
@@ -72,71 +72,71 @@ func (p *partition) resume(origin int64) error {
 	switch p.known.resumed = found; {
 	case err != nil:
 		return err
-	case p.retired:
-		return errRetired
-	case p.known.reached != nil && (!found || p.known.saved != nil && *p.known.saved == position):
+	case p.stopped:
+		return errStopped
+	case p.known.reached != nil && (!found || p.known.stored != nil && *p.known.stored == position):
 		position = *p.known.reached
 	case !found:
 		position = origin
 	default:
-		p.known.saved = ptr(position)
+		p.known.stored = ptr(position)
 	}
-	if r.positions.store.about(p.name).Row.DB != nil {
+	if r.positions.store.facts(p.name).Row.DB != nil {
 		r.positions.table.Remove(p.name) // so that it is saved, which shows whether a transaction may write that row
 	}
-	p.begin(position)
+	p.beginPass(position)
 	return nil
 }
 
-// begin replaces the pass, if any, with one from position. Call it with mu held.
-func (p *partition) begin(position int64) {
+// beginPass replaces the pass, if any, with one from position. Call it with mu held.
+func (p *partition) beginPass(position int64) {
 	r := p.r
 	if p.pass != nil {
-		p.endPass()
+		p.endEpoch()
 		r.positions.table.Remove(p.name) // so that it is saved, whatever the Store is thought to have
 	}
-	p.pass = &pass{p: p, epoch: r.runner.Scheduler.Begin(rules()), room: make(chan struct{}, 1), track: track{last: position}}
-	p.known.unsaved = false
+	p.pass = &pass{p: p, epoch: r.runner.Scheduler.Begin(rules()), roomFreed: make(chan struct{}, 1), tracker: tracker{last: position}}
+	p.known.unstored = false
 	r.positions.table.Set(p.name, position)
-	engine.Signal(r.positions.due) // it reads nothing until then, or a restart would take Config.From afresh, and might skip
-	p.announce()
+	engine.Signal(r.positions.flushDue) // it reads nothing until then, or a restart would take Config.From afresh, and might skip
+	p.notifyChanged()
 }
 
-// end ends the pass, if any, and leaves its position in the table. Call it with mu held.
-func (p *partition) end() {
+// endPass ends the pass, if any, and leaves its position in the table. Call it with mu held.
+func (p *partition) endPass() {
 	if p.pass != nil {
-		p.endPass()
+		p.endEpoch()
 		position, _ := p.pass.progress()
 		p.r.positions.table.Set(p.name, position)
 		p.pass, p.known.reached = nil, &position
-		p.announce()
+		p.notifyChanged()
 	}
 }
 
-// letGo follows the loss of the connection or the lock. A member stores nothing
+// suspend follows the loss of the connection or the lock. A member stores nothing
 // more, since the position may be another's by now.
-func (p *partition) letGo() {
+func (p *partition) suspend() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.end(); p.r.cfg.Group != "" {
+	if p.endPass(); p.r.cfg.Group != "" {
 		p.r.positions.table.Remove(p.name)
-		p.known.unsaved = p.known.reached != nil && (p.known.saved == nil || *p.known.saved != *p.known.reached)
+		p.known.unstored = p.known.reached != nil && (p.known.stored == nil || *p.known.stored != *p.known.reached)
 	}
 }
 
-// standBy forgets what this member had reached, since another has gone on.
-func (p *partition) standBy() {
+// enterStandby forgets what this member had reached, since another has gone on.
+func (p *partition) enterStandby() {
 	p.mu.Lock()
-	p.known.reached, p.known.unsaved = nil, false
+	p.known.reached, p.known.unstored = nil, false
 	p.mu.Unlock()
-	p.report(health.Standby, nil)
+	p.setState(health.Standby, nil)
 }
 
 // stopReading ends reading for good, but keeps the lock.
 func (p *partition) stopReading() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.retired = true
-	p.end()
-	p.announce()
+	p.stopped = true
+	p.endPass()
+	p.notifyChanged()
 }

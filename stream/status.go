@@ -19,15 +19,15 @@ var (
 // Report implements engine.Source.
 func (p *partition) Report() engine.Report {
 	p.mu.Lock()
-	report, retired := engine.Report{State: p.state, Err: p.err}, p.retired
+	report, retired := engine.Report{State: p.state, Err: p.err}, p.stopped
 	p.mu.Unlock()
 	blocked, window := p.blockage()
-	report.Window, report.WindowFull = window, blocked.full
+	report.Window, report.WindowFull = window, blocked.windowFull
 	switch trouble := p.r.conn.Consume.Err(); {
 	case retired:
 		return engine.Report{State: health.Closed}
 	case report.State == health.Subscribed:
-		p.r.reportStall(&report, blocked.limit)
+		p.r.explainStall(&report, blocked.limit)
 	case trouble != nil:
 		report.State, report.Err, report.Reason = health.Reconnecting, trouble, engine.Reasonf("broker", "the connection to the broker is down")
 	case errors.As(report.Err, new(storeError)):
@@ -38,12 +38,12 @@ func (p *partition) Report() engine.Report {
 	return report
 }
 
-// reportStall says whether dead letters or the Store keep a partition, which is at that limit, from going on.
-func (r *Reader) reportStall(report *engine.Report, at limit) {
+// explainStall says whether dead letters or the Store keep a partition, which is at that limit, from going on.
+func (r *Reader) explainStall(report *engine.Report, at limit) {
 	active, _ := r.runner.Scheduler.Load()
-	copyErr, storeErr, stopped := r.letters.copier.Err(), *r.positions.err.Load(), at != noLimit && active == 0
+	copyErr, storeErr, stopped := r.deadLetters.copier.Err(), *r.positions.err.Load(), at != noLimit && active == 0
 	switch report.Err = cmp.Or(storeErr, copyErr); {
-	case r.letters.waits.overdue(), copyErr != nil && stopped && at != storeLimit:
+	case r.deadLetters.waits.overdue(), copyErr != nil && stopped && at != storeLimit:
 		report.State, report.Err = health.Stalled, cmp.Or(copyErr, errSlowCopy)
 		report.Reason = engine.Reasonf("copy", "a dead letter waits for the broker to take it, and the position stays below it")
 	case r.positions.commitWaits.overdue(), storeErr != nil && stopped, at == storeLimit && (storeErr != nil || r.positions.flushWaits.overdue()):
@@ -52,13 +52,13 @@ func (r *Reader) reportStall(report *engine.Report, at limit) {
 	}
 }
 
-// A waitList times the waits of one kind that are going on.
-type waitList struct {
+// A waitTimer times the waits of one kind that are going on.
+type waitTimer struct {
 	mu    sync.Mutex
 	began list.List // of time.Time, oldest first
 }
 
-func (w *waitList) begin() (end func()) {
+func (w *waitTimer) begin() (end func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	e := w.began.PushBack(time.Now())
@@ -70,7 +70,7 @@ func (w *waitList) begin() (end func()) {
 }
 
 // overdue reports that one has lasted long enough for Status to say so.
-func (w *waitList) overdue() bool {
+func (w *waitTimer) overdue() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	oldest := w.began.Front()

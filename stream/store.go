@@ -13,21 +13,21 @@ type storeError struct{ error }
 
 func (e storeError) Unwrap() error { return e.error }
 
-// A watchedStore is Config.Store, and remembers what its calls have told of it.
-type watchedStore struct {
+// A observedStore is Config.Store, and remembers what its calls have told of it.
+type observedStore struct {
 	store offset.Store
 
-	mu    sync.Mutex
-	facts map[string]hook.StoreFacts // by stream, from Load
-	saved map[string]bool            // that Save reaches the row that Load read
+	mu            sync.Mutex
+	factsByStream map[string]hook.StoreFacts // by stream, from Load
+	savesToRow    map[string]bool            // that Save reaches the row that Load read
 }
 
-func watchStore(store offset.Store) *watchedStore {
-	return &watchedStore{store: store, facts: map[string]hook.StoreFacts{}, saved: map[string]bool{}}
+func watchStore(store offset.Store) *observedStore {
+	return &observedStore{store: store, factsByStream: map[string]hook.StoreFacts{}, savesToRow: map[string]bool{}}
 }
 
 // table returns a Table in front of the Store, if there is one.
-func (w *watchedStore) table(group string) *offset.Table {
+func (w *observedStore) table(group string) *offset.Table {
 	if w.store == nil {
 		return offset.NewTable(nil, group)
 	}
@@ -35,42 +35,42 @@ func (w *watchedStore) table(group string) *offset.Table {
 }
 
 // Load implements offset.Store.
-func (w *watchedStore) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
+func (w *observedStore) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
 	told := hook.AskStore(ctx, func(ctx context.Context) { position, found, err = w.store.Load(ctx, group, stream) })
 	if told != (hook.StoreFacts{}) { // a wrapper may answer from its cache
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.facts[stream] = told
+		w.factsByStream[stream] = told
 	}
 	return position, found, err
 }
 
 // Save implements offset.Store.
-func (w *watchedStore) Save(ctx context.Context, group string, positions map[string]int64) (err error) {
+func (w *observedStore) Save(ctx context.Context, group string, positions map[string]int64) (err error) {
 	told := hook.AskStore(ctx, func(ctx context.Context) { err = w.store.Save(ctx, group, positions) })
 	if err == nil {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		for stream := range positions {
-			w.saved[stream] = told.Row.DB == w.facts[stream].Row.DB
+			w.savesToRow[stream] = told.Row.DB == w.factsByStream[stream].Row.DB
 		}
 	}
 	return err
 }
 
-func (w *watchedStore) about(stream string) hook.StoreFacts {
+func (w *observedStore) facts(stream string) hook.StoreFacts {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.facts[stream]
+	return w.factsByStream[stream]
 }
 
 // row returns where a transaction may write the position, if anywhere. It must
 // not write what a wrapper keeps from being saved.
-func (w *watchedStore) row(stream string) hook.Row {
+func (w *observedStore) row(stream string) hook.Row {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.saved[stream] {
+	if !w.savesToRow[stream] {
 		return hook.Row{}
 	}
-	return w.facts[stream].Row
+	return w.factsByStream[stream].Row
 }

@@ -80,7 +80,7 @@ func subscribe(ch *amqp.Channel, stream, tag string, from any, prefetch int) (<-
 	case strings.Contains(err.Error(), "running replica"):
 		err = fmt.Errorf("this node cannot serve %q; wait for its replica, add one, or connect to a node that has one: %w", stream, err)
 	default:
-		err = fmt.Errorf("%w: %w", notAStream(stream), err)
+		err = fmt.Errorf("%w: %w", notAStreamError(stream), err)
 	}
 	return deliveries, err
 }
@@ -88,11 +88,11 @@ func subscribe(ch *amqp.Channel, stream, tag string, from any, prefetch int) (<-
 func offsetOf(d *amqp.Delivery, stream string) (int64, error) {
 	offset, ok := header.FromStream(d)
 	if !ok {
-		return 0, notAStream(stream)
+		return 0, notAStreamError(stream)
 	}
 	return offset, nil
 }
 
-func notAStream(name string) error {
+func notAStreamError(name string) error {
 	return fmt.Errorf("%q is a queue, not a stream; read it with package consumer", name)
 }

@@ -14,13 +14,13 @@ const (
 	// windowBytes is what the windows of a Reader hold together.
 	windowBytes = 16 << 20
 
-	// firstWindow is small, since nothing is known of the sizes yet.
-	firstWindow = 4
+	// minWindow is small, since nothing is known of the sizes yet.
+	minWindow = 4
 
-	// regrowth is how many times larger a window gets at a step, once it has been overrun.
-	regrowth = 4
+	// growthFactor is how many times larger a window gets at a step, once it has been overrun.
+	growthFactor = 4
 
-	lookEvery = time.Second
+	checkInterval = time.Second
 )
 
 var errCancelled = errors.New("the broker cancelled the subscription: the stream was deleted or moved")
@@ -44,12 +44,12 @@ type subscription struct {
 	barrier    *barrier // nil unless one is known to lie ahead
 }
 
-// read subscribes where ps has got to. It returns nil if the pass has ended, or
+// subscribeAndRead subscribes where ps has got to. It returns nil if the pass has ended, or
 // needs another window.
-func (p *partition) read(s *link.Session, ps *pass, lk *lock) error {
+func (p *partition) subscribeAndRead(s *link.Session, ps *pass, lk *lock) error {
 	missing, err := p.r.layout.ensure(s, p.number)
 	if missing {
-		p.gaps.missingAt = ps.latest()
+		p.gaps.missingAt = ps.lastOffset()
 	}
 	if err != nil {
 		return err
@@ -61,22 +61,22 @@ func (p *partition) read(s *link.Session, ps *pass, lk *lock) error {
 	defer func() { _ = ch.Close() }()
 	closes := ch.NotifyClose(make(chan *amqp.Error, 1))
 	p.mu.Lock()
-	sub := &subscription{pass: ps, session: s, ch: ch, window: p.window, last: ps.latest()}
+	sub := &subscription{pass: ps, session: s, ch: ch, window: p.window, last: ps.lastOffset()}
 	p.mu.Unlock()
 	missingAt := p.gaps.missingAt
 	if p.gaps.missingAt = -1; missingAt >= 0 && missingAt == sub.last {
-		return sub.startOver()
+		return sub.restartFromBeginning()
 	}
 	// It asks for the latest message again, whose arrival shows that the stream has it.
 	from, prefetch := max(sub.last, 0), sub.window
-	if p.gaps.crashed {
+	if p.gaps.connCrashed {
 		from = sub.last + 1 // the latest may be in a compressed batch
 		if err := sub.findBarrier(); err != nil {
 			return err
 		}
 	}
 	if sub.atBarrier() {
-		return sub.crossBarrier(closes, lk.lost())
+		return sub.skipBarrier(closes, lk.lost())
 	} else if sub.barrier != nil {
 		prefetch = 1 // so that the broker reads no further than it is asked to
 	}
@@ -84,14 +84,14 @@ func (p *partition) read(s *link.Session, ps *pass, lk *lock) error {
 	if err != nil {
 		return err
 	}
-	p.report(health.Subscribed, nil)
+	p.setState(health.Subscribed, nil)
 	sub.intake = sub.startIntake(deliveries)
 	defer close(sub.intake.stop)
 	return sub.serve(closes, lk.lost())
 }
 
 func (sub *subscription) serve(closes <-chan *amqp.Error, lost <-chan struct{}) error {
-	ticks := time.NewTicker(lookEvery)
+	ticks := time.NewTicker(checkInterval)
 	defer ticks.Stop()
 	ended := sub.epoch.Context().Done()
 	for tagAtTick := uint64(0); ; {
@@ -115,9 +115,9 @@ func (sub *subscription) serve(closes <-chan *amqp.Error, lost <-chan struct{}) 
 				return err
 			}
 			if sub.atBarrier() {
-				return sub.crossBarrier(closes, lost)
+				return sub.skipBarrier(closes, lost)
 			}
-		case <-sub.room:
+		case <-sub.roomFreed:
 		case <-ticks.C:
 			if err := sub.ack(); err != nil { // or the broker's ack timeout would close an idle channel
 				return err
@@ -197,7 +197,7 @@ func (sub *subscription) resize() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.window = want; p.shrunk {
-		p.window = min(want, regrowth*sub.window)
+		p.window = min(want, growthFactor*sub.window)
 	}
 	return true
 }
@@ -216,5 +216,5 @@ func (r *Reader) budget() int { return windowBytes / r.layout.count() }
 
 // window returns the allowed window nearest to n that keeps the workers busy.
 func (r *Reader) window(n int) int {
-	return r.limits.Clamp(max(n, firstWindow, r.cfg.Workers*r.cfg.BatchSize))
+	return r.limits.Clamp(max(n, minWindow, r.cfg.Workers*r.cfg.BatchSize))
 }

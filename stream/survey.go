@@ -19,68 +19,68 @@ import (
 // Only silence shows that a stream is empty. The wait is longer if the broker's
 // count, which lags, says that it is not, or if there is no count to go by.
 const (
-	emptyWait  = 250 * time.Millisecond
-	unsureWait = time.Second
-	fullWait   = 10 * time.Second
+	emptyWait     = 250 * time.Millisecond
+	uncertainWait = time.Second
+	nonEmptyWait  = 10 * time.Second
 )
 
-var errUnsurveyable = errors.New("the stream has compressed batches, at which RabbitMQ 3 closes the connection; " +
+var errCompressedCrash = errors.New("the stream has compressed batches, at which RabbitMQ 3 closes the connection; " +
 	"turn compression off in their publisher, and set Config.Inspector or start from an offset")
 
-// A surveyor finds out what a Reader's streams hold: through the Inspector if there is one, or else over AMQP.
-type surveyor struct {
-	r       *Reader
-	slots   chan struct{} // limits the connections of onOwnConn
-	crashed atomic.Bool   // the broker has closed the connection as it does at a compressed batch
-	failure atomic.Pointer[inspectorFailure]
+// A prober finds out what a Reader's streams hold: through the Inspector if there is one, or else over AMQP.
+type prober struct {
+	r           *Reader
+	slots       chan struct{} // limits the connections of onOwnConn
+	connCrashed atomic.Bool   // the broker has closed the connection as it does at a compressed batch
+	failure     atomic.Pointer[inspectorFailure]
 }
 
-// An extent is what a survey saw. An offset is -1 if there was no message.
-type extent struct {
+// An bounds is what a survey saw. An offset is -1 if there was no message.
+type bounds struct {
 	first, last int64
 	count       int64 // of offsets: the leader's, up to some seconds old; -1 if the user may not ask
 
-	compressedEnd bool // the last messages are compressed, so last is -1 unless inspected
-	inspected     bool
+	compressedTail bool // the last messages are compressed, so last is -1 unless inspected
+	inspected      bool
 }
 
-// unseenStart returns the offsets before the first message that the stream may still have.
-func (e extent) unseenStart() chunks.Span {
+// holeAtStart returns the offsets before the first message that the stream may still have.
+func (e bounds) holeAtStart() chunks.Span {
 	length := min(e.first, e.count-(e.last+1-e.first))
 	switch {
 	case e.inspected:
 		length = 0
-	case e.count == 0, e.first <= leadingMarks: // the count is too old to go by, or not needed
+	case e.count == 0, e.first <= maxLeadingOffsets: // the count is too old to go by, or not needed
 		length = e.first
 	}
 	return chunks.Span{First: e.first - max(length, 0), Next: e.first}
 }
 
-// survey finds the first message that was appended at from or later, or with a zero
+// bounds finds the first message that was appended at from or later, or with a zero
 // from the first of all, and the last message.
-func (sv *surveyor) survey(ctx context.Context, s *link.Session, stream string, from time.Time) (seen extent, err error) {
-	if seen, ok := sv.inspect(ctx, stream, from); ok {
+func (sv *prober) bounds(ctx context.Context, s *link.Session, stream string, from time.Time) (seen bounds, err error) {
+	if seen, ok := sv.boundsFromInspector(ctx, stream, from); ok {
 		seen.count, err = countOffsets(s, stream)
 		return seen, err
 	}
-	if !sv.crashed.Load() {
-		return surveyOn(s, stream, from)
+	if !sv.connCrashed.Load() {
+		return boundsOverAMQP(s, stream, from)
 	}
-	compressed, err := sv.onOwnConn(ctx, func(s *link.Session) (err error) {
-		seen, err = surveyOn(s, stream, from)
+	compressed, err := sv.withSeparateConn(ctx, func(s *link.Session) (err error) {
+		seen, err = boundsOverAMQP(s, stream, from)
 		return err
 	})
 	if !compressed {
 		return seen, err
 	}
 	// It was at the start, at the end, or both.
-	seen = extent{last: -1, count: -1, compressedEnd: true}
-	compressed, err = sv.onOwnConn(ctx, func(s *link.Session) (err error) {
+	seen = bounds{last: -1, count: -1, compressedTail: true}
+	compressed, err = sv.withSeparateConn(ctx, func(s *link.Session) (err error) {
 		seen.first, err = peek(s, stream, startAt(from), startAt(from))
 		return err
 	})
 	if compressed {
-		err = fmt.Errorf("look into %q: %w", stream, errUnsurveyable)
+		err = fmt.Errorf("look into %q: %w", stream, errCompressedCrash)
 	}
 	return seen, err
 }
@@ -103,13 +103,13 @@ func countOffsets(s *link.Session, stream string) (int64, error) {
 	return int64(count), nil
 }
 
-// surveyOn is a survey over AMQP 0-9-1, which cannot ask for either message, so it
+// boundsOverAMQP is a survey over AMQP 0-9-1, which cannot ask for either message, so it
 // subscribes at both. The broker serves a channel's subscriptions to a stream together, so
 // once the latest has had a delivery, silence on an earlier one means that nothing is there.
-func surveyOn(s *link.Session, stream string, from time.Time) (extent, error) {
+func boundsOverAMQP(s *link.Session, stream string, from time.Time) (bounds, error) {
 	began := time.Now()
 	count, err := countOffsets(s, stream)
-	seen := extent{first: -1, last: -1, count: count}
+	seen := bounds{first: -1, last: -1, count: count}
 	if err != nil {
 		return seen, err
 	}
@@ -122,17 +122,17 @@ func surveyOn(s *link.Session, stream string, from time.Time) (extent, error) {
 			return subs.err
 		}
 		wait := emptyWait + time.Since(began)
-		if count > leadingMarks {
-			wait += fullWait
+		if count > maxLeadingOffsets {
+			wait += nonEmptyWait
 		} else if count < 0 {
-			wait += unsureWait
+			wait += uncertainWait
 		}
 		d, readable := receive(oldest, wait)
 		if readable {
 			if _, err := offsetOf(&d, stream); err != nil {
 				return err
 			}
-			if d, ok := receive(tails, unsureWait+time.Since(began)); ok { // it may not be replicated yet
+			if d, ok := receive(tails, uncertainWait+time.Since(began)); ok { // it may not be replicated yet
 				seen.last, _ = header.FromStream(&d)
 			}
 		}
@@ -142,7 +142,7 @@ func surveyOn(s *link.Session, stream string, from time.Time) (extent, error) {
 		for d := range tails {
 			seen.last, _ = header.FromStream(&d)
 		}
-		seen.first, seen.compressedEnd = firstOffset(heads), readable && seen.last < 0
+		seen.first, seen.compressedTail = firstOffset(heads), readable && seen.last < 0
 		return subs.drain()
 	})
 	if err != nil {
@@ -159,7 +159,7 @@ func peek(s *link.Session, stream string, from, known any) (offset int64, err er
 		if subs.err != nil {
 			return subs.err
 		}
-		receive(later, fullWait)
+		receive(later, nonEmptyWait)
 		if err := subs.cancel(); err != nil {
 			return err
 		}
@@ -172,7 +172,7 @@ func peek(s *link.Session, stream string, from, known any) (offset int64, err er
 // lastReadable searches a stream that ends in compressed batches for the message before them.
 func lastReadable(s *link.Session, stream string) (int64, error) {
 	if s.FailsOnCompressed() {
-		return 0, fmt.Errorf("find the end of %q: %w", stream, errUnsurveyable)
+		return 0, fmt.Errorf("find the end of %q: %w", stream, errCompressedCrash)
 	}
 	last := int64(-1)
 	for step, beyond := int64(1), int64(-1); beyond < 0 || beyond > last+1; step *= 2 {

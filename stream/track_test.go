@@ -11,7 +11,7 @@ import (
 func TestThePositionIsJustBelowTheLowestUnsettled(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		last := rapid.Int64Range(-1, 5).Draw(t, "start")
-		tr, open := track{last: last}, map[int64]int64{}
+		tr, open := tracker{last: last}, map[int64]int64{}
 		t.Repeat(map[string]func(*rapid.T){
 			"arrive": func(t *rapid.T) {
 				last += rapid.Int64Range(1, 3).Draw(t, "step")
@@ -30,8 +30,8 @@ func TestThePositionIsJustBelowTheLowestUnsettled(t *testing.T) {
 				for offset := range open {
 					want = min(want, offset-1)
 				}
-				if tr.position() != want || tr.open != len(open) {
-					t.Fatalf("the position is %d with %d open, want %d with %d", tr.position(), tr.open, want, len(open))
+				if tr.position() != want || tr.unsettled != len(open) {
+					t.Fatalf("the position is %d with %d open, want %d with %d", tr.position(), tr.unsettled, want, len(open))
 				}
 			},
 		})
