@@ -49,7 +49,7 @@ type Owner struct {
 	Package   string // begins the Runner's errors
 	ErrClosed error  // the cause of a shutdown that the user asked for
 
-	OnStart func()                      // runs once, after the sources have started
+	OnStart func()                      // runs once, before the sources start
 	Explain func(*health.Status)        // may add to a complete Status
 	Flush   func(context.Context) error // runs after the drain, before the sources stop
 	Cleanup func()                      // runs last

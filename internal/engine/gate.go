@@ -62,7 +62,7 @@ func (s *Scheduler) addGates(all []Gate) {
 // askGates asks every Gate whether n messages may start.
 func (s *Scheduler) askGates(n int, now time.Duration) *Request {
 	r := &s.request
-	r.n, r.now, r.wakeNext = n, now, false
+	r.n, r.size, r.now, r.wakeNext = n, n, now, false
 	for _, g := range s.gates.all {
 		g.Admit(r)
 	}
@@ -73,6 +73,7 @@ func (s *Scheduler) askGates(n int, now time.Duration) *Request {
 type Request struct {
 	s          *Scheduler
 	n          int
+	size       int // of a full batch: n, but for what Only has taken off
 	now        time.Duration
 	wakeNext   bool // if messages start, another worker must ask about the rest
 	callerLeft bool // a caller of Next has stopped waiting
@@ -97,7 +98,7 @@ func (r *Request) Draining() bool { return r.s.drain.phase != running }
 func (r *Request) WorkerWaits() bool { return r.s.meter.idle > 0 && r.Head() != nil }
 
 // Limit lets no more than n messages start.
-func (r *Request) Limit(n int) { r.n = min(r.n, n) }
+func (r *Request) Limit(n int) { r.n, r.size = min(r.n, n), min(r.size, n) }
 
 // Only lets no messages start but those that match, which go first.
 func (r *Request) Only(match func(*Task) bool) { r.n = r.s.ready.moveToFront(r.n, match) }

@@ -26,14 +26,14 @@ func (g *batchGate) Admit(r *Request) {
 		}
 	}
 	// Messages that wait for a key count too. They fill the window, so no others may come.
-	if b := &r.s.backlog; b.count < r.N() && !b.full && !r.Draining() {
+	if b := &r.s.backlog; r.N() > 0 && b.count < r.size && !b.full && !r.Draining() {
 		r.CloseUntil(r.Head().readyAt + r.s.cfg.BatchWait)
 	}
 	r.wakeNext = true
 }
 
 func (g *batchGate) Reason(r *Request) Reason {
-	if s := r.s; r.WorkerWaits() && s.backlog.count < s.cfg.BatchSize && r.Now() < r.Head().readyAt+s.cfg.BatchWait {
+	if s := r.s; r.WorkerWaits() && s.backlog.count < r.size && r.Now() < r.Head().readyAt+s.cfg.BatchWait {
 		return Reasonf("batch", "waiting for a batch to fill: it has %d of %d", s.backlog.count, s.cfg.BatchSize)
 	}
 	return Reason{}

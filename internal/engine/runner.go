@@ -23,12 +23,12 @@ type Conn interface {
 type Runner struct {
 	Scheduler *Scheduler
 
-	conn      Conn
-	pause     pauseGate
-	running   atomic.Bool // Run has been called
-	startOnce sync.Once
-	undoStart func() // set by Start, and called at the end of the shutdown
-	shutdown  shutdown
+	conn        Conn
+	pause       pauseGate
+	running     atomic.Bool // Run has been called
+	startOnce   sync.Once
+	hookStopped func() // from Hooks.Start; it may be nil
+	shutdown    shutdown
 
 	// Copies counts the retry and dead-letter copies that are not confirmed yet. The drain waits for them.
 	Copies Counter
@@ -40,7 +40,7 @@ type Runner struct {
 
 // New returns a Runner with no sources.
 func New(conn Conn, cfg Config) *Runner {
-	r := &Runner{conn: conn, undoStart: func() {}}
+	r := &Runner{conn: conn}
 	r.pause.set(false)
 	r.shutdown.init()
 	r.Scheduler = newScheduler(cfg, &r.pause)
@@ -75,29 +75,25 @@ func (r *Runner) Remove(s Source) {
 func (r *Runner) Start() { r.startOnce.Do(r.start) }
 
 func (r *Runner) start() {
-	r.mu.Lock()
 	if r.Closing().Err() != nil {
-		r.mu.Unlock()
 		return
 	}
-	r.started = true
-	for _, s := range r.sources {
-		s.Start()
-	}
-	r.mu.Unlock()
-
+	// The hook and OnStart come first, so that they miss nothing that a source finds.
 	cfg := &r.Scheduler.cfg
-	var hookStopped func()
 	if cfg.Hooks.Start != nil {
-		hookStopped = cfg.Hooks.Start(cfg.Source, r.Status)
+		r.hookStopped = cfg.Hooks.Start(cfg.Source, r.Status)
 	}
 	if cfg.OnStart != nil {
 		cfg.OnStart()
 	}
-	unwatch := context.AfterFunc(r.conn.Context(), r.CheckConn)
-	r.undoStart = func() {
-		if unwatch(); hookStopped != nil {
-			hookStopped()
+	stopWatching := context.AfterFunc(r.conn.Context(), r.CheckConn)
+	context.AfterFunc(r.Closing(), func() { stopWatching() })
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.started = r.Closing().Err() == nil; r.started {
+		for _, s := range r.sources {
+			s.Start()
 		}
 	}
 }

@@ -103,8 +103,9 @@ func (r *Runner) shutDown(drained <-chan struct{}) {
 	if cfg.Cleanup != nil {
 		cfg.Cleanup()
 	}
-	s.closed.Store(true)
-	r.undoStart()
+	if s.closed.Store(true); r.hookStopped != nil {
+		r.hookStopped()
+	}
 	close(s.done)
 }
 
