@@ -146,3 +146,37 @@ func ExampleOptions_bindingKeys() {
 	check(invoices.Close(ctx))
 	// Output: invoices-us 0 us
 }
+
+// Send does not wait for the broker. One Flush waits for all the confirms.
+func ExamplePublisher_Flush() {
+	ctx, conn, stop := start(stream.Options{})
+	defer stop()
+	pub, err := stream.NewPublisher(ctx, conn, stream.PublisherConfig{Stream: "orders"})
+	check(err)
+	defer func() { check(pub.Close(ctx)) }()
+
+	for _, key := range []string{"ann", "bob"} {
+		_, err := pub.Send(ctx, key, envelope.Message{})
+		check(err)
+	}
+	check(pub.Flush(ctx)) // nil means that the broker has both
+
+	orders, err := stream.New(ctx, conn, stream.Config{Stream: "orders"})
+	check(err)
+	show(ctx, orders, 2)
+	check(orders.Close(ctx))
+	// Output:
+	// orders 0 ann
+	// orders 1 bob
+}
+
+// Validate needs no broker, so a program can check its settings before it connects.
+func ExampleConfig_Validate() {
+	cfg := stream.Config{Stream: "orders", BatchSize: 100, MaxAhead: 50}
+	fmt.Println(cfg.Validate())
+	cfg.MaxAhead = 1000
+	fmt.Println(cfg.Validate())
+	// Output:
+	// stream: Config.MaxAhead is 50, which cannot hold a batch of 100; raise it
+	// <nil>
+}

@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -34,8 +35,15 @@ func TestBadConfigNamesItsField(t *testing.T) {
 		"empty or repeated":        {Stream: "s", Options: stream.Options{BindingKeys: []string{"eu", "us", "eu"}}},
 		"conn is nil":              {Stream: "s"},
 	} {
-		if _, err := stream.New(t.Context(), nil, cfg); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := stream.New(t.Context(), nil, cfg)
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+		if want == "conn is nil" { // the only valid Config
+			err = nil
+		}
+		if got := cfg.Validate(); fmt.Sprint(got) != fmt.Sprint(err) {
+			t.Errorf("%s: Validate gave %v, want %v", want, got, err)
 		}
 	}
 }
