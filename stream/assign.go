@@ -1,12 +1,15 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/link"
@@ -24,9 +27,9 @@ var (
 
 // An assignment is the partitions that a Reader has.
 type assignment struct {
-	reserved  *link.Reservation // their channels
-	changing  chan struct{}     // held during a move, or a change of partitions
-	recreated map[int]int64     // by partition, stored positions in a stream that New found missing; under changing
+	reserved  *link.Reservation   // their channels
+	changing  *semaphore.Weighted // held during a move, or a change of partitions
+	recreated map[int]int64       // by partition, stored positions in a stream that New found missing; changing guards it
 
 	mu         sync.Mutex
 	partitions []*partition // in order; replaced, never changed
@@ -60,15 +63,15 @@ func (r *Reader) channelsFor(n int) link.Need {
 // assignInitial prepares the partitions of Config.Assign, or all of them.
 func (r *Reader) assignInitial(ctx context.Context) (err error) {
 	a, numbers := &r.assigned, slices.Compact(slices.Sorted(slices.Values(r.cfg.Assign)))
-	for i := 0; len(r.cfg.Assign) == 0 && i < r.layout.count(); i++ {
+	for i := 0; len(r.cfg.Assign) == 0 && i < len(r.layout.streams); i++ {
 		numbers = append(numbers, i)
 	}
 	if a.reserved, err = r.conn.Reserve(ctx, r.channelsFor(len(numbers))); err != nil {
 		return err
 	}
-	a.changing, a.recreated = make(chan struct{}, 1), map[int]int64{}
+	a.changing, a.recreated = semaphore.NewWeighted(1), map[int]int64{}
 	for _, n := range r.layout.missingAtOpen {
-		if position, found, err := r.positions.table.Read(ctx, r.layout.streamName(n), offset.StoreOnly); err != nil {
+		if position, found, err := r.positions.table.Read(ctx, r.layout.streams[n], offset.StoreOnly); err != nil {
 			return err
 		} else if found {
 			a.recreated[n] = position
@@ -78,7 +81,7 @@ func (r *Reader) assignInitial(ctx context.Context) (err error) {
 	return err
 }
 
-// Assign adds partitions to those that the Reader reads, or in a group stands by
+// Assign adds partitions to those that the Reader reads, or in a group is a standby
 // for. Each starts at its stored position, or else at Config.From. One that is
 // already assigned is left as it is.
 func (r *Reader) Assign(ctx context.Context, partitions ...int) error {
@@ -107,7 +110,7 @@ func (r *Reader) Assign(ctx context.Context, partitions ...int) error {
 // next repeats those that had no verdict. If the error comes from the Store,
 // they are given up all the same.
 //
-// With Config.Key, the next reader must not start a key that is still in hand. A
+// With Config.Key, the next reader must not start a key that is still being handled. A
 // member of a group keeps the lock until those Envelopes have finished, and
 // returns without waiting. With no group, Unassign itself waits for the handlers
 // of Run. Either lasts up to Config.Drain. A handler that calls Unassign should
@@ -138,7 +141,7 @@ func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 		r.assigned.partitions, left = staying, leaving
 		return err
 	})
-	if r.cfg.Group == "" && r.runner.Running() && !r.calledByHandler(ctx) {
+	if r.cfg.Group == "" && r.runner.Running() && ctx.Value(handlerKey{r}) == nil {
 		if unfinished := r.awaitKeys(ctx, left...); unfinished != nil {
 			return errors.Join(err, fmt.Errorf("stream: unassigned, but %w", unfinished))
 		}
@@ -146,7 +149,7 @@ func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 	return err
 }
 
-// stopReading ends the reading of partitions for good, and stores their positions. They keep their locks.
+// stopReading ends the reading of partitions permanently, and stores their positions. They keep their locks.
 func (r *Reader) stopReading(ctx context.Context, partitions []*partition) error {
 	for _, p := range partitions {
 		p.stopReading()
@@ -165,27 +168,28 @@ func (r *Reader) stopReading(ctx context.Context, partitions []*partition) error
 	return err
 }
 
-// newPartitions returns new partitions, each with a place to start.
+// newPartitions finds where each starts: at its stored position, or else at Config.From.
 func (r *Reader) newPartitions(ctx context.Context, numbers []int) ([]*partition, error) {
 	if err := r.checkNumbers(numbers); err != nil {
 		return nil, err
 	}
 	var all, fresh []*partition
 	for _, n := range slices.Compact(slices.Sorted(slices.Values(numbers))) {
-		p := &partition{r: r, number: n, name: r.layout.streamName(n), gaps: gapHistory{missingAt: -1}, window: r.window(0), changed: make(chan struct{})}
+		p := &partition{r: r, number: n, name: r.layout.streams[n], gaps: gapHistory{missingAt: -1}, window: windowSize{count: r.window.Min}, changed: make(chan struct{})}
+		p.known = knownPosition{initial: -1, stored: unknown, reached: unknown}
 		position, found, err := r.positions.table.Read(ctx, p.name, offset.MemoryFirst)
 		if err != nil {
 			return nil, err
 		}
-		if all, p.known.initial = append(all, p), -1; !found {
+		if all = append(all, p); !found {
 			fresh = append(fresh, p)
 		} else if stored, ok := r.assigned.recreated[n]; ok && stored == position {
 			p.gaps.missingAt = position
 		}
 	}
-	origins, err := r.locate(ctx, r.cfg.From, fresh)
+	starts, err := r.locate(ctx, r.cfg.From, fresh)
 	for i, p := range fresh {
-		p.known.initial = origins[i]
+		p.known.initial = starts[i]
 	}
 	if err == nil {
 		maps.DeleteFunc(r.assigned.recreated, func(n int, _ int64) bool { return slices.Contains(numbers, n) })
@@ -195,9 +199,43 @@ func (r *Reader) newPartitions(ctx context.Context, numbers []int) ([]*partition
 
 func (r *Reader) checkNumbers(numbers []int) error {
 	for _, n := range numbers {
-		if n < 0 || n >= r.layout.count() {
-			return fmt.Errorf("%w: %q has no partition %d; use 0 to %d", ErrUnknownPartition, r.cfg.Stream, n, r.layout.count()-1)
+		if n < 0 || n >= len(r.layout.streams) {
+			return fmt.Errorf("%w: %q has no partition %d; use 0 to %d", ErrUnknownPartition, r.cfg.Stream, n, len(r.layout.streams)-1)
 		}
 	}
 	return nil
+}
+
+// A handlerKey marks the contexts of one Reader's handlers. A handler must not wait for itself in Unassign.
+type handlerKey struct{ r *Reader }
+
+// assignedPartitions returns the assigned partitions with these numbers, or all for none.
+func (r *Reader) assignedPartitions(numbers []int) ([]*partition, error) {
+	assigned := r.partitions()
+	if err := r.checkNumbers(numbers); err != nil || len(numbers) == 0 {
+		return assigned, err
+	}
+	for _, n := range numbers {
+		if !slices.ContainsFunc(assigned, func(p *partition) bool { return p.number == n }) {
+			return nil, fmt.Errorf("%w: this Reader has not been assigned partition %d", ErrUnknownPartition, n)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(assigned), func(p *partition) bool { return !slices.Contains(numbers, p.number) }), nil
+}
+
+// changeAssignment runs f, one call at a time, with a context that also ends at shutdown.
+func (r *Reader) changeAssignment(ctx context.Context, f func(context.Context) error) error {
+	ctx, cancel := withCancelOn(ctx, r.runner.Closing())
+	defer cancel()
+	err := r.assigned.changing.Acquire(ctx, 1)
+	if err == nil {
+		defer r.assigned.changing.Release(1)
+		if err = r.runner.Closing().Err(); err == nil {
+			err = f(ctx)
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	return cmp.Or(context.Cause(r.runner.Closing()), fmt.Errorf("stream: %w", err))
 }

@@ -16,7 +16,7 @@ type limit int
 const (
 	noLimit     limit = iota
 	windowLimit       // too many, or too large, have no final verdict
-	aheadLimit        // MaxAhead, beyond a message with no final verdict
+	aheadLimit        // MaxAhead, reached beyond a message with no final verdict
 	storeLimit        // its position has to be stored first
 )
 
@@ -29,12 +29,12 @@ type blockage struct {
 	allBlocked bool  // no other partition can be read either
 }
 
-func (h blockage) String() string {
+func (b blockage) String() string {
 	setting := "its window is full (Config.Prefetch)"
-	if h.limit == aheadLimit {
+	if b.limit == aheadLimit {
 		setting = "it is as far ahead as it may be (Config.MaxAhead)"
 	}
-	return fmt.Sprintf("%q is read no further, since %s and the message at offset %d is not settled", h.partition, setting, h.offset)
+	return fmt.Sprintf("%q is read no further, since %s and the message at offset %d is not settled", b.partition, setting, b.offset)
 }
 
 // blockage returns what blocks p, if anything, and its window. Both are zero unless p is being read.
@@ -47,19 +47,19 @@ func (p *partition) blockage() (b blockage, window int) {
 	}
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	return blockage{limit: ps.limitReached(p.window), partition: p.name, offset: ps.tracker.position() + 1, windowFull: ps.tracker.unsettled >= p.window}, p.window
+	return blockage{limit: ps.limitReached(p.window.count), partition: p.name, offset: ps.tracker.position() + 1, windowFull: ps.tracker.unsettled >= p.window.count}, p.window.count
 }
 
-// worstBlockage returns that of the partition with the highest limit.
+// worstBlockage returns the blockage with the highest limit.
 func (r *Reader) worstBlockage() (worst blockage) {
-	everywhere := true
+	allBlocked := true
 	for _, p := range r.partitions() {
 		b, window := p.blockage()
-		if everywhere = everywhere && (b.limit != noLimit || window == 0); b.limit > worst.limit {
+		if allBlocked = allBlocked && (b.limit != noLimit || window == 0); b.limit > worst.limit {
 			worst = b
 		}
 	}
-	worst.allBlocked, worst.windowFull = everywhere, false
+	worst.allBlocked, worst.windowFull = allBlocked, false
 	return worst
 }
 
@@ -70,7 +70,7 @@ func (r *Reader) explainBlockage(s *health.Status) {
 	case s.State != health.Subscribed || b.limit != windowLimit && b.limit != aheadLimit:
 	case s.WaitingFor == "key", s.WaitingFor == "retry":
 		s.Reason += "; " + b.String()
-		if lasting := r.blocked.Load(); lasting != nil && *lasting == b && b.allBlocked && s.Active == 0 {
+		if lasting := r.lastingBlockage.Load(); lasting != nil && *lasting == b && b.allBlocked && s.Active == 0 {
 			s.State, s.Err = health.Stalled, errors.New(s.Reason)
 		}
 	case s.WaitingFor != "", s.Active >= r.cfg.Workers, s.Waiting > 0:
@@ -87,10 +87,10 @@ func (r *Reader) monitorBlockages() {
 		b := r.worstBlockage()
 		if b != before {
 			before = b
-			r.blocked.Store(nil)
+			r.lastingBlockage.Store(nil)
 			continue
 		}
-		r.blocked.Store(&b)
+		r.lastingBlockage.Store(&b)
 		if s := r.Status(); b != logged && strings.HasSuffix(s.Reason, b.String()) {
 			r.log.Warn("a partition is held up while workers are idle", "waiting_for", s.WaitingFor, "reason", s.Reason)
 			logged = b

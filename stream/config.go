@@ -38,8 +38,8 @@ type Config struct {
 	NoDeclare bool
 
 	// Group names the readers that share positions, and needs a Store that they
-	// all reach. One of them at a time reads each partition; the others stand
-	// by for its lock, which is an exclusive queue. With no Group, every Reader gets every message.
+	// all reach. One of them at a time reads each partition; the others are
+	// standbys for its lock, which is an exclusive queue. With no Group, every Reader gets every message.
 	Group string
 
 	// Store keeps the positions. The Reader does not close it. With none, each
@@ -85,7 +85,7 @@ type Config struct {
 	// The default is 5 attempts, 1, 2, 4 and 8 seconds apart. Manual mode only.
 	Retry retry.Policy
 
-	// OnGap is told when messages can no longer be read. The gap is logged in any
+	// OnGap is called when messages can no longer be read. The gap is logged in any
 	// case. If it returns nil or is not set, reading goes on with the oldest
 	// message there is. An error closes the Reader, with the position unchanged.
 	// The partition waits for it, so it must not move, unassign or close the Reader.

@@ -13,7 +13,7 @@ import (
 	"github.com/ackq/ackq/internal/hook"
 )
 
-// A delivery is a message as it arrived, and carries out the verdict on it.
+// A delivery is a message as it arrived. It is an engine.Delivery.
 type delivery struct {
 	task     engine.Task
 	pass     *pass
@@ -23,19 +23,18 @@ type delivery struct {
 	size     int
 	frameMax int
 
-	// Set by a dead letter. copied is closed when it is confirmed or given up.
+	// Set by a dead letter. copied is closed when it is confirmed or has failed.
 	copied  chan struct{}
 	copyErr error
 }
 
-// Open implements engine.Delivery.
 func (d *delivery) Open(e *envelope.Envelope) {
 	p := d.pass.p
 	header.FillEnvelope(e, &d.raw, p.r.deadLetters.name)
 	e.Queue, e.Stream, e.Partition, e.Offset = p.r.cfg.Stream, p.name, p.number, d.offset
 }
 
-// HandOut implements engine.Delivery. In Auto mode it lets the position pass d.
+// HandOut settles d in Auto mode, so the position can advance beyond it.
 func (d *delivery) HandOut() (acked bool) {
 	if acked = d.pass.p.r.cfg.auto(); acked {
 		d.pass.settle(d)
@@ -43,7 +42,7 @@ func (d *delivery) HandOut() (acked bool) {
 	return acked
 }
 
-// Settle implements engine.Delivery, for an ack or a dead letter.
+// Settle carries out an ack or a dead letter. Every other verdict waits in place.
 func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 	if v.Outcome == envelope.Acked {
 		d.pass.settle(d)
@@ -55,7 +54,7 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 	go func() { // the window bounds these
 		defer r.runner.Copies.Add(-1)
 		defer r.deadLetters.waits.begin()()
-		if d.copyErr = r.deadLetters.copier.DeadLetterFromStream(d.pass.epoch.Context(), &d.raw, d.pass.p.name, d.offset, v, attempt, d.frameMax); d.copyErr == nil {
+		if d.copyErr = r.deadLetters.copier.DeadLetterFromStream(d.pass.ctx, &d.raw, d.pass.p.name, d.offset, v, attempt, d.frameMax); d.copyErr == nil {
 			d.pass.settle(d)
 		}
 		if attempt > 0 { // otherwise it was never pushed
@@ -66,7 +65,6 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 	return true
 }
 
-// Origin implements engine.Delivery.
 func (d *delivery) Origin() hook.Origin {
 	ps, r := d.pass, d.pass.p.r
 	o := hook.Origin{Name: r.deadLetters.name, Row: r.positions.store.row(ps.p.name), Group: r.cfg.Group}
@@ -78,30 +76,23 @@ func (d *delivery) Origin() hook.Origin {
 	return o
 }
 
-// Commit implements engine.Delivery.
 func (d *delivery) Commit(ctx context.Context) error {
 	if d.copied != nil {
-		select {
-		case <-d.copied:
-		case <-ctx.Done():
+		if !engine.Await(d.copied, ctx.Done()) {
 			return ctx.Err()
-		}
-		if d.copyErr != nil {
+		} else if d.copyErr != nil {
 			return envelope.ErrStale
 		}
 	}
 	ps := d.pass
 	var err error
 	if ps.p.currentPass() == ps {
-		committed := ps.p.r.positions.commitWaits.begin()
+		endWait := ps.p.r.positions.commitWaits.begin()
 		err = ps.p.r.positions.commit(ctx)
-		committed()
+		endWait()
 	}
-	ps.mu.Lock()
-	stored := d.index < ps.stored
-	ps.mu.Unlock()
 	switch {
-	case stored:
+	case d.index < ps.storedCount():
 		return nil
 	case ps.p.currentPass() != ps:
 		return envelope.ErrStale
@@ -109,8 +100,8 @@ func (d *delivery) Commit(ctx context.Context) error {
 	return err
 }
 
-// settleIfUnreadable reports whether d lacks some headers, and if so settles it with no
-// handler. The stream keeps the original, and a dead letter says where.
+// settleIfUnreadable reports whether some headers of d cannot be read, and if so settles it with
+// no handler. The stream keeps the original, and a dead letter says where it is.
 func (d *delivery) settleIfUnreadable() bool {
 	cause := field.Unreadable(d.raw.Headers)
 	if cause == nil {

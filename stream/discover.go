@@ -3,19 +3,17 @@ package stream
 import (
 	"fmt"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// maxMissingInARow is how many names in a row must be free before a super stream with no
-// markers is taken to end. The broker logs each as an error.
+// maxMissingInARow is how many names in a row must be missing to end the count of a super stream
+// with no markers. The broker logs each as an error.
 const maxMissingInARow = 8
 
-// markerName is that of the exchange which records that a partition belongs to its
-// super stream. AMQP cannot list bindings, and a deleted stream leaves no trace.
+// markerName returns the name of a marker: an exchange that records that a partition belongs to
+// its super stream. AMQP cannot list bindings, so nothing else shows that a stream was deleted.
 func markerName(name string, partition int) string {
 	return partitionName(name, partition) + "@partition"
 }
@@ -33,18 +31,13 @@ func (l *layout) discover(s *link.Session, want int) (partitionCount, error) {
 		return partitionCount{}, unsafeNameError(l.name)
 	}
 	plain, err := queueExists(s, l.name)
-	switch {
-	case topology.AccessRefused(err):
-	case topology.Down(err):
-		plain = true
-	case err != nil:
-		return partitionCount{}, err
-	}
-	switch {
+	switch plain = plain || topology.Down(err); {
 	case plain && want > 0:
 		return partitionCount{}, fmt.Errorf("%q exists and is no super stream; remove Options.Partitions, or use another name", l.name)
 	case plain:
 		return partitionCount{}, nil
+	case err != nil && !topology.AccessRefused(err):
+		return partitionCount{}, err
 	}
 	exchange, err := exchangeExists(s, l.name)
 	if !exchange && !topology.AccessRefused(err) {
@@ -85,60 +78,35 @@ func (l *layout) countPartitions(s *link.Session, want int) (have int, deleted [
 	var missing []int
 	for i := 0; err == nil && i < max(have+ahead, want); i++ {
 		var exists bool
-		var hidden error
+		var refused error
 		switch exists, err = queueExists(s, partitionName(l.name, i)); {
 		case topology.Down(err), topology.AccessRefused(err) && i < want:
 			exists, err = true, nil
 		case topology.AccessRefused(err): // a user's permissions may end with the partitions, or before
-			hidden, err = err, nil
+			refused, err = err, nil
 		case !exists:
 			missing = append(missing, i)
 		}
 		if !exists && marked && err == nil {
 			if exists, err = exchangeExists(s, markerName(l.name, i)); err == nil {
-				hidden = nil
+				refused = nil
 			}
 			exists, err = refusedAsMissing(exists, err)
 		}
 		switch {
 		case exists:
 			have, deleted = i+1, missing
-		case hidden != nil && want == 0 && i == have && i > 0:
-			return 0, nil, fmt.Errorf("cannot tell whether super stream %q has more than %d partitions; set Options.Partitions: %w", l.name, have, hidden)
+		case refused != nil && want == 0 && i == have && i > 0:
+			return 0, nil, fmt.Errorf("cannot tell whether super stream %q has more than %d partitions; set Options.Partitions: %w", l.name, have, refused)
 		}
 	}
 	return have, deleted, err
 }
 
-// refusedAsMissing takes what the user may not look at to be missing.
+// refusedAsMissing treats a name that the user has no permission for as missing.
 func refusedAsMissing(exists bool, err error) (bool, error) {
 	if topology.AccessRefused(err) {
 		return false, nil
 	}
 	return exists, err
-}
-
-// declareMarkers declares the markers, that of partition 0 last. Each is auto-delete and the
-// source of a binding to the super stream's exchange, so it goes when that does.
-// A user who may not declare them does without.
-func (l *layout) declareMarkers(s *link.Session) error {
-	if l.declarer == nil {
-		return nil
-	}
-	for i := l.partitions - 1; i >= 0; i-- {
-		marker := topology.Exchange{Name: markerName(l.name, i), Kind: amqp.ExchangeFanout, AutoDelete: true, Internal: true}
-		err := l.declarer.Exchange(s, &marker)
-		if err == nil {
-			if err = s.With(func(ch *amqp.Channel) error { return ch.ExchangeBind(l.name, "", marker.Name, false, nil) }); link.Code(err) == amqp.AccessRefused {
-				_ = s.With(func(ch *amqp.Channel) error { return ch.ExchangeDelete(marker.Name, true, false) }) // or it would stay for good
-			}
-		}
-		if link.Code(err) == amqp.AccessRefused {
-			l.log.Info("cannot mark the partitions, so a deleted last one may go unnoticed; grant the permission, or set Options.Partitions", "error", err)
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
 }

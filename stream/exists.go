@@ -9,7 +9,7 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// queueExists asks even where the broker cannot quote the name, since that works for a stream that is there.
+// queueExists asks even if the broker cannot put the name in an error, since that works for a stream that exists.
 func queueExists(s *link.Session, name string) (bool, error) {
 	_, err := topology.Length(s, name)
 	exists, err := existsFromError(err)
@@ -19,8 +19,8 @@ func queueExists(s *link.Session, name string) (bool, error) {
 	return exists, topology.ExplainLookup(s, name, err)
 }
 
-// existsBySubscribing asks in a way that needs only read permission. Any queue but a
-// stream refuses the offset, so no message is taken from it.
+// existsBySubscribing needs only read permission. Any queue but a stream
+// refuses the offset, so no message is taken from it.
 func existsBySubscribing(s *link.Session, name string) (bool, error) {
 	err := s.With(func(ch *amqp.Channel) error {
 		_, err := subscribe(ch, name, "look", "next", 1)
@@ -47,7 +47,8 @@ func unsafeNameError(name string) error {
 		"keep the names of streams, groups and the vhost to Latin-1 on version 3, and on version 4 to ASCII or to 150 bytes together", name)
 }
 
-// existsFromError takes a queue whose node is down for what it is, though the code is the same.
+// existsFromError converts the error of a lookup. A queue whose node is down gives
+// an error, though the broker uses the same code as for a missing one.
 func existsFromError(err error) (bool, error) {
 	if topology.Missing(err) {
 		return false, nil

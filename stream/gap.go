@@ -9,13 +9,15 @@ import (
 )
 
 const (
-	// A replica can be behind, and the leader's count is refreshed every 5 s. So
-	// a position must be beyond the end for this many looks before it is given up.
+	// recreatedAfterChecks is how many checks in a row must find a position beyond the end before the
+	// stream counts as made again. A replica can be behind, and the leader's count is refreshed every 5 s.
 	recreatedAfterChecks = 6
 
-	// maxLeadingOffsets is how many offsets a new stream may spend on stored positions
-	// before its first message. A gap like that is no loss.
+	// maxLeadingOffsets is how many offsets a new stream may use for stored positions
+	// before its first message. Such a hole is no loss.
 	maxLeadingOffsets = 32
+
+	checkInterval = time.Second
 )
 
 // A GapError reports messages that a Reader will never get.
@@ -54,153 +56,150 @@ func (e *GapError) Error() string {
 
 // A gapHistory is what a partition's earlier subscriptions have found out about gaps.
 type gapHistory struct {
-	missingAt        int64 // a position at which the stream was seen to be missing, or -1
-	longestUnchecked int64 // the longest hole that has been logged as unchecked
-	connCrashed      bool  // the broker has closed the connection, perhaps at a compressed batch ahead
+	missingAt        int64     // a position at which the stream was seen to be missing, or -1
+	longestUnchecked int64     // the longest hole that logUnchecked has logged
+	connCrashed      bool      // the broker has closed the connection, perhaps at a compressed batch ahead
+	tail             tailCheck // reset for each pass
 }
 
-// A watch looks out for what the broker passes over in silence.
-type watch struct {
-	longestWithoutLoss int64 // the longest gap that was not retention's
-	checkedAt          time.Time
-	lagged             bool // since then
-	beyondEndCount     int
-	positionExists     bool // the stream is known to reach the position
-	scan               batchScan
+// A gapFinder finds and reports the messages that the broker skips without an error. A hole is a
+// range of offsets with no delivery. It is a gap only if it had messages: stored positions and
+// new segments use offsets too.
+type gapFinder struct {
+	*gapHistory
+	sub  *subscription
+	p    *partition
+	scan batchScan
+
+	longestWithoutLoss int64     // the longest hole that retention did not cause
+	checkedAt          time.Time // when removedBefore last asked the broker
+	lagged             bool      // the pass has had no room at some time since checkedAt
+	beyondEndCount     int       // checks in a row that found the position beyond the end
+	positionExists     bool      // the stream is known to reach the position
 }
 
-// checkGap finds out why there was no message at the offsets before next. It
-// reports false if reading should stop.
-func (sub *subscription) checkGap(next int64) (bool, error) {
-	batches, unchecked := sub.compressedBefore(next)
-	if sub.epoch.Context().Err() != nil {
+func newGapFinder(sub *subscription) gapFinder {
+	if gaps := &sub.p.gaps; gaps.tail.pass != sub.pass {
+		gaps.tail = tailCheck{pass: sub.pass, count: unknown, seenAfter: unknown, reportedAfter: unknown}
+	}
+	return gapFinder{gapHistory: &sub.p.gaps, sub: sub, p: sub.p}
+}
+
+// checkHole finds out why the offsets before next had no message. It reports false if reading must stop.
+func (g *gapFinder) checkHole(next int64) (bool, error) {
+	batches, unchecked := g.compressedBefore(next)
+	if g.sub.ctx.Err() != nil {
 		return false, nil
 	}
 	holeEnd := next
 	if batches.Next > 0 {
 		holeEnd = batches.First
 	}
-	removed, err := sub.removedBefore(holeEnd)
+	removed, err := g.removedBefore(holeEnd)
 	switch {
 	case errors.Is(err, errCompressedCrash):
-		sub.logUnchecked(next, err)
+		g.logUnchecked(next, err)
 	case err != nil:
 		return false, err
-	case removed && !sub.reportGap(GapError{Position: sub.last, Next: holeEnd}):
+	case removed && !g.reportGap(GapError{Position: g.sub.last, Next: holeEnd}):
 		return false, nil
 	}
 	switch {
-	case sub.end.toldAfter(sub.last):
-		return true, nil
-	case batches.Next == 0:
-		if unchecked != nil && (!removed || sub.last < 0) {
-			sub.logUnchecked(next, unchecked)
-		}
-		return true, nil
+	case g.tail.reportedAfter == g.sub.last: // checkCompressedTail or skipBarrier has reported this hole
+	case batches.Next != 0:
+		return g.reportGap(GapError{Position: batches.First - 1, Next: batches.Next, Compressed: true}), nil
+	case unchecked != nil && (!removed || g.sub.last < 0):
+		g.logUnchecked(next, unchecked)
 	}
-	return sub.reportGap(GapError{Position: batches.First - 1, Next: batches.Next, Compressed: true}), nil
+	return true, nil
 }
 
-// removedBefore finds out whether the offsets before next were removed, or only taken
-// by stored positions or segments. Those are everywhere and asking is slow, so it asks only
-// about a gap that is the longest yet, or now and then while the pass lags.
-func (sub *subscription) removedBefore(next int64) (bool, error) {
-	w, length := &sub.watch, next-sub.last-1
-	if length > 0 && sub.last < 0 {
-		if kept, err := askInspector(sub.epoch.Context(), sub.p.r.prober, sub.p.name, (*chunks.Client).FirstOffset); err == nil && kept >= 0 {
+// removedBefore reports whether retention removed the offsets before next. Holes are common and
+// asking is slow. So it asks only about the longest hole so far, or once a second while the pass lags.
+func (g *gapFinder) removedBefore(next int64) (bool, error) {
+	length := next - g.sub.last - 1
+	if length > 0 && g.sub.last < 0 {
+		if kept, err := askInspector(g.sub.ctx, g.p.r.prober, g.p.name, (*chunks.Client).FirstOffset); err == nil && kept >= 0 {
 			return kept > 0, nil
 		}
 	}
-	if length == 0 || sub.last < 0 && length <= maxLeadingOffsets || length <= w.longestWithoutLoss && (!w.lagged || time.Since(w.checkedAt) < checkInterval) {
+	if length == 0 || g.sub.last < 0 && length <= maxLeadingOffsets || length <= g.longestWithoutLoss && (!g.lagged || time.Since(g.checkedAt) < checkInterval) {
 		return false, nil
 	}
-	seen, err := sub.queryBounds()
+	seen, err := g.p.r.prober.bounds(g.sub.ctx, g.sub.session, g.p.name, time.Time{})
 	if err == nil && seen.first < 0 {
-		err = fmt.Errorf("the broker did not say in time where %q begins", sub.p.name)
+		err = fmt.Errorf("the broker did not say in time where %q begins", g.p.name)
 	}
 	if err != nil {
 		return false, err
 	}
-	if w.checkedAt, w.lagged = time.Now(), false; seen.first <= sub.last+1 {
-		w.longestWithoutLoss = max(w.longestWithoutLoss, length)
+	if g.checkedAt, g.lagged = time.Now(), false; seen.first <= g.sub.last+1 {
+		g.longestWithoutLoss = max(g.longestWithoutLoss, length)
 		return false, nil
 	}
 	return true, nil
 }
 
-func (sub *subscription) queryBounds() (bounds, error) {
-	return sub.p.r.prober.bounds(sub.epoch.Context(), sub.session, sub.p.name, time.Time{})
-}
-
-// checkIdle follows each second in which nothing arrived, though the pass had room.
-func (sub *subscription) checkIdle() error {
-	if sub.tag == 0 && sub.last >= 0 && !sub.watch.positionExists && !sub.end.toldAfter(sub.last) {
-		if err := sub.checkRecreated(); err != nil || sub.watch.beyondEndCount > 0 || sub.epoch.Context().Err() != nil {
+// checkIdle runs after each second in which the pass had room and nothing arrived.
+func (g *gapFinder) checkIdle() error {
+	if g.sub.tag == 0 && g.sub.last >= 0 && !g.positionExists && g.tail.reportedAfter != g.sub.last {
+		if err := g.checkRecreated(); err != nil || g.beyondEndCount > 0 || g.sub.ctx.Err() != nil {
 			return err
 		}
 	}
-	return sub.checkCompressedTail()
+	return g.checkCompressedTail()
 }
 
-// checkRecreated finds out why the message at the position has not arrived. The broker
-// would wait until a new stream of the same name had grown that far.
-func (sub *subscription) checkRecreated() error {
-	seen, err := sub.queryBounds()
+// checkRecreated finds out whether the stream was deleted and made again, when the message at the
+// position has not arrived. The broker would wait until the new stream had grown that far.
+func (g *gapFinder) checkRecreated() error {
+	seen, err := g.p.r.prober.bounds(g.sub.ctx, g.sub.session, g.p.name, time.Time{})
 	switch {
 	case errors.Is(err, errCompressedCrash):
-		sub.watch.positionExists = true // as far as can be told
+		g.positionExists = true // assumed, since it cannot be checked
 	case err != nil:
 		return err
-	case seen.last >= sub.last:
-		sub.watch.beyondEndCount, sub.watch.positionExists = 0, true
-	case max(seen.first, 0)+seen.count > sub.last, seen.last < 0 && seen.compressedTail:
-		sub.watch.beyondEndCount = 0
-	case sub.watch.beyondEndCount+1 < recreatedAfterChecks:
-		sub.watch.beyondEndCount++
+	case seen.last >= g.sub.last:
+		g.beyondEndCount, g.positionExists = 0, true
+	case max(seen.first, 0)+seen.count > g.sub.last, seen.last < 0 && seen.compressedTail:
+		g.beyondEndCount = 0
+	case g.beyondEndCount+1 < recreatedAfterChecks:
+		g.beyondEndCount++
 	default:
-		return sub.restartFromBeginning()
+		g.restartFromBeginning()
 	}
 	return nil
-}
-
-// noteReached follows the first delivery.
-func (sub *subscription) noteReached() {
-	if sub.watch.beyondEndCount > 0 {
-		sub.p.r.log.Warn("the stream ended before the position, and has now reached it; if it was deleted and made again, rewind to its first message",
-			"partition", sub.p.name, "position", sub.last)
-	}
 }
 
 // restartFromBeginning reads a new stream of the same name from its beginning.
-func (sub *subscription) restartFromBeginning() error {
-	if p := sub.p; sub.reportGap(GapError{Position: sub.last}) {
+func (g *gapFinder) restartFromBeginning() {
+	if p := g.p; g.reportGap(GapError{Position: g.sub.last}) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if p.pass == sub.pass {
+		if p.pass == g.sub.pass {
 			p.beginPass(-1)
 		}
 	}
-	return nil
 }
 
-// reportGap tells of a gap. If the user will not have it, it closes the Reader,
-// waits for the end of the pass, and reports false.
-func (sub *subscription) reportGap(gap GapError) bool {
-	r := sub.p.r
-	gap.Stream = sub.p.name
+// reportGap logs a gap and calls Config.OnGap. If that returns an error, it closes
+// the Reader, waits for the end of the pass, and reports false.
+func (g *gapFinder) reportGap(gap GapError) bool {
+	r := g.p.r
+	gap.Stream = g.p.name
 	r.stats.NoteLoss(&gap)
+	message := "messages are gone from the stream"
 	if gap.Compressed {
-		r.log.Error("messages in the stream cannot be read", "error", &gap)
-	} else {
-		r.log.Error("messages are gone from the stream", "error", &gap)
+		message = "messages in the stream cannot be read"
 	}
+	r.log.Error(message, "error", &gap)
 	if r.cfg.OnGap == nil {
 		return true
 	}
 	err := r.cfg.OnGap(&gap)
 	if err != nil {
 		r.runner.Stop(err)
-		<-sub.epoch.Context().Done()
+		<-g.sub.ctx.Done()
 	}
 	return err == nil
 }

@@ -9,15 +9,8 @@ import (
 	"github.com/ackq/ackq/internal/engine"
 )
 
-// needsHandoverDelay reports that another member may have been running this partition's keys.
-func (p *partition) needsHandoverDelay() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.r.cfg.Key != nil && p.r.cfg.Group != "" && p.known.resumed
-}
-
-// endEpoch makes the Envelopes of the pass stale. Within a Reader those in hand keep
-// their keys, but another Reader has to be kept waiting. Call it with mu held.
+// endEpoch makes the Envelopes of the pass stale. Those being handled keep their keys within this
+// Reader. Another Reader must wait for them, so the Epoch is recorded. Call it with mu held.
 func (p *partition) endEpoch() {
 	p.pass.epoch.End()
 	if p.r.cfg.Key != nil {
@@ -25,22 +18,19 @@ func (p *partition) endEpoch() {
 	}
 }
 
-// hasRunningKeys reports that a keyed Envelope of an earlier pass is still being handled.
-func (p *partition) hasRunningKeys() bool {
+// unfinishedEpochs returns those of earlier passes in which a message with a key is still being handled.
+func (p *partition) unfinishedEpochs() []*engine.Epoch {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.ContainsFunc(p.staleEpochs, func(e *engine.Epoch) bool { return !e.Finished() })
+	return slices.DeleteFunc(slices.Clone(p.staleEpochs), (*engine.Epoch).Finished)
 }
 
-// awaitKeys waits, for up to Config.Drain, until retired partitions have no keys in hand.
+// awaitKeys waits, for up to Config.Drain, until no message with a key from these stopped partitions is being handled.
 func (r *Reader) awaitKeys(ctx context.Context, partitions ...*partition) error {
 	limit := time.NewTimer(r.cfg.Drain)
 	defer limit.Stop()
 	for _, p := range partitions {
-		p.mu.Lock()
-		stale := slices.Clone(p.staleEpochs)
-		p.mu.Unlock()
-		for _, e := range slices.DeleteFunc(stale, (*engine.Epoch).Finished) {
+		for _, e := range p.unfinishedEpochs() {
 			select {
 			case <-e.WhenFinished():
 			case <-ctx.Done():
@@ -53,21 +43,11 @@ func (r *Reader) awaitKeys(ctx context.Context, partitions ...*partition) error 
 	return nil
 }
 
-// A handlerKey is in the contexts of one Reader's handlers.
-type handlerKey struct{ r *Reader }
-
-func (r *Reader) handlerContext(ctx context.Context) context.Context {
-	return context.WithValue(ctx, handlerKey{r}, true)
-}
-
-// calledByHandler reports a caller that must not wait for the handlers, being one of them.
-func (r *Reader) calledByHandler(ctx context.Context) bool { return ctx.Value(handlerKey{r}) != nil }
-
 // unassign frees the lock of a partition that is no longer read, and removes it from the
-// Runner. While keyed messages are being handled, it does that later and returns at once.
+// Runner. While messages with keys are being handled, it does that later and returns at once.
 func (p *partition) unassign(ctx context.Context) {
 	r := p.r
-	if r.cfg.Group == "" || r.runner.Closing().Err() != nil || !p.hasRunningKeys() {
+	if r.cfg.Group == "" || r.runner.Closing().Err() != nil || len(p.unfinishedEpochs()) == 0 {
 		r.runner.Remove(p)
 		_ = p.Stop(ctx)
 		return

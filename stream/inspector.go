@@ -15,7 +15,7 @@ import (
 type Inspector interface{ Inspection() chunks.Handle }
 
 const (
-	// inspectorRetryDelay is how long a Reader does without an Inspector that has failed.
+	// inspectorRetryDelay is how long an Inspector is not used after it has failed.
 	inspectorRetryDelay = 10 * time.Second
 
 	// maxChunks is the most chunks that are asked for at once.
@@ -30,46 +30,46 @@ type inspectorFailure struct {
 }
 
 // inspector returns nil if there is none. A wrapped Store is known once it has been asked about stream.
-func (sv *prober) inspector(stream string) *chunks.Client {
-	cfg := &sv.r.cfg
+func (pr *prober) inspector(stream string) *chunks.Client {
+	cfg := &pr.r.cfg
 	if cfg.Inspector != nil {
 		return chunks.Of(cfg.Inspector.Inspection())
 	} else if store, ok := cfg.Store.(Inspector); ok {
 		return chunks.Of(store.Inspection())
 	}
-	client, _ := sv.r.positions.store.facts(stream).Inspector.(*chunks.Client)
+	client, _ := pr.r.positions.store.facts(stream).Inspector.(*chunks.Client)
 	return client
 }
 
-// askInspector fails at once for a while after a failure, so that an Inspector
-// that is down does not hold reading up at each hole.
-func askInspector[T any](ctx context.Context, sv *prober, stream string, ask func(*chunks.Client, context.Context, string) (T, error)) (answer T, err error) {
-	client := sv.inspector(stream)
+// askInspector calls ask on the Inspector. For inspectorRetryDelay after a failure it fails at once,
+// so that an Inspector that is down does not delay reading at each hole.
+func askInspector[T any](ctx context.Context, pr *prober, stream string, ask func(*chunks.Client, context.Context, string) (T, error)) (answer T, err error) {
+	client := pr.inspector(stream)
 	if client == nil {
 		return answer, errNoInspector
 	}
-	if failed := sv.failure.Load(); failed != nil && time.Since(failed.at) < inspectorRetryDelay {
+	if failed := pr.failure.Load(); failed != nil && time.Since(failed.at) < inspectorRetryDelay {
 		return answer, failed.err
 	}
 	answer, err = ask(client, ctx, stream)
 	if err != nil && ctx.Err() == nil && !errors.Is(err, chunks.ErrNoStream) {
 		err = fmt.Errorf("the Inspector has failed: %w", err)
-		sv.failure.Store(&inspectorFailure{err, time.Now()})
+		pr.failure.Store(&inspectorFailure{err, time.Now()})
 	}
 	return answer, err
 }
 
-func (sv *prober) readChunks(ctx context.Context, stream string, from chunks.Start, n uint16) ([]chunks.Chunk, error) {
-	return askInspector(ctx, sv, stream, func(c *chunks.Client, ctx context.Context, stream string) ([]chunks.Chunk, error) {
+func (pr *prober) readChunks(ctx context.Context, stream string, from chunks.Start, n uint16) ([]chunks.Chunk, error) {
+	return askInspector(ctx, pr, stream, func(c *chunks.Client, ctx context.Context, stream string) ([]chunks.Chunk, error) {
 		return c.Read(ctx, stream, from, n)
 	})
 }
 
 // walkChunks passes the chunks from an offset on to more, until that returns
 // false or the stream ends. It asks for few at first, since one is often enough.
-func (sv *prober) walkChunks(ctx context.Context, stream string, from int64, more func(chunks.Chunk) bool) error {
+func (pr *prober) walkChunks(ctx context.Context, stream string, from int64, more func(chunks.Chunk) bool) error {
 	for n := uint16(1); ; n = min(4*n, maxChunks) {
-		read, err := sv.readChunks(ctx, stream, chunks.AtOffset(from), n)
+		read, err := pr.readChunks(ctx, stream, chunks.AtOffset(from), n)
 		if err != nil || len(read) == 0 || read[len(read)-1].Next <= from {
 			return err
 		}
@@ -81,19 +81,19 @@ func (sv *prober) walkChunks(ctx context.Context, stream string, from int64, mor
 	}
 }
 
-// boundsFromInspector is a survey by the Inspector, in which a compressed message counts as any
-// other. It reports false if the Inspector cannot answer, or has found no message.
-func (sv *prober) boundsFromInspector(ctx context.Context, stream string, from time.Time) (bounds, bool) {
+// boundsFromInspector counts a compressed message like any other. It reports false
+// if the Inspector cannot answer, or has found no message.
+func (pr *prober) boundsFromInspector(ctx context.Context, stream string, from time.Time) (bounds, bool) {
 	start := chunks.First()
 	if !from.IsZero() {
 		start = chunks.AtTime(from)
 	}
-	// In this order, a chunk that is written in between is not taken to be before from.
-	tail, err := sv.readChunks(ctx, stream, chunks.Last(), 1)
+	// In this order, a chunk that is written in between does not seem to be before from.
+	tail, err := pr.readChunks(ctx, stream, chunks.Last(), 1)
 	if err != nil || len(tail) == 0 {
 		return bounds{}, false
 	}
-	head, err := sv.readChunks(ctx, stream, start, 1)
+	head, err := pr.readChunks(ctx, stream, start, 1)
 	seen := bounds{first: -1, last: tail[0].Next - 1, inspected: true}
 	if len(head) > 0 {
 		seen.first = head[0].First

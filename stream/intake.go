@@ -9,10 +9,9 @@ import (
 	"github.com/ackq/ackq/internal/header"
 )
 
-// An intake holds the deliveries that a subscription has not taken yet. The broker
-// limits only their number, and amqp091-go would keep them all, whatever their size.
-// Once they are too large together it throws the rest away, for the next
-// subscription to read again.
+// An intake holds the deliveries that a subscription has not taken yet. The broker limits
+// only their number, and amqp091-go would keep them all, whatever their size. When they are
+// too large together, the intake overflows: it drops the rest, and the next subscription reads them.
 type intake struct {
 	out        chan *delivery // closed with the deliveries, or after an overflow
 	stop       chan struct{}
@@ -22,11 +21,11 @@ type intake struct {
 }
 
 func (sub *subscription) startIntake(deliveries <-chan amqp.Delivery) *intake {
-	r := sub.p.r
+	limits := sub.p.r.window
 	// Twice the window, since RabbitMQ 3.13 overshoots it.
-	in := &intake{out: make(chan *delivery, 2*sub.window), stop: make(chan struct{})}
+	in := &intake{out: make(chan *delivery, 2*sub.window.count), stop: make(chan struct{})}
 	go func() {
-		in.fill(deliveries, sub.pass, sub.session.FrameMax(), 2*r.window(0), 2*int64(r.budget()))
+		in.fill(deliveries, sub.pass, sub.session.FrameMax(), 2*limits.Min, 2*int64(limits.bytes))
 		close(in.out)
 		for range deliveries { // until the channel is closed
 		}
@@ -34,7 +33,7 @@ func (sub *subscription) startIntake(deliveries <-chan amqp.Delivery) *intake {
 	return in
 }
 
-// fill overflows when it holds both count deliveries and that many bytes.
+// fill copies deliveries to out. It overflows when out has both count deliveries and that many bytes.
 func (in *intake) fill(deliveries <-chan amqp.Delivery, ps *pass, frameMax, count int, bytes int64) {
 	for raw := range deliveries {
 		if len(in.out) >= count && in.bytes.Load() >= bytes {

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"strings"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -19,20 +17,13 @@ var (
 	errLockLost  = errors.New("the group's lock was lost")
 )
 
-// lockRetryDelay is the wait between a standby's tries. The broker logs each refusal.
-func lockRetryDelay() time.Duration { return time.Second + rand.N(2*time.Second) }
-
+// acquireLock returns a context that ends when the lock is lost or released.
 // A lock is an exclusive queue, which the broker deletes with its connection.
 // Its exclusive consumer also keeps out the Readers that share that connection.
-type lock struct {
-	ch   *amqp.Channel
-	held context.Context
-}
-
-func acquireLock(s *link.Session, name string) (*lock, error) {
+func acquireLock(s *link.Session, name string) (lock context.Context, release func(), err error) {
 	ch, err := s.ReservedChannel()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	var deliveries <-chan amqp.Delivery
 	if _, err = ch.QueueDeclare(name, false, true, true, false, amqp.Table{topology.ArgType: topology.Classic}); err == nil {
@@ -44,43 +35,26 @@ func acquireLock(s *link.Session, name string) (*lock, error) {
 		if topology.Down(err) {
 			err = topology.Explain(name, err)
 		} else if link.Code(err) == amqp.ResourceLocked || topology.Missing(err) || strings.Contains(err.Error(), "in exclusive use") {
-			return nil, errLockTaken
+			return nil, nil, errLockTaken
 		}
-		return nil, fmt.Errorf("take the lock %q: %w", name, err)
+		return nil, nil, fmt.Errorf("take the lock %q: %w", name, err)
 	}
-	held, lose := context.WithCancel(context.Background())
-	l := &lock{ch: ch, held: held}
+	lock, cancel := context.WithCancel(context.Background())
 	go func() {
-		defer lose()
+		defer cancel()
 		for range deliveries { // only their end matters
 		}
 	}()
-	return l, nil
+	return lock, func() {
+		_ = ch.Cancel("lock", false) // the broker deletes the queue with its only consumer
+		_ = ch.Close()
+		<-lock.Done()
+	}, nil
 }
 
-// lost is closed when the lock is. It is nil for a nil lock.
-func (l *lock) lost() <-chan struct{} {
-	if l == nil {
-		return nil
-	}
-	return l.held.Done()
-}
-
-func (l *lock) isLost() bool { return l != nil && l.held.Err() != nil }
-
-// while runs a wait with a context that also ends when the lock is lost.
-func (l *lock) while(ctx context.Context, wait func(context.Context)) {
+// withCancelOn returns a copy of ctx that also ends when other does.
+func withCancelOn(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	if l != nil {
-		defer context.AfterFunc(l.held, cancel)()
-	}
-	wait(ctx)
-}
-
-// release ends the only consumer, upon which the broker deletes the queue.
-func (l *lock) release() {
-	_ = l.ch.Cancel("lock", false)
-	_ = l.ch.Close()
-	<-l.held.Done()
+	stop := context.AfterFunc(other, cancel)
+	return ctx, func() { stop(); cancel() }
 }

@@ -15,36 +15,13 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// unknownPartitionsError is the refusal to declare anything under the name of an exchange
+// unknownPartitionsError says that nothing is declared, because the name belongs to an exchange
 // that may be a super stream with named partitions. AMQP cannot list its bindings.
 type unknownPartitionsError struct{ error }
 
 func (e unknownPartitionsError) Unwrap() error { return e.error }
 
-func (o *Options) checkBindingKeys() error {
-	keys := o.BindingKeys
-	switch {
-	case len(keys) == 0:
-		return nil
-	case o.Partitions != 0 || o.MaxAge != 0 || o.MaxBytes != 0 || o.SegmentBytes != 0 || len(o.Bindings) > 0 || len(o.Args) > 0:
-		return errors.New("Options.BindingKeys names a super stream that ackq does not declare; remove the other Options")
-	case len(keys) > maxPartitions:
-		return fmt.Errorf("Options.BindingKeys has %d keys; use up to %d", len(keys), maxPartitions)
-	case slices.Contains(keys, ""), len(slices.Compact(slices.Sorted(slices.Values(keys)))) < len(keys):
-		return errors.New("Options.BindingKeys has a key that is empty or repeated; name each partition once")
-	}
-	return nil
-}
-
 func keyedName(name, key string) string { return name + "-" + key }
-
-func keyedNames(name string, keys []string) []string {
-	names := make([]string, len(keys))
-	for i, key := range keys {
-		names[i] = keyedName(name, key)
-	}
-	return names
-}
 
 // checkExchange refuses an exchange of the stream's name that has no numbered
 // partitions, unless it is known to be an ordinary one.
@@ -54,14 +31,11 @@ func (l *layout) checkExchange(s *link.Session) error {
 	}
 	if l.declarer != nil {
 		// Declaring what exists changes nothing, and fails unless it is durable and direct, as a super stream's is.
-		switch err := l.declareExchange(s); link.Code(err) {
-		case amqp.PreconditionFailed:
+		switch err := l.declareExchange(s); {
+		case link.Code(err) == amqp.PreconditionFailed:
 			return nil
-		case amqp.AccessRefused:
-		default:
-			if err != nil {
-				return err
-			}
+		case err != nil && link.Code(err) != amqp.AccessRefused:
+			return err
 		}
 	}
 	return unknownPartitionsError{fmt.Errorf("%w or stream: %q or %q, but an exchange has that name; "+
@@ -71,9 +45,9 @@ func (l *layout) checkExchange(s *link.Session) error {
 }
 
 // findNamed returns the partitions of the exchange of the stream's name, or none if
-// that is an ordinary one. refused is the error if there is no telling.
-func (l *layout) findNamed(ctx context.Context, conn *link.Conn, inspector *chunks.Client, want int, refused error) ([]string, error) {
-	if conn.Restores(topology.ExchangeKey(l.name)) { // the program has declared it
+// that is an ordinary one. If it cannot find out, it returns refused.
+func (l *layout) findNamed(ctx context.Context, inspector *chunks.Client, want int, refused error) ([]string, error) {
+	if l.conn.Restores(topology.ExchangeKey(l.name)) { // the program has declared it
 		refused = nil
 	}
 	if inspector == nil {
@@ -102,17 +76,12 @@ func (l *layout) findNamed(ctx context.Context, conn *link.Conn, inspector *chun
 }
 
 // useNamed makes it a layout of these partitions, which must exist.
-func (l *layout) useNamed(ctx context.Context, conn *link.Conn, names []string) error {
+func (l *layout) useNamed(ctx context.Context, names []string) error {
 	for _, name := range names {
 		if err := topology.CheckQueueName(name); err != nil {
 			return fmt.Errorf("a partition of %q: %w", l.name, err)
 		}
 	}
-	l.named, l.partitions, l.declarer = names, len(names), nil
-	return l.create(ctx, conn)
-}
-
-func (l *layout) missingNamedError(partition string) error {
-	return fmt.Errorf("%w or stream: %q, a named partition of %q, which ackq does not declare; "+
-		"check Options.BindingKeys and the vhost, or make it with rabbitmq-streams add_super_stream", broker.ErrNotFound, partition, l.name)
+	l.streams, l.named, l.partitions, l.declarer = names, true, len(names), nil
+	return l.create(ctx)
 }

@@ -12,7 +12,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/broker"
-	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -57,29 +56,28 @@ type Options struct {
 // reconnect. A [Reader] and a [Publisher] declare their own. With
 // Options.BindingKeys it only checks that the partitions exist.
 func Declare(ctx context.Context, conn *broker.Conn, name string, opts Options) error {
-	l, err := openLayout(ctx, conn, name, opts, false, nil)
-	if err == nil {
-		err = l.restoreOnReconnect(ctx, handle.Link(conn))
-	}
-	if err != nil {
+	if _, err := declareLayout(ctx, conn, name, opts, false); err != nil {
 		return fmt.Errorf("stream: %w", err)
 	}
 	return nil
 }
 
-// template checks the options, and returns the declaration of a partition but for its name.
+// template checks the options, and returns the declaration of a partition without its name.
 func (o *Options) template() (topology.Queue, error) {
 	q := topology.Queue{Durable: true, Args: amqp.Table{topology.ArgType: topology.Stream}}
-	switch {
+	switch keys := o.BindingKeys; {
 	case o.Partitions < 0 || o.Partitions > maxPartitions:
 		return q, fmt.Errorf("Options.Partitions is %d; use 1 to %d, or 0 for a plain stream", o.Partitions, maxPartitions)
 	case o.MaxAge < 0 || o.MaxBytes < 0 || o.SegmentBytes < 0:
 		return q, errors.New("Options.MaxAge, MaxBytes and SegmentBytes cannot be negative; 0 means the default")
 	case o.Partitions > 0 && len(o.Bindings) > 0:
 		return q, errors.New("Options.Bindings cannot pick a partition; publish to a super stream with a stream.Publisher")
-	}
-	if err := o.checkBindingKeys(); err != nil {
-		return q, err
+	case len(keys) > 0 && (o.Partitions != 0 || o.MaxAge != 0 || o.MaxBytes != 0 || o.SegmentBytes != 0 || len(o.Bindings) > 0 || len(o.Args) > 0):
+		return q, errors.New("Options.BindingKeys names a super stream that ackq does not declare; remove the other Options")
+	case len(keys) > maxPartitions:
+		return q, fmt.Errorf("Options.BindingKeys has %d keys; use up to %d", len(keys), maxPartitions)
+	case slices.Contains(keys, ""), len(slices.Compact(slices.Sorted(slices.Values(keys)))) < len(keys):
+		return q, errors.New("Options.BindingKeys has a key that is empty or repeated; name each partition once")
 	}
 	if o.MaxAge > 0 {
 		q.Args[topology.ArgMaxAge] = strconv.FormatInt(int64((o.MaxAge-1)/time.Second)+1, 10) + "s"

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -14,21 +16,20 @@ import (
 	"github.com/ackq/ackq/internal/link"
 )
 
-// A partition is one stream that a Reader has been assigned. It is a source of the Runner.
+// A partition is one stream that a Reader has been assigned. It is an engine.Source.
 type partition struct {
 	r      *Reader
 	number int
 	name   string
-	gaps   gapHistory // only its goroutine uses this
+	gaps   gapHistory // used only by the goroutine of run
 
 	ctx    context.Context // ends when it should free its lock
 	cancel context.CancelFunc
 	done   chan struct{} // nil until started
 
 	mu          sync.Mutex
-	pass        *pass // nil unless it is being read
-	window      int
-	shrunk      bool // large messages have overrun the window once, so it grows by steps
+	pass        *pass      // nil unless it is being read
+	window      windowSize // of the next subscription
 	state       health.State
 	err         error
 	changed     chan struct{}   // closed and replaced when state or pass changes
@@ -37,7 +38,6 @@ type partition struct {
 	known       knownPosition
 }
 
-// Start implements engine.Source.
 func (p *partition) Start() {
 	p.ctx, p.cancel = context.WithCancel(p.r.conn.Context())
 	p.done = make(chan struct{})
@@ -45,7 +45,7 @@ func (p *partition) Start() {
 	go p.run()
 }
 
-// Stop implements engine.Source. It frees the lock, so the position must be stored first.
+// Stop frees the lock, so the position must be stored first.
 func (p *partition) Stop(ctx context.Context) error {
 	if p.done != nil {
 		p.cancel()
@@ -54,8 +54,7 @@ func (p *partition) Stop(ctx context.Context) error {
 	return nil
 }
 
-// run keeps the partition read, or stands by to. It is the goroutine that
-// owns each of its channels in turn.
+// run reads the partition or waits as a standby, until Stop. Its goroutine owns the channels.
 func (p *partition) run() {
 	defer close(p.done)
 	for pauses := link.NewBackOff(); ; {
@@ -71,7 +70,7 @@ func (p *partition) run() {
 			<-p.ctx.Done()
 		case errors.Is(err, errLockTaken):
 			p.enterStandby()
-			link.Sleep(p.ctx, lockRetryDelay())
+			link.Sleep(p.ctx, time.Second+rand.N(2*time.Second)) // not sooner, since the broker logs each refusal
 		default:
 			if p.setError(err); time.Since(began) > link.BackOffResetAfter {
 				pauses.Reset()
@@ -85,53 +84,53 @@ func (p *partition) run() {
 
 var errStopped = errors.New("retired")
 
-// readOnSession reads the partition for as long as the Session and the lock last.
+// readOnSession reads the partition until the Session or the lock is lost.
 func (p *partition) readOnSession(s *link.Session) error {
-	var lk *lock
+	lock := context.Background() // with no group there is no lock to lose
 	if p.r.cfg.Group != "" {
-		var err error
-		if lk, err = acquireLock(s, p.r.cfg.groupedName(p.name)+".lock"); err != nil {
+		acquired, release, err := acquireLock(s, p.r.cfg.groupedName(p.name)+".lock")
+		if err != nil {
 			return err
 		}
-		defer lk.release()
+		defer release()
+		lock = acquired
 		p.setState(health.Subscribing, nil)
 	}
 	defer p.suspend()
 	if err := p.resume(s); err != nil {
 		return err
 	}
-	if p.needsHandoverDelay() {
-		lk.while(p.ctx, func(ctx context.Context) { link.Sleep(ctx, engine.HandoverDelay) })
+	active, cancel := withCancelOn(p.ctx, lock)
+	defer cancel()
+	if p.r.cfg.Key != nil && p.r.cfg.Group != "" && p.known.resumed { // another member may still be handling these keys
+		link.Sleep(active, engine.HandoverDelay)
 	}
 	for pauses := link.NewBackOff(); ; {
 		ps := p.currentPass()
-		if ps == nil || ps.epoch.Context().Err() != nil && p.currentPass() == ps {
-			// The lock stays until the last position is stored.
-			select {
-			case <-p.ctx.Done():
-				return errStopped
-			case <-lk.lost():
-				return errStopped
-			}
+		if ps == nil || ps.ctx.Err() != nil && p.currentPass() == ps {
+			<-active.Done() // keep the lock until the last position is stored
+			return errStopped
 		}
-		if lk.isLost() {
+		if lock.Err() != nil {
 			return errLockLost
 		}
 		began := time.Now()
-		err := p.subscribeAndRead(s, ps, lk)
+		err := p.subscribeAndRead(s, ps, lock)
 		switch {
 		case s.Lost():
 			p.gaps.connCrashed = p.r.prober.recordCrash(s) || p.gaps.connCrashed
 			return cmp.Or[error](err, amqp.ErrClosed)
 		case errors.Is(err, errLockLost), p.ctx.Err() != nil:
 			return err
-		case err == nil, ps.epoch.Context().Err() != nil && errors.Is(err, context.Canceled):
+		case err == nil, ps.ctx.Err() != nil && errors.Is(err, context.Canceled):
 			continue
 		case time.Since(began) > link.BackOffResetAfter:
 			pauses.Reset()
 		}
 		p.setError(err)
-		lk.while(ps.epoch.Context(), func(ctx context.Context) { link.SleepBackOff(ctx, pauses) })
+		ctx, cancel := withCancelOn(ps.ctx, lock)
+		link.SleepBackOff(ctx, pauses)
+		cancel()
 	}
 }
 
@@ -157,4 +156,24 @@ func (p *partition) setState(state health.State, err error) {
 func (p *partition) notifyChanged() {
 	close(p.changed)
 	p.changed = make(chan struct{})
+}
+
+// whenReading calls f, with mu held, once the partition is being read.
+func (p *partition) whenReading(ctx context.Context, f func()) error {
+	for {
+		p.mu.Lock()
+		reading, state, why, changed := p.pass != nil, p.state, p.err, p.changed
+		if reading {
+			f()
+		}
+		p.mu.Unlock()
+		if reading {
+			return nil
+		} else if state == health.Standby {
+			return fmt.Errorf("%w: %q; move it there, or stop that member first", ErrStandby, p.name)
+		}
+		if !engine.Await(changed, ctx.Done()) {
+			return errors.Join(ctx.Err(), why)
+		}
+	}
 }

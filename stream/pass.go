@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"context"
 	"sync"
 
 	"github.com/ackq/ackq/envelope"
@@ -8,28 +9,24 @@ import (
 )
 
 // A pass reads a partition from one position on, until the connection is lost
-// or the position is moved. Its Envelopes go stale together. It outlives a
-// channel, since a verdict is never sent on one.
+// or the position is moved. Its Envelopes go stale together. It can last longer
+// than a channel, since no verdict is sent on a channel.
 type pass struct {
 	p         *partition
 	epoch     *engine.Epoch
-	roomFreed chan struct{} // signalled when a blocked pass should look again
-	end       tailCheck     // the partition's goroutine's own
+	ctx       context.Context // that of epoch
+	roomFreed chan struct{}   // signalled when a blocked pass may have room again
 
 	mu               sync.Mutex
 	tracker          tracker
 	bytes            int   // of the messages that are unsettled
-	startStored      bool  // the position that it began at is stored
-	stored           int64 // how many messages are at or below the stored position
-	flushRequestedAt int64 // track.passed when a flush was last asked for
+	stored           int64 // how many messages are at or below the stored position; -1 until the start of the pass is stored
+	flushRequestedAt int64 // tracker.completed at the latest request
 	blocked          bool
 }
 
-// rules makes every verdict but an ack or a dead letter wait in place, since a stream cannot take a message back.
-func rules() engine.Rules {
-	inPlace := []envelope.Outcome{envelope.Retried, envelope.Postponed, envelope.Requeued}
-	return engine.Rules{InPlace: inPlace, InPlaceWithKey: inPlace}
-}
+// inPlace lists the outcomes that wait in place, since a stream cannot take a message back.
+var inPlace = []envelope.Outcome{envelope.Retried, envelope.Postponed, envelope.Requeued}
 
 // hasRoom reports whether another message may be taken from the subscription.
 func (ps *pass) hasRoom(window int) bool {
@@ -41,27 +38,25 @@ func (ps *pass) hasRoom(window int) bool {
 }
 
 func (ps *pass) limitReached(window int) limit {
-	r := ps.p.r
 	switch ahead := ps.tooFarAhead(); {
-	case !ps.startStored, ahead && ps.tracker.completed > ps.stored:
+	case ps.stored < 0, ahead && ps.tracker.completed > ps.stored:
 		return storeLimit
 	case ahead:
 		return aheadLimit
-	case ps.tracker.unsettled >= window, ps.bytes >= r.budget() && ps.tracker.unsettled >= r.window(0):
+	case ps.tracker.unsettled >= window, ps.bytes >= ps.p.r.window.bytes && ps.tracker.unsettled >= ps.p.r.window.Min:
 		return windowLimit
 	}
 	return noLimit
 }
 
 func (ps *pass) tooFarAhead() bool {
-	return ps.tracker.arrived()-ps.stored >= int64(ps.p.r.cfg.MaxAhead)
+	return ps.tracker.arrived()-max(ps.stored, 0) >= int64(ps.p.r.cfg.MaxAhead)
 }
 
 func (ps *pass) requestFlushIfDue() {
-	r := ps.p.r
-	if n := ps.tracker.completed - ps.flushRequestedAt; n >= int64(r.cfg.FlushCount) || n > 0 && ps.tooFarAhead() {
+	if n := ps.tracker.completed - ps.flushRequestedAt; n >= int64(ps.p.r.cfg.FlushCount) || n > 0 && ps.tooFarAhead() {
 		ps.flushRequestedAt = ps.tracker.completed
-		engine.Signal(r.positions.flushDue)
+		engine.Signal(ps.p.r.positions.flushDue)
 	}
 }
 
@@ -93,7 +88,7 @@ func (ps *pass) wake() {
 }
 
 // progress returns the position, and how many messages are at or below it.
-func (ps *pass) progress() (position, passed int64) {
+func (ps *pass) progress() (position, completed int64) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	return ps.tracker.position(), ps.tracker.completed
@@ -106,22 +101,22 @@ func (ps *pass) lastOffset() int64 {
 	return ps.tracker.last
 }
 
-// skipTo lets the position go on to last with no message.
+// skipTo lets the position advance to last with no message.
 func (ps *pass) skipTo(last int64) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	ps.tracker.last = last
 }
 
-func (ps *pass) isStartStored() bool {
+func (ps *pass) storedCount() int64 {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	return ps.startStored
+	return ps.stored
 }
 
-func (ps *pass) setStored(passed int64) {
+func (ps *pass) setStored(completed int64) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	ps.startStored, ps.stored = true, max(ps.stored, passed)
+	ps.stored = max(ps.stored, completed)
 	ps.wake()
 }

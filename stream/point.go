@@ -91,14 +91,14 @@ func (p *Point) UnmarshalText(text []byte) error {
 
 // locate returns the position from which reading a stream starts at p. A number
 // can be stored, and means the same after a reconnect; "next" would not.
-func (p Point) locate(ctx context.Context, sv *prober, s *link.Session, stream string) (int64, error) {
+func (p Point) locate(ctx context.Context, pr *prober, s *link.Session, stream string) (int64, error) {
 	var from time.Time
 	if p.kind == atTime {
 		from = time.Unix(min(p.at, 1<<40), 0)
 	}
-	seen, err := sv.bounds(ctx, s, stream, from)
-	if err != nil && sv.recordCrash(s) { // so this time it uses another connection
-		seen, err = sv.bounds(ctx, s, stream, from)
+	seen, err := pr.bounds(ctx, s, stream, from)
+	if err != nil && pr.recordCrash(s) { // so this time it uses another connection
+		seen, err = pr.bounds(ctx, s, stream, from)
 	}
 	needsEnd := p.kind == atEnd || p.kind == atTime && seen.first < 0
 	if err == nil && seen.last < 0 && seen.compressedTail && needsEnd {
@@ -120,7 +120,7 @@ func (p Point) locate(ctx context.Context, sv *prober, s *link.Session, stream s
 		return seen.last, nil
 	}
 	if hole := seen.holeAtStart(); p.kind == atFirst && hole.Next-hole.First > 1 && !s.FailsOnCompressed() {
-		sv.logUnchecked(stream, hole, errNoInspector)
+		logUncheckedHole(pr.r.log, stream, hole, errNoInspector)
 	}
 	return seen.first - 1, nil
 }

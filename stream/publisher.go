@@ -8,7 +8,6 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
-	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/publisher"
 )
@@ -36,10 +35,7 @@ type Publisher struct {
 // NewPublisher declares the stream, now and after every reconnect, and returns
 // its Publisher. After it returns, ctx has no effect on the Publisher.
 func NewPublisher(ctx context.Context, conn *broker.Conn, cfg PublisherConfig) (*Publisher, error) {
-	l, err := openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare, nil)
-	if err == nil {
-		err = l.restoreOnReconnect(ctx, handle.Link(conn))
-	}
+	l, err := declareLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare)
 	if err != nil {
 		return nil, fmt.Errorf("stream: %w", err)
 	}
@@ -62,7 +58,7 @@ func NewPublisher(ctx context.Context, conn *broker.Conn, cfg PublisherConfig) (
 // A stream drops a header that holds a slice or a map, unless its name starts
 // with "x-", so that is [publisher.ErrInvalid]. It turns []byte into a string.
 func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message) error {
-	route, err := p.prepare(key, &m)
+	route, err := p.route(key, &m)
 	if err != nil {
 		return err
 	}
@@ -71,23 +67,24 @@ func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message)
 
 // Send is Publish without the wait for the confirm. See [publisher.Publisher.Send].
 func (p *Publisher) Send(ctx context.Context, key string, m envelope.Message) (*publisher.Receipt, error) {
-	route, err := p.prepare(key, &m)
+	route, err := p.route(key, &m)
 	if err != nil {
 		return nil, err
 	}
 	return p.out.Send(ctx, route, m)
 }
 
-func (p *Publisher) prepare(key string, m *envelope.Message) (route string, err error) {
+// route returns the routing key for key, and converts the headers of m for a stream.
+func (p *Publisher) route(key string, m *envelope.Message) (route string, err error) {
 	if m.Headers, err = header.ForStream(m.Headers, key); err != nil {
 		return "", fmt.Errorf("%w: %w", publisher.ErrInvalid, err)
 	}
 	switch l := p.layout; {
 	case l.partitions == 0:
 		return l.name, nil
-	case l.named == nil:
+	case !l.named:
 		return strconv.Itoa(Partition(key, l.partitions)), nil
-	case !slices.Contains(l.named, keyedName(l.name, key)):
+	case !slices.Contains(l.streams, keyedName(l.name, key)):
 		return "", fmt.Errorf("%w: super stream %q has named partitions, so the key must be one of Options.BindingKeys, and %q is not", publisher.ErrUnroutable, l.name, key)
 	}
 	return key, nil

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
@@ -26,7 +27,6 @@ import (
 	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/topology"
-	"github.com/ackq/ackq/internal/window"
 	"github.com/ackq/ackq/observe"
 )
 
@@ -36,18 +36,18 @@ var ErrClosed = errors.New("stream: closed")
 
 // A Reader reads one stream or super stream. It is safe for concurrent use.
 type Reader struct {
-	cfg         Config // with its defaults filled in
-	limits      window.Limits
-	conn        *link.Conn
-	log         *quiet.Logger
-	layout      *layout
-	runner      *engine.Runner
-	stats       *engine.Stats
-	assigned    assignment
-	positions   *positions
-	prober      *prober
-	deadLetters deadLetters
-	blocked     atomic.Pointer[blockage] // one that has lasted for two checks in a row
+	cfg             Config // with its defaults filled in
+	window          windowLimits
+	conn            *link.Conn
+	log             *quiet.Logger
+	layout          *layout
+	runner          *engine.Runner
+	stats           *engine.Stats
+	assigned        assignment
+	positions       *positions
+	prober          *prober
+	deadLetters     deadLetters
+	lastingBlockage atomic.Pointer[blockage] // one that has lasted for two checks in a row
 }
 
 // deadLetters sends a Reader's dead letters.
@@ -76,12 +76,12 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 		return nil, errNoConn
 	}
 	r := &Reader{cfg: cfg.withDefaults(), conn: handle.Link(conn), deadLetters: deadLetters{name: cfg.groupedName(cfg.Stream)}}
-	r.limits, _ = r.cfg.limits() // check has tried it
 	r.log = r.conn.Log.With("stream", cfg.Stream)
-	r.positions, r.prober = newPositions(r), &prober{r: r, slots: make(chan struct{}, maxParallelQueries)}
+	r.positions, r.prober = newPositions(r), &prober{r: r, slots: semaphore.NewWeighted(maxParallelQueries)}
 	if r.layout, err = openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare, r.prober.inspector(cfg.Stream)); err != nil {
 		return nil, err
 	}
+	r.window = newWindowLimits(&r.cfg, len(r.layout.streams))
 	defer func() {
 		if err != nil && r.assigned.reserved != nil {
 			r.assigned.reserved.Release()
@@ -138,13 +138,13 @@ func (r *Reader) newRunner() {
 // Handlers' contexts carry the values of ctx, and outlive it by Config.Drain.
 // A Reader runs once.
 func (r *Reader) Run(ctx context.Context, h envelope.Handler) error {
-	return r.runner.Run(r.handlerContext(ctx), h)
+	return r.runner.Run(context.WithValue(ctx, handlerKey{r}, true), h)
 }
 
 // RunBatch is [Reader.Run] for a handler that takes up to Config.BatchSize
 // messages at a time, or as many as have arrived after Config.BatchWait.
 func (r *Reader) RunBatch(ctx context.Context, h envelope.BatchHandler) error {
-	return r.runner.RunBatch(r.handlerContext(ctx), h)
+	return r.runner.RunBatch(context.WithValue(ctx, handlerKey{r}, true), h)
 }
 
 // Next waits for a message. ctx bounds only that wait: the Envelope stays good,

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"math"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -12,21 +13,22 @@ import (
 	"github.com/ackq/ackq/offset"
 )
 
+// unknown is the value of an offset or count that is not known. -1 is a valid position.
+const unknown = math.MinInt64
+
 // A knownPosition is what a partition knows of its position between passes. partition.mu guards it.
 type knownPosition struct {
-	initial int64 // that of Config.From, for when none is stored; it never changes
-	resumed bool  // the latest pass began at a stored position
+	initial int64 // that of Config.From, used when none is stored; it never changes
+	resumed bool  // the latest pass began at a stored position; used only by the goroutine of run
 
-	// For a member that has lost its lock. See resume.
-	stored, reached *int64
-	unstored        bool
+	// For a member that has lost its lock. See resumePass.
+	stored, reached int64 // the latest that it loaded or stored, and the end of its last pass; or unknown
+	unstored        bool  // reached was not stored
 }
 
-func ptr(n int64) *int64 { return &n }
-
-// resume is resume for a Store that may have lost the position to retention.
-// An exchange marks a group that has had one: that group is not new, so it goes
-// on from the oldest message, by way of a gap, and not from Config.From.
+// resume loads the position and begins a pass. Some Stores can lose a position to retention, so a marker
+// exchange records that the group has had one. Such a group continues from the oldest message,
+// and reports a gap. It does not start at Config.From.
 func (p *partition) resume(s *link.Session) error {
 	if err := p.loadPosition(); err != nil {
 		return storeError{err}
@@ -34,9 +36,9 @@ func (p *partition) resume(s *link.Session) error {
 	if !p.r.positions.store.facts(p.name).Forgets {
 		return p.resumePass(p.known.initial)
 	}
-	mark := topology.Exchange{Name: p.r.cfg.groupedName(p.name) + ".started", Kind: amqp.ExchangeFanout, Internal: true}
+	marker := topology.Exchange{Name: p.r.cfg.groupedName(p.name) + ".started", Kind: amqp.ExchangeFanout, Internal: true}
 	_, stored := p.r.positions.table.Snapshot()[p.name]
-	switch marked, err := exchangeExists(s, mark.Name); {
+	switch marked, err := exchangeExists(s, marker.Name); {
 	case marked, stored && topology.AccessRefused(err):
 		return p.resumePass(-1)
 	case err != nil:
@@ -48,7 +50,7 @@ func (p *partition) resume(s *link.Session) error {
 	if err := p.r.positions.commit(p.ctx); err != nil {
 		return storeError{err}
 	}
-	return new(topology.Declarer).Exchange(s, &mark)
+	return new(topology.Declarer).Exchange(s, &marker)
 }
 
 // loadPosition reads the stored position, unless only this Reader can have changed it.
@@ -62,9 +64,9 @@ func (p *partition) loadPosition() error {
 	return r.positions.table.Load(ctx, p.name)
 }
 
-// resumePass begins a pass where the partition was left. In a group that is the
-// stored position, unless that shows that nobody else has had it since.
-func (p *partition) resumePass(origin int64) error {
+// resumePass begins a pass at the stored position, or at initial if there is none. If the Store
+// shows that no other member has read since the last pass, it begins where that pass ended.
+func (p *partition) resumePass(initial int64) error {
 	r := p.r
 	position, found, err := r.positions.table.Read(p.ctx, p.name, offset.MemoryOnly)
 	p.mu.Lock()
@@ -74,12 +76,12 @@ func (p *partition) resumePass(origin int64) error {
 		return err
 	case p.stopped:
 		return errStopped
-	case p.known.reached != nil && (!found || p.known.stored != nil && *p.known.stored == position):
-		position = *p.known.reached
+	case p.known.reached != unknown && (!found || p.known.stored == position):
+		position = p.known.reached
 	case !found:
-		position = origin
+		position = initial
 	default:
-		p.known.stored = ptr(position)
+		p.known.stored = position
 	}
 	if r.positions.store.facts(p.name).Row.DB != nil {
 		r.positions.table.Remove(p.name) // so that it is saved, which shows whether a transaction may write that row
@@ -95,10 +97,11 @@ func (p *partition) beginPass(position int64) {
 		p.endEpoch()
 		r.positions.table.Remove(p.name) // so that it is saved, whatever the Store is thought to have
 	}
-	p.pass = &pass{p: p, epoch: r.runner.Scheduler.Begin(rules()), roomFreed: make(chan struct{}, 1), tracker: tracker{last: position}}
+	epoch := r.runner.Scheduler.Begin(engine.Rules{InPlace: inPlace, InPlaceWithKey: inPlace})
+	p.pass = &pass{p: p, epoch: epoch, ctx: epoch.Context(), stored: -1, roomFreed: make(chan struct{}, 1), tracker: tracker{last: position}}
 	p.known.unstored = false
 	r.positions.table.Set(p.name, position)
-	engine.Signal(r.positions.flushDue) // it reads nothing until then, or a restart would take Config.From afresh, and might skip
+	engine.Signal(r.positions.flushDue) // nothing is read until it is stored: a restart would locate Config.From again, and might skip messages
 	p.notifyChanged()
 }
 
@@ -108,31 +111,31 @@ func (p *partition) endPass() {
 		p.endEpoch()
 		position, _ := p.pass.progress()
 		p.r.positions.table.Set(p.name, position)
-		p.pass, p.known.reached = nil, &position
+		p.pass, p.known.reached = nil, position
 		p.notifyChanged()
 	}
 }
 
-// suspend follows the loss of the connection or the lock. A member stores nothing
-// more, since the position may be another's by now.
+// suspend ends the pass after the connection or the lock is lost. A member of a group
+// stores nothing more, since another member may own the position now.
 func (p *partition) suspend() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.endPass(); p.r.cfg.Group != "" {
 		p.r.positions.table.Remove(p.name)
-		p.known.unstored = p.known.reached != nil && (p.known.stored == nil || *p.known.stored != *p.known.reached)
+		p.known.unstored = p.known.reached != unknown && p.known.stored != p.known.reached
 	}
 }
 
-// enterStandby forgets what this member had reached, since another has gone on.
+// enterStandby forgets the position that this member reached, since another member is reading.
 func (p *partition) enterStandby() {
 	p.mu.Lock()
-	p.known.reached, p.known.unstored = nil, false
+	p.known.reached, p.known.unstored = unknown, false
 	p.mu.Unlock()
 	p.setState(health.Standby, nil)
 }
 
-// stopReading ends reading for good, but keeps the lock.
+// stopReading ends reading permanently, but keeps the lock.
 func (p *partition) stopReading() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

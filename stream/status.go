@@ -2,9 +2,8 @@ package stream
 
 import (
 	"cmp"
-	"container/list"
 	"errors"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ackq/ackq/health"
@@ -16,20 +15,19 @@ var (
 	errSlowStore = errors.New("the Store has not answered")
 )
 
-// Report implements engine.Source.
 func (p *partition) Report() engine.Report {
 	p.mu.Lock()
-	report, retired := engine.Report{State: p.state, Err: p.err}, p.stopped
+	report, stopped := engine.Report{State: p.state, Err: p.err}, p.stopped
 	p.mu.Unlock()
 	blocked, window := p.blockage()
 	report.Window, report.WindowFull = window, blocked.windowFull
-	switch trouble := p.r.conn.Consume.Err(); {
-	case retired:
+	switch connErr := p.r.conn.Consume.Err(); {
+	case stopped:
 		return engine.Report{State: health.Closed}
 	case report.State == health.Subscribed:
 		p.r.explainStall(&report, blocked.limit)
-	case trouble != nil:
-		report.State, report.Err, report.Reason = health.Reconnecting, trouble, engine.Reasonf("broker", "the connection to the broker is down")
+	case connErr != nil:
+		report.State, report.Err, report.Reason = health.Reconnecting, connErr, engine.Reasonf("broker", "the connection to the broker is down")
 	case errors.As(report.Err, new(storeError)):
 		report.Reason = engine.Reasonf("store", "a partition waits for the store to load or save its position")
 	case report.Err != nil:
@@ -38,41 +36,59 @@ func (p *partition) Report() engine.Report {
 	return report
 }
 
-// explainStall says whether dead letters or the Store keep a partition, which is at that limit, from going on.
+// explainStall marks report as Stalled if dead letters or the Store block a partition that is at that limit.
 func (r *Reader) explainStall(report *engine.Report, at limit) {
 	active, _ := r.runner.Scheduler.Load()
-	copyErr, storeErr, stopped := r.deadLetters.copier.Err(), *r.positions.err.Load(), at != noLimit && active == 0
+	copyErr, storeErr, idle := r.deadLetters.copier.Err(), *r.positions.err.Load(), at != noLimit && active == 0
 	switch report.Err = cmp.Or(storeErr, copyErr); {
-	case r.deadLetters.waits.overdue(), copyErr != nil && stopped && at != storeLimit:
+	case r.deadLetters.waits.overdue(), copyErr != nil && idle && at != storeLimit:
 		report.State, report.Err = health.Stalled, cmp.Or(copyErr, errSlowCopy)
 		report.Reason = engine.Reasonf("copy", "a dead letter waits for the broker to take it, and the position stays below it")
-	case r.positions.commitWaits.overdue(), storeErr != nil && stopped, at == storeLimit && (storeErr != nil || r.positions.flushWaits.overdue()):
+	case r.positions.commitWaits.overdue(), storeErr != nil && idle, at == storeLimit && (storeErr != nil || r.positions.flushWaits.overdue()):
 		report.State, report.Err = health.Stalled, cmp.Or(storeErr, errSlowStore)
 		report.Reason = engine.Reasonf("store", "reading waits for the store to save a position")
 	}
 }
 
-// A waitTimer times the waits of one kind that are going on.
-type waitTimer struct {
-	mu    sync.Mutex
-	began list.List // of time.Time, oldest first
-}
+// A waitTimer counts the waits of one kind that have lasted for engine.StalledAfter and not ended.
+type waitTimer struct{ overdueWaits atomic.Int64 }
 
 func (w *waitTimer) begin() (end func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	e := w.began.PushBack(time.Now())
+	timer := time.AfterFunc(engine.StalledAfter, func() { w.overdueWaits.Add(1) })
 	return func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.began.Remove(e)
+		if !timer.Stop() {
+			w.overdueWaits.Add(-1)
+		}
 	}
 }
 
-// overdue reports that one has lasted long enough for Status to say so.
-func (w *waitTimer) overdue() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	oldest := w.began.Front()
-	return oldest != nil && time.Since(oldest.Value.(time.Time)) >= engine.StalledAfter
+func (w *waitTimer) overdue() bool { return w.overdueWaits.Load() > 0 }
+
+// Progress is how far a Reader has got in one partition.
+type Progress struct {
+	// Partition is its number, and Stream its own name, by which a Store knows it.
+	Partition int
+	Stream    string
+
+	// Reading is false before the Reader has started, during a reconnect, and
+	// while another member has the partition.
+	Reading bool
+
+	// Position is the offset up to which every message is settled, whether that is
+	// stored yet or not. It is -1 before the first, and unless Reading.
+	Position int64
+}
+
+// Progress returns that of each assigned partition, in order.
+func (r *Reader) Progress() []Progress {
+	var all []Progress
+	for _, p := range r.partitions() {
+		at := Progress{Partition: p.number, Stream: p.name, Position: -1}
+		if ps := p.currentPass(); ps != nil {
+			at.Reading = true
+			at.Position, _ = ps.progress()
+		}
+		all = append(all, at)
+	}
+	return all
 }

@@ -13,64 +13,50 @@ type storeError struct{ error }
 
 func (e storeError) Unwrap() error { return e.error }
 
-// A observedStore is Config.Store, and remembers what its calls have told of it.
+// An observedStore wraps Config.Store, and records the facts that the Store gives with each call.
 type observedStore struct {
 	store offset.Store
 
 	mu            sync.Mutex
-	factsByStream map[string]hook.StoreFacts // by stream, from Load
-	savesToRow    map[string]bool            // that Save reaches the row that Load read
+	factsByStream map[string]hook.StoreFacts // from Load
+	savesToRow    map[string]bool            // by stream, whether Save reaches the row that Load read
 }
 
-func watchStore(store offset.Store) *observedStore {
-	return &observedStore{store: store, factsByStream: map[string]hook.StoreFacts{}, savesToRow: map[string]bool{}}
-}
-
-// table returns a Table in front of the Store, if there is one.
-func (w *observedStore) table(group string) *offset.Table {
-	if w.store == nil {
-		return offset.NewTable(nil, group)
-	}
-	return offset.NewTable(w, group)
-}
-
-// Load implements offset.Store.
-func (w *observedStore) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
-	told := hook.AskStore(ctx, func(ctx context.Context) { position, found, err = w.store.Load(ctx, group, stream) })
-	if told != (hook.StoreFacts{}) { // a wrapper may answer from its cache
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.factsByStream[stream] = told
+func (o *observedStore) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
+	facts := hook.AskStore(ctx, func(ctx context.Context) { position, found, err = o.store.Load(ctx, group, stream) })
+	if facts != (hook.StoreFacts{}) { // a wrapper may answer from its cache
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.factsByStream[stream] = facts
 	}
 	return position, found, err
 }
 
-// Save implements offset.Store.
-func (w *observedStore) Save(ctx context.Context, group string, positions map[string]int64) (err error) {
-	told := hook.AskStore(ctx, func(ctx context.Context) { err = w.store.Save(ctx, group, positions) })
+func (o *observedStore) Save(ctx context.Context, group string, positions map[string]int64) (err error) {
+	facts := hook.AskStore(ctx, func(ctx context.Context) { err = o.store.Save(ctx, group, positions) })
 	if err == nil {
-		w.mu.Lock()
-		defer w.mu.Unlock()
+		o.mu.Lock()
+		defer o.mu.Unlock()
 		for stream := range positions {
-			w.savesToRow[stream] = told.Row.DB == w.factsByStream[stream].Row.DB
+			o.savesToRow[stream] = facts.Row.DB == o.factsByStream[stream].Row.DB
 		}
 	}
 	return err
 }
 
-func (w *observedStore) facts(stream string) hook.StoreFacts {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.factsByStream[stream]
+func (o *observedStore) facts(stream string) hook.StoreFacts {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.factsByStream[stream]
 }
 
-// row returns where a transaction may write the position, if anywhere. It must
-// not write what a wrapper keeps from being saved.
-func (w *observedStore) row(stream string) hook.Row {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.savesToRow[stream] {
+// row returns the row in which a transaction may write the position, if any.
+// There is none if a wrapper around the Store does not pass Save on.
+func (o *observedStore) row(stream string) hook.Row {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.savesToRow[stream] {
 		return hook.Row{}
 	}
-	return w.factsByStream[stream].Row
+	return o.factsByStream[stream].Row
 }

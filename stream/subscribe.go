@@ -11,55 +11,10 @@ import (
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
+	"github.com/ackq/ackq/internal/window"
 )
 
-// subscriptions are those of one look into a stream.
-type subscriptions struct {
-	ch     *amqp.Channel
-	stream string
-	all    []<-chan amqp.Delivery
-	err    error
-}
-
-func (s *subscriptions) add(from any, prefetch int) (deliveries <-chan amqp.Delivery) {
-	if s.err == nil {
-		deliveries, s.err = subscribe(s.ch, s.stream, fmt.Sprint("look-", len(s.all)), from, prefetch)
-		s.all = append(s.all, deliveries)
-	}
-	return deliveries
-}
-
-// cancel ends the earliest last, so that it has had whatever a later one has.
-func (s *subscriptions) cancel() error {
-	for i := range slices.Backward(s.all) {
-		if err := s.ch.Cancel(fmt.Sprint("look-", i), false); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// drain follows cancel.
-func (s *subscriptions) drain() error {
-	for _, deliveries := range s.all {
-		for range deliveries {
-		}
-	}
-	if s.ch.IsClosed() { // and deliveries were thrown away with it
-		return amqp.ErrClosed
-	}
-	return nil
-}
-
-// firstOffset returns -1 if a cancelled subscription has had no delivery.
-func firstOffset(deliveries <-chan amqp.Delivery) int64 {
-	if d, ok := <-deliveries; ok {
-		offset, _ := header.FromStream(&d)
-		return offset
-	}
-	return -1
-}
-
+// receive waits a limited time for a delivery.
 func receive(deliveries <-chan amqp.Delivery, wait time.Duration) (d amqp.Delivery, ok bool) {
 	select {
 	case d, ok = <-deliveries:
@@ -95,4 +50,41 @@ func offsetOf(d *amqp.Delivery, stream string) (int64, error) {
 
 func notAStreamError(name string) error {
 	return fmt.Errorf("%q is a queue, not a stream; read it with package consumer", name)
+}
+
+// probe subscribes at each start, calls wait, and cancels. It returns the offsets that each
+// subscription has received and wait has not taken. The broker serves a channel's subscriptions to a
+// stream together. So once a later one has had a delivery, an earlier one with none has nothing to read.
+func probe(s *link.Session, stream string, starts []any, wait func([]<-chan amqp.Delivery) error) ([][]int64, error) {
+	offsets, subs := make([][]int64, len(starts)), make([]<-chan amqp.Delivery, len(starts))
+	err := s.With(func(ch *amqp.Channel) (err error) {
+		for i, from := range starts {
+			prefetch := 1
+			if from == "last" { // which is a whole chunk
+				prefetch = window.Max
+			}
+			if subs[i], err = subscribe(ch, stream, fmt.Sprint("look-", i), from, prefetch); err != nil {
+				return err
+			}
+		}
+		if err := wait(subs); err != nil {
+			return err
+		}
+		for i := range slices.Backward(subs) { // the earliest last, so that it has had whatever a later one has
+			if err := ch.Cancel(fmt.Sprint("look-", i), false); err != nil {
+				return err
+			}
+		}
+		for i, deliveries := range subs {
+			for d := range deliveries {
+				offset, _ := header.FromStream(&d)
+				offsets[i] = append(offsets[i], offset)
+			}
+		}
+		if ch.IsClosed() { // and deliveries were dropped with it
+			return amqp.ErrClosed
+		}
+		return nil
+	})
+	return offsets, err
 }

@@ -9,11 +9,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/link"
 )
 
-// maxParallelQueries is how many partitions are looked into at once.
+// maxParallelQueries is how many partitions are asked for their bounds at once.
 const maxParallelQueries = 8
 
 // ErrStandby means that another member of the group is reading a partition, so
@@ -58,83 +57,23 @@ func (r *Reader) Rewind(ctx context.Context, to Point, partitions ...int) error 
 		if err := r.positions.commit(ctx); err != nil {
 			return err
 		}
-		if r.cfg.Group != "" && slices.ContainsFunc(passes, func(ps *pass) bool { return !ps.isStartStored() }) {
+		if r.cfg.Group != "" && slices.ContainsFunc(passes, func(ps *pass) bool { return ps.storedCount() < 0 }) {
 			return fmt.Errorf("%w before the move was stored; call it again", errLockLost)
 		}
 		return nil
 	})
 }
 
-// changeAssignment runs f, one at a time, with a context that also ends at shutdown.
-func (r *Reader) changeAssignment(ctx context.Context, f func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(r.runner.Closing(), cancel)()
-	var err error
-	select {
-	case r.assigned.changing <- struct{}{}:
-		defer func() { <-r.assigned.changing }()
-		if err = r.runner.Closing().Err(); err == nil {
-			err = f(ctx)
-		}
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	switch {
-	case err == nil:
-		return nil
-	case r.runner.Closing().Err() != nil:
-		return context.Cause(r.runner.Closing())
-	}
-	return fmt.Errorf("stream: %w", err)
-}
-
-// assignedPartitions returns the assigned partitions with these numbers, or all for none.
-func (r *Reader) assignedPartitions(numbers []int) ([]*partition, error) {
-	assigned := r.partitions()
-	if err := r.checkNumbers(numbers); err != nil || len(numbers) == 0 {
-		return assigned, err
-	}
-	for _, n := range numbers {
-		if !slices.ContainsFunc(assigned, func(p *partition) bool { return p.number == n }) {
-			return nil, fmt.Errorf("%w: this Reader has not been assigned partition %d", ErrUnknownPartition, n)
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(assigned), func(p *partition) bool { return !slices.Contains(numbers, p.number) }), nil
-}
-
 // locate returns the position of a point in each partition.
 func (r *Reader) locate(ctx context.Context, at Point, partitions []*partition) ([]int64, error) {
 	positions := make([]int64, len(partitions))
-	surveys, ctx := errgroup.WithContext(ctx)
-	surveys.SetLimit(maxParallelQueries)
+	queries, ctx := errgroup.WithContext(ctx)
+	queries.SetLimit(maxParallelQueries)
 	for i, p := range partitions {
-		surveys.Go(func() (err error) {
+		queries.Go(func() (err error) {
 			positions[i], err = link.Lookup(ctx, r.conn.Consume, func(s *link.Session) (int64, error) { return at.locate(ctx, r.prober, s, p.name) })
 			return err
 		})
 	}
-	return positions, surveys.Wait()
-}
-
-// whenReading calls f, with mu held, once the partition is being read.
-func (p *partition) whenReading(ctx context.Context, f func()) error {
-	for {
-		p.mu.Lock()
-		held, state, why, changed := p.pass != nil, p.state, p.err, p.changed
-		if held {
-			f()
-		}
-		p.mu.Unlock()
-		if held {
-			return nil
-		} else if state == health.Standby {
-			return fmt.Errorf("%w: %q; move it there, or stop that member first", ErrStandby, p.name)
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return errors.Join(ctx.Err(), why)
-		}
-	}
+	return positions, queries.Wait()
 }

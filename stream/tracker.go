@@ -1,7 +1,7 @@
 package stream
 
-// A tracker follows the messages of a pass from the lowest one that is unsettled.
-// It goes by the order of arrival, so gaps in the offsets mean nothing to it.
+// A tracker computes the position of a pass. It keeps the messages from the lowest unsettled
+// one on. It counts them in order of arrival, so holes in the offsets do not matter.
 type tracker struct {
 	entries   []trackerEntry
 	last      int64 // the latest offset, or the position that the pass began at
@@ -14,7 +14,7 @@ type trackerEntry struct {
 	settled bool
 }
 
-// add records an arrival, and returns its number in the pass.
+// add records an arrival, and returns its index in the pass.
 func (t *tracker) add(offset int64) int64 {
 	t.entries, t.last = append(t.entries, trackerEntry{offset: offset}), offset
 	t.unsettled++
@@ -23,7 +23,7 @@ func (t *tracker) add(offset int64) int64 {
 
 func (t *tracker) arrived() int64 { return t.completed + int64(len(t.entries)) }
 
-// settle records the verdict on the arrival of that number, once.
+// settle records the verdict on the message with index n. Call it once.
 func (t *tracker) settle(n int64) {
 	t.entries[n-t.completed].settled = true
 	t.unsettled--

@@ -8,16 +8,16 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ackq/ackq/internal/chunks"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
-	"github.com/ackq/ackq/internal/window"
 )
 
-// Only silence shows that a stream is empty. The wait is longer if the broker's
-// count, which lags, says that it is not, or if there is no count to go by.
+// A stream counts as empty if no delivery arrives in time. The wait is longer if the broker's
+// count, which lags, says that it is not empty, or if there is no count.
 const (
 	emptyWait     = 250 * time.Millisecond
 	uncertainWait = time.Second
@@ -30,12 +30,12 @@ var errCompressedCrash = errors.New("the stream has compressed batches, at which
 // A prober finds out what a Reader's streams hold: through the Inspector if there is one, or else over AMQP.
 type prober struct {
 	r           *Reader
-	slots       chan struct{} // limits the connections of onOwnConn
-	connCrashed atomic.Bool   // the broker has closed the connection as it does at a compressed batch
+	slots       *semaphore.Weighted // limits the connections of withSeparateConn
+	connCrashed atomic.Bool         // the broker has closed the connection as it does at a compressed batch
 	failure     atomic.Pointer[inspectorFailure]
 }
 
-// An bounds is what a survey saw. An offset is -1 if there was no message.
+// bounds are the offsets of the first and last message of a stream, or -1 if there is none.
 type bounds struct {
 	first, last int64
 	count       int64 // of offsets: the leader's, up to some seconds old; -1 if the user may not ask
@@ -45,38 +45,37 @@ type bounds struct {
 }
 
 // holeAtStart returns the offsets before the first message that the stream may still have.
-func (e bounds) holeAtStart() chunks.Span {
-	length := min(e.first, e.count-(e.last+1-e.first))
+func (b bounds) holeAtStart() chunks.Span {
+	length := min(b.first, b.count-(b.last+1-b.first))
 	switch {
-	case e.inspected:
+	case b.inspected:
 		length = 0
-	case e.count == 0, e.first <= maxLeadingOffsets: // the count is too old to go by, or not needed
-		length = e.first
+	case b.count == 0, b.first <= maxLeadingOffsets: // the count is too old to use, or not needed
+		length = b.first
 	}
-	return chunks.Span{First: e.first - max(length, 0), Next: e.first}
+	return chunks.Span{First: b.first - max(length, 0), Next: b.first}
 }
 
-// bounds finds the first message that was appended at from or later, or with a zero
-// from the first of all, and the last message.
-func (sv *prober) bounds(ctx context.Context, s *link.Session, stream string, from time.Time) (seen bounds, err error) {
-	if seen, ok := sv.boundsFromInspector(ctx, stream, from); ok {
+// bounds finds the last message, and the first one appended at from or later. A zero from means the oldest.
+func (pr *prober) bounds(ctx context.Context, s *link.Session, stream string, from time.Time) (seen bounds, err error) {
+	if seen, ok := pr.boundsFromInspector(ctx, stream, from); ok {
 		seen.count, err = countOffsets(s, stream)
 		return seen, err
 	}
-	if !sv.connCrashed.Load() {
+	if !pr.connCrashed.Load() {
 		return boundsOverAMQP(s, stream, from)
 	}
-	compressed, err := sv.withSeparateConn(ctx, func(s *link.Session) (err error) {
+	compressed, err := pr.withSeparateConn(ctx, func(s *link.Session) (err error) {
 		seen, err = boundsOverAMQP(s, stream, from)
 		return err
 	})
 	if !compressed {
 		return seen, err
 	}
-	// It was at the start, at the end, or both.
+	// The compressed batch is at the start, at the end, or both.
 	seen = bounds{last: -1, count: -1, compressedTail: true}
-	compressed, err = sv.withSeparateConn(ctx, func(s *link.Session) (err error) {
-		seen.first, err = peek(s, stream, startAt(from), startAt(from))
+	compressed, err = pr.withSeparateConn(ctx, func(s *link.Session) (err error) {
+		seen.first, err = firstOffsetAt(s, stream, startAt(from), startAt(from))
 		return err
 	})
 	if compressed {
@@ -85,6 +84,7 @@ func (sv *prober) bounds(ctx context.Context, s *link.Session, stream string, fr
 	return seen, err
 }
 
+// startAt returns the x-stream-offset argument for t.
 func startAt(t time.Time) any {
 	if t.IsZero() {
 		return "first"
@@ -92,7 +92,7 @@ func startAt(t time.Time) any {
 	return t
 }
 
-// countOffsets returns an extent's count.
+// countOffsets returns the value for bounds.count.
 func countOffsets(s *link.Session, stream string) (int64, error) {
 	count, err := topology.Length(s, stream)
 	if topology.AccessRefused(err) {
@@ -103,70 +103,56 @@ func countOffsets(s *link.Session, stream string) (int64, error) {
 	return int64(count), nil
 }
 
-// boundsOverAMQP is a survey over AMQP 0-9-1, which cannot ask for either message, so it
-// subscribes at both. The broker serves a channel's subscriptions to a stream together, so
-// once the latest has had a delivery, silence on an earlier one means that nothing is there.
+// boundsOverAMQP subscribes at both ends of the stream, since AMQP 0-9-1 cannot ask for either offset.
 func boundsOverAMQP(s *link.Session, stream string, from time.Time) (bounds, error) {
 	began := time.Now()
 	count, err := countOffsets(s, stream)
-	seen := bounds{first: -1, last: -1, count: count}
+	seen, readable := bounds{first: -1, last: -1, count: count}, false
 	if err != nil {
 		return seen, err
 	}
-	err = s.With(func(ch *amqp.Channel) error {
-		subs := subscriptions{ch: ch, stream: stream}
-		heads := subs.add(startAt(from), 1)
-		tails := subs.add("last", window.Max) // which is a whole chunk
-		oldest := subs.add("first", 1)
-		if subs.err != nil {
-			return subs.err
-		}
+	const head, tail, oldest = 0, 1, 2
+	offsets, err := probe(s, stream, []any{head: startAt(from), tail: "last", oldest: "first"}, func(subs []<-chan amqp.Delivery) error {
 		wait := emptyWait + time.Since(began)
 		if count > maxLeadingOffsets {
 			wait += nonEmptyWait
 		} else if count < 0 {
 			wait += uncertainWait
 		}
-		d, readable := receive(oldest, wait)
-		if readable {
-			if _, err := offsetOf(&d, stream); err != nil {
-				return err
-			}
-			if d, ok := receive(tails, uncertainWait+time.Since(began)); ok { // it may not be replicated yet
-				seen.last, _ = header.FromStream(&d)
-			}
-		}
-		if err := subs.cancel(); err != nil {
+		var d amqp.Delivery
+		if d, readable = receive(subs[oldest], wait); !readable {
+			return nil
+		} else if _, err := offsetOf(&d, stream); err != nil {
 			return err
 		}
-		for d := range tails {
+		if d, ok := receive(subs[tail], uncertainWait+time.Since(began)); ok { // it may not be replicated yet
 			seen.last, _ = header.FromStream(&d)
 		}
-		seen.first, seen.compressedTail = firstOffset(heads), readable && seen.last < 0
-		return subs.drain()
+		return nil
 	})
 	if err != nil {
 		return seen, fmt.Errorf("look into %q: %w", stream, err)
 	}
+	if n := len(offsets[tail]); n > 0 {
+		seen.last = offsets[tail][n-1]
+	}
+	if len(offsets[head]) > 0 {
+		seen.first = offsets[head][0]
+	}
+	seen.compressedTail = readable && seen.last < 0
 	return seen, nil
 }
 
-// peek returns the offset of the first message at from, or -1. It waits for a message at known.
-func peek(s *link.Session, stream string, from, known any) (offset int64, err error) {
-	err = s.With(func(ch *amqp.Channel) error {
-		subs := subscriptions{ch: ch, stream: stream}
-		heads, later := subs.add(from, 1), subs.add(known, 1)
-		if subs.err != nil {
-			return subs.err
-		}
-		receive(later, nonEmptyWait)
-		if err := subs.cancel(); err != nil {
-			return err
-		}
-		offset = firstOffset(heads)
-		return subs.drain()
+// firstOffsetAt returns the offset of the first message at from, or -1. It waits for a message at known.
+func firstOffsetAt(s *link.Session, stream string, from, known any) (int64, error) {
+	offsets, err := probe(s, stream, []any{from, known}, func(subs []<-chan amqp.Delivery) error {
+		receive(subs[1], nonEmptyWait)
+		return nil
 	})
-	return offset, err
+	if len(offsets[0]) == 0 {
+		return -1, err
+	}
+	return offsets[0][0], err
 }
 
 // lastReadable searches a stream that ends in compressed batches for the message before them.
@@ -180,7 +166,7 @@ func lastReadable(s *link.Session, stream string) (int64, error) {
 		if beyond >= 0 {
 			at = (last + beyond) / 2
 		}
-		switch found, err := peek(s, stream, at, "first"); {
+		switch found, err := firstOffsetAt(s, stream, at, "first"); {
 		case err != nil:
 			return 0, fmt.Errorf("find the end of %q: %w", stream, err)
 		case found < 0:
