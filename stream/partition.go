@@ -115,7 +115,7 @@ func (p *partition) readOnSession(s *link.Session) error {
 			return errLockLost
 		}
 		began := time.Now()
-		err := p.subscribeAndRead(s, ps, lock)
+		err := p.subscribeAndRead(lock, s, ps)
 		switch {
 		case s.Lost():
 			p.gaps.connCrashed = p.r.prober.recordCrash(s) || p.gaps.connCrashed

@@ -33,7 +33,7 @@ type subscription struct {
 }
 
 // subscribeAndRead runs one subscription. It returns nil if ps has ended, or needs another window.
-func (p *partition) subscribeAndRead(s *link.Session, ps *pass, lock context.Context) error {
+func (p *partition) subscribeAndRead(lock context.Context, s *link.Session, ps *pass) error {
 	missing, err := p.r.layout.ensure(s, p.number)
 	if missing {
 		p.gaps.missingAt = ps.lastOffset()
