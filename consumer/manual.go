@@ -96,7 +96,7 @@ func (m *manualReader) serve() error {
 	if err == nil || errors.Is(err, errPaused) || !m.c.closing() {
 		return err
 	}
-	if active, _ := m.c.runner.Scheduler.Load(); active > 0 || m.c.runner.Copies.Add(0) > 0 || m.acks.unconfirmed() {
+	if active, _ := m.c.runner.Scheduler.Load(); active > 0 || m.c.runner.Copies.Load() > 0 || m.acks.unconfirmed() {
 		m.source.lostErr = fmt.Errorf("consumer: the channel was lost during the drain, so some handled messages may be delivered again: %w", err)
 	}
 	return err
@@ -213,7 +213,7 @@ func (m *manualReader) report(r *engine.Report) {
 
 	active, waiting := m.c.runner.Scheduler.Load()
 	idle, nextWaits := active < m.c.cfg.slots(), !m.c.runner.Running() && waiting == 0
-	switch requeues, early, copies := m.requeues.Load(), m.early.Load(), m.c.runner.Copies.Add(0); {
+	switch requeues, early, copies := m.requeues.Load(), m.early.Load(), m.c.runner.Copies.Load(); {
 	case idle && requeues > 0:
 		r.Hint = engine.Reasonf("retry", "requeued messages are held for up to a second before they go back: %d in all", requeues)
 	case idle && early > 0:

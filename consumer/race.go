@@ -3,6 +3,7 @@ package consumer
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -26,20 +27,16 @@ func (ch *channel) raceConsume(window int) error {
 		closes     chan *amqp.Error
 		deliveries <-chan amqp.Delivery
 	}
-	opened := make(chan *amqp.Channel, 1) // for the first try, which must not be skipped
-	switch extra, err := ch.session.Channel(); {
-	case errors.Is(err, amqp.ErrChannelMax):
+	extra, err := ch.session.Channel() // for the first try, which must not be skipped
+	if errors.Is(err, amqp.ErrChannelMax) {
 		return ch.consume(window)
-	case err != nil:
+	} else if err != nil {
 		return err
-	default:
-		opened <- extra
 	}
+	var extraTaken atomic.Bool
 	defer func() {
-		select {
-		case unused := <-opened: // no try has begun
-			_ = unused.Close()
-		default:
+		if !extraTaken.Swap(true) { // no try has begun
+			_ = extra.Close()
 		}
 	}()
 	if err := ch.qos(window); err != nil { // the sizer needs a timed round trip
@@ -49,9 +46,7 @@ func (ch *channel) raceConsume(window int) error {
 	tag, args := ch.tag(), ch.consumeArgs()
 	discard := func(s subscription) { _ = s.amqp.Close() }
 	first, err := link.Race(ch.session, func() (s subscription, err error) {
-		select {
-		case s.amqp = <-opened:
-		default:
+		if s.amqp = extra; extraTaken.Swap(true) {
 			if s.amqp, err = ch.session.Channel(); errors.Is(err, amqp.ErrChannelMax) {
 				return s, link.ErrSkipped
 			} else if err != nil {

@@ -62,7 +62,7 @@ func (s *sizer) review() (err error) {
 		o.Elapsed = min(o.Elapsed, firstReview)
 	}
 	o.RoundTrip = min(m.trips.latest, m.trips.previous) // which ignores a single slow reply
-	o.Held += m.c.runner.Copies.Add(0) + int(m.unreadable.held.Load()+min(m.requeues.Load(), maxHeldRequeues))
+	o.Held += m.c.runner.Copies.Load() + int(m.unreadable.held.Load()+min(m.requeues.Load(), maxHeldRequeues))
 	m.acks.mu.Lock()
 	arrived, held, full := s.arrived, m.acks.ledger.Len(), m.windowFull()
 	older := held - m.acks.ledger.Above(m.window.floor)

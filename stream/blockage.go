@@ -74,7 +74,7 @@ func (r *Reader) explainBlockage(s *health.Status) {
 			s.State, s.Err = health.Stalled, errors.New(s.Reason)
 		}
 	case s.WaitingFor != "", s.Active >= r.cfg.Workers, s.Waiting > 0:
-	case r.runner.Copies.Add(0) > 0:
+	case r.runner.Copies.Load() > 0:
 		s.WaitingFor, s.Reason = "copy", b.String()
 	case s.Active > 0:
 		s.WaitingFor, s.Reason = "handler", b.String()

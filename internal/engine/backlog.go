@@ -2,7 +2,10 @@ package engine
 
 // The backlog becomes full at HighCount messages or HighBytes, and stays so until
 // it is down to a quarter of both. A source with no window stops while it is full.
-const HighCount, HighBytes = 1000, 16 << 20
+const (
+	HighCount = 1000
+	HighBytes = 16 << 20
+)
 
 // A backlog counts the Tasks that wait. Scheduler.mu guards it.
 type backlog struct {

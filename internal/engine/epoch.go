@@ -121,13 +121,13 @@ func (e *Epoch) End() {
 	stale := func(t *Task) bool { return t.epoch == e }
 	// These go first, so that no key passes to one of them.
 	for key, behind := range s.keys {
-		for dropped := behind.remove(stale); dropped.len > 0; {
-			s.move(dropped.pop(), onStale)
+		for range behind.moveToFront(behind.len, stale) {
+			s.move(behind.pop(), onStale)
 		}
 		s.keys[key] = behind
 	}
-	for dropped := s.ready.remove(stale); dropped.len > 0; {
-		s.advance(dropped.pop(), onStale)
+	for range s.ready.moveToFront(s.ready.len, stale) {
+		s.advance(s.ready.pop(), onStale)
 	}
 	for t := range e.waits {
 		s.removeWait(t)

@@ -35,18 +35,6 @@ func (q *fifo) pushFront(t *Task) {
 	q.len++
 }
 
-// remove takes out the Tasks that match, and returns them in order.
-func (q *fifo) remove(match func(*Task) bool) (removed fifo) {
-	for range q.len {
-		if t := q.pop(); match(t) {
-			removed.push(t)
-		} else {
-			q.push(t)
-		}
-	}
-	return removed
-}
-
 // moveToFront moves the first n Tasks that match to the front, and returns how many it found.
 func (q *fifo) moveToFront(n int, match func(*Task) bool) int {
 	var matched, passed fifo

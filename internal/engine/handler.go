@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
-	"sync/atomic"
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/hook"
@@ -80,7 +79,7 @@ func (h *handler) finish(tasks []*Task, err error) {
 	for _, t := range tasks {
 		a := t.current
 		switch acked = acked || a.autoAcked; {
-		case a.autoAcked && err == nil, a.Verdict().Outcome != envelope.Undecided:
+		case a.autoAcked && err == nil, a.decided.Load():
 		case a.autoAcked:
 			s.Stats.Drop(1)
 		default:
@@ -128,25 +127,19 @@ func withTimeout(ctx context.Context, cfg *Config, id string) (_ context.Context
 // last of them, so that the end of one does not fail the messages of the others.
 func untilAllEnd(tasks []*Task) (_ context.Context, release func()) {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	var left atomic.Int32
-	stops := map[context.Context]func() bool{}
+	parents := map[context.Context]bool{}
 	for _, t := range tasks {
-		stops[t.context()] = nil
+		parents[t.context()] = true
 	}
-	left.Store(int32(len(stops)))
-	for parent := range stops {
-		stops[parent] = context.AfterFunc(parent, func() {
-			if left.Add(-1) == 0 {
-				cancel(context.Cause(parent))
-			}
-		})
-	}
-	return ctx, func() {
-		for _, stop := range stops {
-			stop()
+	go func() {
+		var cause error
+		for parent := range parents {
+			Await(parent.Done(), ctx.Done())
+			cause = context.Cause(parent)
 		}
-		cancel(nil)
-	}
+		cancel(cause)
+	}()
+	return ctx, func() { cancel(nil) }
 }
 
 // A handlerContext ends with its Context, and also has the values of Run's context.

@@ -50,11 +50,11 @@ func (s *Scheduler) waitForKey(t *Task, first bool) {
 
 // takeKeyFromReady gives t the key of a Task that has not started, and reports whether there was one.
 func (s *Scheduler) takeKeyFromReady(t *Task) bool {
-	owner := s.ready.remove(func(other *Task) bool { return other.key == t.key }).head
-	if owner != nil {
-		s.waitForKey(owner, true)
+	found := s.ready.moveToFront(1, func(other *Task) bool { return other.key == t.key }) > 0
+	if found {
+		s.waitForKey(s.ready.pop(), true)
 	}
-	return owner != nil
+	return found
 }
 
 // freeKey passes t's key to the next Task that waits for it.

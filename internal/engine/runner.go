@@ -44,7 +44,7 @@ func New(conn Conn, cfg Config) *Runner {
 	r.pause.set(false)
 	r.shutdown.init()
 	r.Scheduler = newScheduler(cfg, &r.pause)
-	r.Scheduler.gates.observers = append(r.Scheduler.gates.observers, &stallLogger{r: r})
+	r.Scheduler.onDelayed = (&stallLogger{r: r}).start
 	return r
 }
 

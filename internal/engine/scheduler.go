@@ -16,6 +16,8 @@ type Scheduler struct {
 	cancel context.CancelCauseFunc
 	gates  gates
 
+	onDelayed func() // called, locked, when a Task begins a wait in place
+
 	mu      sync.Mutex
 	more    sync.Cond       // signalled when a Task may be able to start, and at the end
 	ready   fifo            // the Tasks that are Ready
@@ -29,7 +31,7 @@ type Scheduler struct {
 }
 
 func newScheduler(cfg Config, gates ...Gate) *Scheduler {
-	s := &Scheduler{cfg: cfg.withDefaults(), born: time.Now(), keys: map[string]fifo{}}
+	s := &Scheduler{cfg: cfg.withDefaults(), born: time.Now(), keys: map[string]fifo{}, onDelayed: func() {}}
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	s.more.L, s.request.s, s.Stats.s = &s.mu, s, s
 	s.backlog = backlog{extra: s.cfg.BatchSize - 1, room: make(chan struct{}, 1)}

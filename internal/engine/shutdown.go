@@ -134,7 +134,7 @@ func (r *Runner) stopSources() error {
 
 // halt ends the handlers' contexts, and returns what that has interrupted.
 func (r *Runner) halt() health.DrainError {
-	copies := r.Copies.Add(0)
+	copies := r.Copies.Load()
 	active, dropped := r.Scheduler.halt(r.Scheduler.cfg.ErrClosed)
 	return health.DrainError{Unfinished: active + copies, Dropped: dropped}
 }

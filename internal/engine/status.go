@@ -120,8 +120,8 @@ type stallLogger struct {
 	checking bool
 }
 
-func (l *stallLogger) Moved(_ *Task, _, to State) {
-	if to == Delayed && !l.checking {
+func (l *stallLogger) start() {
+	if !l.checking {
 		l.checkLater(false)
 	}
 }

@@ -70,6 +70,9 @@ type Counter struct {
 	c  counter
 }
 
+// Load returns the count.
+func (c *Counter) Load() int { return c.Add(0) }
+
 // Add changes the count by n, and returns the new count.
 func (c *Counter) Add(n int) int {
 	c.mu.Lock()

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/ackq/ackq/envelope"
@@ -38,7 +39,8 @@ type Task struct {
 type attempt struct {
 	envelope envelope.Envelope
 	task     *Task
-	number   int // a copy, since a handler can change the Envelope
+	number   int         // a copy, since a handler can change the Envelope
+	decided  atomic.Bool // it has a verdict; a worker reads this with no lock
 
 	// Guarded by Scheduler.mu.
 	verdict   envelope.Verdict

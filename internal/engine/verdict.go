@@ -12,14 +12,17 @@ import (
 
 // Decide implements hook.Target. Every verdict on an Envelope arrives here.
 func (a *attempt) Decide(asked envelope.Verdict) error {
-	s := a.task.epoch.s
-	if a.autoAcked && asked.Outcome != envelope.Acked {
-		return envelope.ErrAutoAcked
+	var refusal error
+	action := Action{Verdict: asked}
+	if asked.Outcome != envelope.Acked { // an ack is the common case, and leads to nothing else
+		if a.autoAcked {
+			return envelope.ErrAutoAcked
+		}
+		action, refusal = a.decideSafely(asked, a.policy(asked)) // unlocked, since it calls the user's BackOff
 	}
-	p := a.policy(asked)
-	action, err := a.decideSafely(asked, p) // unlocked, since it calls the user's BackOff
-	if err = a.apply(asked, action, err, p); err == nil && !a.autoAcked && s.cfg.Hooks.Verdict != nil {
-		s.cfg.Hooks.Verdict(s.cfg.Source, a.Verdict())
+	err := a.apply(asked, action, refusal)
+	if cfg := &a.task.epoch.s.cfg; cfg.Hooks.Verdict != nil && err == nil && !a.autoAcked {
+		cfg.Hooks.Verdict(cfg.Source, a.Verdict())
 	}
 	return err
 }
@@ -52,7 +55,7 @@ func (a *attempt) decideSafely(asked envelope.Verdict, p verdictPolicy) (action 
 }
 
 // apply carries out what decide returned, unless the verdict comes too late.
-func (a *attempt) apply(asked envelope.Verdict, action Action, refusal error, p verdictPolicy) error {
+func (a *attempt) apply(asked envelope.Verdict, action Action, refusal error) error {
 	t, s := a.task, a.task.epoch.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -60,6 +63,7 @@ func (a *attempt) apply(asked envelope.Verdict, action Action, refusal error, p 
 	switch {
 	case a.autoAcked:
 		a.verdict = asked
+		a.decided.Store(true)
 		return nil
 	case a.verdict.Outcome != envelope.Undecided:
 		return envelope.ErrFinalized
@@ -72,14 +76,15 @@ func (a *attempt) apply(asked envelope.Verdict, action Action, refusal error, p 
 		return refusal
 	case s.drain.phase == draining && action.LastAttempt:
 		// The shutdown may have closed what the handler needs, so the next process repeats the attempt.
-		action = p.action(envelope.Verdict{Outcome: envelope.Requeued, Cause: action.Cause})
+		action = a.policy(asked).action(envelope.Verdict{Outcome: envelope.Requeued, Cause: action.Cause})
 	default:
 		for _, r := range s.gates.reviewers {
-			action = p.action(r.Review(t, asked, action))
+			action = a.policy(asked).action(r.Review(t, asked, action))
 		}
 	}
 
 	s.Stats.count(action.Verdict)
+	a.decided.Store(true)
 	switch a.verdict, a.inPlace = action.Verdict, action.InPlace; {
 	case a.inPlace:
 		s.putOff(t)

@@ -45,6 +45,7 @@ func (s *Scheduler) addWait(t *Task, w *wait) {
 
 // startWait makes t, which has just become Delayed, ready when it is due.
 func (s *Scheduler) startWait(t *Task) {
+	s.onDelayed()
 	w := t.epoch.waits[t]
 	w.timer = time.AfterFunc(t.Due-s.now(), func() {
 		s.mu.Lock()
