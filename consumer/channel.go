@@ -37,7 +37,7 @@ type channel struct {
 type reader interface {
 	subscribe() error             // begins the first subscription
 	serve() error                 // runs until the channel should be closed
-	receive(<-chan amqp.Delivery) // takes one subscription's deliveries, and never waits
+	receive(<-chan amqp.Delivery) // takes one subscription's deliveries, and never waits for a worker
 	release()                     // runs before the channel is closed
 
 	report(*engine.Report)

@@ -117,7 +117,7 @@ func (m *manualReader) loop() error {
 		deadline.Stop()
 	}
 	defer deadline.Stop()
-	var pause pauseWait
+	var pause pauseDrain
 	defer pause.end()
 	for changed, last := pause.update(m), false; !last; {
 		var err error
@@ -154,15 +154,15 @@ func (m *manualReader) loop() error {
 	return nil
 }
 
-// A pauseWait is a paused channel's wait for its handlers, and then for their copies. It holds
+// A pauseDrain is a paused channel's wait for its handlers, and then for their copies. It holds
 // the Epoch itself, so that a Resume cannot start a handler just as the channel is closed.
-type pauseWait struct {
+type pauseDrain struct {
 	release              func() // nil unless it is waiting
 	noHandlers, noCopies <-chan struct{}
 }
 
-// update begins or ends the wait, as the Consumer is paused or not. It returns when to call it again.
-func (p *pauseWait) update(m *manualReader) <-chan struct{} {
+// update begins the wait for handlers if the Consumer is paused, and ends it if not. Call it again when the result is closed.
+func (p *pauseDrain) update(m *manualReader) <-chan struct{} {
 	paused, changed := m.c.runner.Paused()
 	if !paused || m.source.mustStay {
 		p.end()
@@ -173,11 +173,11 @@ func (p *pauseWait) update(m *manualReader) <-chan struct{} {
 	return changed
 }
 
-func (p *pauseWait) end() {
+func (p *pauseDrain) end() {
 	if p.release != nil {
 		p.release()
 	}
-	*p = pauseWait{}
+	*p = pauseDrain{}
 }
 
 // sendLastAcks makes the Envelopes stale, and makes sure that closing the channel will lose no ack.

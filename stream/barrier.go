@@ -102,6 +102,7 @@ func (pr *prober) findBarrierOverAMQP(ctx context.Context, stream string, after,
 	return &barrier{after: after}, nil
 }
 
+// atBarrier reports that sub has read the last message before a compressed batch, on RabbitMQ 3.
 func (sub *subscription) atBarrier() bool { return sub.barrier != nil && sub.last >= sub.barrier.after }
 
 // skipBarrier reports the batches and continues after them. If their end is unknown it waits

@@ -100,7 +100,7 @@ func (pos *positions) flush(ctx context.Context) error {
 	return nil
 }
 
-// commit flushes, and tries again after a temporary failure.
+// commit flushes, with up to Config.CommitAttempts tries.
 func (pos *positions) commit(ctx context.Context) error {
 	for attempt, pauses := 1, link.NewBackOff(); ; attempt++ {
 		err := pos.flush(ctx)

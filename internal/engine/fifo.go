@@ -37,7 +37,7 @@ func (q *fifo) pushFront(t *Task) {
 
 // moveToFront moves the first n Tasks that match to the front, and returns how many it found.
 func (q *fifo) moveToFront(n int, match func(*Task) bool) int {
-	var matched, passed fifo
+	var matched, passed fifo // both in reverse order
 	for matched.len < n && q.len > 0 {
 		if t := q.pop(); match(t) {
 			matched.pushFront(t)
@@ -46,11 +46,10 @@ func (q *fifo) moveToFront(n int, match func(*Task) bool) int {
 		}
 	}
 	found := matched.len
-	for passed.len > 0 {
-		q.pushFront(passed.pop())
-	}
-	for matched.len > 0 {
-		q.pushFront(matched.pop())
+	for _, back := range []fifo{passed, matched} {
+		for back.len > 0 {
+			q.pushFront(back.pop())
+		}
 	}
 	return found
 }

@@ -32,8 +32,8 @@ type isolationGate struct {
 // NewIsolation returns the Gate that acts on Task.Suspicion.
 func NewIsolation() Gate { return new(isolationGate) }
 
-func (g *isolationGate) suspects() int { return g.ready[Suspect] + g.ready[RepeatSuspect] }
-func (g *isolationGate) busy() bool    { return g.running != nil || g.suspects() > 0 }
+func (g *isolationGate) readySuspects() int { return g.ready[Suspect] + g.ready[RepeatSuspect] }
+func (g *isolationGate) hasSuspects() bool  { return g.running != nil || g.readySuspects() > 0 }
 
 func isSuspect(t *Task) bool { return t.Suspicion != 0 }
 
@@ -51,7 +51,7 @@ func (g *isolationGate) Moved(t *Task, from, to State) {
 			g.until, g.nextAt = now+MaxIsolation-shareTime, now+2*MaxIsolation
 		}
 	case to == Running:
-		t.alone = s.active.n == 0 && (s.ready.len == g.suspects() || now < g.until)
+		t.alone = s.active.n == 0 && (s.ready.len == g.readySuspects() || now < g.until)
 		g.running, g.alone, g.shareUntil = t, t.alone, 0
 		s.more.Broadcast() // idle workers must set the timer, or start other messages
 	case g.running == t && !to.handedOut():
@@ -64,7 +64,7 @@ func (g *isolationGate) Moved(t *Task, from, to State) {
 }
 
 func (g *isolationGate) Admit(r *Request) {
-	if r.N() == 0 || !g.busy() {
+	if r.N() == 0 || !g.hasSuspects() {
 		return
 	}
 	isolating := r.Now() < g.until
@@ -72,7 +72,7 @@ func (g *isolationGate) Admit(r *Request) {
 		g.releaseFirstTimeSuspects(r.s)
 	}
 	switch {
-	case g.suspects() > 0 && g.running == nil && (!isolating || r.s.active.n == 0):
+	case g.readySuspects() > 0 && g.running == nil && (!isolating || r.s.active.n == 0):
 		r.Limit(1)
 		r.Only(isSuspect)
 	case isolating:
@@ -116,11 +116,11 @@ func (g *isolationGate) beginShare(r *Request) {
 
 func (g *isolationGate) Reason(r *Request) Reason {
 	switch now := r.Now(); {
-	case g.busy() && now < g.until, g.alone && now < g.shareUntil:
+	case g.hasSuspects() && now < g.until, g.alone && now < g.shareUntil:
 		left := max(g.until+shareTime, g.shareUntil) - now
 		return Reasonf("suspect", "a message that may crash the process is run alone; the others wait for at most %v more", left.Round(time.Millisecond))
-	case g.running != nil && g.suspects() > 0:
-		return Reasonf("suspect", "%d messages that were running in several crashes are run one after another", g.suspects()+1)
+	case g.running != nil && g.readySuspects() > 0:
+		return Reasonf("suspect", "%d messages that were running in several crashes are run one after another", g.readySuspects()+1)
 	}
 	return Reason{}
 }

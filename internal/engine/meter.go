@@ -23,7 +23,7 @@ type meter struct {
 	peak     int // the most that were active or idle at once
 }
 
-// record notes that the number of active Tasks changes from active, by n.
+// record updates the measurements as the number of active Tasks changes from active, by n.
 func (m *meter) record(active, n int, now time.Duration) {
 	if now > m.busyAt {
 		m.busy, m.busyAt = m.busy+time.Duration(active)*(now-m.busyAt), now

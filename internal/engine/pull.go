@@ -77,7 +77,8 @@ func (s *Scheduler) pull(ctx context.Context, tasks []*Task, n int) ([]*Task, er
 		tasks = s.take(tasks, n, now)
 		for _, t := range tasks {
 			if t.current.autoAcked { // no verdict will come
-				s.finish(t, now)
+				s.finish(t)
+				s.addActive(-1, now)
 			} else {
 				t.pulled = true
 				t.epoch.pulled++
@@ -101,9 +102,11 @@ func (s *Scheduler) pull(ctx context.Context, tasks []*Task, n int) ([]*Task, er
 
 // finishPulled finishes t if a caller of Next has it. There the verdict stands for the handler's return.
 func (s *Scheduler) finishPulled(t *Task) {
-	if t.pulled {
-		s.finish(t, s.now())
-		t.pulled = false
-		t.epoch.pulled--
+	if !t.pulled {
+		return
+	}
+	t.pulled, t.epoch.pulled = false, t.epoch.pulled-1
+	if s.finish(t); !t.epoch.ended { // otherwise End has counted it out
+		s.addActive(-1, s.now())
 	}
 }

@@ -79,15 +79,13 @@ func (s *Scheduler) take(tasks []*Task, n int, now time.Duration) []*Task {
 	return tasks
 }
 
-// finish records that the handler of t has returned.
-func (s *Scheduler) finish(t *Task, now time.Duration) {
+// finish records that the handler of t has returned. The caller then counts t out by addActive.
+func (s *Scheduler) finish(t *Task) {
 	s.advance(t, onReturn)
 	t.epoch.handedOut.add(-1)
-	if !t.pulled || !t.epoch.ended { // otherwise End has done this
-		s.addActive(-1, now)
-	}
 }
 
+// addActive changes how many Tasks are being handled. A fall may end the drain.
 func (s *Scheduler) addActive(n int, now time.Duration) {
 	s.meter.record(s.active.n, n, now)
 	if s.active.add(n); n <= 0 {

@@ -57,7 +57,7 @@ func Reasonf(word, format string, args ...any) Reason {
 
 // A Delivery is one message as its source holds it.
 type Delivery interface {
-	// Open fills an Envelope from the message as it arrived.
+	// Open fills an Envelope from the message as it arrived. It may be called locked, like HandOut.
 	Open(*envelope.Envelope)
 
 	// HandOut is called as the message goes to a handler. If it reports that the

@@ -37,6 +37,7 @@ func (s *Scheduler) putOff(t *Task) {
 	s.addWait(t, &wait{next: next, cause: last.verdict.Outcome.String()})
 }
 
+// addWait records a wait in place. startWait sets its timer, once t is Delayed.
 func (s *Scheduler) addWait(t *Task, w *wait) {
 	t.epoch.waits[t] = w
 	s.backlog.delayed++

@@ -72,8 +72,9 @@ func (w *worker) next() bool {
 	defer s.mu.Unlock()
 	w.since = s.now()
 	for _, t := range w.tasks {
-		s.finish(t, w.since)
+		s.finish(t)
 	}
+	s.addActive(-len(w.tasks), w.since)
 	for clear(w.tasks); ; w.since = s.now() {
 		if w.tasks = s.take(w.tasks[:0], w.handler.size, w.since); len(w.tasks) > 0 || s.stopped() {
 			return len(w.tasks) > 0
@@ -107,7 +108,8 @@ func (w *worker) skip(t *Task) {
 	defer s.mu.Unlock()
 	w.tasks = slices.DeleteFunc(w.tasks, func(other *Task) bool { return other == t })
 	s.Stats.counters.HandedOut--
-	s.finish(t, s.now())
+	s.finish(t)
+	s.addActive(-1, s.now())
 	s.more.Signal()
 }
 
