@@ -214,8 +214,8 @@ func (s *scan) rootCause(err error) error {
 	case err == nil:
 		return nil
 	case s.caller.Err() != nil:
-		if trouble := cmp.Or(s.conn.Consume.Err(), s.conn.Publish.Err()); trouble != nil {
-			return fmt.Errorf("%w (%w); %s", s.caller.Err(), trouble, again)
+		if connErr := cmp.Or(s.conn.Consume.Err(), s.conn.Publish.Err()); connErr != nil {
+			return fmt.Errorf("%w (%w); %s", s.caller.Err(), connErr, again)
 		}
 		return fmt.Errorf("%w; %s", s.caller.Err(), again)
 	case s.conn.Context().Err() != nil:

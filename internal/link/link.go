@@ -103,8 +103,8 @@ func (l *Link) await(ctx context.Context, failFast bool) (*Session, error) {
 
 // ContextErr returns the error of ctx, which has ended, with any Err.
 func (l *Link) ContextErr(ctx context.Context) error {
-	if trouble := l.Err(); trouble != nil {
-		return fmt.Errorf("%w (%w)", ctx.Err(), trouble)
+	if connErr := l.Err(); connErr != nil {
+		return fmt.Errorf("%w (%w)", ctx.Err(), connErr)
 	}
 	return ctx.Err()
 }
