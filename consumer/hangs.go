@@ -38,7 +38,7 @@ type hang struct {
 }
 
 // hangs remembers the messages that were unfinished at this Consumer's ack timeouts.
-// The copy of a tracked message takes its points to other processes.
+// The copy of a watched message takes its points to other processes.
 type hangs struct {
 	queue string
 	seed  maphash.Seed
@@ -104,8 +104,8 @@ func (m *manualReader) noteUnfinished(held time.Duration) {
 }
 
 func rawOf(from engine.Delivery) *amqp.Delivery {
-	if t, ok := from.(*tracked); ok {
-		return t.raw
+	if w, ok := from.(*watched); ok {
+		return w.raw
 	}
 	return &from.(*delivery).raw
 }
@@ -114,7 +114,7 @@ func rawOf(from engine.Delivery) *amqp.Delivery {
 // it did. Otherwise it sets t up to go on from where the last timeout left the message.
 func (m *manualReader) deadLetterIfHanging(t *engine.Task, from engine.Delivery) bool {
 	h := m.source.hangs
-	if !h.used.Load() && t.Tracker == nil {
+	if !h.used.Load() && t.Watcher == nil {
 		return false
 	}
 	known := h.of(rawOf(from))

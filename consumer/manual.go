@@ -75,8 +75,8 @@ func (m *manualReader) receive(deliveries <-chan amqp.Delivery) {
 
 // push gives d to the Scheduler, unless it is unreadable, hangs its handlers, or is not due yet.
 func (m *manualReader) push(d *delivery) {
-	from := m.suspects.track(d, !m.pushed)
-	if !m.pushed && m.c.cfg.Key != nil && (d.raw.Redelivered || d.task.Tracker != nil) {
+	from := m.suspects.watch(d, !m.pushed)
+	if !m.pushed && m.c.cfg.Key != nil && (d.raw.Redelivered || d.task.Watcher != nil) {
 		reason := engine.Reason{Word: "handover", Text: "it has just taken over, and gives the previous consumer's handlers half a second to stop"}
 		time.AfterFunc(engine.HandoverDelay, m.epoch.Hold(engine.Hold{Reason: reason}))
 	}

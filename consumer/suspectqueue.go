@@ -22,7 +22,7 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// A suspectQueue holds the copies of tracked messages in Q.suspects, unacked, on an
+// A suspectQueue holds the copies of watched messages in Q.suspects, unacked, on an
 // AMQP channel of its own. To change a copy's record it replaces the copy.
 type suspectQueue struct {
 	m    *manualReader
@@ -35,7 +35,7 @@ type suspectQueue struct {
 
 	mu       ioMutex
 	ch       suspectChannel
-	held     map[*tracked]uint64 // delivery tags
+	held     map[*watched]uint64 // delivery tags
 	expected map[string]uint64   // copies on their way, by name; the tag once one is fetched
 	retryAt  time.Time           // after a failure, no copy is tried before this
 	closed   bool
@@ -62,7 +62,7 @@ func newSuspectQueue(m *manualReader) *suspectQueue {
 	if asked, ok := m.c.queue.Args[topology.ArgAckTimeout]; ok && spec.AckTimeout() == 0 {
 		spec.Args[topology.ArgAckTimeout] = asked
 	}
-	return &suspectQueue{m: m, spec: spec, lost: make(chan error, 1), mu: make(ioMutex, 1), held: map[*tracked]uint64{}, expected: map[string]uint64{}}
+	return &suspectQueue{m: m, spec: spec, lost: make(chan error, 1), mu: make(ioMutex, 1), held: map[*watched]uint64{}, expected: map[string]uint64{}}
 }
 
 // noteDeleted records that the queue was found missing. The held copies are made again.
@@ -135,34 +135,34 @@ func (s *suspectQueue) fetch(wanted string, standby bool) error {
 			// Without a record it would be no suspect in the work queue. An unreadable one is dealt with there.
 			_ = s.send(raw.DeliveryTag, ledger.Discard)
 		} else {
-			t := newTracked(s, new(engine.Task), &raw, nil)
-			s.held[t], t.fetched = raw.DeliveryTag, time.Now()
-			if s.m.source.returns.isUnused(name) || !s.m.deadLetterIfHanging(t.task, t) {
-				others = append(others, engine.Ahead{Task: t.task, From: t})
+			w := newWatched(s, new(engine.Task), &raw, nil)
+			s.held[w], w.fetched = raw.DeliveryTag, time.Now()
+			if s.m.source.returns.isUnused(name) || !s.m.deadLetterIfHanging(w.task, w) {
+				others = append(others, engine.Ahead{Task: w.task, From: w})
 			}
 		}
 	}
 	return nil
 }
 
-// put publishes a copy of t under that name.
-func (s *suspectQueue) put(ctx context.Context, t *tracked, name string, running header.Running) error {
-	c, record := s.m.c, t.crashes
-	record.CopyID, record.Running, record.TimeoutScore = name, running, s.m.source.hangs.of(t.raw).points
-	err := c.copier.SendToSuspects(ctx, t.raw, record, s.m.session.FrameMax())
+// put publishes a copy of w under that name.
+func (s *suspectQueue) put(ctx context.Context, w *watched, name string, running header.Running) error {
+	c, record := s.m.c, w.crashes
+	record.CopyID, record.Running, record.TimeoutScore = name, running, s.m.source.hangs.of(w.raw).points
+	err := c.copier.SendToSuspects(ctx, w.raw, record, s.m.session.FrameMax())
 	if !errors.Is(err, pipe.ErrUnroutable) {
 		return err
 	} else if _, failed := c.declarer.Queue(s.m.session, &s.spec); failed != nil {
 		return err
 	}
 	s.noteDeleted()
-	return c.copier.SendToSuspects(ctx, t.raw, record, s.m.session.FrameMax())
+	return c.copier.SendToSuspects(ctx, w.raw, record, s.m.session.FrameMax())
 }
 
-// replace puts a new copy of t in place of the one that is held, if any, and
-// reports whether it did. Another consumer can fetch the new one first, and t is
-// then no longer held. Call it with t.mu held.
-func (s *suspectQueue) replace(ctx context.Context, t *tracked) bool {
+// replace puts a new copy of w in place of the one that is held, if any, and
+// reports whether it did. Another consumer can fetch the new one first, and w is
+// then no longer held. Call it with w.mu held.
+func (s *suspectQueue) replace(ctx context.Context, w *watched) bool {
 	s.replacing.Add(1)
 	defer s.replacing.Add(-1)
 	c, returns := s.m.c, s.m.source.returns
@@ -172,35 +172,35 @@ func (s *suspectQueue) replace(ctx context.Context, t *tracked) bool {
 		return false
 	}
 	name := returns.nameCopy()
-	tag, err := s.putAndFetch(ctx, t, name)
+	tag, err := s.putAndFetch(ctx, w, name)
 	switch {
 	case err != nil && ctx.Err() == nil:
 		s.retryAt = time.Now().Add(checkEvery) // each try could cost a worker seconds
-		c.log.Warn("a message that may be crashing the process cannot be set apart", "id", t.raw.MessageId, "error", err)
+		c.log.Warn("a message that may be crashing the process cannot be set apart", "id", w.raw.MessageId, "error", err)
 		return false
 	case err != nil, tag == 0 && s.m.queue.SingleActive(): // a standby has it, and sends it back unused
 		return false
 	}
 	returns.useCopy(name)
-	if s.settle(t, ledger.Ack) == nil {
+	if s.settle(w, ledger.Ack) == nil {
 		_ = s.roundTrip() // or a crash would leave both copies
 	}
 	if tag != 0 {
-		s.held[t], t.fetched = tag, time.Now()
+		s.held[w], w.fetched = tag, time.Now()
 	}
 	return true
 }
 
 // putAndFetch returns the tag of a new copy, or 0 if another consumer has it.
 // Call it with mu held. It unlocks that meanwhile, so that copies go side by side.
-func (s *suspectQueue) putAndFetch(ctx context.Context, t *tracked, name string) (tag uint64, _ error) {
+func (s *suspectQueue) putAndFetch(ctx context.Context, w *watched, name string) (tag uint64, _ error) {
 	if err := s.open(); err != nil {
 		return 0, err
 	}
 	s.expected[name] = 0
 	defer delete(s.expected, name)
 	s.mu.Unlock()
-	err := s.put(ctx, t, name, t.running)
+	err := s.put(ctx, w, name, w.running)
 	s.mu.Lock()
 	if err == nil {
 		err = s.fetch(name, false)
@@ -213,41 +213,41 @@ func (s *suspectQueue) putAndFetch(ctx context.Context, t *tracked, name string)
 	return 0, err
 }
 
-// holds reports whether a copy of t is held.
-func (s *suspectQueue) holds(t *tracked) bool {
+// holds reports whether a copy of w is held.
+func (s *suspectQueue) holds(w *watched) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.held[t] != 0
+	return s.held[w] != 0
 }
 
 // eachHeld calls f on each message that is held, side by side, with its mu held.
-func (s *suspectQueue) eachHeld(f func(*tracked)) {
+func (s *suspectQueue) eachHeld(f func(*watched)) {
 	s.mu.Lock()
 	all := slices.Collect(maps.Keys(s.held))
 	s.mu.Unlock()
 	var calls sync.WaitGroup
-	for _, t := range all {
+	for _, w := range all {
 		calls.Go(func() {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			if s.holds(t) {
-				f(t)
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			if s.holds(w) {
+				f(w)
 			}
 		})
 	}
 	calls.Wait()
 }
 
-// settle acks t's copy, or rejects it, which sends it back to the work queue.
+// settle acks w's copy, or rejects it, which sends it back to the work queue.
 // Call it with mu held.
-func (s *suspectQueue) settle(t *tracked, op ledger.Op) error {
-	tag, ok := s.held[t]
+func (s *suspectQueue) settle(w *watched, op ledger.Op) error {
+	tag, ok := s.held[w]
 	if !ok {
 		return amqp.ErrClosed
 	}
 	err := s.send(tag, op)
 	if err == nil {
-		delete(s.held, t)
+		delete(s.held, w)
 	}
 	return err
 }
@@ -302,14 +302,14 @@ func (s *suspectQueue) close() {
 	if usable {
 		ctx, cancel := context.WithTimeout(context.Background(), stopGrace/2)
 		defer cancel()
-		s.eachHeld(func(t *tracked) {
+		s.eachHeld(func(w *watched) {
 			name := s.m.source.returns.nameCopy()
-			err := s.put(ctx, t, name, header.NotRunning)
+			err := s.put(ctx, w, name, header.NotRunning)
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if err == nil && s.canAck() { // otherwise the old copy comes back, and the new one is unused
 				s.m.source.returns.useCopy(name)
-				_ = s.settle(t, ledger.Ack)
+				_ = s.settle(w, ledger.Ack)
 			}
 		})
 	}
@@ -322,8 +322,8 @@ func (s *suspectQueue) close() {
 func (s *suspectQueue) longestHeld() (longest time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for t := range s.held {
-		longest = max(longest, time.Since(t.fetched))
+	for w := range s.held {
+		longest = max(longest, time.Since(w.fetched))
 	}
 	return longest
 }

@@ -20,10 +20,10 @@ import (
 // A message that kills the process never gets a verdict, but the broker counts
 // its deliveries. It also counts those of everything prefetched with it, requeued,
 // or returned by a deploy. So a high count proves nothing, and only gets a message
-// tracked: it runs as usual, while a copy in Q.suspects records that it is in a
+// watched: it runs as usual, while a copy in Q.suspects records that it is in a
 // handler. Only a crash that leaves such a record makes it a suspect.
 const (
-	trackAfter = 4 // returns that this Consumer cannot explain
+	watchAfter = 4 // returns that this Consumer cannot explain
 
 	// checkEvery is how often Q.suspects is checked for what a dead process has left there.
 	checkEvery = 10 * time.Second
@@ -84,15 +84,15 @@ func (s *suspectsSource) turnOffIfRefused(err error) error {
 	return nil
 }
 
-// track returns what to push for d: d itself, or a tracked message if d has often come back. s may be nil.
-func (s *suspectsSource) track(d *delivery, first bool) engine.Delivery {
+// watch returns what to push for d: d itself, or a watched message if d has often come back. s may be nil.
+func (s *suspectsSource) watch(d *delivery, first bool) engine.Delivery {
 	if s == nil {
 		return d
 	} else if first {
 		s.first <- d.raw.Redelivered
 	}
-	if (s.m.source.returns.unexplained(&d.raw) >= trackAfter || header.HasCrashes(&d.raw)) && !s.off.Load() {
-		return newTracked(s.queue, &d.task, &d.raw, d)
+	if (s.m.source.returns.unexplained(&d.raw) >= watchAfter || header.HasCrashes(&d.raw)) && !s.off.Load() {
+		return newWatched(s.queue, &d.task, &d.raw, d)
 	}
 	return d
 }
@@ -167,7 +167,7 @@ func (s *suspectsSource) run(ctx context.Context) error {
 func (s *suspectsSource) markNotRunning() {
 	ctx, cancel := context.WithTimeout(context.Background(), stopGrace/2)
 	defer cancel()
-	s.queue.eachHeld(func(t *tracked) { t.update(ctx, header.NotRunning) })
+	s.queue.eachHeld(func(w *watched) { w.update(ctx, header.NotRunning) })
 }
 
 // check takes over what waits in Q.suspects, and declares that again if it was deleted.
@@ -189,7 +189,7 @@ func (s *suspectsSource) check(ctx context.Context, standby bool) error {
 		_, err = s.m.c.declarer.Queue(s.m.session, &q.spec)
 	}
 	if err == nil && q.redeclared.Swap(false) {
-		q.eachHeld(func(t *tracked) { t.update(ctx, t.running) })
+		q.eachHeld(func(w *watched) { w.update(ctx, w.running) })
 	}
 	// A paused consumer would only keep them from others, unless they must go before the messages that it has.
 	if paused, _ := s.m.c.runner.Paused(); waiting == 0 || paused && s.m.c.cfg.Key == nil {

@@ -6,7 +6,7 @@ import "time"
 // alone. They then run for at least as long before they wait again.
 const MaxIsolation = 5 * time.Second
 
-// shareTime is the last part of MaxIsolation, which is left for Tracker.Share.
+// shareTime is the last part of MaxIsolation, which is left for Watcher.Share.
 const shareTime = time.Second
 
 // Suspicion says how a Task that may crash the process is kept apart from the others.
@@ -104,7 +104,7 @@ func (g *isolationGate) beginShare(r *Request) {
 	}
 	g.shareUntil = r.Now() + shareTime
 	go func(s *Scheduler, t *Task) {
-		t.Tracker.Share()
+		t.Watcher.Share()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if g.running == t {

@@ -87,7 +87,7 @@ func TestSuspectsHoldOthersUpForALimitedTime(t *testing.T) {
 				var ahead []Ahead
 				for _, name := range c.suspects {
 					w := &watcher{message: message{body: []byte(name)}, line: line, gone: name[3:] == "gone"}
-					ahead = append(ahead, Ahead{&Task{Tracker: w, Suspicion: c.suspicion}, w})
+					ahead = append(ahead, Ahead{&Task{Watcher: w, Suspicion: c.suspicion}, w})
 				}
 				f.epoch.PushAhead(ahead)
 				release()

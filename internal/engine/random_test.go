@@ -27,7 +27,7 @@ func (d *dice) roll(n int) int {
 
 func (d *dice) upTo(ms int) time.Duration { return time.Duration(d.roll(ms)) * time.Millisecond }
 
-// A randomMessage is a Delivery and a Tracker whose calls take random times.
+// A randomMessage is a Delivery and a Watcher whose calls take random times.
 type randomMessage struct {
 	ManualDelivery
 	*dice
@@ -120,7 +120,7 @@ func TestEveryTaskEndsDoneAndIsSettledOnce(t *testing.T) {
 			create := func() (*Task, Delivery) {
 				m := &randomMessage{dice: d, key: []string{"", "a", "b", "c"}[d.roll(4)]}
 				if m.task.Unbatched = d.roll(6) == 0; !pulled && d.roll(3) == 0 {
-					m.task.Tracker, m.task.Suspicion = m, Suspicion(d.roll(3))
+					m.task.Watcher, m.task.Suspicion = m, Suspicion(d.roll(3))
 				}
 				if d.roll(8) == 0 {
 					m.task.Due = f.s.now() + d.upTo(2000)

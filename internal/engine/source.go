@@ -85,11 +85,11 @@ func (ManualDelivery) HandOut() bool { return false }
 // Origin implements Delivery.
 func (ManualDelivery) Origin() hook.Origin { return hook.Origin{} }
 
-// A Tracker records on the broker when a message is in a handler, so that a crash
+// A Watcher records on the broker when a message is in a handler, so that a crash
 // can be traced to it. Its methods do I/O, and are called unlocked.
-type Tracker interface {
+type Watcher interface {
 	// Enter is called before a handler run. It reports false if the message must
-	// not run: the Tracker has settled it, or another consumer has it.
+	// not run: the Watcher has settled it, or another consumer has it.
 	Enter(alone bool) bool
 
 	// Share records that a run which began alone is about to have others beside it.

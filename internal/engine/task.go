@@ -12,7 +12,7 @@ import (
 // this process. A source keeps it in its Delivery, so that both take one allocation.
 type Task struct {
 	// The source may set these before it pushes the Task.
-	Tracker    Tracker       // needed if there is a Suspicion
+	Watcher    Watcher       // needed if there is a Suspicion
 	MinAttempt int           // the lowest that its Envelope's Attempt can be
 	Due        time.Duration // the end of an earlier wait in place; see Unfinished
 	Suspicion  Suspicion     // see NewIsolation

@@ -53,14 +53,14 @@ func (w *worker) loop() {
 	defer func() {
 		if len(w.tasks) > 0 { // the handler called runtime.Goexit
 			w.handler.finish(w.tasks, errors.New("the handler ended its goroutine"))
-			w.exitTrackers()
+			w.exitWatchers()
 			go w.loop()
 		}
 	}()
 	for w.next() {
-		if w.enterTrackers(); len(w.tasks) > 0 {
+		if w.enterWatchers(); len(w.tasks) > 0 {
 			w.handler.finish(w.tasks, w.handler.call(w.tasks))
-			w.exitTrackers()
+			w.exitWatchers()
 		}
 	}
 }
@@ -83,16 +83,16 @@ func (w *worker) next() bool {
 	}
 }
 
-// enterTrackers calls Tracker.Enter for the Tasks that have one, side by side, and skips those that must not run.
-func (w *worker) enterTrackers() {
-	if !slices.ContainsFunc(w.tasks, func(t *Task) bool { return t.Tracker != nil }) {
+// enterWatchers calls Watcher.Enter for the Tasks that have one, side by side, and skips those that must not run.
+func (w *worker) enterWatchers() {
+	if !slices.ContainsFunc(w.tasks, func(t *Task) bool { return t.Watcher != nil }) {
 		return
 	}
 	var calls sync.WaitGroup
 	for _, t := range slices.Clone(w.tasks) {
-		if t.Tracker != nil {
+		if t.Watcher != nil {
 			calls.Go(func() {
-				if !t.Tracker.Enter(t.alone) {
+				if !t.Watcher.Enter(t.alone) {
 					w.skip(t)
 				}
 			})
@@ -113,10 +113,10 @@ func (w *worker) skip(t *Task) {
 	s.more.Signal()
 }
 
-func (w *worker) exitTrackers() {
+func (w *worker) exitWatchers() {
 	for _, t := range w.tasks {
-		if t.Tracker != nil {
-			t.Tracker.Exit()
+		if t.Watcher != nil {
+			t.Watcher.Exit()
 		}
 	}
 }

@@ -23,9 +23,9 @@ const (
 	maxCrashes      = 10
 )
 
-// A tracked message runs from the suspects queue, so that a crash is
-// recorded against it. It implements engine.Tracker.
-type tracked struct {
+// A watched message runs from the suspects queue, so that a crash is
+// recorded against it. It implements engine.Watcher.
+type watched struct {
 	engine.ManualDelivery
 	queue *suspectQueue
 	task  *engine.Task
@@ -48,9 +48,9 @@ type tracked struct {
 	err     error         // set before done
 }
 
-// newTracked sets task up for a delivery from the work queue or, with no original,
+// newWatched sets task up for a delivery from the work queue or, with no original,
 // from the suspects queue. It brings the message's record up to date.
-func newTracked(s *suspectQueue, task *engine.Task, raw *amqp.Delivery, original *delivery) *tracked {
+func newWatched(s *suspectQueue, task *engine.Task, raw *amqp.Delivery, original *delivery) *watched {
 	r, returned := header.ReadCrashes(raw), header.DeliveryCount(raw)
 	older := r.CopyID == "" && original == nil // from a worker that writes no record, and runs each of these alone
 	switch {
@@ -66,22 +66,22 @@ func newTracked(s *suspectQueue, task *engine.Task, raw *amqp.Delivery, original
 	default:
 		r.Total++
 	}
-	t := &tracked{queue: s, task: task, raw: raw, name: r.CopyID, crashes: r, mu: make(ioMutex, 1), done: make(chan struct{})}
-	t.original.Store(original)
-	switch task.Tracker = t; {
-	case t.tooManyCrashes() != nil: // it will not run
+	w := &watched{queue: s, task: task, raw: raw, name: r.CopyID, crashes: r, mu: make(ioMutex, 1), done: make(chan struct{})}
+	w.original.Store(original)
+	switch task.Watcher = w; {
+	case w.tooManyCrashes() != nil: // it will not run
 	case r.Total > 1:
 		task.Suspicion = engine.RepeatSuspect
 	case r.Total == 1 || older:
 		task.Suspicion = engine.Suspect
 	}
-	return t
+	return w
 }
 
 // tooManyCrashes returns why the message must not run again, or nil.
-func (t *tracked) tooManyCrashes() error {
+func (w *watched) tooManyCrashes() error {
 	const why = "it crashes its handler, or runs it out of memory, or hangs past the ack timeout"
-	switch r := t.crashes; {
+	switch r := w.crashes; {
 	case r.Alone >= maxCrashesAlone:
 		return fmt.Errorf("the process ended %d times while this message was the only one running: %s", r.Alone, why)
 	case r.Total >= maxCrashes:
@@ -90,133 +90,133 @@ func (t *tracked) tooManyCrashes() error {
 	return nil
 }
 
-func (t *tracked) Open(e *envelope.Envelope) {
-	header.FillEnvelope(e, t.raw, t.queue.m.queue.Name)
+func (w *watched) Open(e *envelope.Envelope) {
+	header.FillEnvelope(e, w.raw, w.queue.m.queue.Name)
 	e.Redelivered = true
 }
 
-// Enter implements engine.Tracker. A message that cannot be copied runs
-// untracked, since waiting would keep its worker from every other.
-func (t *tracked) Enter(alone bool) bool {
-	s, c, original := t.queue, t.queue.m.c, t.original.Load()
+// Enter implements engine.Watcher. A message that cannot be copied runs
+// unwatched, since waiting would keep its worker from every other.
+func (w *watched) Enter(alone bool) bool {
+	s, c, original := w.queue, w.queue.m.c, w.original.Load()
 	s.entering.Add(1)
 	defer s.entering.Add(-1)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if s.m.source.returns.isUnused(t.name) {
-		t.Settle(envelope.Verdict{Outcome: envelope.Acked}, 0)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if s.m.source.returns.isUnused(w.name) {
+		w.Settle(envelope.Verdict{Outcome: envelope.Acked}, 0)
 		return false
-	} else if cause := t.tooManyCrashes(); cause != nil {
+	} else if cause := w.tooManyCrashes(); cause != nil {
 		v := envelope.Verdict{Outcome: envelope.DeadLettered, Cause: cause}
 		c.stats.Record(v)
-		t.Settle(v, header.Read(t.raw, s.m.queue.Name).Attempts)
+		w.Settle(v, header.Read(w.raw, s.m.queue.Name).Attempts)
 		return false
 	}
 
-	if t.running = header.RunningShared; alone && !t.shared {
-		t.running = header.RunningAlone
-		c.log.Info("a message that may be crashing the process is run alone", "id", t.raw.MessageId, "crashes", t.crashes.Total)
+	if w.running = header.RunningShared; alone && !w.shared {
+		w.running = header.RunningAlone
+		c.log.Info("a message that may be crashing the process is run alone", "id", w.raw.MessageId, "crashes", w.crashes.Total)
 	}
 	ctx := s.m.epoch.Context()
 	switch {
 	case original == nil:
-		t.update(ctx, t.running)
-	case !s.replace(ctx, t):
+		w.update(ctx, w.running)
+	case !s.replace(ctx, w):
 		return ctx.Err() == nil
 	default:
-		t.original.Store(nil)
+		w.original.Store(nil)
 		s.m.acks.record(original, ledger.Ack)
 		if original.Commit(ctx) != nil { // before it runs, or a crash would leave it in both queues
 			return false
 		}
 	}
-	return s.holds(t) && ctx.Err() == nil
+	return s.holds(w) && ctx.Err() == nil
 }
 
-func (t *tracked) Share() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.shared = true; t.running == header.RunningAlone {
-		t.update(t.queue.m.epoch.Context(), header.RunningShared)
+func (w *watched) Share() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.shared = true; w.running == header.RunningAlone {
+		w.update(w.queue.m.epoch.Context(), header.RunningShared)
 	}
 }
 
-// Exit implements engine.Tracker. From now on a crash must not count against
+// Exit implements engine.Watcher. From now on a crash must not count against
 // the message, so its copy is settled, or replaced if it has to wait.
-func (t *tracked) Exit() {
-	t.queue.exiting.Add(1)
-	defer t.queue.exiting.Add(-1)
-	if t.decided.Load() {
-		engine.Within(t.done, engine.StalledAfter)
+func (w *watched) Exit() {
+	w.queue.exiting.Add(1)
+	defer w.queue.exiting.Add(-1)
+	if w.decided.Load() {
+		engine.Within(w.done, engine.StalledAfter)
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.shared = false
-	t.update(t.queue.m.epoch.Context(), header.NotRunning)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.shared = false
+	w.update(w.queue.m.epoch.Context(), header.NotRunning)
 }
 
 // update changes what the copy says, if one is held. Call it with mu held.
-func (t *tracked) update(ctx context.Context, running header.Running) {
-	if t.running = running; t.queue.holds(t) {
-		t.queue.replace(ctx, t)
+func (w *watched) update(ctx context.Context, running header.Running) {
+	if w.running = running; w.queue.holds(w) {
+		w.queue.replace(ctx, w)
 	}
 }
 
-func (t *tracked) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
-	if original := t.original.Load(); original != nil {
+func (w *watched) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
+	if original := w.original.Load(); original != nil {
 		return original.Settle(v, attempt)
 	}
-	c := t.queue.m.c
-	t.decided.Store(true)
+	c := w.queue.m.c
+	w.decided.Store(true)
 	c.runner.Copies.Add(1) // so that a drain waits
 	go func() {
 		defer c.runner.Copies.Add(-1)
-		t.err = t.carryOut(v, attempt)
-		close(t.done)
-		t.task.Confirm()
+		w.err = w.carryOut(v, attempt)
+		close(w.done)
+		w.task.Confirm()
 	}()
 	return c.cfg.keepsKey(v)
 }
 
-func (t *tracked) carryOut(v envelope.Verdict, attempt int) error {
-	s, ctx, op, ok := t.queue, t.queue.m.epoch.Context(), ledger.Ack, true
+func (w *watched) carryOut(v envelope.Verdict, attempt int) error {
+	s, ctx, op, ok := w.queue, w.queue.m.epoch.Context(), ledger.Ack, true
 	switch v.Outcome {
 	case envelope.Acked:
 	case envelope.Requeued:
 		op, ok = ledger.Discard, link.Sleep(ctx, engine.FirstRequeueDelay)
 	default:
-		op, ok = s.m.sendCopy(t.raw, v, attempt)
+		op, ok = s.m.sendCopy(w.raw, v, attempt)
 	}
 	if !ok {
 		return errGivenUp
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if v.Outcome == envelope.Requeued { // the copy goes back to the work queue, with its record
-		t.crashes = header.Crashes{}
-		t.update(ctx, header.NotRunning)
+		w.crashes = header.Crashes{}
+		w.update(ctx, header.NotRunning)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.settle(t, op) != nil {
+	if s.settle(w, op) != nil {
 		return envelope.ErrStale
 	}
 	return nil
 }
 
-func (t *tracked) Commit(ctx context.Context) error {
-	if original := t.original.Load(); original != nil {
+func (w *watched) Commit(ctx context.Context) error {
+	if original := w.original.Load(); original != nil {
 		return original.Commit(ctx)
 	}
 	result := make(chan error, 1)
 	go func() {
-		<-t.done
-		t.queue.mu.Lock()
-		defer t.queue.mu.Unlock()
-		if t.err == nil && t.queue.roundTrip() != nil {
+		<-w.done
+		w.queue.mu.Lock()
+		defer w.queue.mu.Unlock()
+		if w.err == nil && w.queue.roundTrip() != nil {
 			result <- envelope.ErrStale
 		} else {
-			result <- t.err
+			result <- w.err
 		}
 	}()
 	select {
