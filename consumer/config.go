@@ -14,8 +14,10 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/policy"
+	"github.com/ackq/ackq/internal/share"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
+	"github.com/ackq/ackq/pool"
 	"github.com/ackq/ackq/prefetch"
 	"github.com/ackq/ackq/retry"
 )
@@ -65,8 +67,14 @@ type Config struct {
 	// is 5 attempts, 1, 2, 4 and 8 seconds apart. Manual mode only.
 	Retry retry.Policy
 
-	// Workers is how many handlers Run runs at once. Zero means 1.
+	// Workers is how many handlers Run runs at once. Zero means 1, or with a Pool all of its workers.
 	Workers int
+
+	// Pool, when set, bounds the handlers of all who share it. While others want its workers
+	// too, this one gets their time in proportion to Weight, from 1 to 1,000,000. Zero means 1.
+	// It needs Run or RunBatch. A batch takes one worker.
+	Pool   *pool.Pool
+	Weight int
 
 	// Key, when set, orders messages. Those with equal keys run one at a time,
 	// in queue order, while other keys run beside them; an empty key is
@@ -114,9 +122,9 @@ type Config struct {
 	// but the queue's AckTimeout: a message that outlasts that 3 times is dead-lettered.
 	HandlerTimeout time.Duration
 
-	// StuckAfter is how long handlers can run with none finishing before Status
-	// says Stuck, which fails a liveness probe. Zero means 5 minutes, or twice
-	// HandlerTimeout if that is more.
+	// StuckAfter is how long handlers can run with none finishing or calling
+	// [envelope.Envelope.Progress] before Status says Stuck, which fails a liveness
+	// probe. Zero means 5 minutes, or twice HandlerTimeout if that is more.
 	StuckAfter time.Duration
 
 	// Drain is how long a shutdown lets running handlers finish before it ends
@@ -139,7 +147,7 @@ func (cfg Config) build() (_ *Consumer, err error) {
 		return nil, err
 	}
 	cfg.Queue = cmp.Or(cfg.Queue, "ackq."+uuid.NewString())
-	cfg.Workers, cfg.BatchSize = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.BatchSize, 1)
+	cfg.Workers, cfg.BatchSize = cfg.options().MaxWorkers(), cmp.Or(cfg.BatchSize, 1)
 	cfg.AckBatch, cfg.AckDelay = cmp.Or(cfg.AckBatch, defaultAckBatch), cmp.Or(cfg.AckDelay, defaultAckDelay)
 	c := &Consumer{cfg: cfg}
 	if c.limits, err = window.LimitsOf(window.Spec(cfg.Prefetch), cfg.Workers, cfg.BatchSize); err != nil {
@@ -165,6 +173,7 @@ func (cfg *Config) options() engine.Options {
 	return engine.Options{
 		Retry: policy.Retry(cfg.Retry), Workers: cfg.Workers, Key: cfg.Key, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, RateLimit: cfg.RateLimit,
 		Breaker: (*policy.Breaker)(cfg.Breaker), HandlerTimeout: cfg.HandlerTimeout, StuckAfter: cfg.StuckAfter, Drain: cfg.Drain,
+		Pool: (*share.Pool)(cfg.Pool), Weight: cfg.Weight,
 	}
 }
 

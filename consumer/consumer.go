@@ -36,7 +36,8 @@ type Consumer struct {
 	cfg      Config // with its defaults filled in
 	limits   window.Limits
 	queue    topology.Queue // as cfg describes it
-	conn     *link.Conn
+	broker   *broker.Conn
+	conn     *link.Conn // of broker
 	log      *quiet.Logger
 	declarer *topology.Declarer // nil with NoDeclare
 	runner   *engine.Runner
@@ -67,14 +68,14 @@ func (c *Consumer) connect(ctx context.Context, conn *broker.Conn, unnamed bool)
 	if conn == nil {
 		return errors.New("conn is nil; get one from broker.Dial")
 	}
-	c.conn = handle.Link(conn)
+	c.broker, c.conn = conn, handle.Link(conn)
 	c.log = c.conn.Log.With("queue", c.cfg.Queue)
 	if !c.cfg.NoDeclare {
 		c.declarer = &topology.Declarer{Log: c.conn.Log}
 	}
 	need, gates := link.Need{Consume: 1, Spare: c.mayProtect(&c.queue)}, []engine.Gate(nil)
 	if !c.cfg.auto() {
-		need.Publish, gates = 1, []engine.Gate{engine.NewIsolation()} // it publishes copies, and may meet crash suspects
+		need.Publish, gates = 1, []engine.Gate{engine.NewIsolation(&c.conn.SuspectTurn)} // it publishes copies, and may meet crash suspects
 	}
 	reserved, err := c.conn.Reserve(ctx, need) // first, so that a failure here leaves no queue behind
 	if err != nil {
@@ -86,12 +87,12 @@ func (c *Consumer) connect(ctx context.Context, conn *broker.Conn, unnamed bool)
 		return err
 	}
 
+	from := observe.Source{Name: c.cfg.Queue, Temporary: c.cfg.temporary()}
 	c.runner = engine.New(c.conn, engine.Config{
-		Options: c.cfg.options(), Gates: gates, RateLines: &c.conn.RateLines, Log: c.log, Hooks: c.conn.Hooks(),
-		Source: observe.Source{Name: c.cfg.Queue, Temporary: c.cfg.temporary()},
+		Options: c.cfg.options(), Gates: gates, RateLines: &c.conn.RateLines, Log: c.log, Hooks: c.conn.Hooks(), Source: from,
 		Owner: engine.Owner{
 			Package: "consumer", ErrClosed: ErrClosed, StopGrace: stopGrace, HandlerGrace: engine.HaltGrace,
-			OnStart: func() { c.copier.WatchDeadLetters() },
+			OnStart: func() { c.copier.WatchDeadLetters(); c.offerBacklog(from) },
 			Cleanup: func() { c.copier.Close(); reserved.Release() },
 		},
 	})

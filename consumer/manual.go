@@ -117,6 +117,8 @@ func (m *manualReader) loop() error {
 		deadline.Stop()
 	}
 	defer deadline.Stop()
+	nearDeadline := time.NewTimer(0)
+	defer nearDeadline.Stop()
 	var pause pauseDrain
 	defer pause.end()
 	for changed, last := pause.update(m), false; !last; {
@@ -130,6 +132,8 @@ func (m *manualReader) loop() error {
 			err = m.sizer.review()
 		case <-deadline.C:
 			err = m.checkDeadline(deadline)
+		case <-nearDeadline.C:
+			m.warnIfNearTimeout(nearDeadline)
 		case <-changed:
 			changed = pause.update(m)
 		case <-pause.noHandlers:

@@ -42,7 +42,7 @@ func (m *manualReader) initWindow() {
 	case !c.limits.Adaptive():
 	case why == "":
 		if c.runner.Running() { // a slow consumer must not begin by taking much; what a caller of Next needs is unknown
-			first = c.limits.Clamp(slots)
+			first = c.limits.Clamp(c.runner.Scheduler.FirstSlots())
 		}
 		m.epoch.Observe() // what came before belongs to another channel
 		m.sizer = &sizer{m: m, controller: window.NewController(c.limits, slots, first), timer: time.NewTimer(firstReview), period: firstReview}

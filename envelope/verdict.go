@@ -146,7 +146,9 @@ func (r *recorder) Verdict() Verdict {
 	return Verdict{}
 }
 
-func (r *recorder) Origin() hook.Origin { return hook.Origin{} }
+func (r *recorder) Origin() hook.Origin       { return hook.Origin{} }
+func (r *recorder) Progress()                 {}
+func (r *recorder) Draining() <-chan struct{} { return nil }
 
 func (r *recorder) Commit(context.Context) error {
 	r.verdict.CompareAndSwap(nil, &Verdict{Outcome: Acked})

@@ -17,29 +17,51 @@ type Reporter interface {
 // reporter is [Status.Live] or [Status.Ready], and otherwise 503. The body is
 // their statuses as JSON, errors included, so keep it off the public network.
 func Handler(reporters ...Reporter) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var passes func(Status) bool
-		switch path.Base(r.URL.Path) {
-		case "livez":
-			passes = Status.Live
-		case "readyz":
-			passes = Status.Ready
-		default:
-			http.Error(w, "ask for livez or readyz", http.StatusNotFound)
-			return
-		}
-		code, all := http.StatusOK, make([]report, len(reporters))
+	return Probes{Statuses: func() []Status {
+		all := make([]Status, len(reporters))
 		for i, reporter := range reporters {
-			s := reporter.Status()
-			if all[i] = newReport(s); !passes(s) {
-				code = http.StatusServiceUnavailable
-			}
+			all[i] = reporter.Status()
 		}
-		w.Header().Set("Content-Type", "application/json")
-		w.Header().Set("Cache-Control", "no-store")
-		w.WriteHeader(code)
-		_ = json.NewEncoder(w).Encode(all)
-	})
+		return all
+	}}
+}
+
+// Probes is [Handler] for a process whose consumers come and go, or may be paused.
+type Probes struct {
+	// Statuses is called for each request. Nil means that there are none.
+	Statuses func() []Status
+
+	// PausedIsReady lets a Paused consumer pass /readyz, so that it does not take the
+	// rest of the process out of service, or hold up a deploy.
+	PausedIsReady bool
+}
+
+// ServeHTTP implements [http.Handler].
+func (p Probes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var passes func(Status) bool
+	switch path.Base(r.URL.Path) {
+	case "livez":
+		passes = Status.Live
+	case "readyz":
+		passes = func(s Status) bool { return s.Ready() || p.PausedIsReady && s.State == Paused }
+	default:
+		http.Error(w, "ask for livez or readyz", http.StatusNotFound)
+		return
+	}
+	var statuses []Status
+	if p.Statuses != nil {
+		statuses = p.Statuses()
+	}
+	code, all := http.StatusOK, make([]report, len(statuses))
+	for i, s := range statuses {
+		if all[i] = newReport(s); !passes(s) {
+			code = http.StatusServiceUnavailable
+		}
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(all)
 }
 
 type report struct {

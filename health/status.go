@@ -22,7 +22,7 @@ const (
 	Subscribed                // receiving, or standing by on a single-active-consumer queue
 	Standby                   // other members of its group read all its partitions
 	Stalled                   // it cannot carry out a verdict or store a position, or all in its window waits for a retry
-	Stuck                     // it has messages to handle, and none has finished for its StuckAfter
+	Stuck                     // it has messages to handle, and none has finished or reported progress for its StuckAfter
 	Paused                    // by Pause, or by its circuit breaker
 	Draining                  // shutting down
 	Closed                    // shut down
@@ -96,11 +96,12 @@ type Status struct {
 	LastLoss error
 
 	// Reason says, in plain words, why messages are waiting while a worker is
-	// idle, or why a standby gets none. It is empty when nothing waits, or all workers are busy.
+	// idle, or why a standby gets none. It is empty when nothing waits, or all
+	// its own workers are busy.
 	Reason string
 
 	// WaitingFor is Reason in one word, for a metric or a program: "pause",
-	// "breaker", "rate", "batch", "key", "retry", "handover", "standby", "suspect", "copy",
+	// "breaker", "pool", "rate", "batch", "key", "retry", "handover", "standby", "suspect", "copy",
 	// "handler", "store", "broker", "unreadable", "memory" or "drain". More may be added.
 	WaitingFor string
 

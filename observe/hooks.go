@@ -43,6 +43,10 @@ type Hooks struct {
 	// status may be called until stopped is called.
 	Start func(from Source, status func() health.Status) (stopped func())
 
+	// Backlog is called like Start, for a consumer of a queue. Each call of measure asks
+	// the broker. It may be called until stopped is called, when the shutdown begins.
+	Backlog func(from Source, measure func(context.Context) (health.Backlog, error)) (stopped func())
+
 	// Reconnect is called when a lost socket has been replaced.
 	Reconnect func()
 

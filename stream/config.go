@@ -13,9 +13,11 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/policy"
+	"github.com/ackq/ackq/internal/share"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
 	"github.com/ackq/ackq/offset"
+	"github.com/ackq/ackq/pool"
 	"github.com/ackq/ackq/prefetch"
 	"github.com/ackq/ackq/retry"
 )
@@ -96,8 +98,14 @@ type Config struct {
 	// The Reader does not close it.
 	Inspector Inspector
 
-	// Workers is how many handlers Run runs at once. Zero means 1.
+	// Workers is how many handlers Run runs at once. Zero means 1, or with a Pool all of its workers.
 	Workers int
+
+	// Pool, when set, bounds the handlers of all who share it. While others want its workers
+	// too, this one gets their time in proportion to Weight, from 1 to 1,000,000. Zero means 1.
+	// It needs Run or RunBatch. A batch takes one worker.
+	Pool   *pool.Pool
+	Weight int
 
 	// Key, when set, orders messages: those with equal keys run one at a time,
 	// in stream order, also through retries. An empty key is unordered. Without
@@ -121,9 +129,9 @@ type Config struct {
 	// means no limit.
 	HandlerTimeout time.Duration
 
-	// StuckAfter is how long handlers can run with none finishing before Status
-	// says Stuck, which fails a liveness probe. Zero means 5 minutes, or twice
-	// HandlerTimeout if that is more.
+	// StuckAfter is how long handlers can run with none finishing or calling
+	// [envelope.Envelope.Progress] before Status says Stuck, which fails a liveness
+	// probe. Zero means 5 minutes, or twice HandlerTimeout if that is more.
 	StuckAfter time.Duration
 
 	// Drain is how long a shutdown lets running handlers finish before it ends
@@ -132,7 +140,7 @@ type Config struct {
 }
 
 func (cfg Config) withDefaults() Config {
-	cfg.Workers, cfg.Drain = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.Drain, engine.DefaultDrain)
+	cfg.Workers, cfg.Drain = cfg.options().MaxWorkers(), cmp.Or(cfg.Drain, engine.DefaultDrain)
 	cfg.FlushInterval, cfg.FlushCount = cmp.Or(cfg.FlushInterval, defaultFlushInterval), cmp.Or(cfg.FlushCount, defaultFlushCount)
 	cfg.MaxAhead = cmp.Or(cfg.MaxAhead, max(defaultMaxAhead, 2*cfg.FlushCount, cfg.BatchSize))
 	cfg.BatchSize, cfg.CommitAttempts = cmp.Or(cfg.BatchSize, 1), cmp.Or(cfg.CommitAttempts, defaultCommitAttempts)
@@ -148,13 +156,14 @@ func (cfg *Config) groupedName(stream string) string {
 func (cfg *Config) auto() bool { return cfg.Acking == acking.Auto }
 
 func (cfg *Config) limits() (window.Limits, error) {
-	return window.LimitsOf(window.Spec(cfg.Prefetch), max(cfg.Workers, 1), max(cfg.BatchSize, 1))
+	return window.LimitsOf(window.Spec(cfg.Prefetch), cfg.options().MaxWorkers(), max(cfg.BatchSize, 1))
 }
 
 func (cfg *Config) options() engine.Options {
 	return engine.Options{
 		Retry: policy.Retry(cfg.Retry), Workers: cfg.Workers, Key: cfg.Key, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, RateLimit: cfg.RateLimit,
 		Breaker: (*policy.Breaker)(cfg.Breaker), HandlerTimeout: cfg.HandlerTimeout, StuckAfter: cfg.StuckAfter, Drain: cfg.Drain,
+		Pool: (*share.Pool)(cfg.Pool), Weight: cfg.Weight,
 	}
 }
 

@@ -45,13 +45,14 @@ func Hooks(cfg Config) observe.Hooks {
 	if cfg.MeterProvider == nil {
 		cfg.MeterProvider = otel.GetMeterProvider()
 	}
+	meter := cfg.MeterProvider.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))
 	o := &observer{
 		Config:  cfg,
 		tracer:  cfg.TracerProvider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
-		metrics: newMetrics(cfg.MeterProvider.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))),
+		metrics: newMetrics(meter),
 	}
 	return observe.Hooks{
-		Send: o.send, Enqueue: o.enqueue, Handle: o.handle, Receive: o.receive,
+		Send: o.send, Enqueue: o.enqueue, Handle: o.handle, Receive: o.receive, Backlog: newBacklogs(meter).start,
 		Verdict: o.metrics.verdict, Drop: o.metrics.drop, Loss: o.metrics.loss, Start: o.metrics.start, Reconnect: o.metrics.reconnect, Block: o.metrics.block,
 	}
 }

@@ -180,6 +180,12 @@ func (s *session) Decide(v envelope.Verdict) error {
 // Origin serves hook.OriginOf, for a Wrap inside this one.
 func (s *session) Origin() hook.Origin { return hook.OriginOf(s.original) }
 
+// Progress implements hook.Target.
+func (s *session) Progress() { s.original.Progress() }
+
+// Draining implements hook.Target.
+func (s *session) Draining() <-chan struct{} { return s.original.Draining() }
+
 // Verdict implements hook.Target.
 func (s *session) Verdict() envelope.Verdict {
 	s.mu.Lock()

@@ -26,6 +26,9 @@ func (s *source) Origin() hook.Origin          { return s.origin }
 func (s *source) Verdict() envelope.Verdict    { return s.verdict }
 func (s *source) Commit(context.Context) error { return nil }
 
+func (*source) Progress()                 {}
+func (*source) Draining() <-chan struct{} { return nil }
+
 func (s *source) Decide(v envelope.Verdict) error {
 	if s.verdict = v; s.onDecide != nil {
 		s.onDecide()

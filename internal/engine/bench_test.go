@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/share"
 )
 
 // An instant is a Delivery that costs nothing.
@@ -22,7 +23,7 @@ func (*instant) Commit(context.Context) error      { return nil }
 func BenchmarkScheduler(b *testing.B) {
 	for _, size := range []int{1, 50} {
 		b.Run("batch="+strconv.Itoa(size), func(b *testing.B) {
-			s := New(nil, Config{Options: Options{BatchSize: size}, Gates: []Gate{NewIsolation()}}).Scheduler
+			s := New(nil, Config{Options: Options{BatchSize: size}, Gates: []Gate{NewIsolation(new(share.Turn))}}).Scheduler
 			epoch, w := s.Begin(Rules{}), &worker{s: s, handler: handler{size: size, do: func(_ context.Context, tasks []*Task) error {
 				for _, t := range tasks {
 					_ = t.current.envelope.Ack()

@@ -15,6 +15,7 @@ import (
 	"github.com/ackq/ackq/internal/policy"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/ratelimit"
+	"github.com/ackq/ackq/internal/share"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
 	"github.com/ackq/ackq/observe"
@@ -23,10 +24,13 @@ import (
 // DefaultDrain is the default of Options.Drain.
 const DefaultDrain = 25 * time.Second
 
+const maxWeight = 1_000_000
+
 // Options are the fields that consumer.Config and stream.Config have in common.
 type Options struct {
 	Retry                                        policy.Retry
-	Workers, BatchSize                           int
+	Workers, Weight, BatchSize                   int
+	Pool                                         *share.Pool
 	Key                                          func(*envelope.Envelope) string
 	RateLimit                                    *rate.Limiter
 	Breaker                                      *policy.Breaker
@@ -62,10 +66,18 @@ type Owner struct {
 }
 
 func (cfg Config) withDefaults() Config {
-	cfg.Workers, cfg.Drain = cmp.Or(cfg.Workers, 1), cmp.Or(cfg.Drain, DefaultDrain)
+	cfg.Workers, cfg.Weight, cfg.Drain = cfg.MaxWorkers(), cmp.Or(cfg.Weight, 1), cmp.Or(cfg.Drain, DefaultDrain)
 	cfg.BatchSize, cfg.BatchWait = cmp.Or(cfg.BatchSize, 1), cmp.Or(cfg.BatchWait, 100*time.Millisecond)
 	cfg.RateLines = cmp.Or(cfg.RateLines, new(ratelimit.Lines))
 	return cfg
+}
+
+// MaxWorkers returns how many handlers can run at once.
+func (o Options) MaxWorkers() int {
+	if o.Pool == nil {
+		return cmp.Or(o.Workers, 1)
+	}
+	return min(cmp.Or(o.Workers, window.Max), share.Size(o.Pool))
 }
 
 // Validate reports the first field that is wrong in that mode, by its name in either Config.
@@ -81,6 +93,12 @@ func (o Options) Validate(mode acking.Mode) error {
 		return errors.New("Config.Retry.BackOff returned nil; leave it unset for the default")
 	case o.Workers < 0 || o.Workers > window.Max:
 		return fmt.Errorf("Config.Workers is %d; use 1 to %d, or 0 for 1", o.Workers, window.Max)
+	case o.Pool != nil && (share.Size(o.Pool) < 1 || share.Size(o.Pool) > window.Max):
+		return fmt.Errorf("Config.Pool has %d workers; make it with pool.New, and 1 to %d", share.Size(o.Pool), window.Max)
+	case o.Weight < 0 || o.Weight > maxWeight:
+		return fmt.Errorf("Config.Weight is %d; use 1 to %d, or 0 for 1", o.Weight, maxWeight)
+	case o.Weight != 0 && o.Pool == nil:
+		return errors.New("Config.Weight has no effect without a shared pool; set Config.Pool, or in a service its Config.Workers")
 	case o.HandlerTimeout < 0:
 		return errors.New("Config.HandlerTimeout is negative; 0 means no limit")
 	case o.BatchSize < 0 || o.BatchSize > window.Max || o.BatchWait < 0:

@@ -15,6 +15,7 @@ type drain struct {
 	phase    phase
 	run      context.Context // that of Run; its end begins the drain
 	unsealed int             // Epochs that may still push an only copy
+	begun    chan struct{}   // closed when phase is no longer running
 	done     chan struct{}   // closed when nothing runs and nothing more will
 }
 
@@ -32,6 +33,9 @@ func (s *Scheduler) checkRunContext() {
 }
 
 func (s *Scheduler) setPhase(p phase) {
+	if s.drain.phase == running {
+		close(s.drain.begun)
+	}
 	s.drain.phase = max(s.drain.phase, p)
 	s.more.Broadcast() // some gates open for a drain
 	s.checkDrained()

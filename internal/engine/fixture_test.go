@@ -18,6 +18,7 @@ import (
 	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/internal/policy"
 	"github.com/ackq/ackq/internal/quiet"
+	"github.com/ackq/ackq/internal/share"
 )
 
 var (
@@ -68,7 +69,7 @@ func with(t *testing.T, cfg setup, test func(*fixture)) {
 		f := &fixture{T: t, cfg: cfg}
 		f.s = newScheduler(Config{
 			Options: Options{Retry: cfg.Retry, Key: cfg.Key, BatchSize: cfg.BatchSize, BatchWait: cfg.BatchWait, HandlerTimeout: cfg.Timeout, RateLimit: cfg.Limiter, Breaker: cfg.Breaker},
-			Gates:   []Gate{NewIsolation()}, Log: quiet.New(slog.New(slog.NewTextHandler(f, nil))),
+			Gates:   []Gate{NewIsolation(new(share.Turn))}, Log: quiet.New(slog.New(slog.NewTextHandler(f, nil))),
 		})
 		f.epoch = f.s.Begin(f.cfg.rules())
 		defer f.s.halt(errHalt)

@@ -45,8 +45,15 @@ func (s *Scheduler) addGates(all []Gate) {
 	if cfg.BatchSize > 1 {
 		all = append(all, new(batchGate))
 	}
-	if cfg.RateLimit != nil { // last, since it takes tokens
+	if cfg.Pool != nil {
+		s.pool = newPoolGate(s)
+		all = append(all, s.pool)
+	}
+	if cfg.RateLimit != nil { // after all others that can close, since it takes tokens
 		all = append(all, newRateGate(s))
+	}
+	if cfg.Pool != nil {
+		all = append(all, poolReturnGate{s.pool})
 	}
 	s.gates.all = all
 	for _, g := range all {
@@ -66,17 +73,18 @@ func (s *Scheduler) askGates(n int, now time.Duration) *Request {
 	for _, g := range s.gates.all {
 		g.Admit(r)
 	}
+	r.keepPlace = false
 	return r
 }
 
 // A Request asks the gates whether the first ready messages may start.
 type Request struct {
-	s          *Scheduler
-	n          int
-	size       int // of a full batch: n, but for what Only has taken off
-	now        time.Duration
-	wakeNext   bool // if messages start, another worker must ask about the rest
-	callerLeft bool // a caller of Next has stopped waiting
+	s         *Scheduler
+	n         int
+	size      int // of a full batch: n, but for what Only has taken off
+	now       time.Duration
+	wakeNext  bool // if messages start, another worker must ask about the rest
+	keepPlace bool // nothing starts, but for a reason that may end at once: a caller of Next has left, or the pool is busy
 
 	timer   *time.Timer // wakes the workers at timerAt
 	timerAt time.Duration

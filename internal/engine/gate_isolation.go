@@ -1,6 +1,10 @@
 package engine
 
-import "time"
+import (
+	"time"
+
+	"github.com/ackq/ackq/internal/share"
+)
 
 // MaxIsolation is the longest that other messages wait for crash suspects to run
 // alone. They then run for at least as long before they wait again.
@@ -22,15 +26,17 @@ const (
 type isolationGate struct {
 	ready   [RepeatSuspect + 1]int // how many Tasks are Ready, by Suspicion; 0 is unused
 	running *Task
-	alone   bool // the record of running says that nothing runs beside it
+	turn    share.Taker // held from just before a suspect starts until it has finished
+	alone   bool        // the record of running says that nothing runs beside it
 
 	until      time.Duration // others wait for the suspects until then
 	shareUntil time.Duration // and until then for Share, once that is called
 	nextAt     time.Duration // when they may next be made to wait
 }
 
-// NewIsolation returns the Gate that acts on Task.Suspicion.
-func NewIsolation() Gate { return new(isolationGate) }
+// NewIsolation returns the Gate that acts on Task.Suspicion. The gates that share turn run one
+// suspect at a time between them. Otherwise one queue's crashes would count against another's suspect.
+func NewIsolation(turn *share.Turn) Gate { return &isolationGate{turn: share.Taker{Turn: turn}} }
 
 func (g *isolationGate) readySuspects() int { return g.ready[Suspect] + g.ready[RepeatSuspect] }
 func (g *isolationGate) hasSuspects() bool  { return g.running != nil || g.readySuspects() > 0 }
@@ -42,6 +48,9 @@ func (g *isolationGate) Moved(t *Task, from, to State) {
 		return
 	}
 	s := t.epoch.s
+	if g.turn.Wake == nil {
+		g.turn.Wake = s.Wake
+	}
 	if from == Ready {
 		g.ready[t.Suspicion]--
 	}
@@ -56,6 +65,7 @@ func (g *isolationGate) Moved(t *Task, from, to State) {
 		s.more.Broadcast() // idle workers must set the timer, or start other messages
 	case g.running == t && !to.handedOut():
 		g.running, g.alone, t.alone = nil, false, false
+		g.turn.Release()
 		if t.Suspicion == Suspect { // a RepeatSuspect stays one, since a later attempt may be what crashes
 			t.Suspicion = 0
 		}
@@ -64,17 +74,21 @@ func (g *isolationGate) Moved(t *Task, from, to State) {
 }
 
 func (g *isolationGate) Admit(r *Request) {
-	if r.N() == 0 || !g.hasSuspects() {
-		return
+	if startsSuspect := r.N() > 0 && g.hasSuspects() && g.admitBesideSuspects(r); !startsSuspect && g.running == nil {
+		g.turn.Release()
 	}
+}
+
+func (g *isolationGate) admitBesideSuspects(r *Request) (startsSuspect bool) {
 	isolating := r.Now() < g.until
 	if !isolating {
 		g.releaseFirstTimeSuspects(r.s)
 	}
 	switch {
-	case g.readySuspects() > 0 && g.running == nil && (!isolating || r.s.active.n == 0):
+	case g.readySuspects() > 0 && g.running == nil && (!isolating || r.s.active.n == 0) && g.turn.Take():
 		r.Limit(1)
 		r.Only(isSuspect)
+		return true
 	case isolating:
 		r.CloseUntil(g.until)
 	default:
@@ -83,6 +97,7 @@ func (g *isolationGate) Admit(r *Request) {
 			r.CloseUntil(g.shareUntil)
 		}
 	}
+	return false
 }
 
 // releaseFirstTimeSuspects lets them run first, beside other messages. One crash is
@@ -121,6 +136,8 @@ func (g *isolationGate) Reason(r *Request) Reason {
 		return Reasonf("suspect", "a message that may crash the process is run alone; the others wait for at most %v more", left.Round(time.Millisecond))
 	case g.running != nil && g.readySuspects() > 0:
 		return Reasonf("suspect", "%d messages that were running in several crashes are run one after another", g.readySuspects()+1)
+	case g.readySuspects() > 0 && r.WorkerWaits() && !g.turn.Holds():
+		return Reasonf("suspect", "%d messages that were running in several crashes wait for such a message of another queue to finish", g.readySuspects())
 	}
 	return Reason{}
 }

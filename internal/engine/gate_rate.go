@@ -14,7 +14,7 @@ func newRateGate(s *Scheduler) *rateGate {
 }
 
 func (g *rateGate) Admit(r *Request) {
-	if r.callerLeft { // it may be back at once, and would never be first if it lost its place each time
+	if r.keepPlace { // it would never be first if it lost its place each time
 		g.user.LetPass()
 		return
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/ackq/ackq/internal/ratelimit"
 )
 
-// A share is Schedulers on one Limiter, and the times at which they started messages.
-type share struct {
+// sharers are Schedulers on one Limiter, and the times at which they started messages.
+type sharers struct {
 	*fixture
 	limiter *rate.Limiter
 	lines   ratelimit.Lines
@@ -39,9 +39,9 @@ func (m *member) setPaused(paused bool) {
 
 const queued = 1000
 
-func sharing(t *testing.T, limit rate.Limit, burst int, test func(*share)) {
+func sharing(t *testing.T, limit rate.Limit, burst int, test func(*sharers)) {
 	with(t, setup{}, func(f *fixture) {
-		s := &share{fixture: f, limiter: rate.NewLimiter(limit, burst)}
+		s := &sharers{fixture: f, limiter: rate.NewLimiter(limit, burst)}
 		defer func() {
 			for _, m := range s.members {
 				m.halt(errHalt)
@@ -55,7 +55,7 @@ func sharing(t *testing.T, limit rate.Limit, burst int, test func(*share)) {
 }
 
 // idle adds a Scheduler with a backlog and no worker.
-func (s *share) idle(batch int) *member {
+func (s *sharers) idle(batch int) *member {
 	m := new(member)
 	m.pause.set(false)
 	m.Scheduler = newScheduler(Config{Options: Options{BatchSize: batch, BatchWait: time.Hour, RateLimit: s.limiter}, RateLines: &s.lines, Log: s.s.cfg.Log}, &m.pause)
@@ -65,7 +65,7 @@ func (s *share) idle(batch int) *member {
 }
 
 // join adds one with a worker that acks.
-func (s *share) join(batch int) *member {
+func (s *sharers) join(batch int) *member {
 	m := s.idle(batch)
 	m.startWorkers(s.Context(), batched(batch, func(_ context.Context, batch []*envelope.Envelope) error {
 		s.note(len(batch))
@@ -91,7 +91,7 @@ func (m *member) handled() int {
 	return queued - waiting
 }
 
-func (s *share) note(n int) {
+func (s *sharers) note(n int) {
 	s.startsMu.Lock()
 	defer s.startsMu.Unlock()
 	for range n {
@@ -99,7 +99,7 @@ func (s *share) note(n int) {
 	}
 }
 
-func (s *share) forget() {
+func (s *sharers) forget() {
 	synctest.Wait()
 	s.startsMu.Lock()
 	defer s.startsMu.Unlock()
@@ -107,7 +107,7 @@ func (s *share) forget() {
 }
 
 // peak returns the most that started in any such span.
-func (s *share) peak(span time.Duration) (most int) {
+func (s *sharers) peak(span time.Duration) (most int) {
 	synctest.Wait()
 	s.startsMu.Lock()
 	defer s.startsMu.Unlock()
@@ -126,7 +126,7 @@ func TestThoseWhoShareALimiterTakeTurns(t *testing.T) {
 		for _, sizes := range [][2]int{{1, 1}, {1, 5}, {5, 1}} {
 			t.Run(fmt.Sprint(limit, sizes), func(t *testing.T) {
 				const turns, burst = 20, 5
-				sharing(t, limit, burst, func(s *share) {
+				sharing(t, limit, burst, func(s *sharers) {
 					first, second := s.join(sizes[0]), s.join(sizes[1])
 					tokens := turns * (sizes[0] + sizes[1])
 					time.Sleep(time.Duration(float64(tokens) / float64(limit) * float64(time.Second)))
@@ -150,7 +150,7 @@ func TestNoMoreThanTheBurstStartsAfterAnInterruption(t *testing.T) {
 		for _, limit := range []rate.Limit{rate.Every(time.Hour), 1, 50} {
 			t.Run(fmt.Sprint(name, limit), func(t *testing.T) {
 				const burst = 5
-				sharing(t, 1, burst, func(s *share) {
+				sharing(t, 1, burst, func(s *sharers) {
 					for range 10 {
 						s.join(burst)
 					}
@@ -175,7 +175,7 @@ func TestNoMoreThanTheBurstStartsAfterAnInterruption(t *testing.T) {
 func TestOneThatStopsDoesNotBlockTheLine(t *testing.T) {
 	for name, how := range interruptions {
 		t.Run(name, func(t *testing.T) {
-			sharing(t, 10, 1, func(s *share) {
+			sharing(t, 10, 1, func(s *sharers) {
 				first, second := s.join(1), s.join(1)
 				how.stop(first)
 				time.Sleep(time.Second)
@@ -188,7 +188,7 @@ func TestOneThatStopsDoesNotBlockTheLine(t *testing.T) {
 }
 
 func TestThoseWhoCloseLeaveNoDebt(t *testing.T) {
-	sharing(t, rate.Every(time.Minute), 1, func(s *share) {
+	sharing(t, rate.Every(time.Minute), 1, func(s *sharers) {
 		for range 40 {
 			m := s.join(1)
 			time.Sleep(15 * time.Second)
@@ -209,7 +209,7 @@ func (m *member) poll(ctx context.Context, patience time.Duration) bool {
 }
 
 func TestAnImpatientCallerOfNextGetsItsTurns(t *testing.T) {
-	sharing(t, 1, 1, func(s *share) {
+	sharing(t, 1, 1, func(s *sharers) {
 		busy, poller := s.join(1), s.idle(1)
 		for began := time.Now(); time.Since(began) < 20*time.Second; {
 			poller.poll(s.Context(), 110*time.Millisecond)
@@ -221,7 +221,7 @@ func TestAnImpatientCallerOfNextGetsItsTurns(t *testing.T) {
 }
 
 func TestACallerOfNextWhoHasGoneIsPassed(t *testing.T) {
-	sharing(t, 10, 1, func(s *share) {
+	sharing(t, 10, 1, func(s *sharers) {
 		s.limiter.Allow()
 		poller := s.idle(1)
 		go poller.poll(s.Context(), 50*time.Millisecond)
@@ -235,7 +235,7 @@ func TestACallerOfNextWhoHasGoneIsPassed(t *testing.T) {
 }
 
 func TestACallerOfNextWhoComesBackLateHasSavedNothing(t *testing.T) {
-	sharing(t, 1, 1, func(s *share) {
+	sharing(t, 1, 1, func(s *sharers) {
 		poller := s.idle(1)
 		for range 2 {
 			got := 0

@@ -41,7 +41,7 @@ func TestAWaitForTokensFollowsTheLimit(t *testing.T) {
 		{1, 0.1, 0, 0},
 	} {
 		t.Run(fmt.Sprint(c.from, c.to), func(t *testing.T) {
-			sharing(t, c.from, 5, func(s *share) {
+			sharing(t, c.from, 5, func(s *sharers) {
 				w := s.join(5) // the burst goes at once, and the next batch waits
 				time.Sleep(1100 * time.Millisecond)
 				s.limiter.SetLimit(c.to)
@@ -55,7 +55,7 @@ func TestAWaitForTokensFollowsTheLimit(t *testing.T) {
 }
 
 func TestARaisedLimitIsNoticedInHalfASecondAndKept(t *testing.T) {
-	sharing(t, 0, 1, func(s *share) {
+	sharing(t, 0, 1, func(s *sharers) {
 		for range 10 {
 			s.join(1)
 		}
@@ -87,7 +87,7 @@ func TestARaisedLimitCountsFromWhenItWasSet(t *testing.T) {
 
 func TestALoweredBurstAppliesToWhatWaits(t *testing.T) {
 	for burst, want := range []int{0, 60} {
-		sharing(t, 1, 10, func(s *share) {
+		sharing(t, 1, 10, func(s *sharers) {
 			for range 3 {
 				s.join(10)
 			}
@@ -120,7 +120,7 @@ func TestABatchThatGrowsAsItWaitsIsPaidFor(t *testing.T) {
 }
 
 func TestOtherUsersOfALimiterDoNotStarveAConsumer(t *testing.T) {
-	sharing(t, rate.Every(time.Hour), 1, func(s *share) {
+	sharing(t, rate.Every(time.Hour), 1, func(s *sharers) {
 		w := s.join(1)
 		s.limiter.SetLimit(1)
 		for range 3 {

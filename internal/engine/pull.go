@@ -51,7 +51,9 @@ func envelopes(tasks []*Task) (batch []*envelope.Envelope) {
 
 // receive starts the Runner, waits for up to n Tasks, and calls the Receive hook.
 func (r *Runner) receive(ctx context.Context, tasks []*Task, n int) ([]*Task, error) {
-	if ctx.Err() == nil {
+	if r.Scheduler.pool != nil {
+		return nil, r.errorf("Config.Pool bounds the handlers of Run and RunBatch; use one of those, or remove it")
+	} else if ctx.Err() == nil {
 		r.Start()
 	}
 	cfg, since := &r.Scheduler.cfg, time.Time{}
@@ -94,8 +96,8 @@ func (s *Scheduler) pull(ctx context.Context, tasks []*Task, n int) ([]*Task, er
 			defer context.AfterFunc(ctx, s.Wake)()
 		}
 	}
-	s.request.callerLeft = true
-	s.askGates(0, s.now()).callerLeft = false
+	s.request.keepPlace = true
+	s.askGates(0, s.now())
 	s.more.Signal() // this caller may have been woken for a Task, or others may wait for tokens
 	return nil, ctx.Err()
 }

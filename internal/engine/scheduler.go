@@ -15,6 +15,7 @@ type Scheduler struct {
 	ctx    context.Context // the parent of handlers' contexts
 	cancel context.CancelCauseFunc
 	gates  gates
+	pool   *poolGate // nil if its workers are its own
 
 	onDelayed func() // called, locked, when a Task begins a wait in place
 
@@ -35,7 +36,7 @@ func newScheduler(cfg Config, gates ...Gate) *Scheduler {
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	s.more.L, s.request.s, s.Stats.s = &s.mu, s, s
 	s.backlog = backlog{extra: s.cfg.BatchSize - 1, room: make(chan struct{}, 1)}
-	s.drain.done = make(chan struct{})
+	s.drain.begun, s.drain.done = make(chan struct{}), make(chan struct{})
 	s.addGates(gates)
 	return s
 }

@@ -103,6 +103,9 @@ func (r *Runner) shutDown(drained <-chan struct{}) {
 	if cfg.Cleanup != nil {
 		cfg.Cleanup()
 	}
+	if pool := r.Scheduler.pool; pool != nil {
+		pool.member.Leave()
+	}
 	if s.closed.Store(true); r.hookStopped != nil {
 		r.hookStopped()
 	}

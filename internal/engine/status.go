@@ -104,7 +104,8 @@ func (s *Scheduler) checkStuck(st *health.Status, publishing error) {
 		st.State, st.Err, s.meter.blockedAt = health.Stalled, publishing, s.now()
 	case s.now()-s.meter.blockedAt >= min(limit, time.Minute):
 		st.State = health.Stuck
-		st.Err = fmt.Errorf("%d in hand, and none has finished for %v; a handler hangs, or an Envelope from Next was given no verdict", s.active.n, still.Round(time.Second))
+		st.Err = fmt.Errorf("%d in hand, and none has finished for %v; a handler hangs, or an Envelope from Next was given no verdict, "+
+			"or a long job does not call Envelope.Progress", s.active.n, still.Round(time.Second))
 	}
 }
 

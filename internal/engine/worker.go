@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/share"
 )
 
 // A run is the Tasks that one worker has. It changes only with Scheduler.mu held.
@@ -21,6 +22,7 @@ type worker struct {
 	run
 	s       *Scheduler
 	handler handler
+	poolRun share.Run // zero unless it has a worker of a shared pool
 }
 
 // startWorkers starts the workers, which end after the drain. The end of ctx begins
@@ -30,11 +32,15 @@ func (s *Scheduler) startWorkers(ctx context.Context, h handler) {
 	defer s.mu.Unlock()
 	s.meter.workers, s.drain.run = s.cfg.Workers*h.size, ctx
 	h.values = context.WithoutCancel(ctx)
-	for range s.cfg.Workers {
-		w := &worker{s: s, handler: h}
-		s.runs = append(s.runs, &w.run)
-		go w.loop()
+	for s.addWorker(h); s.pool == nil && len(s.runs) < s.cfg.Workers; {
+		s.addWorker(h)
 	}
+}
+
+func (s *Scheduler) addWorker(h handler) {
+	w := &worker{s: s, handler: handler{size: h.size, do: h.do, values: h.values}}
+	s.runs = append(s.runs, &w.run)
+	go w.loop()
 }
 
 // RunOnce runs h on one delivery, on the caller's goroutine. It returns the verdict that a source would be given.
@@ -70,14 +76,20 @@ func (w *worker) next() bool {
 	s := w.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w.since = s.now()
+	now := s.now()
 	for _, t := range w.tasks {
 		s.finish(t)
 	}
-	s.addActive(-len(w.tasks), w.since)
-	for clear(w.tasks); ; w.since = s.now() {
-		if w.tasks = s.take(w.tasks[:0], w.handler.size, w.since); len(w.tasks) > 0 || s.stopped() {
-			return len(w.tasks) > 0
+	s.meter.recordRun(len(w.tasks), now-w.since)
+	s.addActive(-len(w.tasks), now)
+	w.leavePool()
+	clear(w.tasks)
+	for w.since = now; ; w.since = s.now() {
+		if w.tasks = s.take(w.tasks[:0], w.handler.size, w.since); len(w.tasks) > 0 {
+			w.enterPool()
+			return true
+		} else if s.stopped() || w.endIfSpare() {
+			return false
 		}
 		s.waitForMore(w.handler.size)
 	}

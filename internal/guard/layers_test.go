@@ -14,7 +14,10 @@ const module = "github.com/ackq/ackq/"
 // own. docs/architecture.md has the same rows.
 var layers = [][]string{
 	{"cmd", "examples", "integration"},
-	{"transact", "check", "telemetry", "ackqtest", "offset/brokerstore", "offset/offsettest"},
+	{"ackqtest", "telemetry/exporter"},
+	{"service"},
+	{"transact", "check", "telemetry", "cloudevent", "offset/brokerstore", "offset/offsettest"},
+	{"rpc", "environ"},
 	{"consumer", "stream"},
 	{"retry", "dlx"},
 	{"publisher"},
@@ -24,16 +27,16 @@ var layers = [][]string{
 	{"internal/topology", "internal/pipe"},
 	{"internal/link"},
 	{"observe"},
-	{"envelope", "acking", "prefetch", "offset", "health"},
+	{"envelope", "acking", "prefetch", "pool", "offset", "health"},
 	{"internal/server", "internal/proxy"},
 	{
-		"internal/ledger", "internal/window", "internal/ratelimit", "internal/field", "internal/hook", "internal/chunks", "internal/exactjson",
+		"internal/ledger", "internal/window", "internal/ratelimit", "internal/share", "internal/field", "internal/hook", "internal/chunks", "internal/exactjson",
 		"internal/permanent", "internal/urls", "internal/quiet", "internal/wire", "internal/bubble", "internal/guard",
 	},
 }
 
 // core is the first layer whose imports from outside are limited to coreImports.
-const core = 2
+const core = 4
 
 var coreImports = []string{"github.com/rabbitmq/amqp091-go", "github.com/cenkalti/backoff/v4", "github.com/google/uuid", "golang.org/x/"}
 
@@ -68,11 +71,11 @@ func faults(pkg string, deps, imports []string) (found []string) {
 			fault("links %s, which is not below it", own)
 		case layer >= core && pkg != "internal/bubble" && (own == "internal/server" || own == "internal/proxy" || dep == "database/sql" || dep == "testing"):
 			fault("is core, and links %s", own)
-		case !ours && !standard && !allowed && (layer >= core || pkg == "transact"):
+		case !ours && !standard && !allowed && (layer >= core || pkg == "transact" || pkg == "service"):
 			fault("links %s, which is not one of the core's dependencies", dep)
 		}
 	}
-	if pkg == "cmd/ackq" && slices.ContainsFunc(imports, func(imp string) bool { return strings.HasPrefix(imp, module+"internal/") }) {
+	if (pkg == "cmd/ackq" || pkg == "service") && slices.ContainsFunc(imports, func(imp string) bool { return strings.HasPrefix(imp, module+"internal/") }) {
 		fault("imports an internal package, but is built on the public API")
 	}
 	return found
@@ -96,7 +99,7 @@ func TestLayersCanFail(t *testing.T) {
 		"broker": module + "publisher", "consumer": module + "stream", "offset": module + "offset/brokerstore", "internal/server": module + "internal/field",
 		"stream": "go.opentelemetry.io/otel", "dlx": "database/sql", "transact": "github.com/jackc/pgx/v5", "cmd/ackq": module + "internal/link", "novel": "fmt",
 		"internal/engine": module + "retry", "internal/link": module + "internal/topology", "internal/novel": "fmt",
-		"publisher": fileLock, "retry": fileLock,
+		"service": module + "internal/engine", "publisher": fileLock, "retry": fileLock,
 	} {
 		if len(faults(pkg, []string{dep}, []string{dep})) != 1 {
 			t.Errorf("%s may import %s", pkg, dep)

@@ -18,6 +18,8 @@ type Target[V any] interface {
 	Verdict() V
 	Commit(context.Context) error
 	Origin() Origin
+	Progress()
+	Draining() <-chan struct{}
 }
 
 // A Slot is embedded in an Envelope. It has no exported fields or methods, so

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/ratelimit"
+	"github.com/ackq/ackq/internal/share"
 	"github.com/ackq/ackq/observe"
 )
 
@@ -47,6 +48,9 @@ type Conn struct {
 
 	// RateLines lets the consumers that share a rate limit take turns at it.
 	RateLines ratelimit.Lines
+
+	// SuspectTurn is held by the one consumer that runs a crash suspect.
+	SuspectTurn share.Turn
 
 	cfg       Config
 	hooks     observe.Hooks

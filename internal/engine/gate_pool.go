@@ -1,0 +1,93 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/ackq/ackq/internal/share"
+)
+
+// maxIdleWorkers is how many goroutines wait for messages in a Scheduler that shares a pool. More
+// start as they are needed. Otherwise each queue would have one for every worker of the pool.
+const maxIdleWorkers = 4
+
+// A poolGate is closed until the shared pool has a worker for this Scheduler. It stays
+// closed in a drain too, since the pool is a limit that handlers rely on.
+type poolGate struct {
+	member  *share.Member
+	offered bool // at the latest Admit
+	refused bool // the same
+}
+
+func newPoolGate(s *Scheduler) *poolGate {
+	return &poolGate{member: s.cfg.Pool.Join(s.cfg.Weight, s.cfg.Workers, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.more.Signal()
+	})}
+}
+
+func (g *poolGate) Admit(r *Request) {
+	want := 0
+	if r.N() > 0 {
+		want = (r.s.ready.len + r.size - 1) / r.size
+	}
+	offered := g.member.Ask(want)
+	if g.offered, g.refused = offered > 0, want > 0 && offered == 0; g.refused {
+		r.Limit(0)
+		r.keepPlace = true
+	}
+	r.wakeNext = r.wakeNext || offered > 1
+}
+
+func (g *poolGate) Reason(r *Request) Reason {
+	if r.WorkerWaits() && g.refused {
+		return Reasonf("pool", "waiting for a worker: all %d of the shared pool are busy", share.Size(r.s.cfg.Pool))
+	}
+	return Reason{}
+}
+
+// A poolReturnGate gives back the workers that the poolGate was offered, if a gate after that has closed.
+type poolReturnGate struct{ pool *poolGate }
+
+func (g poolReturnGate) Admit(r *Request) {
+	if r.N() == 0 && g.pool.offered {
+		g.pool.member.Ask(0)
+	}
+}
+
+func (poolReturnGate) Reason(*Request) Reason { return Reason{} }
+
+// enterPool takes the worker that the gate was offered, and makes sure that a goroutine is there for the next.
+func (w *worker) enterPool() {
+	if s := w.s; s.pool != nil {
+		if w.poolRun = s.pool.member.Start(); s.meter.idle == 0 && len(s.runs) < s.cfg.Workers {
+			s.addWorker(w.handler)
+		}
+	}
+}
+
+// leavePool frees the pool's worker, if w has one. The gate must be asked next.
+func (w *worker) leavePool() {
+	if w.poolRun != (share.Run{}) {
+		w.poolRun.End()
+		w.poolRun = share.Run{}
+	}
+}
+
+// endIfSpare reports whether w's goroutine should end, because enough others wait.
+func (w *worker) endIfSpare() bool {
+	s := w.s
+	if s.pool == nil || s.meter.idle < maxIdleWorkers*w.handler.size {
+		return false
+	}
+	s.runs = slices.DeleteFunc(s.runs, func(r *run) bool { return r == &w.run })
+	return true
+}
+
+// FirstSlots returns for how many messages at once a source should prefetch at first.
+func (s *Scheduler) FirstSlots() int {
+	if s.pool != nil {
+		return s.pool.member.LeastShare() * s.cfg.BatchSize
+	}
+	return s.cfg.Workers * s.cfg.BatchSize
+}
