@@ -96,9 +96,12 @@ func isASCII(text []byte) bool {
 	return !slices.ContainsFunc(text, func(c byte) bool { return c >= utf8.RuneSelf })
 }
 
-// deadLetterUndecodable dead-letters e. If it cannot, as in Auto mode, it returns the cause.
 func deadLetterUndecodable(e *Envelope, cause error) error {
-	cause = fmt.Errorf("decode the body: %w", cause)
+	return deadLetterOrReturn(e, fmt.Errorf("decode the body: %w", cause))
+}
+
+// deadLetterOrReturn dead-letters e. If it cannot, as in Auto mode, it returns the cause.
+func deadLetterOrReturn(e *Envelope, cause error) error {
 	if err := e.DeadLetter(cause); err != nil {
 		return fmt.Errorf("%w (%w)", cause, err)
 	}
