@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	roleEnv = "ACKQ_CAMPAIGN_ROLE"
+	roleEnv = "ACKQ_TEST_CAMPAIGN_ROLE"
 
 	// heartbeat is half the default, to shorten the faults that must last longer than two heartbeats.
 	heartbeat = 5 * time.Second
