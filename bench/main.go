@@ -49,6 +49,7 @@ type section struct {
 var sections = []section{
 	{name: "consume", run: benchConsume}, {name: "publish", run: benchPublish}, {name: "latency", run: benchLatency},
 	{name: "keys", run: benchKeys}, {name: "window", run: benchWindow}, {name: "share", run: benchShare},
+	{name: "pool", run: benchPool}, {name: "queues", run: benchQueues},
 	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"}, {name: "transact", run: benchTransact, kind: "quorum"},
 }
 

@@ -69,22 +69,22 @@ func (s *Scheduler) addGates(all []Gate) {
 // askGates asks every Gate whether n messages may start.
 func (s *Scheduler) askGates(n int, now time.Duration) *Request {
 	r := &s.request
-	r.n, r.size, r.now, r.wakeNext = n, n, now, false
+	r.n, r.size, r.now, r.wakeNext, r.noWorker = n, n, now, false, false
 	for _, g := range s.gates.all {
 		g.Admit(r)
 	}
-	r.keepPlace = false
 	return r
 }
 
 // A Request asks the gates whether the first ready messages may start.
 type Request struct {
-	s         *Scheduler
-	n         int
-	size      int // of a full batch: n, but for what Only has taken off
-	now       time.Duration
-	wakeNext  bool // if messages start, another worker must ask about the rest
-	keepPlace bool // nothing starts, but for a reason that may end at once: a caller of Next has left, or the pool is busy
+	s          *Scheduler
+	n          int
+	size       int // of a full batch: n, but for what Only has taken off
+	now        time.Duration
+	wakeNext   bool // if messages start, another worker must ask about the rest
+	callerLeft bool // a caller of Next has stopped waiting
+	noWorker   bool // messages could start, but the shared pool has no worker for them
 
 	timer   *time.Timer // wakes the workers at timerAt
 	timerAt time.Duration

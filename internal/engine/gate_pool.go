@@ -34,7 +34,7 @@ func (g *poolGate) Admit(r *Request) {
 	offered := g.member.Ask(want)
 	if g.offered, g.refused = offered > 0, want > 0 && offered == 0; g.refused {
 		r.Limit(0)
-		r.keepPlace = true
+		r.noWorker = true
 	}
 	r.wakeNext = r.wakeNext || offered > 1
 }

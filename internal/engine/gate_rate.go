@@ -14,7 +14,10 @@ func newRateGate(s *Scheduler) *rateGate {
 }
 
 func (g *rateGate) Admit(r *Request) {
-	if r.keepPlace { // it would never be first if it lost its place each time
+	if r.noWorker { // it keeps its place, or others would take each token while it waits for a worker
+		return
+	}
+	if r.callerLeft { // it may be back at once, and would never be first if it lost its place each time
 		g.user.LetPass()
 		return
 	}

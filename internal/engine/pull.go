@@ -96,8 +96,8 @@ func (s *Scheduler) pull(ctx context.Context, tasks []*Task, n int) ([]*Task, er
 			defer context.AfterFunc(ctx, s.Wake)()
 		}
 	}
-	s.request.keepPlace = true
-	s.askGates(0, s.now())
+	s.request.callerLeft = true
+	s.askGates(0, s.now()).callerLeft = false
 	s.more.Signal() // this caller may have been woken for a Task, or others may wait for tokens
 	return nil, ctx.Err()
 }
