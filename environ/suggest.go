@@ -3,30 +3,29 @@ package environ
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
 
+var nameAndMore = regexp.MustCompile(`^(\s*[^\s:@/]*)(?:[:@/]|\s+\S)`)
+
 // unknownError describes a variable that ackq does not have.
 func unknownError(name string) error {
 	// In a line such as "ACKQ_URL: amqp://user:password@host", the value is a part of the name.
-	more := ""
-	if end := strings.IndexAny(name, ":@/"); end >= 0 {
-		name, more = name[:end], "..."
+	if m := nameAndMore.FindStringSubmatch(name); m != nil {
+		return fmt.Errorf("%s has more text before its =; write NAME=value, with only A to Z, 0 to 9 and _ in the name", show(m[1]))
 	}
-	if words := strings.Fields(name); len(words) > 1 {
-		name, more = words[0], "..."
-	}
-	shown := name + more
-	if normalize(name) != strings.ToUpper(name) || !isASCII(name) {
-		shown = strconv.QuoteToASCII(shown)
-	}
-	return fmt.Errorf("%s is not a variable of ackq; %s", shown, suggestVariable(strings.Trim(normalize(name), "_")))
+	return fmt.Errorf("%s is not a variable of ackq; %s", show(name), suggestVariable(strings.Trim(normalize(name), "_")))
 }
 
-func isASCII(text string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool { return r > 127 })
+// show quotes a name that has white space, a terminal escape or a letter that only looks like ASCII.
+func show(name string) string {
+	if strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return strconv.QuoteToASCII(name)
+	}
+	return name
 }
 
 // suggestVariable returns the fix for an unknown variable, given its normalized name.

@@ -1,13 +1,16 @@
 package environ
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"regexp"
 	"strings"
+	"unicode"
 )
 
 // TLSFiles holds the values of the ACKQ_TLS_ variables. [Parse] loads them by itself;
@@ -58,33 +61,29 @@ func (f TLSFiles) Load() (*tls.Config, error) {
 var plainPath = regexp.MustCompile(`^(?:(?:/|[A-Za-z]:\\)[\w./\\ -]*|[\w./\\ ~-]+\.(?:pem|crt|cer|key))$`)
 
 // loadAll is Load with an error for the CA and one for the client's pair, neither of which shows a secret.
-func (f TLSFiles) loadAll() (*tls.Config, []error) {
+func (f TLSFiles) loadAll() (_ *tls.Config, errs []error) {
+	ca, err := TLSFiles{CA: f.CA}.Load()
+	if err != nil {
+		errs = append(errs, withoutSecret(err, varCA))
+	}
+	f.CA = ""
 	cfg, err := f.Load()
-	if err == nil {
-		return cfg, nil
+	if err != nil {
+		errs = append(errs, withoutSecret(err, varCert+" and "+varKey))
 	}
-	var errs []error
-	check := func(part TLSFiles, variables string) {
-		if _, err := part.Load(); err != nil && part.canBeShown(err) {
-			errs = append(errs, err)
-		} else if err != nil {
-			errs = append(errs, fmt.Errorf("%s: no PEM file can be read there; give a file's path, and not what it holds", variables))
-		}
+	if cfg != nil && ca != nil {
+		cfg.RootCAs = ca.RootCAs
 	}
-	check(TLSFiles{CA: f.CA}, varCA)
-	check(TLSFiles{Cert: f.Cert, Key: f.Key}, varCert+" and "+varKey)
-	if len(errs) == 0 {
-		errs = append(errs, errors.New("a file of the ACKQ_TLS_ variables changed while it was read; start again"))
-	}
-	return nil, errs
+	return cmp.Or(cfg, ca), errs
 }
 
-// canBeShown reports whether err quotes nothing of f but plain paths.
-func (f TLSFiles) canBeShown(err error) bool {
-	for _, path := range []string{f.CA, f.Cert, f.Key} {
-		if path != "" && !plainPath.MatchString(path) && strings.Contains(err.Error(), " "+path) {
-			return false
-		}
+// withoutSecret leaves out a path that may be no path at all, such as the key itself.
+func withoutSecret(err error, variables string) error {
+	var bad *fs.PathError
+	if errors.As(err, &bad) && !plainPath.MatchString(bad.Path) {
+		return fmt.Errorf("%s: %w; give the path of a PEM file, and not what it holds", variables, bad.Err)
+	} else if strings.ContainsFunc(err.Error(), unicode.IsControl) {
+		return fmt.Errorf("%q", err)
 	}
-	return true
+	return err
 }
