@@ -13,6 +13,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+
+	"github.com/ackq/ackq/environ"
 )
 
 // An app is one run of the program.
@@ -22,7 +24,7 @@ type app struct {
 	errOut *stderrWriter
 
 	url     string
-	tls     tlsFiles
+	tls     environ.TLSFiles
 	timeout time.Duration
 	json    bool
 
@@ -72,10 +74,10 @@ func (a *app) rootCommand() *cobra.Command {
 	f.StringVar(&a.url, "url", "", "the broker's `URL` (default $ACKQ_URL, or "+defaultURL+")")
 	f.DurationVar(&a.timeout, "timeout", 10*time.Second, "how long to wait for a broker that is down, silent or blocked")
 	f.BoolVar(&a.json, "json", false, "print one JSON object on each line")
-	f.StringVar(&a.tls.ca, "tls-ca", "", "trust the certificates in this PEM `file` (default $ACKQ_TLS_CA)")
-	f.StringVar(&a.tls.cert, "tls-cert", "", "the client certificate's PEM `file` (default $ACKQ_TLS_CERT)")
-	f.StringVar(&a.tls.key, "tls-key", "", "the client key's PEM `file` (default $ACKQ_TLS_KEY)")
-	f.StringVar(&a.tls.serverName, "tls-server-name", "", "the `name` in the broker's certificate (default $ACKQ_TLS_SERVER_NAME)")
+	f.StringVar(&a.tls.CA, "tls-ca", "", "trust the certificates in this PEM `file` (default $ACKQ_TLS_CA)")
+	f.StringVar(&a.tls.Cert, "tls-cert", "", "the client certificate's PEM `file` (default $ACKQ_TLS_CERT)")
+	f.StringVar(&a.tls.Key, "tls-key", "", "the client key's PEM `file` (default $ACKQ_TLS_KEY)")
+	f.StringVar(&a.tls.ServerName, "tls-server-name", "", "the `name` in the broker's certificate (default $ACKQ_TLS_SERVER_NAME)")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if a.timeout <= 0 {
 			return errors.New("--timeout must be positive, such as 30s")

@@ -4,16 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/environ"
 )
 
 const defaultURL = "amqp://localhost:5672/"
@@ -36,38 +35,17 @@ func editURLs(text string, edit func(*url.URL)) string {
 	return strings.Join(urls, ",")
 }
 
-type tlsFiles struct{ ca, cert, key, serverName string }
+// tlsFlagNames replaces the variables at the start of an error from environ with their flags.
+var tlsFlagNames = strings.NewReplacer("ACKQ_TLS_CA:", "--tls-ca:", "ACKQ_TLS_CERT and ACKQ_TLS_KEY", "--tls-cert and --tls-key")
 
 // tlsConfig returns nil if no TLS option is set.
 func (a *app) tlsConfig() (*tls.Config, error) {
-	t := tlsFiles{
-		ca: cmp.Or(a.tls.ca, a.getenv("ACKQ_TLS_CA")), cert: cmp.Or(a.tls.cert, a.getenv("ACKQ_TLS_CERT")),
-		key: cmp.Or(a.tls.key, a.getenv("ACKQ_TLS_KEY")), serverName: cmp.Or(a.tls.serverName, a.getenv("ACKQ_TLS_SERVER_NAME")),
-	}
-	if t == (tlsFiles{}) {
-		return nil, nil
-	}
-	cfg := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.serverName}
-	if t.ca != "" {
-		pem, err := os.ReadFile(t.ca)
-		if err != nil {
-			return nil, usagef("--tls-ca: %w", err)
-		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, usagef("--tls-ca: %s holds no PEM certificate", t.ca)
-		}
-	}
-	if (t.cert == "") != (t.key == "") {
-		return nil, usagef("--tls-cert and --tls-key go together; give both")
-	} else if t.cert != "" {
-		// Read for each connection, so that a worker picks up a renewed certificate.
-		cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			cert, err := tls.LoadX509KeyPair(t.cert, t.key)
-			return &cert, err
-		}
-		if _, err := cfg.GetClientCertificate(nil); err != nil {
-			return nil, usagef("--tls-cert and --tls-key: %w", err)
-		}
+	cfg, err := environ.TLSFiles{
+		CA: cmp.Or(a.tls.CA, a.getenv("ACKQ_TLS_CA")), Cert: cmp.Or(a.tls.Cert, a.getenv("ACKQ_TLS_CERT")),
+		Key: cmp.Or(a.tls.Key, a.getenv("ACKQ_TLS_KEY")), ServerName: cmp.Or(a.tls.ServerName, a.getenv("ACKQ_TLS_SERVER_NAME")),
+	}.Load()
+	if err != nil {
+		return nil, usagef("%s", tlsFlagNames.Replace(err.Error()))
 	}
 	return cfg, nil
 }
