@@ -59,7 +59,7 @@ func TestInvalidValues(t *testing.T) {
 		"ACKQ_DRAIN=30": "no unit", "ACKQ_DRAIN=0": "zero", "ACKQ_DRAIN=-1s": "negative", "ACKQ_DRAIN=30 seconds": "30s",
 		"ACKQ_LISTEN=8080": ":8080", "ACKQ_LISTEN=:70000": "65535", "ACKQ_LISTEN=http://localhost:8080": ":8080",
 		"ACKQ_URL=localhost:5672": "amqp[s]://", "ACKQ_URL=http://h": "amqp[s]://", "ACKQ_URL=amqp://${HOST}": "placeholder",
-		"ACKQ_TLS_SERVER_NAME=h:5671": "name alone", "ACKQ_QUEUE_Q_WORKERS=-1": "1 to 65535", "ACKQ_QUEUE_Q_MODE=fast": "manual or auto",
+		"ACKQ_URL=amqp://h/v  # staging": "comment", "ACKQ_TLS_SERVER_NAME=h:5671": "name alone", "ACKQ_QUEUE_Q_WORKERS=-1": "1 to 65535", "ACKQ_QUEUE_Q_MODE=fast": "manual or auto",
 		"ACKQ_QUEUE_Q_PREFETCH=0": "10-500", "ACKQ_QUEUE_Q_PREFETCH=-5": "10-500", "ACKQ_QUEUE_Q_PREFETCH=1-65536": "65535", "ACKQ_QUEUE_Q_PREFETCH=9-3": "backwards",
 		"ACKQ_QUEUE_Q_ATTEMPTS=0": "1 to 1000000", "ACKQ_QUEUE_Q_WEIGHT=1000001": "1 to 1000000", "ACKQ_QUEUE_Q_PAUSED=2": "true or false",
 		"ACKQ_QUEUE_Q_HANDLER_TIMEOUT=1.5": "no unit",
@@ -73,14 +73,14 @@ func TestInvalidValues(t *testing.T) {
 func TestMisspeltNames(t *testing.T) {
 	for name, want := range map[string]string{
 		"ACKQ_ULR": "mean ACKQ_URL?", "ACKQ_URLS": "mean ACKQ_URL?", "ackq_url": "mean ACKQ_URL?", "Ackq_Drain": "mean ACKQ_DRAIN?", "ACKQ_WORKER": "mean ACKQ_WORKERS?",
-		"ACKQ_URL ": `"ACKQ_URL " is not`, "\ufeffACKQ_URL": `"\ufeffACKQ_URL" is not`, "ACKQ-TLS-CA": "mean ACKQ_TLS_CA?", "ACKQ_STREAM_ULR": "mean ACKQ_STREAM_URL?",
+		"ACKQ_URL\t": `"ACKQ_URL\t" is not`, "\ufeffACKQ_URL": `"\ufeffACKQ_URL" is not`, "ACKQ-TLS-CA": "mean ACKQ_TLS_CA?", "ACKQ_STREAM_ULR": "mean ACKQ_STREAM_URL?",
 		"ACKQ_QUEUE_Q_WORKRES": "mean ACKQ_QUEUE_Q_WORKERS?", "ACKQ_QUEUE_a.b_WORKERS": "mean ACKQ_QUEUE_A_B_WORKERS?", "ACKQ_QEUE_Q_MODE": "mean ACKQ_QUEUE_Q_MODE?",
 		"ACKQ_Q_PAUSE": "mean ACKQ_QUEUE_Q_PAUSED?", "ACKQ_STREAM_S_WEIGHT": "mean ACKQ_QUEUE_S_WEIGHT?", "ACKQ_QUEUE_Q_TIMEOUT": "mean ACKQ_QUEUE_Q_HANDLER_TIMEOUT?",
 		"ACKQ_PREFETCH": "mean ACKQ_QUEUE_<NAME>_PREFETCH?", "ACKQ_QUEUE_HANDLER_TIMEOUT": "mean ACKQ_QUEUE_<NAME>_HANDLER_TIMEOUT?",
 		"ACKQ_QUEUE__WORKERS": "<NAME>_WORKERS?", "ACKQ_QUEUE_Q_BATCH": "HANDLER_TIMEOUT", "ACKQ_PORT": "ACKQ_LISTEN", "ACKQ_": "unset it",
 	} {
 		_, err := environ.Parse([]string{name + "=8080"})
-		says(t, err, strings.Trim(name, " \ufeff"), want)
+		says(t, err, strings.Trim(name, "\t\ufeff"), want)
 	}
 }
 

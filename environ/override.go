@@ -74,7 +74,7 @@ func (s *Settings) Consumer(cfg consumer.Config) (consumer.Config, error) {
 	err := s.apply(cfg.Queue, target{
 		workers: &out.Workers, weight: &out.Weight, window: &out.Prefetch, mode: &out.Acking, retry: &out.Retry, timeout: &out.HandlerTimeout,
 		hasPool: out.Pool != nil, windowNeedsManual: true,
-		validate: func() error { return out.Validate() },
+		config: &out,
 		dropManualOnly: func() {
 			out.Prefetch, out.AckBatch, out.AckDelay, out.Retry, out.Breaker = prefetch.Policy{}, 0, 0, retry.Policy{}, nil
 		},
@@ -92,7 +92,7 @@ func (s *Settings) Stream(cfg stream.Config) (stream.Config, error) {
 	err := s.apply(cfg.Stream, target{
 		workers: &out.Workers, weight: &out.Weight, window: &out.Prefetch, mode: &out.Acking, retry: &out.Retry, timeout: &out.HandlerTimeout,
 		hasPool:        out.Pool != nil,
-		validate:       func() error { return out.Validate() },
+		config:         &out,
 		dropManualOnly: func() { out.Retry, out.Breaker = retry.Policy{}, nil },
 	})
 	if err != nil {
@@ -111,16 +111,16 @@ type target struct {
 
 	hasPool, windowNeedsManual bool
 
-	validate       func() error
+	config         interface{ Validate() error }
 	dropManualOnly func()
 }
 
 func (s *Settings) apply(name string, t target) error {
 	var (
 		errs    []error
-		codeErr = t.validate()
+		codeErr = t.config.Validate()
 		invalid = codeErr
-		culprit override // the last one that changed what validate says
+		culprit override // the last one that changed what Validate says
 	)
 	for _, what := range settings() {
 		o, ok := s.find(name, what)
@@ -132,7 +132,7 @@ func (s *Settings) apply(name string, t target) error {
 			continue
 		}
 		t.set(o)
-		if err := t.validate(); fmt.Sprint(err) != fmt.Sprint(invalid) {
+		if err := t.config.Validate(); fmt.Sprint(err) != fmt.Sprint(invalid) {
 			invalid, culprit = err, o
 		}
 	}

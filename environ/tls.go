@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 	"unicode"
 )
@@ -83,7 +84,7 @@ func withoutSecret(err error, variables string) error {
 	if errors.As(err, &bad) && !plainPath.MatchString(bad.Path) {
 		return fmt.Errorf("%s: %w; give the path of a PEM file, and not what it holds", variables, bad.Err)
 	} else if strings.ContainsFunc(err.Error(), unicode.IsControl) {
-		return fmt.Errorf("%q", err)
+		return errors.New(strconv.Quote(err.Error()))
 	}
 	return err
 }

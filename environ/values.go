@@ -128,6 +128,9 @@ func parseAddress(value string) (string, error) {
 
 // parseURLs checks only the form. Dial checks the options, which depend on the Dialer.
 func parseURLs(value string) ([]string, error) {
+	if strings.Contains(value, "#") { // docker's --env-file keeps a comment, whose spaces would join the vhost
+		return nil, errors.New("it has a #; move a comment to a line of its own, and write a # in the password as %23")
+	}
 	urls, err := broker.SplitURLs(value)
 	if err != nil {
 		return nil, err
@@ -135,7 +138,7 @@ func parseURLs(value string) ([]string, error) {
 	for _, raw := range urls {
 		if u, err := url.Parse(raw); err != nil || u.Scheme != "amqp" && u.Scheme != "amqps" || u.Opaque != "" {
 			return nil, errors.New("use the form amqp[s]://user:password@host:port/vhost, " +
-				"and percent-encode any of #?/%@ and spaces in the user, password or vhost")
+				"and percent-encode any of ?/%@ and spaces in the user, password or vhost")
 		}
 	}
 	return urls, nil
