@@ -61,6 +61,7 @@ import (
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/environ"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/offset/brokerstore"
 	"github.com/ackq/ackq/publisher"
@@ -87,7 +88,7 @@ var (
 	logging, metrics envelope.Middleware
 
 	_ = []any{tls.Dial, errors.Is, slog.New, http.Handle, os.ReadFile, strings.Cut, synctest.Wait, time.Now, backoff.Retry, rate.Every, ackqtest.Run, dlx.New,
-		check.Run, health.Handler, brokerstore.Dial, publisher.New, retry.Permanent, telemetry.Hooks, transact.New}
+		check.Run, environ.Parse, health.Handler, brokerstore.Dial, publisher.New, retry.Permanent, telemetry.Hooks, transact.New}
 )
 `
 
