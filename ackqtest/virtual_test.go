@@ -151,10 +151,6 @@ func TestWhatIsNotImplementedSaysSo(t *testing.T) {
 		"x-consistent-hash": func(ch *amqp.Channel) error {
 			return ch.ExchangeDeclare("x", "x-consistent-hash", true, false, false, false, nil)
 		},
-		"direct reply-to": func(ch *amqp.Channel) error {
-			_, err := ch.Consume("amq.rabbitmq.reply-to", "", true, false, false, false, nil)
-			return err
-		},
 		"stream filtering": func(ch *amqp.Channel) error {
 			must(ch.QueueDeclare("s", true, false, false, false, amqp.Table{"x-queue-type": "stream"}))
 			check(t, ch.Qos(1, 0, false))

@@ -202,7 +202,7 @@ func TestARetryWithNoRoomForItsHistoryIsDeadLettered(t *testing.T) {
 
 func TestACopyThatTheBrokerNeverAccepts(t *testing.T) {
 	d := delivery()
-	d.ReplyTo = "amq.rabbitmq.reply-to" // the embedded broker closes the connection
+	d.Headers = amqp.Table{"large": strings.Repeat("x", 2*frameMax)} // the broker closes the connection
 	setup{}.run(t, func(t *testing.T, f *fixture) {
 		wantError(t, f.Send(f.ctx, d, retried, 1, frameMax), ErrUnsendable, "")
 	})

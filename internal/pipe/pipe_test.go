@@ -51,6 +51,9 @@ func withFixture(t *testing.T, test func(*testing.T, *fixture)) {
 	})
 }
 
+// corruptBody is a body whose frame a mutingConn spoils, so that the broker closes the connection.
+const corruptBody = "corrupt"
+
 // A mutingConn drops the frames of the muted channel. Each write must hold whole frames.
 type mutingConn struct {
 	net.Conn
@@ -65,6 +68,9 @@ func (c mutingConn) Write(p []byte) (int, error) {
 		channel, frame := uint32(binary.BigEndian.Uint16(rest[1:])), rest[:8+binary.BigEndian.Uint32(rest[3:])]
 		if rest = rest[len(frame):]; frame[0] == 1 && binary.BigEndian.Uint32(frame[7:]) == 60<<16|40 {
 			c.f.publishing.Store(channel)
+		}
+		if end := len(frame) - 1; string(frame[7:end]) == corruptBody {
+			frame = append(frame[:end:end], 0)
 		}
 		if channel == 0 || channel != c.f.muted.Load() {
 			if _, err := c.Conn.Write(frame); err != nil {
@@ -126,7 +132,7 @@ func TestEachItemGetsItsOwnResult(t *testing.T) {
 		"cannot be encoded":     {func(it *Item) { it.Message.Headers = amqp.Table{"a": []string{}} }, ErrInvalid},
 		"missing exchange":      {func(it *Item) { it.Exchange = "missing" }, ErrUnroutable},
 		"closes the channel":    {func(it *Item) { it.Message.UserId = "another" }, ErrRefused},
-		"closes the connection": {func(it *Item) { it.Message.ReplyTo = "amq.rabbitmq.reply-to" }, ErrUnconfirmed},
+		"closes the connection": {func(it *Item) { it.Message.Body = []byte(corruptBody) }, ErrUnconfirmed},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withFixture(t, func(_ *testing.T, f *fixture) {

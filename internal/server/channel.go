@@ -24,6 +24,7 @@ type channel struct {
 	prefetch      int    // of later subscriptions
 	consumers     map[string]*consumer
 	subscriptions int // so far
+	replies       *replyConsumer
 
 	lastTag  uint64
 	unacked  list.List // of *delivery, by tag
@@ -148,6 +149,7 @@ func (ch *channel) fail(f *amqpError, m wire.Method) {
 func (ch *channel) release() {
 	stopTimer(ch.ackTimer)
 	ch.incoming = nil
+	ch.endReplies()
 	for _, sub := range ch.consumers {
 		sub.end()
 	}

@@ -50,6 +50,9 @@ func (ch *channel) consume(r *request) *amqpError {
 	sub := &consumer{channel: ch, tag: r.ShortString(), prefetch: ch.prefetch}
 	r.Flags(new(bool), &sub.noAck, &sub.exclusive, &r.noWait)
 	args := r.Table()
+	if name == replyTo {
+		return ch.consumeReplies(r, sub)
+	}
 	var isInteger bool
 	sub.priority, isInteger = args.Get("x-priority").Int()
 	q, missing := ch.queue(name)
@@ -98,6 +101,8 @@ func (ch *channel) cancel(r *request) *amqpError {
 	}
 	if sub := ch.consumers[tag]; sub != nil {
 		sub.end()
+	} else if ch.replies != nil && ch.replies.tag == tag {
+		ch.endReplies()
 	}
 	return ch.reply(r, wire.Buffer{}.ShortString(tag))
 }

@@ -8,16 +8,12 @@ import (
 	"github.com/ackq/ackq/internal/wire"
 )
 
-const replyTo = "amq.rabbitmq.reply-to"
-
 // queue returns a queue that this channel may use.
 func (ch *channel) queue(name string) (*queue, *amqpError) {
 	if name = cmp.Or(name, ch.lastQueue); name == "" {
 		return nil, amqpErrorf(notFound, "no previously declared queue")
 	}
 	switch q := ch.server.queues[name]; {
-	case strings.HasPrefix(name, replyTo):
-		return nil, unsupported("direct reply-to")
 	case q == nil:
 		return nil, amqpErrorf(notFound, "no %s", ch.server.describe("queue", name))
 	case q.owner != nil && q.owner != ch.conn:
@@ -44,6 +40,9 @@ func (ch *channel) declareQueue(r *request) *amqpError {
 		q.owner = ch.conn
 	}
 	problem := r.end()
+	if problem == nil && strings.HasPrefix(q.name, replyTo) {
+		return ch.declareReplyAddress(r, q.name)
+	}
 	if problem == nil && passive {
 		q, problem = ch.queue(q.name)
 	} else if problem == nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/ackq/ackq/internal/wire"
 )
@@ -70,7 +69,7 @@ func (ch *channel) content(f wire.Frame) *amqpError {
 func (ch *channel) route(m *message, mandatory bool) *amqpError {
 	s := ch.server
 	x, missing := s.exchange(m.exchange)
-	if f := cmp.Or(missing, checkProperties(&m.props)); f != nil {
+	if f := cmp.Or(missing, checkProperties(&m.props), ch.addressRequest(&m.props)); f != nil {
 		return f
 	}
 	if x.internal {
@@ -82,7 +81,7 @@ func (ch *channel) route(m *message, mandatory bool) *amqpError {
 	}
 
 	targets := s.route(x, m.keys, m.props.Headers)
-	if len(targets) == 0 && mandatory {
+	if isReply := s.deliverReply(m); len(targets) == 0 && !isReply && mandatory {
 		back := wire.BasicReturn.Begin().Short(noRoute).ShortString("NO_ROUTE").ShortString(m.exchange).ShortString(m.keys[0])
 		ch.conn.sendContent(ch.id, back, &m.props, m.body)
 	}
@@ -116,9 +115,6 @@ func checkProperties(p *wire.Properties) *amqpError {
 		if problem != "" {
 			return amqpErrorf(preconditionFailed, "invalid expiration '%s': %s", p.Expiration, problem)
 		}
-	}
-	if strings.HasPrefix(p.ReplyTo, replyTo) {
-		return unsupported("direct reply-to")
 	}
 	for _, name := range []string{"CC", "BCC"} {
 		if v := p.Headers.Get(name); v.Present() && v.Type != 'A' {

@@ -54,6 +54,8 @@ type Server struct {
 	dirty     []*queue // queues that may have something to deliver or expire
 	names     int      // server-made names so far
 
+	replyConsumers map[string]*replyConsumer // by address
+
 	refusing, blocking, nacking, closed bool
 }
 
