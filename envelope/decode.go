@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -31,6 +32,10 @@ func JSON[T any](h func(ctx context.Context, e *Envelope, body T) error) Handler
 // first gets the body as it arrived, so it can unpack or convert that itself. If it
 // fails, and the message declares an encoding or a charset, it gets
 // [Message.DecodedBody]. JSON in a declared charset is always converted.
+//
+// A structured CloudEvent is dead-lettered too if T is a struct for the event's data,
+// which would stay empty: use package cloudevent. A T for the whole event, such as a
+// map or a struct with a specversion field, is decoded as usual.
 func Decode[T any](decode func([]byte, any) error, h func(ctx context.Context, e *Envelope, body T) error) Handler {
 	return func(ctx context.Context, e *Envelope) error {
 		body, err := decodeBody[T](decode, &e.Message, false)
@@ -65,18 +70,27 @@ func DecodeBatch[T any](decode func([]byte, any) error, h func(ctx context.Conte
 
 // decodeBody follows the rules of Decode. onlyJSON says that decode is UnmarshalJSON.
 func decodeBody[T any](decode func([]byte, any) error, m *Message, onlyJSON bool) (body T, _ error) {
+	text, err := decodeInto(&body, decode, m, onlyJSON)
+	if mayBeEvent(m.ContentType, text) {
+		err = checkEvent(m.ContentType, text, reflect.ValueOf(&body), err)
+	}
+	return body, err
+}
+
+// decodeInto also returns the bytes that it last gave to decode.
+func decodeInto[T any](body *T, decode func([]byte, any) error, m *Message, onlyJSON bool) ([]byte, error) {
 	f := formatOf(m)
 	var rawErr error
 	// A JSON decoder reads any bytes as UTF-8, so it might accept another charset and misread it.
 	if f.charset == "" || !onlyJSON && !isJSON(m.ContentType) || isASCII(m.Body) {
-		if rawErr = decode(m.Body, &body); rawErr == nil || f.plain() {
-			return body, rawErr
+		if rawErr = decode(m.Body, body); rawErr == nil || f.plain() {
+			return m.Body, rawErr
 		}
-		body = *new(T)
+		*body = *new(T)
 	}
 	data, err := f.decode(m.Body)
 	if err == nil {
-		err = decode(data, &body)
+		err = decode(data, body)
 		if err != nil && f.charset != "" {
 			err = fmt.Errorf("read in charset %q: %w", f.charset, err)
 		}
@@ -84,7 +98,7 @@ func decodeBody[T any](decode func([]byte, any) error, m *Message, onlyJSON bool
 	if err != nil && rawErr != nil && !onlyJSON { // either may be the real cause
 		err = fmt.Errorf("%w (as it arrived: %w)", err, rawErr)
 	}
-	return body, err
+	return data, err
 }
 
 func isJSON(contentType string) bool {
