@@ -130,11 +130,11 @@ func TestMuxRefusesBadRoutes(t *testing.T) {
 	mux.HandleRoutingKey("a.b", h)
 	mux.HandleFallback(h)
 	for want, register := range map[string]func(){
-		`HandleType("t"): this route already`:         func() { mux.HandleType("t", h) },
-		`HandleType("u"): the handler is nil`:         func() { mux.HandleType("u", nil) },
-		`HandleType(""): the type is empty`:           func() { mux.HandleType("", h) },
-		`HandleHeader("v", "1"): this route already`:  func() { mux.HandleHeader("v", "1", h) },
-		`name is empty`:                               func() { mux.HandleHeader("", "1", h) },
+		`HandleType("t"): this route already`:        func() { mux.HandleType("t", h) },
+		`HandleType("u"): the handler is nil`:        func() { mux.HandleType("u", nil) },
+		`HandleType(""): the type is empty`:          func() { mux.HandleType("", h) },
+		`HandleHeader("v", "1"): this route already`: func() { mux.HandleHeader("v", "1", h) },
+		`name is empty`: func() { mux.HandleHeader("", "1", h) },
 		`HandleRoutingKey("a.b"): this route already`: func() { mux.HandleRoutingKey("a.b", h) },
 		`HandleRoutingKey("a.*"): this route already`: func() { mux.HandleRoutingKey("a.*", h) },
 		`"a.#" already takes all`:                     func() { mux.HandleRoutingKey("a.*.eu.#", h) },
