@@ -133,7 +133,7 @@ func (s *suspectsSource) run(ctx context.Context) error {
 		defer time.AfterFunc(engine.MaxIsolation, s.release).Stop()
 	}
 	for pauses := link.NewBackOff(); ; {
-		next := checkEvery
+		next := c.losses.RoutinePause(checkEvery)
 		if err := s.turnOffIfRefused(s.check(ctx, standby)); err != nil {
 			if next = pauses.NextBackOff(); ctx.Err() == nil && !s.m.session.Lost() {
 				c.stats.Note(err)

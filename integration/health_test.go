@@ -109,12 +109,13 @@ func TestServiceExample(t *testing.T) {
 		return regexp.MustCompile(`(?s)ackq_verdicts_total\{ackq_outcome="acked"[^\n]* 2\n.*ackq_verdicts_total\{ackq_outcome="dead-lettered"[^\n]* 1\n` +
 			`.*messaging_process_duration_seconds_count`).MatchString(scrape)
 	})
-	// The runbook's rules must name what is really there.
+	// The runbook's rules and the recipe for scaling must name what is really there.
 	rules, err := os.ReadFile("../docs/alerts.yml")
-	if err != nil {
-		t.Fatal(err)
+	recipe, recipeErr := os.ReadFile("../docs/scaling.md")
+	if err != nil || recipeErr != nil {
+		t.Fatal(err, recipeErr)
 	}
-	for _, name := range regexp.MustCompile(`\b(ackq|messaging)_\w+`).FindAllString(string(rules), -1) {
+	for _, name := range regexp.MustCompile(`\b(ackq|messaging)_\w+`).FindAllString(string(rules)+string(recipe), -1) {
 		if !regexp.MustCompile(`\b`+name+`\b`).MatchString(scrape) && name != "messaging_client_sent_messages_total" { // it sends nothing
 			t.Errorf("the scrape has no %s", name)
 		}

@@ -53,19 +53,24 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+	"github.com/cloudevents/sdk-go/v2/event"
 	"golang.org/x/time/rate"
 
 	"github.com/ackq/ackq/ackqtest"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/check"
+	"github.com/ackq/ackq/cloudevent"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/environ"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/offset/brokerstore"
+	"github.com/ackq/ackq/pool"
+	"github.com/ackq/ackq/telemetry/exporter"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/retry"
+	"github.com/ackq/ackq/service"
 	"github.com/ackq/ackq/stream"
 	"github.com/ackq/ackq/telemetry"
 	"github.com/ackq/ackq/transact"
@@ -79,9 +84,11 @@ var (
 	url         string
 	payments    *consumer.Consumer
 	orders      *stream.Reader
+	svc         *service.Service
 	handle      envelope.Handler
 	charge      func(context.Context, []byte) error
 	errDeclined error
+	_ = []any{event.New, cloudevent.Binary}
 	body []byte
 	roots *x509.CertPool
 	cert tls.Certificate

@@ -52,6 +52,9 @@ type Conn struct {
 	// SuspectTurn is held by the one consumer that runs a crash suspect.
 	SuspectTurn share.Turn
 
+	// LossWatchers counts its consumers and stream readers, each of which checks queues from time to time.
+	LossWatchers atomic.Int32
+
 	cfg       Config
 	hooks     observe.Hooks
 	endpoints []endpoint

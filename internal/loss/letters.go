@@ -123,6 +123,9 @@ func (q *DeadLetters) watch() {
 		}
 		q.mu.Lock()
 		pause := pauseAfter(time.Since(q.usedAt))
+		if q.confirmed == 0 {
+			pause = q.w.RoutinePause(pause)
+		}
 		q.mu.Unlock()
 		if !q.lowSince.IsZero() {
 			pause = firstPause

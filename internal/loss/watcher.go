@@ -21,6 +21,9 @@ const (
 	maxPause   = 30 * time.Second
 )
 
+// pausePerWatcher keeps the routine checks of an idle connection to about 13 a second, however many queues it has.
+const pausePerWatcher = 150 * time.Millisecond
+
 const advice = `run "ackq check"`
 
 // A Watcher counts the queues that one consumer sends copies to. It is safe for concurrent use.
@@ -43,7 +46,15 @@ type Journal interface {
 func NewWatcher(conn *link.Conn, log *quiet.Logger, j Journal) *Watcher {
 	w := &Watcher{conn: conn, log: log, journal: j}
 	w.ctx, w.stop = context.WithCancel(conn.Context())
+	conn.LossWatchers.Add(1)
+	context.AfterFunc(w.ctx, func() { conn.LossWatchers.Add(-1) })
 	return w
+}
+
+// RoutinePause returns the pause before a check that is expected to find nothing. That is
+// the usual one, or longer on a connection with many queues.
+func (w *Watcher) RoutinePause(usual time.Duration) time.Duration {
+	return max(usual, time.Duration(w.conn.LossWatchers.Load())*pausePerWatcher)
 }
 
 // Close stops the counting.

@@ -3,9 +3,12 @@ package consumer_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -151,4 +154,48 @@ func TestTheWindowFollowsTheShareOfThePool(t *testing.T) {
 		q.Pause()
 		time.Sleep(3 * time.Minute)
 	})
+}
+
+// A countingConn counts the packets that a client sends.
+type countingConn struct {
+	net.Conn
+	writes *atomic.Int64
+}
+
+func (c countingConn) Write(p []byte) (int, error) {
+	c.writes.Add(1)
+	return c.Conn.Write(p)
+}
+
+func TestIdleTrafficDoesNotGrowWithManyQueues(t *testing.T) {
+	perMinute := func(queues int) (n int64) {
+		bubble.Test(t, func(t *testing.T) {
+			b, writes := ackqtest.NewInMemoryBroker(), new(atomic.Int64)
+			defer time.Sleep(time.Minute)
+			defer b.Close()
+			conn, err := broker.Dialer{NetDial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+				conn, err := b.NetDial(ctx, network, addr)
+				return countingConn{conn, writes}, err
+			}}.Dial(t.Context(), b.URL)
+			check(err)
+			defer conn.Close()
+			var all []*consumer.Consumer
+			for i := range queues {
+				c, err := consumer.New(t.Context(), conn, consumer.Config{Queue: fmt.Sprint("q", i)})
+				check(err)
+				all = append(all, c)
+			}
+			for _, c := range all {
+				go func() { _ = c.Run(t.Context(), printAndAck) }()
+			}
+			time.Sleep(5 * time.Second)
+			writes.Store(0)
+			time.Sleep(time.Minute)
+			n = writes.Load()
+		})
+		return n
+	}
+	if some, many := perMinute(70), perMinute(200); many > some*5/4 {
+		t.Errorf("70 queues sent %d packets, and 200 sent %d", some, many)
+	}
 }
