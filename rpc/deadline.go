@@ -1,0 +1,104 @@
+package rpc
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// deadlineHeader holds the caller's deadline, in milliseconds since 1970. It does not start with
+// "ackq-": a retry copy must keep it as one of the sender's headers, whichever version makes the copy.
+const deadlineHeader = "x-ackq-deadline"
+
+// maxEstimates bounds each of the two maps in estimates.
+const maxEstimates = 4096
+
+// setDeadline writes a deadline in m twice. The TTL lets the broker remove the request from its
+// queue. The header covers the waits that a TTL does not: in a window, and for a retry.
+func setDeadline(m *envelope.Message, deadline time.Time) {
+	headers := make(map[string]any, len(m.Headers)+1)
+	maps.Copy(headers, m.Headers)
+	headers[deadlineHeader] = deadline.Add(time.Millisecond - 1).UnixMilli() // rounded up
+	m.Headers, m.TTL = headers, min(max(time.Until(deadline), time.Millisecond), topology.MaxDelay)
+}
+
+// A deadline is when a caller stops waiting, by this machine's clock. The zero value is never.
+type deadline struct {
+	at time.Time
+
+	// stated is the time that the request gives, if any. It is never before at, and
+	// unlike an estimate it is the same for every attempt in every process.
+	stated time.Time
+}
+
+// deadlineOf returns the deadline of a request that starts to run now.
+func deadlineOf(m *envelope.Message, skew time.Duration) deadline {
+	var stated time.Time
+	hasTTL := m.TTL > 0 && m.ReplyTo != "" // with no caller, a TTL only limits the wait in the queue
+	if ms, err := m.HeaderInt(deadlineHeader); err == nil {
+		stated = time.UnixMilli(ms).Add(skew)
+	} else if hasTTL && m.Timestamp.Unix() > 0 {
+		stated = m.Timestamp.Add(time.Second + m.TTL + skew) // a timestamp is cut to whole seconds
+	}
+	// However wrong the sender's clock is, the caller waits for no longer than the TTL.
+	if latest := time.Now().Add(m.TTL); hasTTL && (stated.IsZero() || stated.After(latest)) {
+		return deadline{at: latest, stated: stated}
+	}
+	return deadline{at: stated, stated: stated}
+}
+
+func (d deadline) passed() bool { return !d.at.IsZero() && time.Until(d.at) <= 0 }
+
+// estimated reports whether d was counted from the start of a run.
+func (d deadline) estimated() bool { return !d.at.Equal(d.stated) }
+
+// rulesOut reports whether no process would run the request after that delay.
+func (d deadline) rulesOut(delay time.Duration) bool {
+	return !d.stated.IsZero() && time.Until(d.stated) <= delay
+}
+
+// estimates keeps the estimated deadlines of the latest requests that wait for a retry.
+// Without it, each attempt would get the whole TTL again.
+type estimates struct {
+	mu           sync.Mutex
+	newer, older map[attemptKey]time.Time
+}
+
+// An attemptKey names one attempt at one request.
+type attemptKey struct {
+	queue, replyTo, correlationID, id string
+	attempt                           int
+}
+
+func keyOf(e *envelope.Envelope, attempt int) attemptKey {
+	return attemptKey{e.Queue, e.ReplyTo, e.CorrelationID, e.ID, attempt}
+}
+
+// keep records the deadline for the attempt after e.
+func (s *estimates) keep(e *envelope.Envelope, at time.Time) {
+	if e.CorrelationID == "" && e.ID == "" { // it could be mistaken for the caller's next request
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.newer == nil || len(s.newer) >= maxEstimates {
+		s.newer, s.older = map[attemptKey]time.Time{}, s.newer
+	}
+	s.newer[keyOf(e, e.Attempt+1)] = at
+}
+
+// take returns and forgets the deadline that was kept for e.
+func (s *estimates) take(e *envelope.Envelope) (at time.Time, ok bool) {
+	key := keyOf(e, e.Attempt)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at, ok = s.newer[key]; !ok {
+		at, ok = s.older[key]
+	}
+	delete(s.newer, key)
+	delete(s.older, key)
+	return at, ok
+}
