@@ -23,6 +23,7 @@ type conn struct {
 	out    writer
 
 	expect       wire.Method // the next step of the handshake; 0 once open
+	name         string      // as the client gave it
 	capabilities wire.Table
 	frameMax     int
 	channelMax   uint16

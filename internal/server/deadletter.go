@@ -45,6 +45,9 @@ func (q *queue) deadLetter(m *message, reason string) {
 	letter.deathsLeft = deathsLeft
 	letter.arrivesRedelivered = q.server.version.marksRedelivered(q, reason)
 	q.setDeadLetterTarget(letter)
+	if o := q.server.observer; o != nil {
+		o.DeadLettered(q.name, letter.snapshot())
+	}
 	if !q.forward(letter) {
 		if q.pendingDeadLetters = append(q.pendingDeadLetters, letter); len(q.pendingDeadLetters) == 1 {
 			q.retryLater()

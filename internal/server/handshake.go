@@ -53,6 +53,7 @@ func (c *conn) login(d *wire.Decoder) *amqpError {
 		return f
 	}
 	c.capabilities = properties.Get("capabilities").Table()
+	c.name, _ = properties.Get("connection_name").Text()
 
 	var user, password string
 	switch mechanism {

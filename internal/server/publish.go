@@ -69,6 +69,9 @@ func (ch *channel) content(f wire.Frame) *amqpError {
 func (ch *channel) route(m *message, mandatory bool) *amqpError {
 	s := ch.server
 	x, missing := s.exchange(m.exchange)
+	if missing != nil && ch.acceptsUnroutable(m) {
+		x, missing = &exchange{name: m.exchange}, nil
+	}
 	if f := cmp.Or(missing, checkProperties(&m.props), ch.addressRequest(&m.props)); f != nil {
 		return f
 	}
@@ -81,7 +84,9 @@ func (ch *channel) route(m *message, mandatory bool) *amqpError {
 	}
 
 	targets := s.route(x, m.keys, m.props.Headers)
-	if isReply := s.deliverReply(m); len(targets) == 0 && !isReply && mandatory {
+	isReply := s.deliverReply(m)
+	returned := len(targets) == 0 && !isReply && mandatory && !ch.acceptsUnroutable(m)
+	if returned {
 		back := wire.BasicReturn.Begin().Short(noRoute).ShortString("NO_ROUTE").ShortString(m.exchange).ShortString(m.keys[0])
 		ch.conn.sendContent(ch.id, back, &m.props, m.body)
 	}
@@ -95,6 +100,9 @@ func (ch *channel) route(m *message, mandatory bool) *amqpError {
 		if s.nacking || !q.offer(m) {
 			answer = wire.BasicNack
 		}
+	}
+	if answer == wire.BasicAck && !returned {
+		ch.reportPublished(x, m)
 	}
 	if ch.confirming {
 		ch.published++

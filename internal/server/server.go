@@ -56,6 +56,8 @@ type Server struct {
 
 	replyConsumers map[string]*replyConsumer // by address
 
+	observer Observer // nil unless Observe was called
+
 	refusing, blocking, nacking, closed bool
 }
 
