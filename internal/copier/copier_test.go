@@ -16,7 +16,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/goleak"
 
-	"github.com/ackq/ackq/ackqtest"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/bubble"
@@ -25,6 +24,7 @@ import (
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/pipe"
+	"github.com/ackq/ackq/internal/server"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -40,7 +40,7 @@ var (
 
 type setup struct {
 	queue     broker.QueueOptions
-	version   ackqtest.Version
+	version   server.Version
 	noDeclare bool
 }
 
@@ -49,7 +49,7 @@ type fixture struct {
 	*Copier
 	t        *testing.T
 	ctx      context.Context
-	broker   *ackqtest.Broker
+	broker   testBroker
 	conn     *broker.Conn
 	shutDown context.CancelFunc
 	dropped  int
@@ -64,11 +64,13 @@ func (s setup) run(t *testing.T, test func(*testing.T, *fixture)) {
 	bubble.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 		defer cancel()
-		f := &fixture{t: t, ctx: ctx, broker: ackqtest.NewInMemoryBroker()}
+		f := &fixture{t: t, ctx: ctx, broker: testBroker{server.New()}}
 		defer f.broker.Close()
-		f.broker.SetVersion(s.version)
+		if s.version != nil {
+			f.broker.SetVersion(s.version)
+		}
 		var err error
-		f.conn, err = broker.Dialer{NetDial: f.broker.NetDial, Logger: slog.New(slog.DiscardHandler)}.Dial(ctx, f.broker.URL)
+		f.conn, err = broker.Dialer{NetDial: f.broker.NetDial, Logger: slog.New(slog.DiscardHandler)}.Dial(ctx, brokerURL)
 		wantError(t, err, nil, "")
 		defer f.conn.Close()
 		wantError(t, f.conn.DeclareExchange(ctx, "own", broker.ExchangeOptions{}), nil, "")
@@ -99,13 +101,13 @@ func wantError(t *testing.T, err, want error, text string) {
 }
 
 // only returns the one message in a queue.
-func (f *fixture) only(queue string) ackqtest.Message {
+func (f *fixture) only(queue string) storedCopy {
 	f.t.Helper()
-	all, err := f.broker.Messages(queue)
-	if err != nil || len(all) != 1 {
-		f.t.Fatalf("%s has %d messages, want 1: %v", queue, len(all), err)
+	all, _ := f.broker.Messages(queue)
+	if len(all) != 1 {
+		f.t.Fatalf("%s has %d messages, want 1", queue, len(all))
 	}
-	return all[0]
+	return readCopy(&all[0])
 }
 
 // blocked starts call, and fails if it returns within d of virtual time.
@@ -140,7 +142,7 @@ func TestWhereACopyGoes(t *testing.T) {
 		"dead letter":          {verdict: deadLettered, queue: "q.dlq", attempts: 2, cause: errHandler.Error()},
 		"normal priority":      {verdict: retried, priority: 4, queue: "q.retry.4s", attempts: 2, cause: errHandler.Error()},
 		"high priority on 4.2": {verdict: retried, priority: 5, queue: topology.HighDelayQueue("q", 4*time.Second).Name, attempts: 2, cause: errHandler.Error()},
-		"high priority on 4.3": {setup: setup{version: ackqtest.RabbitMQ43}, verdict: retried, priority: 5, queue: "q.retry.4s", attempts: 2, cause: errHandler.Error()},
+		"high priority on 4.3": {setup: setup{version: server.V43}, verdict: retried, priority: 5, queue: "q.retry.4s", attempts: 2, cause: errHandler.Error()},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.run(t, func(t *testing.T, f *fixture) {
