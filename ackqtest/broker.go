@@ -1,9 +1,11 @@
 // Package ackqtest tests workers with nothing installed.
 //
-// [Run] tests a handler alone. A [Broker] tests the whole worker: it speaks AMQP
-// 0-9-1 as RabbitMQ 4.2 does, or 4.3 after [Broker.SetVersion], so the real client
-// code runs against it, and it can be made to fail. It has classic queues, quorum
-// queues and streams.
+// [RunHandler] and [RunService] take messages through all their attempts on virtual
+// time, and report what was published and dead-lettered. [Run] calls a handler once.
+//
+// A [Broker] is for all other tests: it speaks AMQP 0-9-1 as RabbitMQ 4.2 does, or 4.3
+// after [Broker.SetVersion], so the real client code runs against it, and it can be
+// made to fail. It has classic queues, quorum queues and streams.
 //
 // The Broker is for tests and demos only. It listens on loopback, has one
 // well-known login, and keeps nothing on disk. What it does not implement closes

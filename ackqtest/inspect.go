@@ -40,17 +40,21 @@ func (b *Broker) Messages(queue string) ([]Message, error) {
 	}
 	messages := make([]Message, len(stored))
 	for i := range stored {
-		d := delivery(&stored[i])
-		owner := cmp.Or(header.Owner(d), queue)
-		var e envelope.Envelope
-		header.FillEnvelope(&e, d, owner)
-		h := header.Read(d, owner)
-		if death, ok := header.LastDeath(d); ok && header.Owner(d) == "" {
-			h = death.History
-		}
-		messages[i] = Message{Message: e.Message, Exchange: h.Exchange, RoutingKey: h.RoutingKey, Attempts: h.Attempts, Error: h.Error}
+		messages[i] = message(delivery(&stored[i]), queue)
 	}
 	return messages, nil
+}
+
+// message returns d, which is in queue, with its history.
+func message(d *amqp.Delivery, queue string) Message {
+	owner := cmp.Or(header.Owner(d), queue)
+	var e envelope.Envelope
+	header.FillEnvelope(&e, d, owner)
+	h := header.Read(d, owner)
+	if death, ok := header.LastDeath(d); ok && header.Owner(d) == "" {
+		h = death.History
+	}
+	return Message{Message: e.Message, Exchange: h.Exchange, RoutingKey: h.RoutingKey, Attempts: h.Attempts, Error: h.Error}
 }
 
 // WaitIdle waits until all the work of a queue is done: no message waits in it, is unacked, or
