@@ -70,6 +70,7 @@ import (
 	"github.com/ackq/ackq/telemetry/exporter"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/retry"
+	"github.com/ackq/ackq/rpc"
 	"github.com/ackq/ackq/service"
 	"github.com/ackq/ackq/stream"
 	"github.com/ackq/ackq/telemetry"
