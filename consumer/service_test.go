@@ -1,6 +1,7 @@
 package consumer_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/bubble"
 	"github.com/ackq/ackq/pool"
+	"github.com/ackq/ackq/prefetch"
 	"github.com/ackq/ackq/publisher"
 )
 
@@ -154,6 +156,28 @@ func TestTheWindowFollowsTheShareOfThePool(t *testing.T) {
 		q.Pause()
 		time.Sleep(3 * time.Minute)
 	})
+}
+
+func TestAFixedWindowIsSizedForTheShareOfThePool(t *testing.T) {
+	byID := func(e *envelope.Envelope) string { return e.ID }
+	for want, cfg := range map[int]consumer.Config{
+		16 * 8: {Key: byID, Weight: 10}, 64: {Key: byID}, 500: {Key: byID, Prefetch: prefetch.Fixed(500)},
+		100: {QueueOptions: broker.QueueOptions{SingleActiveConsumer: true}, Pool: pool.New(100)},
+	} {
+		cfg.Pool = cmp.Or(cfg.Pool, pool.New(32))
+		onVirtualQueue(t, cfg, func(t *testing.T, q *virtualQueue) {
+			conn, err := broker.Dialer{NetDial: q.NetDial}.Dial(t.Context(), q.URL)
+			q.must(err)
+			defer conn.Close()
+			other, err := consumer.New(t.Context(), conn, consumer.Config{Queue: "other", Pool: cfg.Pool, Weight: 30})
+			q.must(err)
+			defer func() { q.must(other.Close(t.Context())) }()
+			q.run(printAndAck)
+			if time.Sleep(time.Second); q.Status().Window != want {
+				t.Errorf("the window is %d, want %d", q.Status().Window, want)
+			}
+		})
+	}
 }
 
 // A countingConn counts the packets that a client sends.

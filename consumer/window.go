@@ -36,13 +36,16 @@ type excess struct {
 // initWindow sets the channel's first window, and adds a sizer if that may change.
 func (m *manualReader) initWindow() {
 	c, slots := m.c, m.c.cfg.slots()
-	first := c.limits.Default(slots)
+	first, share := c.limits.Default(slots), c.runner.Scheduler.FirstSlots()
+	if !c.limits.Explicit && share < slots { // what waits here is for its share of the pool, but it can still use all its workers
+		first = max(first*share/slots, min(first, window.SmallestDefault), slots)
+	}
 	m.window.bytes, m.window.least = window.NewByteCounter(c.limits, m.acks.ledger.AwaitsVerdict), slots+1
 	switch why := whyFixed(&m.queue); {
 	case !c.limits.Adaptive():
 	case why == "":
 		if c.runner.Running() { // a slow consumer must not begin by taking much; what a caller of Next needs is unknown
-			first = c.limits.Clamp(c.runner.Scheduler.FirstSlots())
+			first = c.limits.Clamp(share)
 		}
 		m.epoch.Observe() // what came before belongs to another channel
 		m.sizer = &sizer{m: m, controller: window.NewController(c.limits, slots, first), timer: time.NewTimer(firstReview), period: firstReview}

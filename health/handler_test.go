@@ -26,6 +26,14 @@ func get(h http.Handler, path string) *httptest.ResponseRecorder {
 	return w
 }
 
+func ExampleProbes() {
+	probes := health.Probes{PausedIsReady: true, Statuses: func() []health.Status {
+		return []health.Status{{Name: "payments", State: health.Subscribed}, {Name: "email", State: health.Paused}} // from each Status method
+	}}
+	fmt.Println(get(probes, "/readyz").Code)
+	// Output: 200
+}
+
 func TestProbes(t *testing.T) {
 	got := ""
 	for state := health.Idle; state <= health.Closed; state++ {

@@ -15,7 +15,7 @@ const maxIdleWorkers = 4
 type poolGate struct {
 	member  *share.Member
 	offered bool // at the latest Admit
-	refused bool // the same
+	wanting bool // the same: more could start than it was offered
 }
 
 func newPoolGate(s *Scheduler) *poolGate {
@@ -32,7 +32,7 @@ func (g *poolGate) Admit(r *Request) {
 		want = (r.s.ready.len + r.size - 1) / r.size
 	}
 	offered := g.member.Ask(want)
-	if g.offered, g.refused = offered > 0, want > 0 && offered == 0; g.refused {
+	if g.offered, g.wanting = offered > 0, want > offered; g.wanting && !g.offered {
 		r.Limit(0)
 		r.noWorker = true
 	}
@@ -40,7 +40,7 @@ func (g *poolGate) Admit(r *Request) {
 }
 
 func (g *poolGate) Reason(r *Request) Reason {
-	if r.WorkerWaits() && g.refused {
+	if r.WorkerWaits() && g.wanting {
 		return Reasonf("pool", "waiting for a worker: all %d of the shared pool are busy", share.Size(r.s.cfg.Pool))
 	}
 	return Reason{}
@@ -52,6 +52,7 @@ type poolReturnGate struct{ pool *poolGate }
 func (g poolReturnGate) Admit(r *Request) {
 	if r.N() == 0 && g.pool.offered {
 		g.pool.member.Ask(0)
+		g.pool.wanting = false
 	}
 }
 

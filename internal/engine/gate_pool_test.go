@@ -155,6 +155,19 @@ func TestThePoolIsSharedByWeight(t *testing.T) {
 	}
 }
 
+func TestJobsWhoseTimeIsNotKnownYetLeaveWorkersForOthers(t *testing.T) {
+	withTeam(t, 16, func(tm *team) {
+		d := &dice{rand: rand.New(rand.NewPCG(1, 0))}
+		tm.backlogged(Options{}, func() time.Duration { return 50*time.Millisecond + d.upTo(100) })
+		time.Sleep(time.Second)
+		tm.backlogged(Options{}, always(time.Hour))
+		time.Sleep(time.Second)
+		if quick := tm.workersOver(time.Minute)[0]; quick < 7 {
+			t.Errorf("the quick jobs have %.1f workers", quick)
+		}
+	})
+}
+
 func TestMoreQueuesThanWorkers(t *testing.T) {
 	withTeam(t, 4, func(tm *team) {
 		want := []float64{2}

@@ -10,6 +10,9 @@ const (
 	// Max is the largest prefetch count that AMQP can express.
 	Max = math.MaxUint16
 
+	// SmallestDefault is the least that Limits.Default asks for.
+	SmallestDefault = 64
+
 	defaultMax = 2000
 )
 
@@ -54,4 +57,4 @@ func (l Limits) Adaptive() bool { return l.Min < l.Max }
 func (l Limits) Clamp(n int) int { return min(max(n, l.Min), l.Max) }
 
 // Default returns a window for when nothing has been measured.
-func (l Limits) Default(workers int) int { return l.Clamp(max(64, 4*workers)) }
+func (l Limits) Default(workers int) int { return l.Clamp(max(SmallestDefault, 4*workers)) }
