@@ -34,8 +34,8 @@ type deadline struct {
 	stated time.Time
 }
 
-// deadlineOf returns the deadline of a request that starts to run now.
-func deadlineOf(m *envelope.Message, skew time.Duration) deadline {
+// deadlineOf returns the deadline of a request that arrived age ago.
+func deadlineOf(m *envelope.Message, age, skew time.Duration) deadline {
 	var stated time.Time
 	hasTTL := m.TTL > 0 && m.ReplyTo != "" // with no caller, a TTL only limits the wait in the queue
 	if ms, err := m.HeaderInt(deadlineHeader); err == nil {
@@ -44,7 +44,7 @@ func deadlineOf(m *envelope.Message, skew time.Duration) deadline {
 		stated = m.Timestamp.Add(time.Second + m.TTL + skew) // a timestamp is cut to whole seconds
 	}
 	// However wrong the sender's clock is, the caller waits for no longer than the TTL.
-	if latest := time.Now().Add(m.TTL); hasTTL && (stated.IsZero() || stated.After(latest)) {
+	if latest := time.Now().Add(m.TTL - age); hasTTL && (stated.IsZero() || stated.After(latest)) {
 		return deadline{at: latest, stated: stated}
 	}
 	return deadline{at: stated, stated: stated}
@@ -52,7 +52,7 @@ func deadlineOf(m *envelope.Message, skew time.Duration) deadline {
 
 func (d deadline) passed() bool { return !d.at.IsZero() && time.Until(d.at) <= 0 }
 
-// estimated reports whether d was counted from the start of a run.
+// estimated reports whether d was counted from the arrival of the request.
 func (d deadline) estimated() bool { return !d.at.Equal(d.stated) }
 
 // rulesOut reports whether no process would run the request after that delay.

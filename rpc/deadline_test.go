@@ -19,9 +19,10 @@ func TestARequestThatExpiresInTheWindowIsNotRun(t *testing.T) {
 		f.serve(consumer.Config{Prefetch: prefetch.Fixed(10)}, after(5*time.Second, echo))
 		first, second := f.start(time.Minute), f.start(time.Second)
 		f.must(f.plain(nil).Publish("", "q", false, false, amqp.Publishing{ReplyTo: "replies", Expiration: "1000", Timestamp: time.Now()}))
+		f.must(f.plain(nil).Publish("", "q", false, false, amqp.Publishing{ReplyTo: "replies", Expiration: "1000"}))
 		f.must(<-first)
 		f.wantError(<-second, context.DeadlineExceeded, "")
-		f.wantEnd(1, 0, rpc.ServerStats{Replied: 1, Expired: 2})
+		f.wantEnd(1, 0, rpc.ServerStats{Replied: 1, Expired: 3})
 	})
 }
 

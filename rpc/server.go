@@ -109,7 +109,7 @@ func (s *Server) Wrap(h envelope.Handler) envelope.Handler {
 }
 
 func (s *Server) deadlineOf(e *envelope.Envelope) deadline {
-	d := deadlineOf(&e.Message, s.cfg.ClockSkew)
+	d := deadlineOf(&e.Message, hook.OriginOf(e).Age, s.cfg.ClockSkew)
 	if !d.at.IsZero() && e.Attempt > 1 {
 		if at, ok := s.estimates.take(e); ok && at.Before(d.at) {
 			d.at = at

@@ -108,7 +108,7 @@ func (a *attempt) Origin() hook.Origin {
 	o, e := a.task.from.Origin(), a.task.epoch
 	e.s.mu.Lock()
 	defer e.s.mu.Unlock()
-	o.Auto, o.Stale = a.autoAcked, e.ended
+	o.Auto, o.Stale, o.Age = a.autoAcked, e.ended, e.s.now()-a.task.arrived
 	return o
 }
 

@@ -1,9 +1,14 @@
 package hook
 
-// An Origin is what package transact needs to know of where an Envelope came from.
+import "time"
+
+// An Origin is what packages transact and rpc need to know of where an Envelope came from.
 type Origin struct {
 	Auto  bool // it needs no verdict
 	Stale bool
+
+	// Age is how long ago it arrived in this process. It is right only if it arrived with a TTL.
+	Age time.Duration
 
 	// Name is that of its dead letters, if that is not the Envelope's Queue.
 	Name string
