@@ -12,7 +12,6 @@ import (
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/ledger"
-	"github.com/ackq/ackq/internal/link"
 )
 
 // A message is dead-lettered after this many crashes with it in a handler. The
@@ -183,7 +182,8 @@ func (w *watched) carryOut(v envelope.Verdict, attempt int) error {
 	switch v.Outcome {
 	case envelope.Acked:
 	case envelope.Requeued:
-		op, ok = ledger.Discard, link.Sleep(ctx, engine.FirstRequeueDelay)
+		engine.Within(s.m.c.runner.Closing().Done(), engine.FirstRequeueDelay) // in a drain it cannot come back here
+		op, ok = ledger.Discard, ctx.Err() == nil
 	default:
 		op, ok = s.m.sendCopy(w.raw, v, attempt)
 	}
@@ -194,7 +194,9 @@ func (w *watched) carryOut(v envelope.Verdict, attempt int) error {
 	defer w.mu.Unlock()
 	if v.Outcome == envelope.Requeued { // the copy goes back to the work queue, with its record
 		w.crashes = header.Crashes{}
-		w.update(ctx, header.NotRunning)
+		if w.update(ctx, header.NotRunning); ctx.Err() != nil {
+			return errGivenUp // the copy may still say that it is running, which would count as a crash
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

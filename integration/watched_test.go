@@ -76,6 +76,33 @@ func TestExitingAfterACloseThatRanOutOfTimeIsNoCrash(t *testing.T) {
 	b.nothingRanAlone()
 }
 
+func TestARequeueThatADrainCutsShortIsNoCrash(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	b.cfg.Drain = 150 * time.Millisecond
+	var seen rig.Ledger
+	seen.Sent(b.handedBack(1)...)
+	var started journal[string]
+	w := b.run(func(_ context.Context, e *envelope.Envelope) error {
+		started.add(e.ID)
+		<-e.Draining()
+		return e.Requeue()
+	})
+	started.wait(t, 1)
+	b.proxy.Stall(proxy.ToClient) // no confirm for the copy that says that it has stopped running
+	w.cancel()
+	rig.Eventually(t, "the drain has run out of time", func() bool { return w.Status().Active == 0 })
+	b.proxy.Resume()
+	_ = w.stop(t)
+
+	b.cfg.Drain = 0
+	w = b.run(acker(&seen))
+	seen.Wait(t)
+	b.holds(b.queue, 0)
+	b.must(w.stop(t))
+	b.nothingRanAlone()
+}
+
 func TestDeletingTheSuspectsQueueLosesNothingInHand(t *testing.T) {
 	t.Parallel()
 	for _, keyed := range []bool{false, true} {
