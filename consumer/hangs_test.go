@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
@@ -173,6 +174,36 @@ func TestAnAckTimeoutMakesNoRetryInPlaceEarly(t *testing.T) {
 		f.publish(0, 2)
 		f.finish(2 * time.Minute)
 		f.wantAcked(ids(0, 2))
+		if waited := again.Sub(failed); waited != delay {
+			t.Errorf("it ran again after %v, want %v", waited, delay)
+		}
+	})
+}
+
+func TestAnAckTimeoutMakesNoRetryOfAWatchedMessageEarly(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, f *fleet) {
+		const delay = 25 * time.Second
+		f.cfg.QueueOptions.AckTimeout, f.cfg.Key = time.Minute, oneKey
+		f.cfg.Retry = retry.Policy{MaxAttempts: 2, BackOff: func() backoff.BackOff { return backoff.NewConstantBackOff(delay) }}
+		first := f.start(hang(0)) // declares q.suspects
+		time.Sleep(time.Second)
+		f.must(first.Close(t.Context()))
+		f.must(f.plain().Publish("", "q.suspects", false, false, amqp.Publishing{MessageId: "0"}))
+		f.publish(1, 1) // waits behind it, until the timeout
+		var failed, again time.Time
+		f.start(func(_ context.Context, id string, run int) error {
+			switch {
+			case id == "0" && run == 1:
+				time.Sleep(45 * time.Second)
+				failed = time.Now()
+				return errors.New("failed")
+			case id == "0":
+				again = time.Now()
+			}
+			return nil
+		})
+		f.finish(2 * time.Minute)
+		f.wantAcked(ids(0, 1))
 		if waited := again.Sub(failed); waited != delay {
 			t.Errorf("it ran again after %v, want %v", waited, delay)
 		}

@@ -78,11 +78,14 @@ func (e *Epoch) PushAhead(all []Ahead) {
 	}
 	for _, a := range slices.Backward(all) {
 		t := a.Task
-		if t.ahead = true; s.claimKey(t) || s.takeKeyFromReady(t) {
+		switch t.ahead = true; {
+		case !s.claimKey(t) && !s.takeKeyFromReady(t):
+			s.waitForKey(t, true)
+		case t.Due > s.now(): // an ack timeout has interrupted its wait in place
+			s.makeReady(t)
+		default:
 			s.ready.pushFront(t)
 			s.move(t, onReady)
-		} else {
-			s.waitForKey(t, true)
 		}
 	}
 	s.more.Broadcast()
