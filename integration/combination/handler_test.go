@@ -24,16 +24,18 @@ func (w *world) step(m *message, n int) step {
 // handle follows the scripts of a batch, and records what happens.
 func (p *process) handle(ctx context.Context, batch []*envelope.Envelope) error {
 	w, h := p.world, p.world.history
+	defer w.enterPool()()
 	if p.killed.Load() {
 		return p.crashed()
 	}
 	p.handlers.Add(1)
 	var runs []*run
 	var longest step
+	var slowest *envelope.Envelope
 	for _, e := range batch {
 		r := h.start(p, w.byID[e.ID], e)
 		if runs = append(runs, r); r.step.takes >= longest.takes {
-			longest = r.step
+			longest, slowest = r.step, e
 		}
 	}
 	defer func() {
@@ -51,7 +53,7 @@ func (p *process) handle(ctx context.Context, batch []*envelope.Envelope) error 
 	if longest.deaf {
 		working = p.alive
 	}
-	interrupted := sleep(working, longest.takes)
+	interrupted := p.spend(working, longest, slowest)
 	err := interrupted
 	for _, r := range runs {
 		if interrupted == nil && !p.killed.Load() {

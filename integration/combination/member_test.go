@@ -81,6 +81,9 @@ type process struct {
 	handlers atomic.Int32 // that are running
 	pulling  atomic.Int32 // goroutines that wait in Next
 	lastRun  atomic.Int64 // when a handler last ended, in Unix nanoseconds
+
+	lastProgress atomic.Int64 // when one last called Progress
+	watching     atomic.Int32 // handlers that wait for a drain
 }
 
 func (w *world) newProcess() *process {
@@ -170,6 +173,7 @@ func (p *process) open(conn *broker.Conn) (reader, error) {
 	s.Acking, s.Prefetch, s.Retry, s.Workers, s.Key = q.Acking, q.Prefetch, q.Retry, q.Workers, q.Key
 	s.BatchSize, s.BatchWait, s.RateLimit, s.Breaker = q.BatchSize, q.BatchWait, q.RateLimit, q.Breaker
 	s.HandlerTimeout, s.StuckAfter, s.Drain = q.HandlerTimeout, q.StuckAfter, q.Drain
+	s.Pool, s.Weight = q.Pool, q.Weight
 	return stream.New(p.running, conn, s)
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/pool"
 	"github.com/ackq/ackq/prefetch"
 	"github.com/ackq/ackq/retry"
 )
@@ -51,6 +52,14 @@ var options = []option{
 	{"group", 100, func(p *plan) bool { return isStream(p) && (p.members > 1 || p.seed%2 == 0) }, to(func(p *plan) *string { return &p.streamCfg.Group }, "g")},
 	{"workers", 80, nil, to(func(p *plan) *int { return &p.cfg.Workers }, 2, 4, 8)},
 	{"next", 20, nil, nil},
+	{"pool", 30, isRun, func(p *plan, d dice) any {
+		p.poolSize = pick(d, 1, 2, 3, 6, 12)
+		p.cfg.Pool = pool.New(p.poolSize)
+		return p.poolSize
+	}},
+	{"whole-pool", 30, isPooled, to(func(p *plan) *int { return &p.cfg.Workers }, 0)},
+	{"weight", 50, isPooled, to(func(p *plan) *int { return &p.cfg.Weight }, 2, 10, 1_000_000)},
+	{"neighbour", 60, isPooled, to(func(p *plan) *int { return &p.neighbourWeight }, 1, 5, 1000)},
 	{"batch", 30, nil, to(func(p *plan) *int { return &p.cfg.BatchSize }, 2, 5, 16)},
 	{"batch-wait", 30, func(p *plan) bool { return p.drawn["batch"] }, to(func(p *plan) *time.Duration { return &p.cfg.BatchWait }, 3*time.Second, 30*time.Second)},
 	{"prefetch", 45, isManual, func(p *plan, d dice) any {
@@ -88,6 +97,7 @@ var options = []option{
 		return fmt.Sprint(p.cfg.RateLimit.Limit(), "/s,", p.cfg.RateLimit.Burst())
 	}},
 	{"handler-timeout", 25, nil, to(func(p *plan) *time.Duration { return &p.cfg.HandlerTimeout }, time.Second, 30*time.Second)},
+	{"stuck-after", 30, nil, to(func(p *plan) *time.Duration { return &p.cfg.StuckAfter }, 10*time.Second)},
 	{"drain", 50, nil, to(func(p *plan) *time.Duration { return &p.cfg.Drain }, 100*time.Millisecond, 2*time.Second, 10*time.Minute)},
 	{"stop-early", 15, nil, func(p *plan, d dice) any {
 		p.stopAfter = 1 + d.IntN(len(p.messages))

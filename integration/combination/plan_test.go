@@ -34,6 +34,9 @@ type plan struct {
 	latency   time.Duration // of all that the broker sends them
 	stopAfter int           // handler runs, if the run ends with work left
 
+	poolSize        int // of cfg.Pool, which all members share
+	neighbourWeight int // of one more user of that pool, or 0 for none
+
 	// The first messages have been handed back by earlier consumers, so many times.
 	handedBack, returns int
 
@@ -129,6 +132,7 @@ func isAuto(p *plan) bool   { return p.cfg.Acking == acking.Auto }
 func isManual(p *plan) bool { return !isAuto(p) }
 func isKeyed(p *plan) bool  { return p.cfg.Key != nil }
 func isPulled(p *plan) bool { return p.drawn["next"] }
+func isPooled(p *plan) bool { return p.cfg.Pool != nil }
 func isRun(p *plan) bool    { return !isPulled(p) }
 func isQuorum(p *plan) bool { return isQueue(p) && p.cfg.QueueOptions.Type != broker.Classic }
 

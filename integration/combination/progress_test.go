@@ -32,6 +32,7 @@ func (w *world) checkStatus() {
 		}
 		anyAlive = true
 		s := c.Status()
+		p.checkLongJobs(s)
 		if s.Waiting > 0 && p.hasIdleWorker() && s.State != health.Closed && (s.Reason == "" || s.WaitingFor == "") {
 			w.history.failf("rule 3: %s has messages in hand and an idle worker, and gives no reason: %s", p.name, describe(s))
 		}
@@ -51,7 +52,7 @@ func (p *process) hasIdleWorker() bool {
 	if isPulled(p.world.plan) {
 		return p.pulling.Load() > 0
 	}
-	return int(p.handlers.Load()) < p.world.cfg.Workers
+	return int(p.handlers.Load()) < p.world.workers()
 }
 
 // lasts reports that p, or with nil every process, has been silent for too long.

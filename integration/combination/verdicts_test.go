@@ -29,6 +29,9 @@ type verdict struct {
 	deaf    bool             // it ignores its context meanwhile
 	always  bool             // the message never gets past this step
 	give    func(context.Context, *envelope.Envelope) error
+
+	reports      bool // it calls Progress while it works
+	watchesDrain bool // it stops working when a drain begins
 }
 
 var longJobs = []time.Duration{3 * time.Second, 40 * time.Second, longestJob}
@@ -74,6 +77,8 @@ var verdicts = []verdict{
 	{name: "crash", percent: 15, give: returns(errCrash)},
 	{name: "long", percent: 35, work: longJobs, give: ack},
 	{name: "long-deaf", percent: 20, work: longJobs, deaf: true, give: ack},
+	{name: "long-progress", percent: 15, work: longJobs, reports: true, give: ack},
+	{name: "long-until-drain", percent: 15, work: longJobs, watchesDrain: true, give: requeueIfDraining},
 	{name: "hang", percent: 70, when: parksHangs, work: []time.Duration{longestRun}, always: true, give: ack},
 }
 

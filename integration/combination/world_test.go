@@ -32,6 +32,7 @@ type world struct {
 	admin     *amqp.Channel // never publishes, so an alarm does not stop it
 	positions positions
 	members   []*member
+	pool      poolUse
 	requests  chan func() // see atRest
 	cleanup   []func() error
 
@@ -93,6 +94,13 @@ func (w *world) check(err error) {
 	}
 }
 
+// must is check for a call that the run cannot do without.
+func (w *world) must(err error) {
+	if err != nil {
+		w.t.Fatal(err)
+	}
+}
+
 // channel opens a connection that no fault cuts.
 func (w *world) channel() *amqp.Channel {
 	conn, err := amqp.DialConfig(brokerURL, amqp.Config{Dial: func(string, string) (net.Conn, error) { return w.broker.Connect() }})
@@ -111,6 +119,7 @@ func (w *world) channel() *amqp.Channel {
 func (w *world) play() {
 	w.admin = w.channel()
 	publish := w.newProducer()
+	w.startPool()
 	var events, members sync.WaitGroup
 	for _, m := range w.members {
 		members.Go(func() { m.supervise(w) })
@@ -163,6 +172,7 @@ func (w *world) watch(done func() bool) {
 		w.noteCut()
 		w.noteSentBack()
 		w.checkStatus()
+		w.checkPoolBusy()
 		if request(); done() {
 			return
 		}
