@@ -88,17 +88,20 @@ func (m members) isEvent(declared bool) bool {
 	if declared {
 		return m["specversion"] != nil || m["data"] != nil || m["data_base64"] != nil
 	}
-	return m["specversion"] != nil && (m["type"] != nil || m["source"] != nil)
+	// An ordinary body can have a specversion and a type of its own.
+	return m["specversion"] != nil && (m.hasData() && (m["type"] != nil || m["source"] != nil) || m["id"] != nil && m["source"] != nil && m["type"] != nil)
 }
 
-// has ignores letter case, as package json does.
-func (m members) has(name string) bool {
-	for key := range m {
+func (m members) hasData() bool { return m["data"] != nil || m["data_base64"] != nil }
+
+// get ignores letter case, as package json does. It returns nil if there is no such member.
+func (m members) get(name string) json.RawMessage {
+	for key, value := range m {
 		if strings.EqualFold(key, name) {
-			return true
+			return value
 		}
 	}
-	return false
+	return nil
 }
 
 // isReadBy reports whether a struct with these fields is meant for the event m, and not for its data.
@@ -106,23 +109,25 @@ func (m members) isReadBy(fields []jsonField) bool {
 	var data members
 	_ = json.Unmarshal(m["data"], &data) // it need not be an object
 	hasDataField, missesData, onlyAttributes := false, false, m["data_base64"] == nil
+	filledByCode, leftEmpty := false, false
 	for _, f := range fields {
-		inEvent := m.has(f.name) || isOneOf(f.name, "id", "source", "type", "subject", "time", "datacontenttype", "dataschema")
+		inEvent := m.get(f.name) != nil || isOneOf(f.name, "id", "source", "type", "subject", "time", "datacontenttype", "dataschema")
 		switch {
 		case isOneOf(f.name, "specversion"):
 			return true
-		case f.filled && !inEvent: // by a decoder or an UnmarshalJSON method that knows events
-			return true
+		case f.filled && !inEvent: // by a decoder or an UnmarshalJSON method, which knows events or sets a default
+			filledByCode = true
 		case isOneOf(f.name, "data", "data_base64"):
-			hasDataField = true
+			hasDataField = hasDataField || inEvent || !m.hasData()
 		case f.name == "":
-		case data.has(f.name):
+		case data.get(f.name) != nil:
 			missesData, onlyAttributes = missesData || !inEvent, false
+			leftEmpty = leftEmpty || !inEvent && !isOneOf(string(data.get(f.name)), "0", "0.0", `""`, "false", "null", "{}", "[]")
 		case !inEvent:
 			onlyAttributes = false
 		}
 	}
-	return hasDataField && !missesData || onlyAttributes
+	return filledByCode && !leftEmpty || hasDataField && !missesData || onlyAttributes
 }
 
 type jsonField struct {

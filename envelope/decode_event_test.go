@@ -51,7 +51,7 @@ func TestJSONRefusesAnEventHoweverItIsSent(t *testing.T) {
 		"charset":        {ContentType: "application/json; charset=utf-16le", Body: []byte(utf16)},
 		"gzip":           {ContentEncoding: "gzip", Body: zipped.Bytes()},
 		"base64":         {Body: []byte(`{"specversion":"1.0","type":"t","data_base64":"e30="}`)},
-		"no data":        {Body: []byte(`{"specversion":"1.0","type":"t"}`)},
+		"no data":        {Body: []byte(`{"specversion":"1.0","id":"1","source":"/","type":"t"}`)},
 	} {
 		for _, decode := range []func([]byte, any) error{nil, envelope.UnmarshalJSON} {
 			if got := causeFor[paid](m, decode); !strings.Contains(got, "structured CloudEvent") || !strings.Contains(got, "cloudevent.JSON") {
@@ -167,5 +167,30 @@ func BenchmarkJSON(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		_ = h(context.Background(), e)
+	}
+}
+
+// A withDefault sets a field itself, but knows nothing of events.
+type withDefault struct {
+	Cents    int
+	Currency string
+}
+
+func (d *withDefault) UnmarshalJSON(text []byte) error {
+	type plain withDefault
+	d.Currency = "EUR"
+	return json.Unmarshal(text, (*plain)(d))
+}
+
+func TestLookalikes(t *testing.T) {
+	message := func(text string) envelope.Message { return envelope.Message{Body: []byte(text)} }
+	if causeFor[withDefault](message(eventText), nil) == "" {
+		t.Error("a default hid that the data was not read")
+	}
+	if causeFor[struct{ Name, Data string }](message(`{"specversion":"1.0","type":"t","data_base64":"e30="}`), nil) == "" {
+		t.Error("a field named Data hid that data_base64 was not read")
+	}
+	if got := causeFor[struct{ Type, Name, Note string }](message(`{"specversion":"2.3","type":"device","name":"pump"}`), nil); got != "" {
+		t.Errorf("an ordinary body was refused: %s", got)
 	}
 }

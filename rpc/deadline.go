@@ -27,38 +27,27 @@ func setDeadline(m *envelope.Message, deadline time.Time) {
 
 // A deadline is when a caller stops waiting, by this machine's clock. The zero value is never.
 type deadline struct {
-	at time.Time
-
-	// stated is the time that the request gives, if any. It is never before at, and
-	// unlike an estimate it is the same for every attempt in every process.
-	stated time.Time
+	at        time.Time
+	estimated bool // at is counted from the request's arrival, so another delivery would give another
 }
 
-// deadlineOf returns the deadline of a request that arrived age ago.
-func deadlineOf(m *envelope.Message, age, skew time.Duration) deadline {
-	var stated time.Time
-	hasTTL := m.TTL > 0 && m.ReplyTo != "" // with no caller, a TTL only limits the wait in the queue
+// deadlineOf returns the deadline of a request that arrived age ago. It ignores the
+// Timestamp, which is often the time of an event and not that of the call.
+func deadlineOf(m *envelope.Message, age, skew time.Duration) (d deadline) {
+	if m.ReplyTo == "" { // nobody waits; a TTL only limits the wait in the queue, and the header was copied from a request
+		return d
+	}
 	if ms, err := m.HeaderInt(deadlineHeader); err == nil {
-		stated = time.UnixMilli(ms).Add(skew)
-	} else if hasTTL && m.Timestamp.Unix() > 0 {
-		stated = m.Timestamp.Add(time.Second + m.TTL + skew) // a timestamp is cut to whole seconds
+		d.at = time.UnixMilli(ms).Add(skew)
 	}
 	// However wrong the sender's clock is, the caller waits for no longer than the TTL.
-	if latest := time.Now().Add(m.TTL - age); hasTTL && (stated.IsZero() || stated.After(latest)) {
-		return deadline{at: latest, stated: stated}
+	if latest := time.Now().Add(m.TTL - age); m.TTL > 0 && (d.at.IsZero() || d.at.After(latest)) {
+		return deadline{at: latest, estimated: true}
 	}
-	return deadline{at: stated, stated: stated}
+	return d
 }
 
 func (d deadline) passed() bool { return !d.at.IsZero() && time.Until(d.at) <= 0 }
-
-// estimated reports whether d was counted from the arrival of the request.
-func (d deadline) estimated() bool { return !d.at.Equal(d.stated) }
-
-// rulesOut reports whether no process would run the request after that delay.
-func (d deadline) rulesOut(delay time.Duration) bool {
-	return !d.stated.IsZero() && time.Until(d.stated) <= delay
-}
 
 // estimates keeps the estimated deadlines of the latest requests that wait for a retry.
 // Without it, each attempt would get the whole TTL again.

@@ -32,14 +32,29 @@ func TestARetryAfterTheDeadlineIsNotRun(t *testing.T) {
 		withFixture(t, func(f *fixture) {
 			f.serve(consumer.Config{}, slowRetry)
 			f.wantRemote(<-f.start(3*time.Second), "boom")
-			f.wantEnd(2, 0, rpc.ServerStats{Failed: 1, Expired: 1})
+			f.wantEnd(2, 1, rpc.ServerStats{Failed: 1})
 		})
 	})
 	t.Run("only an expiration", func(t *testing.T) {
 		withFixture(t, func(f *fixture) {
 			f.serve(consumer.Config{}, slowRetry)
 			f.must(f.plain(nil).Publish("", "q", false, false, amqp.Publishing{ReplyTo: "replies", CorrelationId: "1", Expiration: "3000"}))
-			f.wantEnd(2, 0, rpc.ServerStats{Expired: 1})
+			f.wantEnd(2, 1, rpc.ServerStats{Failed: 1})
+		})
+	})
+	t.Run("a key is not held", func(t *testing.T) {
+		withFixture(t, func(f *fixture) {
+			f.serve(consumer.Config{Key: func(*envelope.Envelope) string { return "k" }}, slowRetry)
+			f.wantRemote(<-f.start(time.Second), "boom")
+			f.wantRemote(<-f.start(time.Second), "boom")
+			f.wantEnd(2, 2, rpc.ServerStats{Failed: 2})
+		})
+	})
+	t.Run("a postponement", func(t *testing.T) {
+		withFixture(t, func(f *fixture) {
+			f.serve(consumer.Config{}, func(_ context.Context, e *envelope.Envelope) error { return e.Postpone(2 * time.Second) })
+			f.wantError(<-f.start(time.Second), context.DeadlineExceeded, "")
+			f.wantEnd(1, 0, rpc.ServerStats{Expired: 1})
 		})
 	})
 }
@@ -73,6 +88,7 @@ func TestTheHandlersDeadline(t *testing.T) {
 		"expiration alone":         {expiration: "5000", want: 5 * time.Second},
 		"neither":                  {want: never},
 		"no caller":                {expiration: "5000", noCaller: true, want: never},
+		"a copied header":          {header: -time.Hour, noCaller: true, want: never},
 		"caller's clock is ahead":  {header: time.Hour, expiration: "5000", want: 5 * time.Second},
 		"caller's clock is behind": {header: -time.Second, expiration: "5000", want: notRun},
 		"ClockSkew":                {header: -time.Second, skew: 3 * time.Second, expiration: "5000", want: 2 * time.Second},
@@ -89,7 +105,7 @@ func TestTheHandlersDeadline(t *testing.T) {
 					}
 					return e.Ack()
 				})
-				p := amqp.Publishing{Expiration: c.expiration}
+				p := amqp.Publishing{Expiration: c.expiration, Timestamp: time.Now().Add(-time.Hour)} // as for an old event
 				if !c.noCaller {
 					p.ReplyTo = "replies"
 				}

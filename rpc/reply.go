@@ -19,7 +19,7 @@ var errNotWrapped = errors.New("rpc: Reply needs the context of a handler that S
 type requestKey struct{}
 
 // Reply answers the request e with m, and acks it. It is a verdict, so it does not block and it
-// fails if e has one already. ctx is the handler's context, or one made from it.
+// fails if e has one already. Only after Ack or Commit is the reply still sent. ctx is the handler's context, or one made from it.
 //
 // The reply is sent when the handler has returned, or at [envelope.Envelope.Commit], and the ack only
 // after the broker has confirmed the reply. Inside a transaction it is sent only if that commits.
@@ -32,7 +32,8 @@ func Reply(ctx context.Context, e *envelope.Envelope, m envelope.Message) error 
 	if !ok {
 		return errNotWrapped
 	}
-	if !r.auto && e.Verdict().Outcome != envelope.Undecided {
+	outcome := e.Verdict().Outcome
+	if outcome != envelope.Undecided && outcome != envelope.Acked {
 		return envelope.ErrFinalized
 	}
 	// m may be the request itself, and is sent after this call has returned.
@@ -42,7 +43,7 @@ func Reply(ctx context.Context, e *envelope.Envelope, m envelope.Message) error 
 	if _, err := r.server.sender.encode(&m); err != nil {
 		return invalidReply(err)
 	}
-	if err := r.setReply(&m); err != nil {
+	if err := r.setReply(&m); err != nil || outcome == envelope.Acked && !r.auto {
 		return err
 	}
 	return e.Ack()

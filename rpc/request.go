@@ -63,6 +63,9 @@ func (r *request) run(ctx context.Context, h envelope.Handler) (err error) {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, r.deadline.at)
 		defer cancel()
+		if limiter, ok := hook.Attached[envelope.Verdict](r.original).(hook.RetryLimiter); ok {
+			limiter.RetryUntil(r.deadline.at)
+		}
 	}
 	defer func() {
 		if value := recover(); value != nil {
@@ -80,13 +83,15 @@ func (r *request) finish(err error) error {
 	r.deciding.Lock()
 	r.mu.Lock()
 	r.returned = true
-	held, refused := r.ackHeld, r.refusedCause
+	held, refused, reply := r.ackHeld, r.refusedCause, r.reply
 	r.mu.Unlock()
 	r.deciding.Unlock()
 
 	switch e := r.original; {
 	case held:
 		return cmp.Or(r.replyAndAck(context.WithoutCancel(r.consumer)), err)
+	case reply != nil && e.Verdict().Outcome == envelope.Acked: // the ack came before Reply
+		return cmp.Or(r.send(context.WithoutCancel(r.consumer), *reply, &r.server.replied), err)
 	case r.auto && refused == nil && err == nil:
 		return nil
 	case !r.auto && e.Verdict().Outcome != envelope.Undecided:
@@ -119,9 +124,9 @@ func (r *request) timedOut(err error) bool {
 // reportVerdict tells the caller if the verdict means that the request will not run again.
 func (r *request) reportVerdict() {
 	switch v := r.original.Verdict(); {
-	case v.Outcome == envelope.DeadLettered, v.Outcome == envelope.Retried && r.deadline.rulesOut(v.Delay):
+	case v.Outcome == envelope.DeadLettered:
 		r.fail(v.Cause)
-	case v.Outcome == envelope.Retried && r.deadline.estimated():
+	case v.Outcome == envelope.Retried && r.deadline.estimated:
 		r.server.estimates.keep(r.original, r.deadline.at)
 	}
 }

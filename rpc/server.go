@@ -83,7 +83,7 @@ func NewServer(ctx context.Context, conn *broker.Conn, cfg ServerConfig) (*Serve
 //     deadline. An error that h returns after it is no failure, unless it is permanent or a panic.
 //   - h answers with [Reply]. If the caller has gone, the reply is dropped and the request is acked.
 //   - A retry is not reported to the caller. A dead letter is, as a [*RemoteError]. So is an error
-//     in Auto mode, and a failure whose retry would come after the deadline.
+//     in Auto mode. A failure whose retry would come after the deadline is dead-lettered at once.
 //   - A request whose reply the broker will not take is dead-lettered, so that it does not run again.
 //
 // Replies go through the default exchange to the queue that the sender names in ReplyTo. So whoever
@@ -112,7 +112,7 @@ func (s *Server) deadlineOf(e *envelope.Envelope) deadline {
 	d := deadlineOf(&e.Message, hook.OriginOf(e).Age, s.cfg.ClockSkew)
 	if !d.at.IsZero() && e.Attempt > 1 {
 		if at, ok := s.estimates.take(e); ok && at.Before(d.at) {
-			d.at = at
+			d = deadline{at: at, estimated: true}
 		}
 	}
 	return d

@@ -238,3 +238,18 @@ func TestErrorText(t *testing.T) {
 		f.wantRemote(err, "internal error")
 	})
 }
+
+func TestAResultIsSentThoughItsFunctionHasAcked(t *testing.T) {
+	for name, ack := range map[string]envelope.Handler{
+		"Ack":    func(_ context.Context, e *envelope.Envelope) error { return e.Ack() },
+		"Commit": func(ctx context.Context, e *envelope.Envelope) error { return e.Commit(ctx) },
+	} {
+		withFixture(t, func(f *fixture) {
+			f.serve(consumer.Config{}, rpc.JSON(func(ctx context.Context, e *envelope.Envelope, n int) (int, error) { return 2 * n, ack(ctx, e) }))
+			if got, err := rpc.CallJSON[int](f.ctx, f.client, "q", 21); got != 42 || err != nil {
+				f.t.Errorf("after %s the call returned %d, %v", name, got, err)
+			}
+			f.wantEnd(1, 0, rpc.ServerStats{Replied: 1})
+		})
+	}
+}

@@ -14,7 +14,7 @@ import (
 func (r *request) setReply(m *envelope.Message) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ackHeld || r.returned {
+	if r.reply != nil || r.returned {
 		return envelope.ErrFinalized
 	}
 	r.reply = m

@@ -14,9 +14,10 @@ import (
 
 // A verdictPolicy is all that decide needs besides the verdict and the attempt.
 type verdictPolicy struct {
-	retry    policy.Retry
-	inPlace  []envelope.Outcome // see Rules
-	waitLeft time.Duration      // of Rules.MaxWait
+	retry       policy.Retry
+	inPlace     []envelope.Outcome // see Rules
+	waitLeft    time.Duration      // of Rules.MaxWait
+	retryWithin time.Duration      // a retry that would take longer is not made; 0 means no limit
 }
 
 // An Action is what a verdict leads to.
@@ -42,11 +43,11 @@ func decide(asked envelope.Verdict, attempt int, p verdictPolicy) (Action, error
 			return Action{Verdict: dead}, nil
 		}
 		delay, again := p.retry.Delay(attempt)
-		if !again {
-			return Action{Verdict: dead, Failed: true, LastAttempt: true}, nil
-		}
 		if v.Delay == hook.ByPolicy {
 			v.Delay = delay
+		}
+		if !again || p.retryWithin > 0 && v.Delay >= p.retryWithin {
+			return Action{Verdict: dead, Failed: true, LastAttempt: true}, nil
 		}
 	}
 	v.Delay = max(v.Delay, topology.MinDelay)

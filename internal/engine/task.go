@@ -37,10 +37,11 @@ type Task struct {
 
 // An attempt is one Envelope and its verdict.
 type attempt struct {
-	envelope envelope.Envelope
-	task     *Task
-	number   int         // a copy, since a handler can change the Envelope
-	decided  atomic.Bool // it has a verdict; a worker reads this with no lock
+	envelope   envelope.Envelope
+	task       *Task
+	number     int           // a copy, since a handler can change the Envelope
+	retryUntil time.Duration // 0 unless RetryUntil has set it
+	decided    atomic.Bool   // it has a verdict; a worker reads this with no lock
 
 	// Guarded by Scheduler.mu.
 	verdict   envelope.Verdict

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/hook"
@@ -38,8 +39,14 @@ func (a *attempt) policy(asked envelope.Verdict) verdictPolicy {
 	if rules.MaxWait > 0 && asked.Delay > 0 {
 		p.waitLeft = t.arrived + rules.MaxWait - s.now()
 	}
+	if a.retryUntil != 0 {
+		p.retryWithin = max(a.retryUntil-s.now(), 0)
+	}
 	return p
 }
+
+// RetryUntil implements hook.RetryLimiter.
+func (a *attempt) RetryUntil(t time.Time) { a.retryUntil = t.Sub(a.task.epoch.s.born) }
 
 // decideSafely is decide, but recovers from a panic in the user's BackOff or in the
 // cause's methods. It also runs outside the handler, where a panic would end the process.

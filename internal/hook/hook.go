@@ -22,6 +22,13 @@ type Target[V any] interface {
 	Draining() <-chan struct{}
 }
 
+// A RetryLimiter is a Target that can be told when a message stops being of use.
+type RetryLimiter interface {
+	// RetryUntil makes this attempt the last, if it fails before t and its retry
+	// would come later. Call it before the Envelope is passed on.
+	RetryUntil(t time.Time)
+}
+
 // A Slot is embedded in an Envelope. It has no exported fields or methods, so
 // it adds nothing to the Envelope's API.
 type Slot[V any] struct {
