@@ -119,6 +119,7 @@ func (m *manualReader) loop() error {
 	defer deadline.Stop()
 	nearDeadline := time.NewTimer(0)
 	defer nearDeadline.Stop()
+	handBack := m.handBackTicks()
 	var pause pauseDrain
 	defer pause.end()
 	for changed, last := pause.update(m), false; !last; {
@@ -134,6 +135,8 @@ func (m *manualReader) loop() error {
 			err = m.checkDeadline(deadline)
 		case <-nearDeadline.C:
 			m.warnIfNearTimeout(nearDeadline)
+		case <-handBack:
+			m.handBackLate()
 		case <-changed:
 			changed = pause.update(m)
 		case <-pause.noHandlers:

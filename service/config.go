@@ -35,7 +35,7 @@ type Config struct {
 
 	// Workers bounds all handlers together. Queues and streams share them by their Weight,
 	// and their own Workers is then a limit for each. Zero means no shared pool: each
-	// has its own Workers, which is 1 by default. ACKQ_WORKERS overrides it.
+	// has its own Workers, which is 1 by default. ACKQ_WORKERS overrides it, but not that default.
 	Workers int
 
 	// Drain is how long a shutdown lets handlers and jobs finish. Closing usually takes
@@ -65,7 +65,7 @@ type Telemetry interface {
 	// Hooks are given to the connection.
 	Hooks() observe.Hooks
 
-	// Shutdown is called last, to send what is left.
+	// Shutdown is called as Run or Close ends, to send what is left.
 	Shutdown(context.Context) error
 }
 
@@ -100,6 +100,7 @@ func (s *Service) configure(cfg Config) (err error) {
 	}
 	cfg.Dialer.TLS = cmp.Or(cfg.Dialer.TLS, s.env.TLS)
 	cfg.Drain, cfg.Addr = cmp.Or(s.env.Drain, cfg.Drain, defaultDrain), cmp.Or(s.env.Listen, cfg.Addr)
+	s.serial = cfg.Workers == 0
 	if cfg.Workers = cmp.Or(s.env.Workers, cfg.Workers); cfg.Workers > 0 {
 		s.pool = pool.New(cfg.Workers)
 	}

@@ -123,3 +123,17 @@ func TestProbesAndMetricsAreServedWhileTheBrokerIsDown(t *testing.T) {
 		t.Errorf("after Close the address is %v, and the connection %+v", svc.Addr(), svc.Conn().Status())
 	}
 }
+
+func TestAPoolFromTheEnvironmentLeavesASerialQueueSerial(t *testing.T) {
+	virtually(t, service.Config{Environ: []string{"ACKQ_WORKERS=5"}}, func(w *world) {
+		w.Handle(consumer.Config{Queue: "a"}, taking(time.Hour))
+		w.Handle(consumer.Config{Queue: "b", Workers: 20}, taking(time.Hour))
+		w.start()
+		w.send("a", 20)
+		w.send("b", 20)
+		time.Sleep(time.Minute)
+		if s := w.Statuses(); s[0].Active != 1 || s[1].Active != 4 {
+			t.Errorf("%d and %d are running", s[0].Active, s[1].Active)
+		}
+	})
+}

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
+
+	"github.com/ackq/ackq/publisher"
 )
 
 // A job is a function that runs beside the handlers.
@@ -18,7 +21,8 @@ type job struct {
 // Its context ends when the drain begins, and it must then return within Config.Drain.
 //
 // If f returns an error or panics, the Service drains, and Run returns that error with
-// name. If f returns nil, the rest goes on. Go panics once Run has been called.
+// name. If f returns nil, the rest goes on. The error of its own context is no failure.
+// Go panics once Run has been called.
 func (s *Service) Go(name string, f func(context.Context) error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -36,12 +40,25 @@ func (s *Service) runJob(ctx context.Context, j job) {
 			err = fmt.Errorf("panic: %v", r)
 			s.log.Error("ackq: a job panicked", "job", j.name, "error", err, "stack", string(debug.Stack()))
 		}
-		// A job may return the error of its context, which only says that it has stopped.
-		if stopped := ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))); err != nil && !stopped {
+		if err != nil && !onlyStopped(ctx, err) {
 			s.fail(fmt.Errorf("job %q: %w", j.name, err))
 		}
 	}()
 	err = j.run(ctx)
+}
+
+// onlyStopped reports that err says no more than that ctx has ended.
+func onlyStopped(ctx context.Context, err error) bool {
+	if ctx.Err() == nil || !errors.Is(err, ctx.Err()) && !errors.Is(err, context.Cause(ctx)) {
+		return false
+	}
+	var joined interface{ Unwrap() []error }
+	if !errors.As(err, &joined) {
+		return true
+	}
+	return !slices.ContainsFunc(joined.Unwrap(), func(part error) bool {
+		return part != publisher.ErrUnconfirmed && !onlyStopped(ctx, part) //nolint:errorlint // Publish adds just this to a context's error
+	})
 }
 
 // awaitJob waits for j to return, until deadline ends.

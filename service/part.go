@@ -75,7 +75,7 @@ func (s *Service) HandleStreamBatch(cfg stream.Config, h envelope.BatchHandler) 
 
 func (s *Service) addQueue(cfg consumer.Config, p *part) {
 	p.kind, p.name = "queue", cfg.Queue
-	sharedErr := s.share(p, &cfg.Pool, &cfg.Drain)
+	sharedErr := s.share(p, &cfg.Pool, &cfg.Workers, &cfg.Drain)
 	cfg, err := s.env.Consumer(cfg)
 	if err = cmp.Or(sharedErr, err); err == nil {
 		err = cfg.Validate()
@@ -86,7 +86,7 @@ func (s *Service) addQueue(cfg consumer.Config, p *part) {
 
 func (s *Service) addStream(cfg stream.Config, p *part) {
 	p.kind, p.name = "stream", cfg.Stream
-	sharedErr := s.share(p, &cfg.Pool, &cfg.Drain)
+	sharedErr := s.share(p, &cfg.Pool, &cfg.Workers, &cfg.Drain)
 	cfg, err := s.env.Stream(cfg)
 	if err = cmp.Or(sharedErr, err); err == nil {
 		err = cfg.Validate()
@@ -105,14 +105,17 @@ func (s *Service) addStream(cfg stream.Config, p *part) {
 }
 
 // share gives a part's config the pool and the deadline that all have in common.
-func (s *Service) share(p *part, workers **pool.Pool, drain *time.Duration) error {
-	if *workers != nil && s.pool != nil {
-		return errors.New("Config.Pool would take it out of the service's own Workers; remove it, and set Weight or Workers instead")
+func (s *Service) share(p *part, shared **pool.Pool, workers *int, drain *time.Duration) error {
+	if *shared != nil && s.pool != nil {
+		return errors.New("Config.Pool is set, but the service has a pool of its own, from its Config.Workers or ACKQ_WORKERS; remove one of them")
+	}
+	if s.serial && *shared == nil {
+		*workers = cmp.Or(*workers, 1)
 	}
 	if *drain > s.cfg.Drain {
 		s.log.Warn("ackq: a Drain is cut to that of the service; raise service.Config.Drain or ACKQ_DRAIN", p.kind, p.name, "drain", s.cfg.Drain)
 	}
-	*workers, *drain = cmp.Or(*workers, s.pool), min(cmp.Or(*drain, s.cfg.Drain), s.cfg.Drain)
+	*shared, *drain = cmp.Or(*shared, s.pool), min(cmp.Or(*drain, s.cfg.Drain), s.cfg.Drain)
 	return nil
 }
 

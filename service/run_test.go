@@ -3,6 +3,7 @@ package service_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"strings"
 	"testing"
@@ -101,6 +102,22 @@ func TestAFailedJobDrainsTheOthers(t *testing.T) {
 			w.wantIn("q", 1)
 		})
 	}
+}
+
+func TestAJobThatStopsFailsOnlyWithAnErrorOfItsOwn(t *testing.T) {
+	virtually(t, service.Config{}, func(w *world) {
+		pub := must(w.Publisher(w.Context(), publisher.Config{}))
+		w.Go("wraps", func(ctx context.Context) error { <-ctx.Done(); return fmt.Errorf("poll: %w", ctx.Err()) })
+		w.Go("publishes", func(ctx context.Context) error { <-ctx.Done(); return pub.Publish(ctx, "q", envelope.Message{}) })
+		w.Go("flushes", func(ctx context.Context) error {
+			<-ctx.Done()
+			return fmt.Errorf("stop: %w", errors.Join(ctx.Err(), errJob))
+		})
+		w.start()
+		if _, err := w.drain(); !errors.Is(err, errJob) || strings.Contains(err.Error(), "wraps") || strings.Contains(err.Error(), "publishes") {
+			t.Errorf("Run returned %v", err)
+		}
+	})
 }
 
 func TestNothingStartsIfOnePartCannot(t *testing.T) {

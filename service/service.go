@@ -31,6 +31,7 @@ type Service struct {
 	env    *environ.Settings
 	log    *slog.Logger
 	pool   *pool.Pool // nil without Config.Workers
+	serial bool       // the code has no pool, so a part with no Workers expects to run one handler at a time
 	routes http.ServeMux
 	server *server // nil without Config.Addr
 
@@ -116,6 +117,9 @@ func (s *Service) Close() error {
 	if s.begin() == nil {
 		s.stop()
 		return s.finish(s.stopping)
+	}
+	if !s.isDone() {
+		s.note(errors.New("stopped at once by Close"))
 	}
 	s.stop()
 	s.force()

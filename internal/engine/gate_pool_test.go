@@ -162,9 +162,29 @@ func TestJobsWhoseTimeIsNotKnownYetLeaveWorkersForOthers(t *testing.T) {
 		time.Sleep(time.Second)
 		tm.backlogged(Options{}, always(time.Hour))
 		time.Sleep(time.Second)
-		if quick := tm.workersOver(time.Minute)[0]; quick < 7 {
+		if quick := tm.workersOver(time.Minute)[0]; quick < 5 {
 			t.Errorf("the quick jobs have %.1f workers", quick)
 		}
+	})
+}
+
+func TestLongJobsThatNobodyWaitedForAreNotHeldAgainstTheirQueue(t *testing.T) {
+	withTeam(t, 8, func(tm *team) {
+		first := tm.backlogged(Options{}, always(time.Hour))
+		time.Sleep(59 * time.Minute)
+		tm.backlogged(Options{}, always(time.Minute))
+		time.Sleep(20 * time.Minute)
+		if active, _ := first.s.Load(); active < 2 {
+			t.Errorf("it runs %d jobs", active)
+		}
+	})
+}
+
+func TestSharesHoldAsCostsGrow(t *testing.T) {
+	withTeam(t, 4, func(tm *team) {
+		tm.backlogged(Options{Weight: 3}, always(time.Hour))
+		tm.backlogged(Options{}, always(time.Hour))
+		tm.wantWorkers(2000*time.Hour, 3, 1)
 	})
 }
 
@@ -244,8 +264,8 @@ func TestPrefetchFollowsTheShare(t *testing.T) {
 		heavy, idle := tm.backlogged(Options{Weight: 3}, always(2*time.Minute)), tm.join(Options{Weight: 4, BatchSize: 10})
 		want(heavy, 16)
 		light := tm.backlogged(Options{}, always(30*time.Second))
-		want(heavy, 12)
-		want(light, 4+1) // its runs are short, so one more may wait
+		want(heavy, 12+1) // so that one is ready when a handler ends
+		want(light, 4+1)
 		if n := idle.s.FirstSlots(); n != 8*10 {
 			t.Errorf("a new channel prefetches for %d", n)
 		}

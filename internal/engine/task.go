@@ -31,7 +31,7 @@ type Task struct {
 	from    Delivery
 	key     string
 	size    int
-	arrived time.Duration // set only if there is a MaxWait or a TTL
+	arrived time.Duration // set only if there is a MaxWait, a TTL or a shared pool
 	first   attempt
 }
 
@@ -57,7 +57,7 @@ func (t *Task) open(e *Epoch, from Delivery) {
 	first.envelope.Attempt = max(first.envelope.Attempt, t.MinAttempt)
 	t.key = e.s.keyOf(&first.envelope)
 	t.epoch, t.from, t.size, t.current = e, from, len(first.envelope.Body), first
-	if first.attach(t); e.rules.MaxWait > 0 || first.envelope.TTL > 0 {
+	if first.attach(t); e.rules.MaxWait > 0 || first.envelope.TTL > 0 || e.s.pool != nil {
 		t.arrived = e.s.now()
 	}
 }

@@ -11,9 +11,6 @@ const (
 	firstGuess = 0.001 // for how long a handler runs
 	minRun     = 1e-6  // so that runs cost something on a coarse clock
 	meanOver   = 16    // runs
-
-	// longRun is where a message more than a Member's share would wait too long for a worker.
-	longRun = 60
 )
 
 // A Member is one consumer's place in a Pool. Pool.mu guards it.
@@ -85,10 +82,10 @@ func (m *Member) shareIf(demandOf func(*Member) int) int {
 	p := m.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	claims, weights := []claim{{m, float64(m.limit)}}, m.weight
+	claims, weights, wanted := []claim{{m, float64(m.limit)}}, m.weight, m.limit
 	for _, other := range p.members {
 		if demand := demandOf(other); other != m && demand > 0 {
-			claims, weights = append(claims, claim{other, float64(demand)}), weights+other.weight
+			claims, weights, wanted = append(claims, claim{other, float64(demand)}), weights+other.weight, wanted+demand
 		}
 	}
 	// Those that want the least for their weights go first, and leave the rest of their parts to the others.
@@ -102,7 +99,7 @@ func (m *Member) shareIf(demandOf func(*Member) int) int {
 	}
 	share := max(int(math.Ceil(part-1e-9)), 1)
 	// With no message ready as a handler ends, it would lose its turn whatever its weight.
-	if part < float64(m.limit) && m.runs > 0 && m.meanRun < longRun {
+	if wanted > p.size && m.runs > 0 {
 		share++
 	}
 	return share

@@ -7,6 +7,9 @@ import (
 	"time"
 )
 
+// maxLevel is where all costs are lowered together, so that a short run still shows in them.
+const maxLevel = 1e6
+
 // A Pool has a number of workers, and offers each free one to the waiting Member that has had
 // the least worker time for its weight. It is the underlying type of pool.Pool.
 type Pool struct {
@@ -19,7 +22,7 @@ type Pool struct {
 	line    []*Member // those that want more than they have been offered, longest wait first
 
 	// level is the cost of the Member that was served last. One that joins the line
-	// starts no lower, so it saves nothing up while it is idle.
+	// starts no lower, so it saves nothing up while it is idle, and the others owe it nothing.
 	level float64
 }
 
@@ -58,9 +61,8 @@ func (m *Member) Ask(want int) (offered int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	m.want = min(want, m.limit-m.running)
-	if len(p.line) == 0 || m.offered > m.want {
-		change := min(m.want-m.offered, p.free)
-		m.offered, p.free = m.offered+change, p.free-change
+	if m.offered > m.want {
+		m.offered, p.free = m.want, p.free+m.offered-m.want
 	}
 	if waits := m.want > m.offered; waits && !m.inLine {
 		p.enterLine(m)
@@ -73,13 +75,23 @@ func (m *Member) Ask(want int) (offered int) {
 
 func (p *Pool) enterLine(m *Member) {
 	now := p.now()
-	if len(p.line) == 0 { // what was used while nobody waited is not held against anyone
-		p.level = 0
+	if len(p.line) == 0 && p.free == 0 { // jobs have run on since the last offer, and nobody has waited for them
 		for _, other := range p.members {
-			other.spent -= other.cost(now)
+			p.level = max(p.level, other.cost(now)-other.meanRun/other.weight)
 		}
 	}
-	m.spent += max(p.level-m.cost(now), 0)
+	if p.level > maxLevel {
+		for _, other := range p.members {
+			other.spent -= p.level
+		}
+		p.level = 0
+	}
+	floor := p.level
+	if len(p.line) > 0 { // a cost falls when jobs end early, and m must not wait for that to be made up
+		_, least := p.cheapest(now)
+		floor = min(floor, least)
+	}
+	m.spent += max(floor-m.cost(now), 0)
 	p.line, m.inLine = append(p.line, m), true
 }
 
@@ -90,13 +102,7 @@ func (p *Pool) leaveLine(m *Member) {
 // offerFree offers the free workers to the line. caller needs no wake.
 func (p *Pool) offerFree(caller *Member) {
 	for ; p.free > 0 && len(p.line) > 0; p.free-- {
-		now := p.now()
-		next, least := p.line[0], p.line[0].cost(now)
-		for _, m := range p.line[1:] {
-			if cost := m.cost(now); cost < least {
-				next, least = m, cost
-			}
-		}
+		next, least := p.cheapest(p.now())
 		p.level = max(p.level, least)
 		if next.offered++; next.offered == next.want {
 			p.leaveLine(next)
@@ -105,4 +111,15 @@ func (p *Pool) offerFree(caller *Member) {
 			go next.wake() // it takes a lock that comes before this one
 		}
 	}
+}
+
+// cheapest returns the first Member in line with the lowest cost. The line must not be empty.
+func (p *Pool) cheapest(now float64) (next *Member, least float64) {
+	next, least = p.line[0], p.line[0].cost(now)
+	for _, m := range p.line[1:] {
+		if cost := m.cost(now); cost < least {
+			next, least = m, cost
+		}
+	}
+	return next, least
 }
