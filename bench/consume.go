@@ -103,7 +103,7 @@ func viaAMQP(prefetch int) subscriber {
 		ch := must(conn.Channel())
 		check(ch.Qos(prefetch, 0, false))
 		deliveries := must(ch.ConsumeWithContext(ctx, q.name, "", prefetch == 0, false, false, false, nil))
-		pool(workers, func() {
+		runWorkers(workers, func() {
 			for d := range deliveries {
 				if handle(d.Body); prefetch > 0 {
 					check(d.Ack(false))
@@ -126,7 +126,7 @@ func viaWatermill(ctx context.Context, q *queue, handle func([]byte)) {
 	cfg.Consume.Qos.PrefetchCount, cfg.TopologyBuilder = 300, noDeclare{}
 	sub := must(wamqp.NewSubscriber(cfg, wmill.NopLogger{}))
 	received := must(sub.Subscribe(ctx, q.name))
-	pool(workers, func() {
+	runWorkers(workers, func() {
 		for m := range received {
 			handle(m.Payload)
 			m.Ack()
@@ -138,7 +138,7 @@ func viaWatermill(ctx context.Context, q *queue, handle func([]byte)) {
 func viaGocloud(ctx context.Context, q *queue, handle func([]byte)) {
 	conn := dial()
 	sub := rabbitpubsub.OpenSubscription(conn, q.name, nil)
-	pool(workers, func() {
+	runWorkers(workers, func() {
 		for m, err := sub.Receive(ctx); ctx.Err() == nil; m, err = sub.Receive(ctx) {
 			check(err)
 			handle(m.Body)
@@ -149,7 +149,7 @@ func viaGocloud(ctx context.Context, q *queue, handle func([]byte)) {
 	check(conn.Close())
 }
 
-func pool(n int, f func()) {
+func runWorkers(n int, f func()) {
 	var wg sync.WaitGroup
 	for range n {
 		wg.Go(f)

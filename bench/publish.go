@@ -64,7 +64,7 @@ func pipeline[R any](n, depth int, send func() R, wait func(R)) (from, to usage)
 func publishConcurrently(n int, publish func() error) (from, to usage) {
 	var sent atomic.Int64
 	from = currentUsage()
-	pool(callers, func() {
+	runWorkers(callers, func() {
 		for sent.Add(1) <= int64(n) {
 			check(publish())
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/pool"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/service"
 )
@@ -112,6 +113,10 @@ func benchPool(kind string) {
 	report("the same, 99th percentile", p99, "at most 100")
 	report("percent of the pool busy meanwhile", quietBusy, "at least 90")
 	fmt.Printf("  most handlers at once: %d, target %d\n", meter.most.Load(), poolSize)
+
+	inPool := func(cfg *consumer.Config) { cfg.Pool = pool.New(workers) }
+	r := compare(heavy, []client{{"pooled", 1, timeConsume(viaAckq(inPool))}, {"own workers", 1, timeConsume(viaAckq(nil))}}, func(n int) { heavy.fill(n, bodySize) })
+	report("rate with an empty handler, pooled over own workers", r["pooled"].rate.dividedBy(r["own workers"].rate), ">= 0.85")
 }
 
 // quietWaits returns the sorted times, in ms, from Publish to the handler of a queue that gets 50 messages a second.

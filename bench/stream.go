@@ -71,7 +71,7 @@ func viaPlainStream(merge uint64) subscriber {
 		ch := must(conn.Channel())
 		check(ch.Qos(2000, 0, false))
 		deliveries := must(ch.ConsumeWithContext(ctx, q.name, "", false, false, false, false, amqp.Table{"x-stream-offset": "first"}))
-		pool(map[bool]int{true: workers, false: 1}[merge == 1], func() {
+		runWorkers(map[bool]int{true: workers, false: 1}[merge == 1], func() {
 			for d := range deliveries {
 				if handle(d.Body); d.DeliveryTag%merge == 0 {
 					check(d.Ack(merge > 1))
