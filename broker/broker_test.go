@@ -9,6 +9,7 @@ import (
 	"math"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -55,14 +56,15 @@ func TestDialChecksItsOptionsFirst(t *testing.T) {
 func TestDialSaysWhyEachURLFailed(t *testing.T) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	calls := 0
+	var calls atomic.Int32 // Dial does not wait for a call once its context has ended
 	_, err := broker.Dialer{
 		Logger: slog.New(slog.NewTextHandler(io.Discard, nil)),
 		Credentials: func(context.Context) (string, string, error) {
-			if calls++; calls == 3 { // the second round
+			n := calls.Add(1)
+			if n == 3 { // the second round
 				cancel()
 			}
-			if calls%2 == 1 {
+			if n%2 == 1 {
 				return "", "", errors.New("sealed")
 			}
 			return "user", "hunter", nil

@@ -142,33 +142,3 @@ func (s *Service) panicIfStarted() {
 		panic("service: add all handlers and jobs before Run")
 	}
 }
-
-// Pause pauses the queue or stream of that name, as [consumer.Consumer.Pause] does.
-// The Service stays ready. It is an error if no handler has been added for that name.
-func (s *Service) Pause(name string) error { return s.setPaused(name, true) }
-
-// Resume undoes Pause, and a pause that the environment has asked for.
-func (s *Service) Resume(name string) error { return s.setPaused(name, false) }
-
-func (s *Service) setPaused(name string, paused bool) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	err := fmt.Errorf("service: no queue or stream is named %q", name)
-	for _, p := range s.parts {
-		if p.name == name {
-			p.paused, err = paused, nil
-			p.applyPause()
-		}
-	}
-	return err
-}
-
-func (p *part) applyPause() {
-	switch {
-	case p.reader == nil:
-	case p.paused:
-		p.reader.Pause()
-	default:
-		p.reader.Resume()
-	}
-}

@@ -64,6 +64,14 @@ func (s *Scheduler) ServiceTime() time.Duration {
 // starved reports that a worker is idle for lack of messages, and not because of a gate or a key.
 func (s *Scheduler) starved() bool { return s.meter.idle > 0 && s.backlog.count < s.cfg.BatchSize }
 
+// FirstSlots returns for how many messages at once a source should prefetch at first.
+func (s *Scheduler) FirstSlots() int {
+	if s.pool != nil {
+		return s.pool.member.LeastShare() * s.cfg.BatchSize
+	}
+	return s.cfg.Workers * s.cfg.BatchSize
+}
+
 // Observe returns what the Scheduler has measured since the last call.
 func (e *Epoch) Observe() window.Observation {
 	s, m := e.s, &e.s.meter
