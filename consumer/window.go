@@ -25,6 +25,15 @@ type prefetchWindow struct {
 	noRoom bool // it is unsubscribed until enough of those are settled
 }
 
+// alwaysKept returns how many messages are never an excess. A window of least or less cannot
+// shrink for their size, so it may fill beside what is left of the one before.
+func (w *prefetchWindow) alwaysKept() int {
+	if w.size <= w.least {
+		return 2 * w.least
+	}
+	return w.least
+}
+
 // An excess is what arrived after the limit on bytes was reached. The broker counts
 // a window only in messages, and cannot be stopped from filling it. So these
 // bodies are thrown away as they arrive, and the messages go back to the queue.
@@ -85,7 +94,7 @@ func (m *manualReader) admit(d *amqp.Delivery, countBytes, mayRequeue bool) (ove
 		return false
 	case w.excess.first != 0: // all the later ones too, so that none overtakes
 		w.excess.bytes += size
-	case !w.bytes.Full(w.least) || w.size <= w.least:
+	case !w.bytes.Full(w.alwaysKept()):
 		w.bytes.Add(d.DeliveryTag, size)
 		return false
 	case mayRequeue:

@@ -121,6 +121,25 @@ func TestLargeMessagesAfterSmallOnesStayOnTheBroker(t *testing.T) {
 	})
 }
 
+// The blocked handler makes the window shrink, and each new subscription has room again.
+func TestAWindowThatHasShrunkTakesNoMoreLargeMessages(t *testing.T) {
+	b, g := newBed(t, "classic"), newLargeGate() // a quorum queue's window shrinks only when it is full
+	b.fill(0)
+	w := b.run(g.handle)
+	ids := g.growWindow(b, w.Consumer, 2*mostLarge)
+	b.proxy.Stall(proxy.ToClient)
+	ids = append(ids, b.fillLarge(mostLarge)...)
+	b.proxy.Resume()
+	b.window(w.Consumer, "has shrunk", func(window int) bool { return window == 1 })
+	ids = append(ids, b.fillLarge(1)...)
+	if held := b.inHand(w.Consumer, mostLarge+1); held > mostLarge {
+		t.Errorf("it holds %d messages of 4 MiB", held)
+	}
+	g.finish(b, ids, true)
+	b.must(w.stop(t))
+	b.left(0, 0)
+}
+
 func TestLargeMessagesAreKeptWhereHandingBackWouldHarm(t *testing.T) {
 	for name, adjust := range map[string]func(*consumer.Config){
 		"a delivery limit": func(cfg *consumer.Config) { cfg.QueueOptions.Args = map[string]any{"x-delivery-limit": 0} },
