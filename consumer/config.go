@@ -42,6 +42,13 @@ type Config struct {
 	// The default is a quorum queue that dead-letters to Queue + ".dlq".
 	QueueOptions broker.QueueOptions
 
+	// Partitions, from 1 to 1024, splits Queue into that many queues, which the Consumers of all
+	// processes share evenly among themselves. Publishers need the same count, and their
+	// key picks the partition. Messages are ordered as with Key, which defaults to the
+	// publisher's key. The default window is 4 for each worker, and at least 32, in each partition.
+	// Manual mode only.
+	Partitions int
+
 	// NoDeclare declares nothing, for a user without configure permission. The
 	// queue, its dead-letter queue and its delay queues must exist: see
 	// [broker.Conn.DeclareQueue] and [retry.Declare]. QueueOptions should
@@ -143,6 +150,9 @@ func (cfg Config) Validate() error {
 
 // build checks cfg, and returns a Consumer with all that needs no connection.
 func (cfg Config) build() (_ *Consumer, err error) {
+	if cfg.Partitions != 0 && cfg.Key == nil {
+		cfg.Key = func(e *envelope.Envelope) string { return e.RoutingKey }
+	}
 	if err = cfg.check(); err != nil {
 		return nil, err
 	}
@@ -153,12 +163,20 @@ func (cfg Config) build() (_ *Consumer, err error) {
 	if c.limits, err = window.LimitsOf(window.Spec(cfg.Prefetch), cfg.Workers, cfg.BatchSize); err != nil {
 		return nil, fmt.Errorf("Config.Prefetch: %w", err)
 	}
-	if cfg.Key != nil && !c.limits.Explicit { // workers that wait for keys would mislead the controller
+	if cfg.Partitions != 0 && !c.limits.Explicit {
+		c.limits = partitionWindow(&cfg)
+	} else if cfg.Key != nil && !c.limits.Explicit { // workers that wait for keys would mislead the controller
 		n := c.limits.Default(max(4*cfg.Workers, cfg.slots()))
 		c.limits = window.Limits{Min: n, Max: n}
 	}
 	if c.queue, err = topology.NewQueue(cfg.Queue, topology.Options[broker.QueueType, broker.Binding](cfg.QueueOptions)); err != nil {
 		return nil, fmt.Errorf("Config.Queue and QueueOptions: %w", err)
+	}
+	if cfg.Partitions != 0 {
+		if c.partitions, err = newPartitions(c); err != nil {
+			return nil, err
+		}
+		c.queue = c.partitions.queue.Partition(0)
 	}
 	if cfg.Key != nil && !cfg.NoSingleActiveConsumer && !c.queue.Exclusive { // an existing queue without it causes only a warning
 		c.queue.Args[topology.ArgSingleActive] = true

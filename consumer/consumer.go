@@ -35,7 +35,7 @@ var ErrClosed = errors.New("consumer: closed")
 type Consumer struct {
 	cfg      Config // with its defaults filled in
 	limits   window.Limits
-	queue    topology.Queue // as cfg describes it
+	queue    topology.Queue // as cfg describes it; with partitions, the first of them
 	broker   *broker.Conn
 	conn     *link.Conn // of broker
 	log      *quiet.Logger
@@ -44,6 +44,8 @@ type Consumer struct {
 	stats    *engine.Stats
 	copier   *copier.Copier
 	losses   *loss.Watcher
+
+	partitions *partitions // nil unless Config.Partitions is set
 }
 
 // New checks cfg and declares the queue, with its bindings and its dead-letter
@@ -77,11 +79,15 @@ func (c *Consumer) connect(ctx context.Context, conn *broker.Conn, unnamed bool)
 	if !c.cfg.auto() {
 		need.Publish, gates = 1, []engine.Gate{engine.NewIsolation(&c.conn.SuspectTurn)} // it publishes copies, and may meet crash suspects
 	}
+	create := func(s *link.Session) (topology.Found, error) { return c.declare(s, &c.queue, c.createPlain) }
+	var explain func(*health.Status)
+	if ps := c.partitions; ps != nil {
+		need, create, explain = ps.channels(need), ps.create, ps.explain
+	}
 	reserved, err := c.conn.Reserve(ctx, need) // first, so that a failure here leaves no queue behind
 	if err != nil {
 		return err
 	}
-	create := func(s *link.Session) (topology.Found, error) { return c.declare(s, (*topology.Declarer).CreateQueue) }
 	if _, err = link.Do(ctx, c.conn.Consume, create); err != nil {
 		reserved.Release()
 		return err
@@ -91,7 +97,7 @@ func (c *Consumer) connect(ctx context.Context, conn *broker.Conn, unnamed bool)
 	c.runner = engine.New(c.conn, engine.Config{
 		Options: c.cfg.options(), Gates: gates, RateLines: &c.conn.RateLines, Log: c.log, Hooks: c.conn.Hooks(), Source: from,
 		Owner: engine.Owner{
-			Package: "consumer", ErrClosed: ErrClosed, StopGrace: stopGrace, HandlerGrace: engine.HaltGrace,
+			Package: "consumer", ErrClosed: ErrClosed, StopGrace: stopGrace, HandlerGrace: engine.HaltGrace, Explain: explain,
 			OnStart: func() { c.copier.WatchDeadLetters(); c.offerBacklog(from) },
 			Cleanup: func() { c.copier.Close(); reserved.Release() },
 		},
@@ -102,7 +108,10 @@ func (c *Consumer) connect(ctx context.Context, conn *broker.Conn, unnamed bool)
 		Conn: c.conn, Queue: &c.queue, Log: c.log, Declarer: c.declarer, RetryUntil: c.runner.Closing(),
 		OnDropped: func() { c.stats.Drop(1) }, Losses: c.losses,
 	})
-	return c.runner.Add(newQueueSource(c, unnamed))
+	if c.partitions != nil {
+		return c.runner.Add(c.partitions.source())
+	}
+	return c.runner.Add(newQueueSource(c.runner.Closing(), c, &c.queue, unnamed))
 }
 
 // closing reports that the shutdown has begun.
@@ -149,8 +158,8 @@ func (c *Consumer) All(ctx context.Context) iter.Seq2[*envelope.Envelope, error]
 //
 // In Manual mode, once they have finished, the Consumer unsubscribes and returns
 // its messages to the queue, for other consumers. On a queue that is exclusive,
-// auto-delete or expiring it stays subscribed. In Auto mode it stops the flow,
-// and keeps what has arrived.
+// auto-delete or expiring it stays subscribed. Its partitions go to the other
+// processes. In Auto mode it stops the flow, and keeps what has arrived.
 func (c *Consumer) Pause() { c.runner.SetPaused(true) }
 
 // Resume undoes Pause. It does not close an open circuit breaker.

@@ -29,7 +29,13 @@ type delivery struct {
 	round int
 }
 
-func (d *delivery) Open(e *envelope.Envelope) { header.FillEnvelope(e, &d.raw, d.m.queue.Name) }
+func (d *delivery) Open(e *envelope.Envelope) { d.m.fill(e, &d.raw) }
+
+// fill names the whole queue in the Envelope of a partition's message, as the user does.
+func (m *manualReader) fill(e *envelope.Envelope, raw *amqp.Delivery) {
+	header.FillEnvelope(e, raw, m.queue.Name)
+	e.Queue = m.queue.Base()
+}
 
 func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 	switch m := d.m; v.Outcome {
@@ -46,9 +52,9 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 			m.acks.record(d, ledger.Requeue)
 		})
 	default:
-		m.c.runner.Copies.Add(1)
+		m.source.addCopies(1)
 		go func() { // the window bounds these
-			defer m.c.runner.Copies.Add(-1)
+			defer m.source.addCopies(-1)
 			d.copyThenAck(v, attempt)
 			d.task.Confirm()
 		}()
@@ -79,7 +85,7 @@ func (m *manualReader) sendCopy(raw *amqp.Delivery, v envelope.Verdict, attempt 
 		m.overdueCopies.Add(1)
 		m.c.log.Error("stalled: a retry or dead-letter copy is not confirmed, so its message stays unacked", "error", m.c.copyErr())
 	})
-	err := m.c.copier.Send(m.epoch.Context(), raw, v, attempt, m.session.FrameMax())
+	err := m.source.copier.Send(m.epoch.Context(), raw, v, attempt, m.session.FrameMax())
 	if !slow.Stop() {
 		m.overdueCopies.Add(-1)
 	}

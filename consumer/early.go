@@ -53,12 +53,11 @@ func (d *delivery) warnEarly(left time.Duration) time.Duration {
 	return wait
 }
 
-// postpone sends d to a delay queue with no attempt spent. During a shutdown it goes back with the channel instead.
+// postpone sends d to a delay queue with no attempt spent. During a shutdown or a handover it goes back with the channel instead.
 func (d *delivery) postpone(left time.Duration) {
-	c := d.m.c
-	c.runner.Copies.Add(1)
-	defer c.runner.Copies.Add(-1)
-	if !c.closing() {
+	d.m.source.addCopies(1)
+	defer d.m.source.addCopies(-1)
+	if d.m.source.ending.Err() == nil {
 		d.copyThenAck(envelope.Verdict{Outcome: envelope.Postponed, Delay: min(max(left, topology.MinDelay), topology.MaxDelay)}, 0)
 	}
 }

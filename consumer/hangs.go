@@ -83,6 +83,9 @@ func (m *manualReader) noteUnfinished(held time.Duration) {
 	updates := map[uint64]hang{} // a message can be in several handlers, and counts once
 	for _, u := range m.epoch.Unfinished() {
 		raw := rawOf(u.From)
+		if readerOf(u.From).source != m.source { // another partition's
+			continue
+		}
 		key, now := h.key(raw), h.of(raw)
 		if u.Stale { // its message has come back since
 			now, _ = h.known.get(key)
@@ -110,6 +113,13 @@ func rawOf(from engine.Delivery) *amqp.Delivery {
 	return &from.(*delivery).raw
 }
 
+func readerOf(from engine.Delivery) *manualReader {
+	if w, ok := from.(*watched); ok {
+		return w.queue.m
+	}
+	return from.(*delivery).m
+}
+
 // deadLetterIfHanging dead-letters a delivery that has hung too often, and reports whether
 // it did. Otherwise it sets t up to go on from where the last timeout left the message.
 func (m *manualReader) deadLetterIfHanging(t *engine.Task, from engine.Delivery) bool {
@@ -118,7 +128,7 @@ func (m *manualReader) deadLetterIfHanging(t *engine.Task, from engine.Delivery)
 		return false
 	}
 	known := h.of(rawOf(from))
-	t.Unbatched, t.MinAttempt, t.Due = known.points > 0, known.attempt, known.due
+	t.Unbatched, t.MinAttempt, t.Due = known.points > 0, max(t.MinAttempt, known.attempt), max(t.Due, known.due)
 	if _, ok := m.c.queue.DeadLetterTarget(); known.points <= maxPoints || !ok {
 		return false
 	}

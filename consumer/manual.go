@@ -31,7 +31,7 @@ type manualReader struct {
 	requeues, early, overdueCopies atomic.Int32
 }
 
-func newManualReader(ch *channel) reader {
+func newManualReader(ch *channel) *manualReader {
 	c := ch.c
 	if err := c.cfg.checkWaits(ch.timeout.after); err != nil {
 		c.log.Warn("the queue's own ack timeout is too short for the retries, so it will interrupt their waits", "timeout", ch.timeout.after, "error", err)
@@ -75,12 +75,15 @@ func (m *manualReader) receive(deliveries <-chan amqp.Delivery) {
 
 // push gives d to the Scheduler, unless it is unreadable, hangs its handlers, or is not due yet.
 func (m *manualReader) push(d *delivery) {
+	m.source.partition.restoreKey(&d.raw)
 	from := m.suspects.watch(d, !m.pushed)
 	if !m.pushed && m.c.cfg.Key != nil && (d.raw.Redelivered || d.task.Watcher != nil) {
 		reason := engine.Reason{Word: "handover", Text: "it has just taken over, and gives the previous consumer's handlers half a second to stop"}
 		time.AfterFunc(engine.HandoverDelay, m.epoch.Hold(engine.Hold{Reason: reason}))
 	}
-	m.pushed = true
+	if m.pushed = true; d.raw.Redelivered || d.task.Watcher != nil {
+		m.source.partition.restoreAttempts(&d.task, &d.raw)
+	}
 	if cause := field.Unreadable(d.raw.Headers); cause != nil {
 		d.rejectUnreadable(cause)
 	} else if !m.deadLetterIfHanging(&d.task, from) && !d.delayIfEarly(from) {

@@ -137,6 +137,7 @@ func (s *suspectQueue) fetch(wanted string, standby bool) error {
 		} else {
 			w := newWatched(s, new(engine.Task), &raw, nil)
 			s.held[w], w.fetched = raw.DeliveryTag, time.Now()
+			s.m.source.partition.restoreAttempts(w.task, &raw)
 			if s.m.source.returns.isUnused(name) || !s.m.deadLetterIfHanging(w.task, w) {
 				others = append(others, engine.Ahead{Task: w.task, From: w})
 			}
@@ -149,14 +150,14 @@ func (s *suspectQueue) fetch(wanted string, standby bool) error {
 func (s *suspectQueue) put(ctx context.Context, w *watched, name string, running header.Running) error {
 	c, record := s.m.c, w.crashes
 	record.CopyID, record.Running, record.TimeoutScore = name, running, s.m.source.hangs.of(w.raw).points
-	err := c.copier.SendToSuspects(ctx, w.raw, record, s.m.session.FrameMax())
+	err := s.m.source.copier.SendToSuspects(ctx, w.raw, record, s.m.session.FrameMax())
 	if !errors.Is(err, pipe.ErrUnroutable) {
 		return err
 	} else if _, failed := c.declarer.Queue(s.m.session, &s.spec); failed != nil {
 		return err
 	}
 	s.noteDeleted()
-	return c.copier.SendToSuspects(ctx, w.raw, record, s.m.session.FrameMax())
+	return s.m.source.copier.SendToSuspects(ctx, w.raw, record, s.m.session.FrameMax())
 }
 
 // replace puts a new copy of w in place of the one that is held, if any, and

@@ -33,7 +33,7 @@ type unreadables struct {
 // rejectUnreadable leaves the dead-lettering of d to the broker, since only that has all its headers.
 func (d *delivery) rejectUnreadable(cause error) {
 	switch q := &d.m.queue; {
-	case q.Verified && q.HasDeadLetterQueue && q.Args[topology.ArgDeadExchange] == topology.DeadExchange(q.Name): // it goes to Q.dlq
+	case q.Verified && q.HasDeadLetterQueue && q.Args[topology.ArgDeadExchange] == topology.DeadExchange(q.Base()): // it goes to Q.dlq
 		d.rejectOnceReady(cause)
 	case d.m.keepsDeadLetters():
 		d.reject(cause)
@@ -129,7 +129,7 @@ func (m *manualReader) prepareDeadQueue(timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(m.epoch.Context(), timeout)
 	defer cancel()
 	_, err := link.Do(ctx, m.c.conn.Consume, func(s *link.Session) (struct{}, error) {
-		return struct{}{}, m.c.declarer.DeadLetterQueue(s, m.queue.Name)
+		return struct{}{}, m.c.declarer.DeadLetterQueue(s, m.queue.Base())
 	})
 	if err != nil {
 		return fmt.Errorf("its dead-letter queue cannot be declared yet: %w", err)
@@ -137,7 +137,7 @@ func (m *manualReader) prepareDeadQueue(timeout time.Duration) error {
 	if m.keepsDeadLetters() {
 		return nil
 	}
-	if err := m.unreadable.deadQueue.running.Check(ctx, m.c.conn, topology.DeadQueue(m.queue.Name)); err != nil {
+	if err := m.unreadable.deadQueue.running.Check(ctx, m.c.conn, topology.DeadQueue(m.queue.Base())); err != nil {
 		return fmt.Errorf("its dead-letter queue cannot take it yet: %w", err)
 	}
 	return nil

@@ -90,7 +90,7 @@ func (w *watched) tooManyCrashes() error {
 }
 
 func (w *watched) Open(e *envelope.Envelope) {
-	header.FillEnvelope(e, w.raw, w.queue.m.queue.Name)
+	w.queue.m.fill(e, w.raw)
 	e.Redelivered = true
 }
 
@@ -167,9 +167,9 @@ func (w *watched) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 	}
 	c := w.queue.m.c
 	w.decided.Store(true)
-	c.runner.Copies.Add(1) // so that a drain waits
+	w.queue.m.source.addCopies(1) // so that a drain waits
 	go func() {
-		defer c.runner.Copies.Add(-1)
+		defer w.queue.m.source.addCopies(-1)
 		w.err = w.carryOut(v, attempt)
 		close(w.done)
 		w.task.Confirm()

@@ -20,7 +20,7 @@ const (
 	Reconnecting              // its connection is down
 	Subscribing               // connected but not subscribed, and trying to be
 	Subscribed                // receiving, or standing by on a single-active-consumer queue
-	Standby                   // other members of its group read all its partitions
+	Standby                   // other members of its group have all the partitions
 	Stalled                   // it cannot carry out a verdict or store a position, or all in its window waits for a retry
 	Stuck                     // it has messages to handle, and none has finished or reported progress for its StuckAfter
 	Paused                    // by Pause, or by its circuit breaker
@@ -112,6 +112,9 @@ type Status struct {
 	// Active counts the Envelopes that are being handled, and Waiting those
 	// that have arrived and not been given to a handler.
 	Active, Waiting int
+
+	// Group says who has each partition. It is nil unless it shares partitions with other processes.
+	Group *Group
 
 	Counters
 }

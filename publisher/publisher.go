@@ -65,6 +65,11 @@ type Config struct {
 	// key is a queue's name.
 	Exchange string
 
+	// Partitions, from 1 to 1024, publishes to the partitioned queue that Exchange names. A
+	// message's key then picks its partition, and the handler sees it as the RoutingKey.
+	// The count must be that of the consumers.
+	Partitions int
+
 	// MaxInFlight bounds the messages that await a confirm; beyond it, Publish
 	// and Send wait. Large messages count as several, so that no more than
 	// about 64 MiB is in flight. Zero means 2048.
@@ -84,11 +89,16 @@ type Publisher struct {
 	frameMax int
 	hook     header.SendHook
 	priority priorityWarning
+
+	partitions *partitions // nil unless Config.Partitions is set
 }
 
-// New returns a Publisher once conn's publishing socket is connected. It
-// declares nothing. After New returns, ctx has no effect on the Publisher. It
-// reserves one of that socket's channels until Close, and fails if none is left.
+// New returns a Publisher once conn's publishing socket is connected. After New
+// returns, ctx has no effect on the Publisher. It reserves one of that socket's
+// channels until Close, and fails if none is left.
+//
+// It declares nothing, except the missing partitions of Config.Partitions. New ones
+// get the default options: for others, call [broker.Conn.DeclarePartitions] first.
 func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error) {
 	if conn == nil {
 		return nil, errors.New("publisher: conn is nil; get one from broker.Dial")
@@ -100,6 +110,10 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 		return nil, fmt.Errorf("publisher: %w", err)
 	}
 	c := handle.Link(conn)
+	partitions, err := openPartitions(ctx, c, &cfg)
+	if err != nil {
+		return nil, fmt.Errorf("publisher: %w", err)
+	}
 	s, err := c.Publish.Session(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("publisher: connect: %w", err)
@@ -110,7 +124,7 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 	}
 	return &Publisher{
 		cfg: cfg, reserved: reserved, pipe: pipe.New(c, cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)),
-		frameMax: s.FrameMax(), hook: c.Hooks().Send, priority: priorityWarning{log: c.Log},
+		frameMax: s.FrameMax(), hook: c.Hooks().Send, priority: priorityWarning{log: c.Log}, partitions: partitions,
 	}, nil
 }
 
@@ -121,7 +135,9 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message) error {
 	it := new(pipe.Item)
 	done, err := p.prepare(ctx, it, key, &m)
-	if err == nil {
+	if err == nil && p.partitions != nil {
+		err = p.partitions.publish(ctx, p.pipe, it, key)
+	} else if err == nil {
 		err = p.pipe.Publish(ctx, it)
 	}
 	if done != nil {
@@ -140,6 +156,7 @@ func (p *Publisher) Send(ctx context.Context, key string, m envelope.Message) (*
 	r := &Receipt{pipe: p.pipe}
 	done, err := p.prepare(ctx, &r.item, key, &m)
 	if r.id, r.item.OnResult = m.ID, done; err == nil {
+		p.partitions.repairAfter(&r.item, key)
 		err = p.pipe.Send(ctx, &r.item)
 	}
 	if err == nil {
@@ -157,11 +174,15 @@ func (p *Publisher) prepare(ctx context.Context, it *pipe.Item, key string, m *e
 		m.ID = uuid.Must(uuid.NewV7()).String() // the system's random source does not fail
 	}
 	done = header.Observe(ctx, p.hook, m, p.cfg.Exchange, key, false)
+	route := key
+	if p.partitions != nil {
+		route, m.Headers = p.partitions.queue.Route(key), header.WithKey(m.Headers, key)
+	}
 	if err := cmp.Or(field.CheckName("the routing key", key), header.Publishing(&it.Message, m, p.frameMax)); err != nil {
 		return done, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	it.Message.Body = bytes.Clone(m.Body) // it may be resent after the call has returned
-	it.Exchange, it.Key, it.Mandatory = p.cfg.Exchange, key, !p.cfg.AllowUnroutable
+	it.Exchange, it.Key, it.Mandatory = p.cfg.Exchange, route, !p.cfg.AllowUnroutable
 	p.priority.checkOnWrite(it)
 	return done, nil
 }

@@ -53,9 +53,9 @@ func (c *Copier) prepareDeadLetters(ctx context.Context) error {
 	}
 	q, conn, target := c.cfg.Queue, c.cfg.Conn, c.target.Load()
 	return c.declare(ctx, func(s *link.Session) error {
-		if q.HasDeadLetterQueue && target.Exchange == topology.DeadExchange(q.Name) {
+		if q.HasDeadLetterQueue && target.Exchange == topology.DeadExchange(q.Base()) {
 			c.CheckDeadLetters(s)
-			return c.cfg.Declarer.DeadLetterQueue(s, q.Name)
+			return c.cfg.Declarer.DeadLetterQueue(s, q.Base())
 		}
 		// The exchange is the user's. Only the publish can tell whether it leads to a queue.
 		if err := conn.RestoreRoutes(s, target.Exchange); err != nil {

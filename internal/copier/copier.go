@@ -48,7 +48,12 @@ type Config struct {
 
 // A Copier is safe for concurrent use.
 type Copier struct {
-	cfg             Config
+	cfg Config
+	*routes
+}
+
+// routes are where a Copier sends to. The partitions of a queue share them.
+type routes struct {
 	pipe            *pipe.Pipe
 	deadLetterRoute *route // nil if the queue has no dead-letter exchange
 
@@ -65,15 +70,22 @@ type Copier struct {
 
 // New returns a Copier. It does nothing until used.
 func New(cfg Config) *Copier {
-	c := &Copier{cfg: cfg, pipe: pipe.New(cfg.Conn, maxInFlight), tiers: map[string]tier{}}
+	c := &Copier{cfg, &routes{pipe: pipe.New(cfg.Conn, maxInFlight), tiers: map[string]tier{}}}
 	if target, ok := cfg.Queue.DeadLetterTarget(); ok {
 		c.target.Store(&target)
 		c.deadLetterRoute = newRoute(c.prepareDeadLetters)
 	}
 	if cfg.Queue.HasDeadLetterQueue {
-		c.deadLetterWatch = cfg.Losses.DeadLetters(topology.DeadQueue(cfg.Queue.Name), c.prepareDeadLetters)
+		c.deadLetterWatch = cfg.Losses.DeadLetters(topology.DeadQueue(cfg.Queue.Base()), c.prepareDeadLetters)
 	}
 	return c
+}
+
+// For returns a Copier for q, which has the same dead-letter queue as that of c. Closing one closes both.
+func (c *Copier) For(q *topology.Queue) *Copier {
+	other := *c
+	other.cfg.Queue = q
+	return &other
 }
 
 // WatchDeadLetters reports from now on if Q.dlq loses letters. Call it once.
@@ -181,7 +193,7 @@ func (c *Copier) deadLetter(ctx context.Context, d *amqp.Delivery, h header.Hist
 
 // trackDeadLetter counts a copy that goes to Q.dlq, so that its loss can be detected.
 func (c *Copier) trackDeadLetter() (done func(error)) {
-	if c.deadLetterWatch == nil || c.target.Load().Exchange != topology.DeadExchange(c.cfg.Queue.Name) {
+	if c.deadLetterWatch == nil || c.target.Load().Exchange != topology.DeadExchange(c.cfg.Queue.Base()) {
 		return func(error) {}
 	}
 	return c.deadLetterWatch.Sending()
@@ -197,11 +209,11 @@ func (c *Copier) brokerCanDeadLetter(ctx context.Context) (can bool, down error)
 	found, err := link.Do(ctx, c.cfg.Conn.Consume, func(s *link.Session) (topology.Found, error) {
 		return c.cfg.Declarer.Queue(s, q)
 	})
-	if err != nil || !found.Verified || found.Args[topology.ArgDeadExchange] != topology.DeadExchange(q.Name) {
+	if err != nil || !found.Verified || found.Args[topology.ArgDeadExchange] != topology.DeadExchange(q.Base()) {
 		return false, nil
 	}
 	if !found.KeepsDeadLetters() {
-		down = c.runningCheck.Check(ctx, c.cfg.Conn, topology.DeadQueue(q.Name))
+		down = c.runningCheck.Check(ctx, c.cfg.Conn, topology.DeadQueue(q.Base()))
 	}
 	return down == nil, down
 }

@@ -9,7 +9,7 @@ const (
 
 // A backlog counts the Tasks that wait. Scheduler.mu guards it.
 type backlog struct {
-	count    int // those that are BehindKey or Ready
+	count    int // those that are BehindKey, Held or Ready
 	bytes    int // of those
 	onlyCopy int // of those, the ones whose Rules say OnlyCopy
 	delayed  int // those that wait in place, which are not among them

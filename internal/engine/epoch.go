@@ -21,6 +21,7 @@ type Epoch struct {
 	pulled    int // of those handed out, the ones that callers of Next have
 	waits     map[*Task]*wait
 	holds     []*Hold
+	held      fifo // the Tasks that are Held
 }
 
 // Begin starts an Epoch.
@@ -83,6 +84,9 @@ func (e *Epoch) PushAhead(all []Ahead) {
 			s.waitForKey(t, true)
 		case t.Due > s.now(): // an ack timeout has interrupted its wait in place
 			s.makeReady(t)
+		case isHeld(t):
+			e.held.pushFront(t)
+			s.move(t, onHold)
 		default:
 			s.ready.pushFront(t)
 			s.move(t, onReady)
@@ -131,6 +135,9 @@ func (e *Epoch) End() {
 	}
 	for range s.ready.moveToFront(s.ready.len, stale) {
 		s.advance(s.ready.pop(), onStale)
+	}
+	for e.setHolds(nil); e.held.len > 0; {
+		s.advance(e.held.pop(), onStale)
 	}
 	for t := range e.waits {
 		s.removeWait(t)

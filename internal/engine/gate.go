@@ -38,7 +38,7 @@ func (s *Scheduler) addGates(all []Gate) {
 	if cfg.Breaker != nil {
 		all = append(all, newBreakerGate(s))
 	}
-	all = append(append(all, cfg.Gates...), holdGate{})
+	all = append(all, cfg.Gates...)
 	if cfg.RateLimit != nil {
 		all = append(all, burstGate{cfg.RateLimit})
 	}

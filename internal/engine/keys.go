@@ -50,11 +50,13 @@ func (s *Scheduler) waitForKey(t *Task, first bool) {
 
 // takeKeyFromReady gives t the key of a Task that has not started, and reports whether there was one.
 func (s *Scheduler) takeKeyFromReady(t *Task) bool {
-	found := s.ready.moveToFront(1, func(other *Task) bool { return other.key == t.key }) > 0
-	if found {
-		s.waitForKey(s.ready.pop(), true)
+	for _, waiting := range []*fifo{&t.epoch.held, &s.ready} {
+		if waiting.moveToFront(1, func(other *Task) bool { return other.key == t.key }) > 0 {
+			s.waitForKey(waiting.pop(), true)
+			return true
+		}
 	}
-	return found
+	return false
 }
 
 // freeKey passes t's key to the next Task that waits for it.

@@ -19,6 +19,9 @@ func (s *Scheduler) reason() Reason {
 	if s.meter.idle == 0 || s.ready.len > 0 || s.backlog.count+s.backlog.delayed == 0 {
 		return Reason{}
 	}
+	if reason := s.holdReason(); reason.Word != "" {
+		return reason
+	}
 	return s.whyNoneIsReady()
 }
 

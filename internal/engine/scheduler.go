@@ -23,6 +23,7 @@ type Scheduler struct {
 	more    sync.Cond       // signalled when a Task may be able to start, and at the end
 	ready   fifo            // the Tasks that are Ready
 	keys    map[string]fifo // the keys in use, and the Tasks that wait for each
+	holding []*Epoch        // those that are under a Hold
 	backlog backlog
 	active  counter // the Tasks that are handed out, less stale ones from Next
 	runs    []*run  // one for each worker
@@ -44,10 +45,18 @@ func newScheduler(cfg Config, gates ...Gate) *Scheduler {
 // now is the Scheduler's clock: the time since its start. It is cheaper to read and to keep than a time.Time.
 func (s *Scheduler) now() time.Duration { return time.Since(s.born) }
 
+// Now returns the time on the clock of Task.Due.
+func (s *Scheduler) Now() time.Duration { return s.now() }
+
 // makeReady queues t, which has its key. If t is not due yet, it waits in place first.
 func (s *Scheduler) makeReady(t *Task) {
 	if t.Due != 0 && t.Due > s.now() {
 		s.addWait(t, &wait{next: t.current, cause: "put off"})
+		return
+	}
+	if isHeld(t) {
+		t.epoch.held.push(t)
+		s.move(t, onHold)
 		return
 	}
 	s.ready.push(t)

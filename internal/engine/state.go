@@ -2,13 +2,14 @@ package engine
 
 import "fmt"
 
-// A State is where a Task is. From Ready until Done it holds its key.
+// A State is where a Task is. From Held until Done it holds its key.
 type State uint8
 
 // The states. Those from Running to Copying are with a handler or a caller of Next.
 const (
 	Arrived    State = iota // not pushed yet
 	BehindKey               // waits for an earlier message of its key
+	Held                    // has its key, and waits for the end of a Hold
 	Ready                   // waits for a worker and for the gates
 	Running                 // has no verdict yet
 	Decided                 // needs nothing more once its handler returns
@@ -19,7 +20,7 @@ const (
 	Done
 )
 
-func (s State) waiting() bool   { return s == BehindKey || s == Ready }
+func (s State) waiting() bool   { return s >= BehindKey && s <= Ready }
 func (s State) handedOut() bool { return s >= Running && s <= Copying }
 
 // An event moves a Task to its next State.
@@ -28,6 +29,7 @@ type event uint8
 const (
 	onKeyBusy     event = iota // another Task has its key
 	onReady                    // it has its key, and no wait is left
+	onHold                     // the same, but its Epoch is under a Hold
 	onHandOut                  // a worker or a caller of Next takes it
 	onSettle                   // its source carries out the verdict
 	onSettleLater              // the same, and the source will call Confirm
@@ -40,14 +42,15 @@ const (
 
 // transitions is the whole state machine. A missing entry is a bug in the engine.
 var transitions = [Done + 1][numEvents]State{
-	Arrived:    {onKeyBusy: BehindKey, onReady: Ready, onWait: Delayed, onSettle: Done, onSettleLater: Confirming},
-	BehindKey:  {onReady: Ready, onWait: Delayed, onStale: Done},
-	Ready:      {onHandOut: Running, onKeyBusy: BehindKey, onStale: Done},
+	Arrived:    {onKeyBusy: BehindKey, onReady: Ready, onHold: Held, onWait: Delayed, onSettle: Done, onSettleLater: Confirming},
+	BehindKey:  {onReady: Ready, onHold: Held, onWait: Delayed, onStale: Done},
+	Held:       {onReady: Ready, onKeyBusy: BehindKey, onStale: Done},
+	Ready:      {onHandOut: Running, onHold: Held, onKeyBusy: BehindKey, onStale: Done},
 	Running:    {onSettle: Decided, onSettleLater: Copying, onWait: PutOff, onReturn: Done},
 	Decided:    {onReturn: Done},
 	PutOff:     {onReturn: Delayed, onStale: Decided},
 	Copying:    {onReturn: Confirming, onConfirm: Decided},
-	Delayed:    {onReady: Ready, onStale: Done},
+	Delayed:    {onReady: Ready, onHold: Held, onStale: Done},
 	Confirming: {onConfirm: Done},
 }
 

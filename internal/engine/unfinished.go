@@ -31,7 +31,7 @@ func (e *Epoch) Unfinished() (all []Unfinished) {
 		u.From, u.Stale = t.from, t.epoch != e
 		if a := t.current; a.verdict.Outcome == envelope.Retried {
 			u.Attempt = a.number + 1
-		} else if a != &t.first {
+		} else if t.wasTried() {
 			u.Attempt = a.number
 		}
 		all = append(all, u)
@@ -46,10 +46,15 @@ func (e *Epoch) Unfinished() (all []Unfinished) {
 	for t := range e.waits {
 		add(t, Unfinished{Due: t.Due})
 	}
-	for t := s.ready.head; t != nil; t = t.next {
-		if t.current != &t.first && t.epoch == e {
-			add(t, Unfinished{})
+	for _, t := range []*Task{s.ready.head, e.held.head} {
+		for ; t != nil; t = t.next {
+			if t.wasTried() && t.epoch == e {
+				add(t, Unfinished{})
+			}
 		}
 	}
 	return all
 }
+
+// wasTried reports that t has had an attempt that its message does not record, here or before it came back.
+func (t *Task) wasTried() bool { return t.current != &t.first || t.MinAttempt > 0 }

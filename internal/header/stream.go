@@ -2,7 +2,6 @@ package header
 
 import (
 	"fmt"
-	"maps"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -10,16 +9,8 @@ import (
 	"github.com/ackq/ackq/internal/field"
 )
 
-const (
-	// KeyStreamOffset is where a subscription starts, and a delivery's offset.
-	KeyStreamOffset = "x-stream-offset"
-
-	// keyPartitionKey holds the message's key, since the routing key is the partition's number.
-	keyPartitionKey = "ackq-key"
-)
-
-// A partitionKey is the one value that a new message may have under ackq's prefix.
-type partitionKey string
+// KeyStreamOffset is where a subscription starts, and a delivery's offset.
+const KeyStreamOffset = "x-stream-offset"
 
 // ForStream returns a copy of a sender's headers with the key added, or says
 // which of them a stream would not keep.
@@ -44,17 +35,13 @@ func ForStream(headers map[string]any, key string) (map[string]any, error) {
 	if key == "" {
 		return headers, nil
 	}
-	with := map[string]any{keyPartitionKey: partitionKey(key)}
-	maps.Copy(with, headers)
-	return with, nil
+	return WithKey(headers, key), nil
 }
 
 // FromStream returns the offset of d, and puts back the key that it was published
 // with. It reports false if d does not come from a stream.
 func FromStream(d *amqp.Delivery) (offset int64, ok bool) {
-	if key, ok := d.Headers[keyPartitionKey].(string); ok && len(key) <= field.MaxName {
-		d.RoutingKey = key
-	}
+	RestoreKey(d)
 	offset, ok = d.Headers[KeyStreamOffset].(int64)
 	return offset, ok
 }

@@ -79,7 +79,7 @@ func CheckSources(s *link.Session, to string, bindings []Binding, own string) er
 			continue
 		}
 		checked[b.Exchange] = true
-		if err := checkExchange(s, b.Exchange); Missing(err) {
+		if err := FindExchange(s, b.Exchange); Missing(err) {
 			return &bindError{to: to, from: b.Exchange, cause: err}
 		}
 	}

@@ -12,7 +12,7 @@ import (
 func (d *Declarer) CreateQueue(s *link.Session, q *Queue) (Found, error) {
 	var own string
 	if q.HasDeadLetterQueue {
-		own = DeadExchange(q.Name)
+		own = DeadExchange(q.Base())
 	}
 	if err := CheckSources(s, q.Name, q.Bindings, own); err != nil {
 		return Found{}, err
@@ -37,15 +37,15 @@ func (d *Declarer) useExistingQueue(s *link.Session, q *Queue) (Found, error) {
 		return Found{}, err
 	}
 	// A queue that may dead-letter to Q.dlx needs it before a binding brings more messages.
-	needed := !found.Verified || found.Args[ArgDeadExchange] == DeadExchange(q.Name)
+	needed := !found.Verified || found.Args[ArgDeadExchange] == DeadExchange(q.Base())
 	if needed {
-		err = d.DeadLetterQueue(s, q.Name)
+		err = d.DeadLetterQueue(s, q.Base())
 	}
 	if err == nil {
 		err = BindQueue(s, q.Name, q.Bindings)
 	}
 	if err == nil && !needed {
-		_, err = d.CreateDeadLetterQueue(s, q.Name)
+		_, err = d.CreateDeadLetterQueue(s, q.Base())
 	}
 	if err == nil {
 		d.warn(q.Name, differences)
@@ -56,7 +56,7 @@ func (d *Declarer) useExistingQueue(s *link.Session, q *Queue) (Found, error) {
 // newQueue creates the dead-letter exchange and queue, and then q. It removes the
 // first two if q is refused.
 func (d *Declarer) newQueue(s *link.Session, q *Queue) (Found, error) {
-	removeDeadLetterQueue, err := d.CreateDeadLetterQueue(s, q.Name)
+	removeDeadLetterQueue, err := d.CreateDeadLetterQueue(s, q.Base())
 	if err != nil {
 		return Found{}, err
 	}
@@ -68,11 +68,11 @@ func (d *Declarer) newQueue(s *link.Session, q *Queue) (Found, error) {
 			removeDeadLetterQueue()
 		}
 		if checkQueue(s, q.Name) == nil {
-			_ = d.DeadLetterQueue(s, q.Name)
+			_ = d.DeadLetterQueue(s, q.Base())
 		}
 		return Found{}, err
 	}
-	if err := d.DeadLetterQueue(s, q.Name); err != nil {
+	if err := d.DeadLetterQueue(s, q.Base()); err != nil {
 		return Found{}, err
 	}
 	d.warn(q.Name, differences)

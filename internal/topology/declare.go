@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -38,9 +39,15 @@ type Queue struct {
 	// Optional lists the arguments that an existing queue may lack without a warning.
 	Optional []string
 
-	// HasDeadLetterQueue says that the queue dead-letters to DeadLetterTopology(Name).
+	// HasDeadLetterQueue says that the queue dead-letters to DeadLetterTopology(Base()).
 	HasDeadLetterQueue bool
+
+	// Parent is the partitioned queue that this one is a partition of, if any.
+	Parent string
 }
+
+// Base returns the name that users know q by, and that its dead-letter queue is named after.
+func (q *Queue) Base() string { return cmp.Or(q.Parent, q.Name) }
 
 // Found is what a declaration showed about the queue on the broker.
 type Found struct {
@@ -103,7 +110,7 @@ func (d *Declarer) DeadLetterQueue(s *link.Session, queue string) error {
 // fails, what it has declared stays: see CreateQueue.
 func (d *Declarer) Queue(s *link.Session, q *Queue) (Found, error) {
 	if q.HasDeadLetterQueue {
-		if err := d.DeadLetterQueue(s, q.Name); err != nil {
+		if err := d.DeadLetterQueue(s, q.Base()); err != nil {
 			return Found{}, err
 		}
 	}

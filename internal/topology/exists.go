@@ -110,7 +110,8 @@ func FindQueue(s *link.Session, name string) error {
 	return err
 }
 
-func checkExchange(s *link.Session, name string) error {
+// FindExchange returns nil if an exchange exists, and otherwise the broker's error.
+func FindExchange(s *link.Session, name string) error {
 	return s.WithRetry(func(ch *amqp.Channel) error {
 		return ch.ExchangeDeclarePassive(name, amqp.ExchangeDirect, true, false, false, false, nil)
 	})
@@ -123,7 +124,7 @@ func QueueMissing(s *link.Session, name string) bool {
 
 // ExchangeMissing reports whether the broker says that there is no such exchange.
 func ExchangeMissing(s *link.Session, name string) bool {
-	return s.SafeInShortError(name) && Missing(checkExchange(s, name))
+	return s.SafeInShortError(name) && Missing(FindExchange(s, name))
 }
 
 // peek asks a queue for a message, and requeues it. If the queue is down, the broker
