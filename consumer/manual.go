@@ -76,14 +76,13 @@ func (m *manualReader) receive(deliveries <-chan amqp.Delivery) {
 // push gives d to the Scheduler, unless it is unreadable, hangs its handlers, or is not due yet.
 func (m *manualReader) push(d *delivery) {
 	m.source.partition.restoreKey(&d.raw)
+	m.source.partition.restoreAttempts(&d.task, &d.raw)
 	from := m.suspects.watch(d, !m.pushed)
 	if !m.pushed && m.c.cfg.Key != nil && (d.raw.Redelivered || d.task.Watcher != nil) {
 		reason := engine.Reason{Word: "handover", Text: "it has just taken over, and gives the previous consumer's handlers half a second to stop"}
 		time.AfterFunc(engine.HandoverDelay, m.epoch.Hold(engine.Hold{Reason: reason}))
 	}
-	if m.pushed = true; d.raw.Redelivered || d.task.Watcher != nil {
-		m.source.partition.restoreAttempts(&d.task, &d.raw)
-	}
+	m.pushed = true
 	if cause := field.Unreadable(d.raw.Headers); cause != nil {
 		d.rejectUnreadable(cause)
 	} else if !m.deadLetterIfHanging(&d.task, from) && !d.delayIfEarly(from) {

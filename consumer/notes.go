@@ -79,7 +79,7 @@ func (n *notes) apply(t *engine.Task, d *amqp.Delivery) {
 	digest := messageDigest(d, n.source.queue.Name)
 	if found, ok := n.pending[digest]; ok {
 		delete(n.pending, digest) // a later message may be equal
-		t.MinAttempt = found.Attempt
+		t.MinAttempt = max(found.Attempt, 1)
 		if wait := min(time.Until(found.Due), time.Duration(found.WaitMS)*time.Millisecond, topology.MaxDelay); wait > 0 {
 			t.Due = c.runner.Scheduler.Now() + wait
 		}

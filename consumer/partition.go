@@ -56,7 +56,11 @@ func (p *ownedPartition) newReader(ch *channel) reader {
 }
 
 func (p *ownedPartition) hold(e *engine.Epoch) {
-	e.Hold(engine.Hold{Reason: engine.Reasonf("handover", "partition %d goes to another member once its running handlers have finished", p.number)})
+	e.Hold(engine.Hold{Reason: p.leavingReason()})
+}
+
+func (p *ownedPartition) leavingReason() engine.Reason {
+	return engine.Reasonf("handover", "partition %d goes to another member once its running handlers have finished", p.number)
 }
 
 // handOver starts nothing more, waits for what is in hand, and only then closes the channel. Until
@@ -129,6 +133,9 @@ func (p *ownedPartition) Report() engine.Report {
 	r.Err = p.nameIn(r.Err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.leaving {
+		r.Hint = p.leavingReason()
+	}
 	if p.overtime {
 		r.State, r.Err = health.Stalled, p.overtimeErr()
 	} else if p.leaving && r.State == health.Subscribing { // it has closed its channel
@@ -166,7 +173,7 @@ func (p *ownedPartition) restoreKey(d *amqp.Delivery) {
 
 // restoreAttempts lets a message that has come back go on from where the last owner left it.
 func (p *ownedPartition) restoreAttempts(t *engine.Task, d *amqp.Delivery) {
-	if p != nil {
+	if p != nil && (d.Redelivered || header.ReadCrashes(d).CopyID != "") {
 		p.notes.apply(t, d)
 	}
 }

@@ -91,7 +91,8 @@ func (s *suspectsSource) watch(d *delivery, first bool) engine.Delivery {
 	} else if first {
 		s.first <- d.raw.Redelivered
 	}
-	if (s.m.source.returns.unexplained(&d.raw) >= watchAfter || header.HasCrashes(&d.raw)) && !s.off.Load() {
+	// One with attempts from the last owner's notes came back by a handover, and did not crash that owner.
+	if (s.m.source.returns.unexplained(&d.raw) >= watchAfter && d.task.MinAttempt == 0 || header.HasCrashes(&d.raw)) && !s.off.Load() {
 		return newWatched(s.queue, &d.task, &d.raw, d)
 	}
 	return d

@@ -15,6 +15,9 @@ func TestNewChecksItsConfigFirst(t *testing.T) {
 		"Config.MaxInFlight is -1":     {MaxInFlight: -1},
 		"Config.MaxInFlight is 65537":  {MaxInFlight: 65537},
 		"Config.Exchange is 256 bytes": {Exchange: strings.Repeat("x", 256)},
+		"needs Config.Exchange":        {Partitions: 2},
+		"Config.Partitions is 1025":    {Exchange: "x", Partitions: 1025},
+		"Config.AllowUnroutable":       {Exchange: "x", Partitions: 2, AllowUnroutable: true},
 		"not UTF-8":                    {Exchange: "\xff"},
 	} {
 		if _, err := publisher.New(context.Background(), conn, cfg); err == nil || !strings.Contains(err.Error(), want) {

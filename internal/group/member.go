@@ -49,20 +49,21 @@ type member struct {
 	leader string        // of plan
 	planAt time.Duration // of plan, by the leader's clock
 	plan   *plan         // the latest; nil before the first
-	peers  peers         // those that it has heard from while joining or leading
+	peers  peers         // those that it has heard from since the last plan of another
 	sentAt time.Duration
 	unsent bool // something has changed since then
 }
 
 func newMember(id, name string, partitions int, now time.Duration) *member {
-	m := &member{id: id, self: report{Name: name}, wanted: make([]bool, partitions), sentAt: now - minGap}
+	m := &member{id: id, self: report{Name: name}, wanted: make([]bool, partitions), peers: peers{}, sentAt: now - minGap}
 	m.join(now)
 	return m
 }
 
 // join looks for a leader. The member keeps its partitions meanwhile.
 func (m *member) join(now time.Duration) {
-	m.role, m.since, m.echoed, m.peers, m.unsent = joining, now, false, peers{}, true
+	m.role, m.since, m.echoed, m.unsent = joining, now, false, true
+	m.peers.expire(now) // the hellos of those who noticed sooner still count
 }
 
 // update replaces what the member says of itself.
@@ -80,12 +81,13 @@ func (m *member) receive(msg *message, now time.Duration) {
 	case kindHello, kindReport:
 		if own && m.role == joining && !m.echoed {
 			m.since, m.echoed = now, true
-		} else if !own && m.role != following {
+		} else if !own {
 			changed := m.peers.note(msg, now)
 			m.unsent = m.unsent || m.role == leading && (changed || msg.Kind == kindHello)
 		}
 	case kindBye:
 		if m.role == following && msg.From == m.leader {
+			m.planAt = msg.At // so that a late plan is ignored
 			m.join(now)
 		}
 		m.unsent = m.unsent || m.role == leading
@@ -180,7 +182,7 @@ func (m *member) sendAt() time.Duration {
 
 // lead takes over from the last plan. Its members have a moment more to report, except the leader that fell silent.
 func (m *member) lead(now time.Duration) {
-	if m.plan != nil {
+	if m.peers.expire(now); m.plan != nil {
 		m.peers.assume(m.plan, now+lateGatherTime, m.id, m.leader)
 	}
 	m.role, m.since, m.leader, m.unsent = leading, now, m.id, true
