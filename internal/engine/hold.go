@@ -7,6 +7,9 @@ import "slices"
 type Hold struct {
 	Reason      Reason
 	ExceptAhead bool // those from PushAhead still start
+
+	// Except, if set, picks more that still start. It is called locked, and must always give a Delivery the same answer.
+	Except func(Delivery) bool
 }
 
 // Hold applies h until release is called. It is safe to call release again.
@@ -43,7 +46,7 @@ func (e *Epoch) setHolds(holds []*Hold) {
 // holdOn returns the latest Hold that keeps t from starting, or nil.
 func holdOn(t *Task) *Hold {
 	for _, h := range slices.Backward(t.epoch.holds) {
-		if !h.ExceptAhead || !t.ahead {
+		if excepted := h.ExceptAhead && t.ahead || h.Except != nil && h.Except(t.from); !excepted {
 			return h
 		}
 	}

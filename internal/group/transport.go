@@ -110,8 +110,9 @@ func (t *transport) keepRunning(l *link.Link, run func(*link.Session) error) {
 		} else if s.Lost() {
 			continue
 		}
-		t.err.Store(&err)
-		t.g.cfg.Log.Warn("cannot reach the other members, so partitions may not be balanced; trying again", "error", err)
+		if last := t.err.Swap(&err); last == nil || !topology.AccessRefused(*last) { // a permission can be missing for good
+			t.g.cfg.Log.Warn("cannot reach the other members, so partitions may not be balanced; trying again", "error", err)
+		}
 		if time.Since(began) > link.BackOffResetAfter {
 			pauses.Reset()
 		}
