@@ -74,11 +74,11 @@ func (l *link) run() {
 }
 
 func (l *link) read(h *half) {
-	var frames scanner
+	frames := scanner{started: h.dir == ToClient} // only a client sends the protocol header
 	buf := make([]byte, readSize)
 	for {
 		n, err := h.src.Read(buf)
-		if h.dir == ToBroker {
+		if l.methods.traffic.add(h.dir, &frames, buf[:n]); h.dir == ToBroker {
 			if fired := l.methods.observe(&frames, buf[:n]); fired != nil {
 				l.cut()
 				close(fired)

@@ -41,6 +41,8 @@ type methodID struct{ class, method uint16 }
 
 // methods counts what the clients of one proxy send, and holds the pending CutOn calls.
 type methods struct {
+	traffic traffic
+
 	mu   sync.Mutex
 	sent map[methodID]int
 	cuts map[methodID][]chan struct{}

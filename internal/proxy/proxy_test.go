@@ -305,3 +305,16 @@ func TestCloseEndsStalledAndDelayedLinks(t *testing.T) {
 		t.Fatalf("Open() = %d after Close", got)
 	}
 }
+
+func TestTrafficCountsBytesAndDeliveries(t *testing.T) {
+	const deliver = "\x01\x00\x01\x00\x00\x00\x04\x00\x3c\x00\x3c\xce"
+	const body = "\x03\x00\x01\x00\x00\x00\x0c" + deliver + "\xce"
+	p, target := start(t)
+	client, broker := connect(t, p, target)
+	pass(t, client, broker, protocolHeader)
+	pass(t, broker, client, deliver+body+deliver[:9])
+	pass(t, broker, client, deliver[9:])
+	if got, want := p.Traffic(), (Traffic{int64(len(protocolHeader)), int64(2*len(deliver) + len(body)), 2}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
