@@ -36,6 +36,7 @@ var (
 	chartFile   = flag.String("chart", "", "write the consume results to this SVG `file`")
 	profile     = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	child       = flag.String("child", "", "internal: the consumer whose memory is measured")
+	replicaOf   = flag.String("replica", "", "internal: the queue that a replica consumes")
 )
 
 var ctx = context.Background()
@@ -49,7 +50,7 @@ type section struct {
 var sections = []section{
 	{name: "consume", run: benchConsume}, {name: "publish", run: benchPublish}, {name: "latency", run: benchLatency},
 	{name: "keys", run: benchKeys}, {name: "window", run: benchWindow}, {name: "share", run: benchShare},
-	{name: "pool", run: benchPool}, {name: "queues", run: benchQueues},
+	{name: "pool", run: benchPool}, {name: "queues", run: benchQueues}, {name: "replicas", run: benchReplicas},
 	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"}, {name: "transact", run: benchTransact, kind: "quorum"},
 }
 
@@ -61,6 +62,10 @@ func main() {
 	}
 	if *child != "" {
 		runMemoryChild(*child)
+		return
+	}
+	if *replicaOf != "" {
+		runReplica(*replicaOf)
 		return
 	}
 	chosen := sections
