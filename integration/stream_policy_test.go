@@ -204,6 +204,7 @@ func (b *streamPolicyBed) keepsAll(c streamPolicyCase) {
 		}
 		return e.Ack()
 	}
+	b.creek.cfg.Assign = []int{1} // one partition, so that the second member gets none
 	r := b.work(h)
 	b.creek.becomes(r, health.Subscribed)
 	standby := b.work(h)

@@ -15,6 +15,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/ackq/ackq/internal/hook"
 )
 
 var (
@@ -156,7 +158,11 @@ func (f *File) save(ctx context.Context, group string, positions map[string]int6
 	result := make(chan error, 1)
 	go func() {
 		defer func() { <-f.writeLock }()
-		result <- f.write(group, positions)
+		err := f.checkFence(ctx, group, positions)
+		if err == nil {
+			err = f.write(group, positions)
+		}
+		result <- err
 	}()
 	select {
 	case err := <-result:
@@ -164,6 +170,17 @@ func (f *File) save(ctx context.Context, group string, positions map[string]int6
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// checkFence lets a member of a group lower a position only while it has the partition. The caller holds writeLock.
+func (f *File) checkFence(ctx context.Context, group string, positions map[string]int64) error {
+	fence, stored := hook.FenceOf(ctx), (*f.groups.Load())[group]
+	for stream, position := range positions {
+		if old, found := stored[stream]; fence != nil && found && position < old {
+			return fence.Confirm(ctx)
+		}
+	}
+	return nil
 }
 
 // write makes the backup from memory too, so that damage to the file cannot spread to it.

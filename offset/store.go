@@ -19,7 +19,8 @@ import "context"
 // error that trying again cannot cure should be wrapped with retry.Permanent.
 //
 // A Store may wrap another, to log or to measure. It must pass on ctx, or a
-// context made from it: through that a reader learns how the inner one keeps positions.
+// context made from it: through that a reader learns how the inner one keeps
+// positions, and the inner one whether the reader still has its partitions.
 type Store interface {
 	// Load returns the position that was saved last, and whether there is one.
 	Load(ctx context.Context, group, stream string) (position int64, found bool, err error)

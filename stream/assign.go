@@ -60,6 +60,14 @@ func (r *Reader) channelsFor(n int) link.Need {
 	return need
 }
 
+// reserveMore reserves the channels for n partitions in all.
+func (r *Reader) reserveMore(ctx context.Context, n int) error {
+	if r.membership != nil {
+		return r.membership.resize(ctx, r.channelsFor(n))
+	}
+	return r.assigned.reserved.Resize(ctx, r.channelsFor(n))
+}
+
 // assignInitial prepares the partitions of Config.Assign, or all of them.
 func (r *Reader) assignInitial(ctx context.Context) (err error) {
 	a, numbers := &r.assigned, slices.Compact(slices.Sorted(slices.Values(r.cfg.Assign)))
@@ -81,8 +89,8 @@ func (r *Reader) assignInitial(ctx context.Context) (err error) {
 	return err
 }
 
-// Assign adds partitions to those that the Reader reads, or in a group is a standby
-// for. Each starts at its stored position, or else at Config.From. One that is
+// Assign adds partitions to those that the Reader reads, or in a group can be
+// given. Each starts at its stored position, or else at Config.From. One that is
 // already assigned is left as it is.
 func (r *Reader) Assign(ctx context.Context, partitions ...int) error {
 	return r.changeAssignment(ctx, func(ctx context.Context) error {
@@ -91,11 +99,12 @@ func (r *Reader) Assign(ctx context.Context, partitions ...int) error {
 			return slices.ContainsFunc(assigned, func(p *partition) bool { return p.number == n })
 		}))
 		if err == nil {
-			err = r.assigned.reserved.Resize(ctx, r.channelsFor(len(assigned)+len(added)))
+			err = r.reserveMore(ctx, len(assigned)+len(added))
 		}
 		if err != nil {
 			return err
 		}
+		defer r.membership.offer()
 		r.assigned.mu.Lock() // so that a shutdown finds every partition that has started
 		defer r.assigned.mu.Unlock()
 		if err = r.runner.Add(sources(added)...); err == nil {
@@ -136,6 +145,7 @@ func (r *Reader) Unassign(ctx context.Context, partitions ...int) error {
 		}
 		stops.Wait()
 		_ = r.assigned.reserved.Resize(ctx, r.channelsFor(len(staying))) // shrinking never fails
+		defer r.membership.offer()
 		r.assigned.mu.Lock()
 		defer r.assigned.mu.Unlock()
 		r.assigned.partitions, left = staying, leaving
@@ -175,7 +185,7 @@ func (r *Reader) newPartitions(ctx context.Context, numbers []int) ([]*partition
 	}
 	var all, fresh []*partition
 	for _, n := range slices.Compact(slices.Sorted(slices.Values(numbers))) {
-		p := &partition{r: r, number: n, name: r.layout.streams[n], gaps: gapHistory{missingAt: -1}, window: windowSize{count: r.window.Min}, changed: make(chan struct{})}
+		p := &partition{r: r, number: n, name: r.layout.streams[n], gaps: gapHistory{missingAt: -1}, window: windowSize{count: r.window.Min}, changed: make(chan struct{}), turns: make(chan *turn)}
 		p.known = knownPosition{initial: -1, stored: unknown, reached: unknown}
 		position, found, err := r.positions.table.Read(ctx, p.name, offset.MemoryFirst)
 		if err != nil {

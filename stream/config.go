@@ -36,12 +36,12 @@ type Config struct {
 	Options Options
 
 	// NoDeclare declares neither the stream nor the dead-letter queue. A member
-	// of a Group must still be allowed to declare its locks.
+	// of a Group still declares its locks, and what it needs to hear the others.
 	NoDeclare bool
 
 	// Group names the readers that share positions, and needs a Store that they
-	// all reach. One of them at a time reads each partition; the others are
-	// standbys for its lock, which is an exclusive queue. With no Group, every Reader gets every message.
+	// all reach. They share the partitions evenly, and one at a time reads each.
+	// Those that are left over stand by. With no Group, every Reader gets every message.
 	Group string
 
 	// Store keeps the positions. The Reader does not close it. With none, each
@@ -52,7 +52,8 @@ type Config struct {
 	// default is the first message. It is pinned to an offset by New or Assign.
 	From Point
 
-	// Assign lists the partitions to read at first. Empty means all.
+	// Assign lists the partitions to read at first. Empty means all. A member
+	// of a Group reads those of them that the group gives it.
 	Assign []int
 
 	// Acking is [acking.Manual] by default: a position stays below the lowest
@@ -134,8 +135,8 @@ type Config struct {
 	// probe. Zero means 5 minutes, or twice HandlerTimeout if that is more.
 	StuckAfter time.Duration
 
-	// Drain is how long a shutdown lets running handlers finish before it ends
-	// their contexts. Closing takes up to 5 s more. Zero means 25 s.
+	// Drain is how long a shutdown or a handover lets running handlers finish before
+	// it ends their contexts. Closing takes up to 5 s more. Zero means 25 s.
 	Drain time.Duration
 }
 

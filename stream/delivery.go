@@ -36,6 +36,9 @@ func (d *delivery) Open(e *envelope.Envelope) {
 
 // HandOut settles d in Auto mode, so the position can advance beyond it.
 func (d *delivery) HandOut() (acked bool) {
+	if d.offset > d.pass.started.Load() {
+		d.pass.started.Store(d.offset)
+	}
 	if acked = d.pass.p.r.cfg.auto(); acked {
 		d.pass.settle(d)
 	}
@@ -51,8 +54,10 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 	r := d.pass.p.r
 	d.copied = make(chan struct{})
 	r.runner.Copies.Add(1)
+	d.pass.copies.Add(1)
 	go func() { // the window bounds these
 		defer r.runner.Copies.Add(-1)
+		defer d.pass.copies.Add(-1)
 		defer r.deadLetters.waits.begin()()
 		if d.copyErr = r.deadLetters.copier.DeadLetterFromStream(d.pass.ctx, &d.raw, d.pass.p.name, d.offset, v, attempt, d.frameMax); d.copyErr == nil {
 			d.pass.settle(d)
@@ -71,7 +76,7 @@ func (d *delivery) Origin() hook.Origin {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if o.Advances = d.index == ps.tracker.completed; o.Advances {
-		o.Position = ps.tracker.nextPosition()
+		o.Position, o.Stored = ps.tracker.nextPosition(), ps.storedAt
 	}
 	return o
 }

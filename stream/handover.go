@@ -3,61 +3,123 @@ package stream
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/link"
 )
 
-// endEpoch makes the Envelopes of the pass stale. Those being handled keep their keys within this
-// Reader. Another Reader must wait for them, so the Epoch is recorded. Call it with mu held.
-func (p *partition) endEpoch() {
-	p.pass.epoch.End()
-	if p.r.cfg.Key != nil {
-		p.staleEpochs = slices.DeleteFunc(append(p.staleEpochs, p.pass.epoch), (*engine.Epoch).Finished)
-	}
-}
+const (
+	// catchUpLimit is how long a handover still starts messages that later ones have passed.
+	catchUpLimit = time.Second
 
-// unfinishedEpochs returns those of earlier passes in which a message with a key is still being handled.
-func (p *partition) unfinishedEpochs() []*engine.Epoch {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(p.staleEpochs), (*engine.Epoch).Finished)
-}
+	catchUpPollInterval = 5 * time.Millisecond
+)
 
-// awaitKeys waits, for up to Config.Drain, until no message with a key from these stopped partitions is being handled.
-func (r *Reader) awaitKeys(ctx context.Context, partitions ...*partition) error {
-	limit := time.NewTimer(r.cfg.Drain)
-	defer limit.Stop()
-	for _, p := range partitions {
-		for _, e := range p.unfinishedEpochs() {
-			select {
-			case <-e.WhenFinished():
-			case <-ctx.Done():
-				return fmt.Errorf("messages of %q are still in hand: %w", p.name, ctx.Err())
-			case <-limit.C:
-				return fmt.Errorf("messages of %q are still in hand after Config.Drain; handlers must return when their contexts end, and each Envelope from Next needs a verdict", p.name)
-			}
-		}
-	}
-	return nil
-}
-
-// unassign frees the lock of a partition that is no longer read, and removes it from the
-// Runner. While messages with keys are being handled, it does that later and returns at once.
-func (p *partition) unassign(ctx context.Context) {
+// handOver starts nothing new, waits for what is in hand, stores the position, and ends the turn, which
+// frees the lock. It leaves all that to Unassign or the shutdown, if one of those has begun.
+func (p *partition) handOver(t *turn) {
 	r := p.r
-	if r.cfg.Group == "" || r.runner.Closing().Err() != nil || len(p.unfinishedEpochs()) == 0 {
-		r.runner.Remove(p)
-		_ = p.Stop(ctx)
+	p.mu.Lock()
+	ps, leaving := p.pass, !p.stopped && r.runner.Closing().Err() == nil
+	p.leaving = leaving
+	p.notifyChanged()
+	p.mu.Unlock()
+	if !leaving {
 		return
 	}
-	r.log.Info("keeping the lock until the messages in hand have finished", "partition", p.name)
-	go func() {
-		if err := r.awaitKeys(p.ctx, p); err != nil && p.ctx.Err() == nil {
-			r.log.Warn("freeing the lock, so another member may run the same keys at once", "error", err)
+
+	drain, cancel := context.WithTimeout(t.ctx, r.cfg.Drain)
+	defer cancel()
+	if ps != nil && !ps.finish(drain) && t.ctx.Err() == nil {
+		r.log.Warn("a handover has waited for Config.Drain, so the next member repeats the messages in hand", "partition", p.name)
+	}
+	p.storeLastPosition(t.ctx)
+	if !p.keysFinish(drain) && r.runner.Running() { // a caller of Next may never give a verdict
+		p.outwaitHandlers(t.ctx)
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.stopped {
+		t.end()
+	}
+}
+
+// finish reports whether the handlers and dead letters of ps have finished before ctx ended.
+func (ps *pass) finish(ctx context.Context) bool {
+	ps.catchUp(ctx)
+	ps.holdAbove(unknown)
+	ctx, cancel := withCancelOn(ctx, ps.ctx)
+	defer cancel()
+	return engine.Await(ps.epoch.WhenFinished(), ctx.Done()) && engine.Await(ps.copies.WhenZero(), ctx.Done()) || ps.ctx.Err() != nil
+}
+
+// catchUp runs the messages below the highest one that has started. The position stays below
+// them, so the next member would otherwise repeat all that has passed them.
+func (ps *pass) catchUp(ctx context.Context) {
+	r := ps.p.r
+	release := ps.holdAbove(unknown)
+	goal := ps.started.Load()
+	ps.holdAbove(goal)
+	release()
+	until := r.runner.Scheduler.Now() + min(catchUpLimit, r.cfg.Drain/4)
+	for r.runner.Scheduler.Now() < until && ps.ctx.Err() == nil {
+		lastGoal := goal
+		for _, u := range ps.epoch.Unfinished() {
+			if u.Due > until { // the position will not pass it, so all that runs above it is repeated
+				goal = min(goal, u.From.(*delivery).offset-1)
+			}
 		}
-		_ = p.Stop(context.Background())
-		r.runner.Remove(p)
-	}()
+		if goal < lastGoal {
+			ps.holdAbove(goal)
+		}
+		if position, _ := ps.progress(); position >= goal || !link.Sleep(ctx, catchUpPollInterval) {
+			return
+		}
+	}
+}
+
+// holdAbove keeps the messages above an offset from starting.
+func (ps *pass) holdAbove(offset int64) (release func()) {
+	return ps.epoch.Hold(engine.Hold{
+		Reason: engine.Reasonf("handover", "partition %d goes to another member once its running handlers have finished", ps.p.number),
+		Except: func(d engine.Delivery) bool { return d.(*delivery).offset <= offset },
+	})
+}
+
+// storeLastPosition makes the Envelopes stale first, so that the position changes no more.
+func (p *partition) storeLastPosition(ctx context.Context) {
+	p.mu.Lock()
+	reading := p.pass != nil
+	if reading {
+		p.endEpoch()
+	}
+	p.mu.Unlock()
+	if !reading {
+		return
+	}
+	limited, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	if err := p.r.positions.commit(limited); err != nil && ctx.Err() == nil {
+		p.r.log.Warn("cannot store the position at a handover, so the next member repeats some messages", "partition", p.name, "error", err)
+	}
+}
+
+// outwaitHandlers keeps the lock while handlers ignore the end of their contexts. The next member would run their keys beside them.
+func (p *partition) outwaitHandlers(ctx context.Context) {
+	grace, cancel := context.WithTimeout(ctx, engine.HaltGrace)
+	defer cancel()
+	if p.keysFinish(grace) || ctx.Err() != nil {
+		return
+	}
+	p.mu.Lock()
+	p.overtime = true
+	p.mu.Unlock()
+	p.r.log.Error("stalled: a partition cannot be handed over", "error", p.overtimeErr())
+	p.keysFinish(ctx)
+}
+
+func (p *partition) overtimeErr() error {
+	return fmt.Errorf("a handler of partition %q ignores the end of its context, and the next member waits for it to return", p.name)
 }

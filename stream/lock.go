@@ -17,13 +17,18 @@ var (
 	errLockLost  = errors.New("the group's lock was lost")
 )
 
-// acquireLock returns a context that ends when the lock is lost or released.
 // A lock is an exclusive queue, which the broker deletes with its connection.
 // Its exclusive consumer also keeps out the Readers that share that connection.
-func acquireLock(s *link.Session, name string) (lock context.Context, release func(), err error) {
+type lock struct {
+	held    context.Context // ends when the lock is known to be lost, or is released
+	ch      *amqp.Channel
+	calling chan struct{} // held during a call on ch, since amqp091-go would mix up the replies to two
+}
+
+func acquireLock(s *link.Session, name string) (*lock, error) {
 	ch, err := s.ReservedChannel()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	var deliveries <-chan amqp.Delivery
 	if _, err = ch.QueueDeclare(name, false, true, true, false, amqp.Table{topology.ArgType: topology.Classic}); err == nil {
@@ -35,21 +40,52 @@ func acquireLock(s *link.Session, name string) (lock context.Context, release fu
 		if topology.Down(err) {
 			err = topology.Explain(name, err)
 		} else if link.Code(err) == amqp.ResourceLocked || topology.Missing(err) || strings.Contains(err.Error(), "in exclusive use") {
-			return nil, nil, errLockTaken
+			return nil, errLockTaken
 		}
-		return nil, nil, fmt.Errorf("take the lock %q: %w", name, err)
+		return nil, fmt.Errorf("take the lock %q: %w", name, err)
 	}
-	lock, cancel := context.WithCancel(context.Background())
+	held, cancel := context.WithCancel(context.Background())
 	go func() {
 		defer cancel()
 		for range deliveries { // only their end matters
 		}
 	}()
-	return lock, func() {
-		_ = ch.Cancel("lock", false) // the broker deletes the queue with its only consumer
-		_ = ch.Close()
-		<-lock.Done()
-	}, nil
+	return &lock{held: held, ch: ch, calling: make(chan struct{}, 1)}, nil
+}
+
+// confirm returns nil if the broker still answers on the lock's channel. A
+// member that is cut off, or was frozen, has no other way to know.
+func (l *lock) confirm(ctx context.Context) error {
+	answer := make(chan error, 1)
+	select {
+	case l.calling <- struct{}{}:
+		go func() {
+			defer func() { <-l.calling }()
+			answer <- l.ch.Qos(0, 0, false) // it changes nothing, and needs no permission
+		}()
+	case <-l.held.Done():
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-answer:
+		if err == nil && l.held.Err() == nil {
+			return nil
+		}
+	case <-l.held.Done():
+	case <-ctx.Done():
+		if l.held.Err() == nil {
+			return fmt.Errorf("the broker has not confirmed the group's lock: %w", ctx.Err())
+		}
+	}
+	return errLockLost
+}
+
+func (l *lock) release() {
+	l.calling <- struct{}{}
+	defer func() { <-l.calling }()
+	_ = l.ch.Cancel("lock", false) // the broker deletes the queue with its only consumer
+	_ = l.ch.Close()
+	<-l.held.Done()
 }
 
 // withCancelOn returns a copy of ctx that also ends when other does.

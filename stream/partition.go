@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -26,6 +25,7 @@ type partition struct {
 	ctx    context.Context // ends when it should free its lock
 	cancel context.CancelFunc
 	done   chan struct{} // nil until started
+	turns  chan *turn    // from its group
 
 	mu          sync.Mutex
 	pass        *pass      // nil unless it is being read
@@ -33,6 +33,10 @@ type partition struct {
 	state       health.State
 	err         error
 	changed     chan struct{}   // closed and replaced when state or pass changes
+	lock        *lock           // that under which its position was loaded, or nil
+	inTurn      bool            // its group lets it ask for the lock
+	leaving     bool            // it is being handed over
+	overtime    bool            // handlers have outlasted that handover
 	stopped     bool            // it will not be read again
 	staleEpochs []*engine.Epoch // with Config.Key, those of earlier passes whose handlers may be running
 	known       knownPosition
@@ -41,7 +45,11 @@ type partition struct {
 func (p *partition) Start() {
 	p.ctx, p.cancel = context.WithCancel(p.r.conn.Context())
 	p.done = make(chan struct{})
-	p.setState(health.Subscribing, nil)
+	if p.r.membership == nil {
+		p.setState(health.Subscribing, nil)
+	} else {
+		p.enterStandby()
+	}
 	go p.run()
 }
 
@@ -54,53 +62,66 @@ func (p *partition) Stop(ctx context.Context) error {
 	return nil
 }
 
-// run reads the partition or waits as a standby, until Stop. Its goroutine owns the channels.
+// run reads the partition until Stop: in a group, whenever that gives it a turn. Its goroutine owns the channels.
 func (p *partition) run() {
 	defer close(p.done)
-	for pauses := link.NewBackOff(); ; {
-		s, err := p.r.conn.Consume.Session(p.ctx)
-		if err != nil {
+	if p.r.membership == nil {
+		p.read(p.ctx)
+	} else {
+		p.takeTurns()
+	}
+}
+
+// read reads the partition, or waits for its lock, until ctx ends.
+func (p *partition) read(ctx context.Context) {
+	for pauses, lockPause := link.NewBackOff(), firstLockPause; ; {
+		s, err := p.r.conn.Consume.Session(ctx)
+		if err != nil || ctx.Err() != nil {
 			return
 		}
 		began := time.Now()
-		switch err := p.readOnSession(s); {
-		case p.ctx.Err() != nil:
+		switch err := p.readOnSession(ctx, s); {
+		case ctx.Err() != nil:
 			return
 		case errors.Is(err, errStopped):
-			<-p.ctx.Done()
+			<-ctx.Done()
 		case errors.Is(err, errLockTaken):
 			p.enterStandby()
-			link.Sleep(p.ctx, time.Second+rand.N(2*time.Second)) // not sooner, since the broker logs each refusal
+			link.Sleep(ctx, lockPause)
+			lockPause = time.Second + rand.N(2*time.Second) // not sooner, since the broker logs each refusal
 		default:
 			if p.setError(err); time.Since(began) > link.BackOffResetAfter {
 				pauses.Reset()
 			}
 			if !s.Lost() { // a lost connection has its own backoff
-				link.SleepBackOff(p.ctx, pauses)
+				link.SleepBackOff(ctx, pauses)
 			}
 		}
 	}
 }
 
+// firstLockPause is short, since the broker may still be deleting the last owner's lock.
+const firstLockPause = 200 * time.Millisecond
+
 var errStopped = errors.New("retired")
 
 // readOnSession reads the partition until the Session or the lock is lost.
-func (p *partition) readOnSession(s *link.Session) error {
-	lock := context.Background() // with no group there is no lock to lose
+func (p *partition) readOnSession(ctx context.Context, s *link.Session) (err error) {
+	var l *lock
+	held := context.Background() // with no group there is no lock to lose
 	if p.r.cfg.Group != "" {
-		acquired, release, err := acquireLock(s, p.r.cfg.groupedName(p.name)+".lock")
-		if err != nil {
+		if l, err = acquireLock(s, p.r.cfg.groupedName(p.name)+".lock"); err != nil {
 			return err
 		}
-		defer release()
-		lock = acquired
+		defer l.release()
+		held = l.held
 		p.setState(health.Subscribing, nil)
 	}
 	defer p.suspend()
-	if err := p.resume(s); err != nil {
+	if err := p.resume(ctx, s, l); err != nil {
 		return err
 	}
-	active, cancel := withCancelOn(p.ctx, lock)
+	active, cancel := withCancelOn(ctx, held)
 	defer cancel()
 	if p.r.cfg.Key != nil && p.r.cfg.Group != "" && p.known.resumed { // another member may still be handling these keys
 		link.Sleep(active, engine.HandoverDelay)
@@ -111,16 +132,16 @@ func (p *partition) readOnSession(s *link.Session) error {
 			<-active.Done() // keep the lock until the last position is stored
 			return errStopped
 		}
-		if lock.Err() != nil {
+		if held.Err() != nil {
 			return errLockLost
 		}
 		began := time.Now()
-		err := p.subscribeAndRead(lock, s, ps)
+		err := p.subscribeAndRead(held, s, ps)
 		switch {
 		case s.Lost():
 			p.gaps.connCrashed = p.r.prober.recordCrash(s) || p.gaps.connCrashed
 			return cmp.Or[error](err, amqp.ErrClosed)
-		case errors.Is(err, errLockLost), p.ctx.Err() != nil:
+		case errors.Is(err, errLockLost), ctx.Err() != nil:
 			return err
 		case err == nil, ps.ctx.Err() != nil && errors.Is(err, context.Canceled):
 			continue
@@ -128,8 +149,8 @@ func (p *partition) readOnSession(s *link.Session) error {
 			pauses.Reset()
 		}
 		p.setError(err)
-		ctx, cancel := withCancelOn(ps.ctx, lock)
-		link.SleepBackOff(ctx, pauses)
+		pause, cancel := withCancelOn(ps.ctx, held)
+		link.SleepBackOff(pause, pauses)
 		cancel()
 	}
 }
@@ -156,24 +177,4 @@ func (p *partition) setState(state health.State, err error) {
 func (p *partition) notifyChanged() {
 	close(p.changed)
 	p.changed = make(chan struct{})
-}
-
-// whenReading calls f, with mu held, once the partition is being read.
-func (p *partition) whenReading(ctx context.Context, f func()) error {
-	for {
-		p.mu.Lock()
-		reading, state, why, changed := p.pass != nil, p.state, p.err, p.changed
-		if reading {
-			f()
-		}
-		p.mu.Unlock()
-		if reading {
-			return nil
-		} else if state == health.Standby {
-			return fmt.Errorf("%w: %q; move it there, or stop that member first", ErrStandby, p.name)
-		}
-		if !engine.Await(changed, ctx.Done()) {
-			return errors.Join(ctx.Err(), why)
-		}
-	}
 }

@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/engine"
@@ -16,11 +17,14 @@ type pass struct {
 	epoch     *engine.Epoch
 	ctx       context.Context // that of epoch
 	roomFreed chan struct{}   // signalled when a blocked pass may have room again
+	copies    engine.Counter  // its dead letters that are not confirmed yet
+	started   atomic.Int64    // the highest offset that has been handed out; written with the Scheduler locked
 
 	mu               sync.Mutex
 	tracker          tracker
 	bytes            int   // of the messages that are unsettled
 	stored           int64 // how many messages are at or below the stored position; -1 until the start of the pass is stored
+	storedAt         int64 // that position
 	flushRequestedAt int64 // tracker.completed at the latest request
 	blocked          bool
 }
@@ -114,9 +118,11 @@ func (ps *pass) storedCount() int64 {
 	return ps.stored
 }
 
-func (ps *pass) setStored(completed int64) {
+func (ps *pass) setStored(position, completed int64) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	ps.stored = max(ps.stored, completed)
+	if completed >= ps.stored {
+		ps.stored, ps.storedAt = completed, position
+	}
 	ps.wake()
 }

@@ -32,7 +32,9 @@ type positions struct {
 func newPositions(r *Reader) *positions {
 	store := &observedStore{store: r.cfg.Store, factsByStream: map[string]hook.StoreFacts{}, savesToRow: map[string]bool{}}
 	pos := &positions{r: r, store: store, table: offset.NewTable(nil, r.cfg.Group), flushDue: make(chan struct{}, 1)}
-	if r.cfg.Store != nil {
+	if r.cfg.Group != "" {
+		pos.table = offset.NewTable(fencedStore{store, r}, r.cfg.Group)
+	} else if r.cfg.Store != nil {
 		pos.table = offset.NewTable(store, r.cfg.Group)
 	}
 	pos.err.Store(new(error))
@@ -92,7 +94,7 @@ func (pos *positions) flush(ctx context.Context) error {
 		p := at.pass.p
 		p.mu.Lock()
 		if p.pass == at.pass { // or what was stored may be another pass's
-			at.pass.setStored(at.completed)
+			at.pass.setStored(at.position, at.completed)
 			p.known.stored = at.position
 		}
 		p.mu.Unlock()

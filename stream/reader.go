@@ -44,6 +44,7 @@ type Reader struct {
 	runner          *engine.Runner
 	stats           *engine.Stats
 	assigned        assignment
+	membership      *membership // nil with no group
 	positions       *positions
 	prober          *prober
 	deadLetters     deadLetters
@@ -58,7 +59,7 @@ type deadLetters struct {
 }
 
 // New checks cfg, declares the stream and the queue for its dead letters, and
-// finds where to start. It reads nothing and takes no lock until the first call
+// finds where to start. It reads nothing and joins no group until the first call
 // of Run, Next, All, Seek or Rewind. After New returns, ctx has no effect on
 // the Reader.
 func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Reader, error) {
@@ -105,7 +106,12 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 			Args: amqp.Table{topology.ArgType: topology.Stream, topology.ArgDeadExchange: topology.DeadExchange(r.deadLetters.name)},
 		},
 	})
-	return r, r.runner.Add(sources(r.partitions())...)
+	all := sources(r.partitions())
+	if cfg.Group != "" {
+		r.membership = newMembership(r)
+		all = append(all, r.membership) // last, so that the partitions start first
+	}
+	return r, r.runner.Add(all...)
 }
 
 // stopGrace is the least time that a shutdown gives the Store to take the last positions.
@@ -117,7 +123,8 @@ func (r *Reader) newRunner() {
 		Options: r.cfg.options(), RateLines: &r.conn.RateLines, Log: r.log, Hooks: r.conn.Hooks(),
 		Source: observe.Source{Name: r.cfg.Stream, Group: r.cfg.Group},
 		Owner: engine.Owner{
-			Package: "stream", ErrClosed: ErrClosed, StopGrace: stopGrace, Explain: r.explainBlockage,
+			Package: "stream", ErrClosed: ErrClosed, StopGrace: stopGrace,
+			Explain: func(s *health.Status) { r.explainBlockage(s); r.membership.explain(s) },
 			OnStart: func() {
 				r.deadLetters.copier.WatchDeadLetters()
 				go r.positions.flushLoop(flushing)
@@ -167,14 +174,14 @@ func (r *Reader) All(ctx context.Context) iter.Seq2[*envelope.Envelope, error] {
 }
 
 // Pause starts no more handlers, and makes Next wait, until Resume. The Reader
-// keeps its partitions.
+// keeps its share of a group's partitions.
 func (r *Reader) Pause() { r.runner.SetPaused(true) }
 
 // Resume undoes Pause. It does not close an open circuit breaker.
 func (r *Reader) Resume() { r.runner.SetPaused(false) }
 
 // Status returns the present state of the Reader. It is Subscribing if any of
-// its partitions is, and Standby only if all are.
+// its partitions is, and Standby only if all are. Its Group says who has each partition.
 func (r *Reader) Status() health.Status { return r.runner.Status() }
 
 // Close drains the Reader, for no longer than ctx and Config.Drain allow: it

@@ -29,10 +29,13 @@ type knownPosition struct {
 // resume loads the position and begins a pass. Some Stores can lose a position to retention, so a marker
 // exchange records that the group has had one. Such a group continues from the oldest message,
 // and reports a gap. It does not start at Config.From.
-func (p *partition) resume(s *link.Session) error {
-	if err := p.loadPosition(); err != nil {
+func (p *partition) resume(ctx context.Context, s *link.Session, l *lock) error {
+	if err := p.loadPosition(ctx); err != nil {
 		return storeError{err}
 	}
+	p.mu.Lock()
+	p.lock = l // only now, since the load has waited for any Save from the time of an earlier lock
+	p.mu.Unlock()
 	if !p.r.positions.store.facts(p.name).Forgets {
 		return p.resumePass(p.known.initial)
 	}
@@ -47,19 +50,19 @@ func (p *partition) resume(s *link.Session) error {
 	if err := p.resumePass(p.known.initial); err != nil {
 		return err
 	}
-	if err := p.r.positions.commit(p.ctx); err != nil {
+	if err := p.r.positions.commit(ctx); err != nil {
 		return storeError{err}
 	}
 	return new(topology.Declarer).Exchange(s, &marker)
 }
 
 // loadPosition reads the stored position, unless only this Reader can have changed it.
-func (p *partition) loadPosition() error {
+func (p *partition) loadPosition(ctx context.Context) error {
 	r := p.r
 	if _, known := r.positions.table.Snapshot()[p.name]; known && r.cfg.Group == "" {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(p.ctx, storeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	return r.positions.table.Load(ctx, p.name)
 }
@@ -74,7 +77,7 @@ func (p *partition) resumePass(initial int64) error {
 	switch p.known.resumed = found; {
 	case err != nil:
 		return err
-	case p.stopped:
+	case p.stopped, p.leaving:
 		return errStopped
 	case p.known.reached != unknown && (!found || p.known.stored == position):
 		position = p.known.reached
@@ -99,6 +102,9 @@ func (p *partition) beginPass(position int64) {
 	}
 	epoch := r.runner.Scheduler.Begin(engine.Rules{InPlace: inPlace, InPlaceWithKey: inPlace})
 	p.pass = &pass{p: p, epoch: epoch, ctx: epoch.Context(), stored: -1, roomFreed: make(chan struct{}, 1), tracker: tracker{last: position}}
+	if p.pass.started.Store(position); p.leaving {
+		p.pass.holdAbove(position)
+	}
 	p.known.unstored = false
 	r.positions.table.Set(p.name, position)
 	engine.Signal(r.positions.flushDue) // nothing is read until it is stored: a restart would locate Config.From again, and might skip messages
@@ -123,6 +129,7 @@ func (p *partition) suspend() {
 	defer p.mu.Unlock()
 	if p.endPass(); p.r.cfg.Group != "" {
 		p.r.positions.table.Remove(p.name)
+		p.lock = nil
 		p.known.unstored = p.known.reached != unknown && p.known.stored != p.known.reached
 	}
 }
@@ -130,9 +137,10 @@ func (p *partition) suspend() {
 // enterStandby forgets the position that this member reached, since another member is reading.
 func (p *partition) enterStandby() {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.known.reached, p.known.unstored = unknown, false
-	p.mu.Unlock()
-	p.setState(health.Standby, nil)
+	p.state, p.err = health.Standby, nil
+	p.notifyChanged()
 }
 
 // stopReading ends reading permanently, but keeps the lock.

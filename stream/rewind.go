@@ -9,14 +9,18 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/link"
 )
 
 // maxParallelQueries is how many partitions are asked for their bounds at once.
 const maxParallelQueries = 8
 
-// ErrStandby means that another member of the group is reading a partition, so
-// this one cannot move its position.
+// planPollInterval is how often a move asks who has a partition, while the group has given it to nobody.
+const planPollInterval = 10 * time.Millisecond
+
+// ErrStandby means that another member of the group is reading a partition, or
+// is about to, so this one cannot move its position.
 var ErrStandby = errors.New("another member of the group has the partition")
 
 // Seek is [Reader.Rewind] to a time. See [AtTime] for how exact that is.
@@ -29,6 +33,9 @@ func (r *Reader) Seek(ctx context.Context, t time.Time, partitions ...int) error
 // go stale: once it returns, nothing from before the move is handed out, and no
 // verdict on it counts. It does not wait for handlers, so one may call it, with
 // a context other than its own, which the move ends.
+//
+// A member of a group can move only the partitions that it has, and gets [ErrStandby]
+// for the others. [Reader.Progress] says which it is reading.
 //
 // If the error comes from the Store, the move has happened, and the Reader
 // keeps trying to store it for as long as it has the partition.
@@ -62,6 +69,34 @@ func (r *Reader) Rewind(ctx context.Context, to Point, partitions ...int) error 
 		}
 		return nil
 	})
+}
+
+// whenReading calls f, with mu held, once the partition is being read.
+func (p *partition) whenReading(ctx context.Context, f func()) error {
+	for {
+		p.mu.Lock()
+		reading, why, changed := p.pass != nil && !p.leaving, p.err, p.changed
+		standby, awaitsTurn := p.leaving || p.inTurn && p.state == health.Standby, p.r.membership != nil && !p.inTurn
+		if reading {
+			f()
+		}
+		p.mu.Unlock()
+		var askAgain <-chan time.Time
+		if awaitsTurn {
+			standby, askAgain = p.r.membership.anotherHas(p.number), time.After(planPollInterval)
+		}
+		if reading {
+			return nil
+		} else if standby {
+			return fmt.Errorf("%w: %q; move it there, or stop that member first", ErrStandby, p.name)
+		}
+		select {
+		case <-changed:
+		case <-askAgain:
+		case <-ctx.Done():
+			return errors.Join(ctx.Err(), why)
+		}
+	}
 }
 
 // locate returns the position of a point in each partition.

@@ -17,13 +17,15 @@ var (
 
 func (p *partition) Report() engine.Report {
 	p.mu.Lock()
-	report, stopped := engine.Report{State: p.state, Err: p.err}, p.stopped
+	report, stopped, overtime := engine.Report{State: p.state, Err: p.err}, p.stopped, p.overtime
 	p.mu.Unlock()
 	blocked, window := p.blockage()
 	report.Window, report.WindowFull = window, blocked.windowFull
 	switch connErr := p.r.conn.Consume.Err(); {
 	case stopped:
 		return engine.Report{State: health.Closed}
+	case overtime:
+		report.State, report.Err = health.Stalled, p.overtimeErr()
 	case report.State == health.Subscribed:
 		p.r.explainStall(&report, blocked.limit)
 	case connErr != nil:

@@ -36,16 +36,56 @@ func (o offsets) Load(ctx context.Context, group, stream string) (position int64
 // back or keeps the row locked, so it cannot overwrite a later Save.
 func (o offsets) Save(ctx context.Context, group string, positions map[string]int64) error {
 	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Row.DB = o.db })
-	err := inTx(ctx, o.db, o.sql.dialect, func(tx *sql.Tx) error {
-		for _, stream := range slices.Sorted(maps.Keys(positions)) { // a fixed order prevents deadlocks
-			if _, err := tx.ExecContext(ctx, o.sql.savePosition, group, stream, positions[stream]); err != nil {
+	var err error
+	if fence := hook.FenceOf(ctx); fence != nil {
+		err = o.saveFenced(ctx, fence, group, positions)
+	} else {
+		err = o.eachInTx(ctx, positions, func(tx *sql.Tx, stream string) error {
+			_, err := tx.ExecContext(ctx, o.sql.savePosition, group, stream, positions[stream])
+			return err
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("transact: %w", err)
+	}
+	return nil
+}
+
+// saveFenced raises positions at once. It lowers one only from a value that the row had before the
+// member's lock was confirmed. So it cannot overwrite a later owner's, however late it arrives.
+func (o offsets) saveFenced(ctx context.Context, fence hook.Fence, group string, positions map[string]int64) error {
+	higher := map[string]int64{}
+	err := o.eachInTx(ctx, positions, func(tx *sql.Tx, stream string) error {
+		var stored int64
+		err := tx.QueryRowContext(ctx, o.sql.raisePosition, group, stream, positions[stream]).Scan(&stored)
+		if stored > positions[stream] && !fence.HasRead(stream, stored) {
+			higher[stream] = stored
+		}
+		return err
+	})
+	if err != nil || len(higher) == 0 {
+		return err
+	}
+	if err := fence.Confirm(ctx); err != nil { // with no row locked, since the broker may not answer
+		return err
+	}
+	return o.eachInTx(ctx, higher, func(tx *sql.Tx, stream string) error {
+		n, err := rowsAffected(tx.ExecContext(ctx, o.sql.lowerPosition, positions[stream], group, stream, higher[stream]))
+		if err == nil && n == 0 {
+			return fmt.Errorf("another member has changed the position in %q", stream)
+		}
+		return err
+	})
+}
+
+// eachInTx calls f for each stream in one transaction. A fixed order prevents deadlocks.
+func (o offsets) eachInTx(ctx context.Context, byStream map[string]int64, f func(tx *sql.Tx, stream string) error) error {
+	return inTx(ctx, o.db, o.sql.dialect, func(tx *sql.Tx) error {
+		for _, stream := range slices.Sorted(maps.Keys(byStream)) {
+			if err := f(tx, stream); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
-	if err != nil {
-		return fmt.Errorf("transact: %w", err)
-	}
-	return nil
 }

@@ -137,6 +137,8 @@ func (s *session) commit(ctx context.Context) error {
 // advancePosition writes a stream's position. Only the lowest unsettled message
 // does, so workers do not wait for its row lock; the inbox records the others.
 // An inner session never does, since the outer one may still roll back.
+//
+// This member may have lost the partition, so the write neither lowers the position nor undoes a rewind.
 func (s *session) advancePosition(ctx context.Context) error {
 	row := s.origin.Row
 	if row.DB != s.store.db || s.outer != nil {
@@ -146,7 +148,7 @@ func (s *session) advancePosition(ctx context.Context) error {
 	if !now.Advances {
 		return nil
 	}
-	if _, err := s.tx.ExecContext(ctx, s.store.sql.advancePosition, now.Position, row.Group, row.Stream); err != nil {
+	if _, err := s.tx.ExecContext(ctx, s.store.sql.advancePosition, now.Position, row.Group, row.Stream, now.Stored); err != nil {
 		var coded interface{ SQLState() string }
 		if errors.As(err, &coded) && coded.SQLState() == "40001" {
 			return errPositionConflict

@@ -43,6 +43,7 @@ type statements struct {
 	enqueue, claim, remove, release               string
 	markUndeliverable, listUndeliverable, discard string
 	loadPosition, savePosition, advancePosition   string
+	raisePosition, lowerPosition                  string
 }
 
 func newStatements(d Dialect) *statements {
@@ -74,6 +75,11 @@ func newStatements(d Dialect) *statements {
 		loadPosition: `SELECT settled FROM ackq_offsets WHERE group_name = $1 AND stream = $2`,
 		savePosition: `INSERT INTO ackq_offsets (group_name, stream, settled) VALUES ($1, $2, $3)
 			ON CONFLICT (group_name, stream) DO UPDATE SET settled = excluded.settled`,
-		advancePosition: `UPDATE ackq_offsets SET settled = $1 WHERE group_name = $2 AND stream = $3 AND settled < $1`,
+		advancePosition: `UPDATE ackq_offsets SET settled = $1 WHERE group_name = $2 AND stream = $3 AND settled < $1 AND settled >= $4`,
+		raisePosition: `INSERT INTO ackq_offsets (group_name, stream, settled) VALUES ($1, $2, $3)
+			ON CONFLICT (group_name, stream) DO UPDATE
+			SET settled = CASE WHEN ackq_offsets.settled < excluded.settled THEN excluded.settled ELSE ackq_offsets.settled END
+			RETURNING settled`,
+		lowerPosition: `UPDATE ackq_offsets SET settled = $1 WHERE group_name = $2 AND stream = $3 AND settled = $4`,
 	}
 }

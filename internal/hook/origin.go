@@ -19,6 +19,9 @@ type Origin struct {
 	Group    string
 	Position int64
 	Advances bool
+
+	// Stored is the position that the reader stored last. If the row is below it, another member has rewound.
+	Stored int64
 }
 
 // OriginOf returns what h's Target knows, which may be nothing.

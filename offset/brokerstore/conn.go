@@ -1,17 +1,23 @@
 package brokerstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	client "github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
+
+	"github.com/ackq/ackq/internal/hook"
 )
 
 // The client keeps a little memory for each query that is answered with anything
 // but a position, so a connection is replaced after this many.
 const maxFailedQueries = 10_000
+
+// A check that takes longer than slowCheck is made again: the process may have been frozen, and the answer may be old.
+const slowCheck = time.Second
 
 var errLost = errors.New("the connection was lost")
 
@@ -102,13 +108,23 @@ func (c *conn) query(group, stream string) (queryResult, error) {
 	return queryResult{}, fmt.Errorf("stream %q: %w", stream, err)
 }
 
-func (c *conn) store(ctx context.Context, group, stream string, position int64) error {
-	// Query first, so that the position is not sent on a connection that is already
-	// stalled. It could then arrive after a later position.
-	if _, err := c.query(group, stream); err != nil {
-		return err
+// checkBeforeStore queries, so that a position is not sent on a connection that is already stalled. It
+// could then arrive after a later one. A member of a group may lower a position only while it has the partition.
+func (c *conn) checkBeforeStore(ctx context.Context, fence hook.Fence, group, stream string, position int64) error {
+	old, err := c.query(group, stream)
+	if err == nil && fence != nil && old.found && position < old.position {
+		err = fence.Confirm(ctx)
 	}
-	if err := ctx.Err(); err != nil {
+	return cmp.Or(err, ctx.Err())
+}
+
+func (c *conn) store(ctx context.Context, fence hook.Fence, group, stream string, position int64) error {
+	began := time.Now()
+	err := c.checkBeforeStore(ctx, fence, group, stream, position)
+	if err == nil && fence != nil && time.Since(began) > slowCheck {
+		err = c.checkBeforeStore(ctx, fence, group, stream, position)
+	}
+	if err != nil {
 		return err
 	}
 	if err := recoverAsLost(func() error { return c.env.StoreOffset(group, stream, position) }); err != nil {

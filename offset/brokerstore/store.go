@@ -82,6 +82,7 @@ func (s *Store) Load(ctx context.Context, group, stream string) (position int64,
 //
 // The protocol cannot recall a position once it is sent. If the network delays one for longer than
 // [Dialer.Timeout] and then delivers it after all, it can replace a later one until the next Save.
+// RabbitMQ has no conditional write, so that is also true of a member of a group that has lost its partition.
 func (s *Store) Save(ctx context.Context, group string, positions map[string]int64) error {
 	if err := s.save(ctx, group, maps.Clone(positions)); err != nil {
 		return fmt.Errorf("brokerstore: save the positions of group %q: %w", group, err)
@@ -99,10 +100,11 @@ func (s *Store) save(ctx context.Context, group string, positions map[string]int
 			return backoff.Permanent(fmt.Errorf("position %d of stream %q is below -1", position, stream))
 		}
 	}
+	fence := hook.FenceOf(ctx)
 	return s.do(ctx, func(ctx context.Context, c *conn) error {
 		var errs []error
 		for _, stream := range streams {
-			err := c.store(ctx, group, stream, positions[stream])
+			err := c.store(ctx, fence, group, stream, positions[stream])
 			errs = append(errs, err)
 			// One stream that is gone must not block the others.
 			if err != nil && (c.lost || ctx.Err() != nil) {
