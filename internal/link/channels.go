@@ -37,11 +37,12 @@ type budget struct {
 
 func newBudget(role string) *budget {
 	if role == "publish" {
-		return &budget{socket: "publishing", usage: "a publisher, a relay, a replay, and a consumer or stream reader in Manual mode take 1 each"}
+		return &budget{socket: "publishing", usage: "a publisher, a relay, a replay, and a consumer or stream reader in Manual mode take 1 each, and a member of a group 1 more"}
 	}
 	return &budget{
 		socket: "consuming", keptFree: 1,
-		usage: "a consumer takes 1, and a stream reader 1 for each partition or 2 in a group; 1 is kept for declarations, and 1 for crash protection on quorum queues",
+		usage: "a consumer takes 1, and 1 more for each partition; a stream reader takes 1 for each partition, or in a group 2 for each and 1 to balance; " +
+			"1 is kept for declarations, and 1 for crash protection on quorum queues",
 	}
 }
 
