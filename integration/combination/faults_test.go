@@ -57,6 +57,10 @@ var faults = []fault{
 	{"delete-dlx", 8, nil, func(w *world, _ *member, _ time.Duration) {
 		w.check(w.admin.ExchangeDelete(w.owner()+".dlx", false, false))
 	}},
+	{"delete-notes", 15, isPartitioned, func(w *world, _ *member, _ time.Duration) { w.deleteSideQueues(notesSuffix) }},
+	{"delete-group-exchange", 15, isPartitioned, func(w *world, _ *member, _ time.Duration) {
+		w.check(w.admin.ExchangeDelete(source+".members", false, false))
+	}},
 
 	{"policy-retry-ttl", 15, isQueue, policy(`\.retry\.`, map[string]any{"message-ttl": 200})},
 	{"policy-retry-drop-head", 8, isQueue, policy(`\.retry\.`, map[string]any{"max-length": 1, "overflow": "drop-head"})},
@@ -124,7 +128,7 @@ func (p *plan) drawFaults() {
 		}
 		for range pick(d, 1, 1, 2, 3) {
 			p.faults = append(p.faults, plannedFault{
-				fault: f, member: d.IntN(2) % p.members, afterRuns: d.IntN(len(p.messages) + 5),
+				fault: f, member: d.IntN(max(2, p.members)) % p.members, afterRuns: d.IntN(len(p.messages) + 5),
 				delay: pick(d, 0, 0, time.Millisecond, 30*time.Millisecond, 600*time.Millisecond, 5*time.Second),
 				lasts: pick(d, 10*time.Millisecond, time.Second, 8*time.Second, 45*time.Second, 3*time.Minute),
 			})

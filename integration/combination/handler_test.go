@@ -41,7 +41,7 @@ func (p *process) handle(ctx context.Context, batch []*envelope.Envelope) error 
 	defer func() {
 		cause := context.Cause(ctx)
 		for _, r := range runs {
-			r.heeds = !longest.deaf
+			r.heeds, r.stopping = !longest.deaf, p.running.Err() != nil
 			r.stale = r.stale || p.alive.Err() != nil || cause != nil && !errors.Is(cause, context.DeadlineExceeded)
 			h.end(r)
 		}

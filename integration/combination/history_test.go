@@ -38,6 +38,7 @@ type run struct {
 	succeeded  int  // by history.clock; 0 if it was not acked or, in Auto mode, handled
 	heeds      bool // it ends when its context does
 	stale      bool // its message went back to the broker before it ended
+	stopping   bool // its process had been told to stop by then
 }
 
 func (h *history) begin() {

@@ -38,6 +38,8 @@ func (w *world) mayOverlap(earlier, later *run) bool {
 		return true
 	case !hasOneActive(w.plan), isAuto(w.plan):
 		return true
+	case w.mustAwait(earlier):
+		return false
 	}
 	// A handler timeout hides the loss of the channel, but the verdict is then refused.
 	stale := earlier.stale || earlier.envelope.Verdict().Outcome == envelope.Undecided
@@ -49,8 +51,10 @@ func (w *world) mayOverlap(earlier, later *run) bool {
 // takes a lost consumer for the active one, a standby sends suspects to the back of the queue.
 func (w *world) noteSentBack() {
 	if w.unseenCuts.on() {
-		for _, id := range w.idsIn(source + ".suspects") {
-			w.sentBack[id] = true
+		for _, queue := range w.workQueues() {
+			for _, id := range w.idsIn(queue + ".suspects") {
+				w.sentBack[id] = true
+			}
 		}
 	}
 }

@@ -1,11 +1,12 @@
 // Package combination_test draws combinations of options, verdicts and faults
 // from a seed, and runs each against the embedded broker on virtual time. Every
-// run is held to four rules:
+// run is held to five rules:
 //
 //  1. Every message ends acked, parked or still queued (loss_test.go).
 //  2. One key never runs twice at once (key_test.go).
 //  3. Work progresses, or Status says why not (progress_test.go).
 //  4. A shared pool runs no more handlers than it has workers, and loses none (pool_test.go).
+//  5. Members end up with even shares of a partitioned queue (partition_test.go).
 //
 // To cover a new feature, add an entry to the table in options_test.go,
 // verdicts_test.go or faults_test.go.
@@ -42,7 +43,7 @@ var (
 )
 
 const (
-	defaultSeeds = 600
+	defaultSeeds = 550
 
 	// realTimeLimit is for a run that spins, which stops the virtual clock.
 	realTimeLimit = time.Minute

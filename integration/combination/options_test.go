@@ -41,6 +41,7 @@ var options = []option{
 	}},
 	{"classic", 25, isQueue, to(func(p *plan) *broker.QueueType { return &p.cfg.QueueOptions.Type }, broker.Classic)},
 	{"auto", 15, nil, to(func(p *plan) *acking.Mode { return &p.cfg.Acking }, acking.Auto)},
+	{"queue-partitions", 15, all(isQueue, isManual), to(func(p *plan) *int { return &p.cfg.Partitions }, 1, 2, 3, 5)},
 	{"no-dead-letter", 12, isQueue, to(func(p *plan) *bool { return &p.cfg.QueueOptions.NoDeadLetter }, true)},
 	{"own-dlx", 15, func(p *plan) bool { return isQueue(p) && !p.cfg.QueueOptions.NoDeadLetter }, to(func(p *plan) *string { return &p.cfg.QueueOptions.DeadLetterExchange }, source+".dlx")},
 	{"ack-timeout", 15, isQueue, to(func(p *plan) *time.Duration { return &p.cfg.QueueOptions.AckTimeout }, 2*time.Minute)},
@@ -49,6 +50,7 @@ var options = []option{
 
 	// Who takes the messages, and how.
 	{"members", 35, nil, to(func(p *plan) *int { return &p.members }, 2)},
+	{"more-members", 70, isPartitioned, to(func(p *plan) *int { return &p.members }, 2, 3)},
 	{"group", 100, func(p *plan) bool { return isStream(p) && (p.members > 1 || p.seed%2 == 0) }, to(func(p *plan) *string { return &p.streamCfg.Group }, "g")},
 	{"workers", 80, nil, to(func(p *plan) *int { return &p.cfg.Workers }, 2, 4, 8)},
 	{"next", 20, nil, nil},
@@ -79,7 +81,7 @@ var options = []option{
 		return nil
 	}},
 	{"unordered-retries", 25, all(isQueue, isKeyed), to(func(p *plan) *bool { return &p.cfg.UnorderedRetries }, true)},
-	{"no-single-active", 12, all(isQueue, isKeyed), to(func(p *plan) *bool { return &p.cfg.NoSingleActiveConsumer }, true)},
+	{"no-single-active", 12, all(isQueue, isKeyed, not(isPartitioned)), to(func(p *plan) *bool { return &p.cfg.NoSingleActiveConsumer }, true)},
 	{"single-active", 15, func(p *plan) bool { return isQueue(p) && !isKeyed(p) }, to(func(p *plan) *bool { return &p.cfg.QueueOptions.SingleActiveConsumer }, true)},
 
 	// Failures and limits.
@@ -110,6 +112,8 @@ var options = []option{
 		p.handedBack, p.returns = min(pick(d, 1, 3, 10, 40), len(p.messages)), pick(d, 3, 4, 7)
 		if isKeyed(p) && p.window > 0 { // a quorum queue reorders what comes back twice in different amounts
 			p.handedBack = min(p.handedBack, p.window)
+		} else if isPartitioned(p) {
+			p.handedBack = min(p.handedBack, leastPartitionWindow)
 		}
 		for _, m := range p.messages[:p.handedBack] {
 			m.delay = 0

@@ -130,11 +130,13 @@ func isStream(p *plan) bool { return p.drawn["stream"] }
 func isQueue(p *plan) bool  { return !isStream(p) }
 func isAuto(p *plan) bool   { return p.cfg.Acking == acking.Auto }
 func isManual(p *plan) bool { return !isAuto(p) }
-func isKeyed(p *plan) bool  { return p.cfg.Key != nil }
+func isKeyed(p *plan) bool  { return p.cfg.Key != nil || isPartitioned(p) }
 func isPulled(p *plan) bool { return p.drawn["next"] }
 func isPooled(p *plan) bool { return p.cfg.Pool != nil }
 func isRun(p *plan) bool    { return !isPulled(p) }
 func isQuorum(p *plan) bool { return isQueue(p) && p.cfg.QueueOptions.Type != broker.Classic }
+
+func isPartitioned(p *plan) bool { return p.cfg.Partitions > 0 }
 
 func isSuperStream(p *plan) bool {
 	return p.streamCfg.Options.Partitions+len(p.streamCfg.Options.BindingKeys) > 0
@@ -164,6 +166,10 @@ func all(conditions ...func(*plan) bool) func(*plan) bool {
 	return func(p *plan) bool {
 		return !slices.ContainsFunc(conditions, func(holds func(*plan) bool) bool { return !holds(p) })
 	}
+}
+
+func not(holds func(*plan) bool) func(*plan) bool {
+	return func(p *plan) bool { return !holds(p) }
 }
 
 func (p *plan) String() string {

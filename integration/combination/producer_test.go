@@ -2,7 +2,6 @@ package combination_test
 
 import (
 	"context"
-	"errors"
 	"math"
 	"net"
 	"time"
@@ -55,7 +54,9 @@ func (w *world) newProducer() (publish func(*message) error) {
 			w.t.Fatal(err)
 		}
 		w.check(c.Close(ctx))
-		publish = w.queueProducer()
+		if publish = w.queueProducer(); isPartitioned(w.plan) {
+			publish = w.partitionProducer(conn, publish)
+		}
 	}
 	for _, m := range w.messages {
 		if m.delay > 0 {
@@ -73,8 +74,11 @@ func (w *world) handBack() {
 	for range w.returns {
 		ch := w.channel()
 		w.check(ch.Qos(w.handedBack, 0, false))
-		_, err := ch.Consume(source, "", false, false, false, false, nil)
-		w.check(errors.Join(err, ch.Close()))
+		for _, queue := range w.workQueues() {
+			_, err := ch.Consume(queue, "", false, false, false, false, nil)
+			w.check(err)
+		}
+		w.check(ch.Close())
 	}
 }
 
@@ -84,10 +88,11 @@ func (w *world) queueProducer() func(*message) error {
 	return func(m *message) error {
 		queue, headers := source, amqp.Table{}
 		if m.suspect { // as docs/formats.md has it
-			queue, headers = source+".suspects", amqp.Table{"ackq-queue": source, "ackq-attempt": int64(0), "ackq-exchange": "", "ackq-routing-key": source}
+			home, exchange, key := w.routeOf(m)
+			queue, headers = home+".suspects", amqp.Table{"ackq-queue": home, "ackq-attempt": int64(0), "ackq-exchange": exchange, "ackq-routing-key": key}
 			args := amqp.Table{
 				"x-queue-type": "quorum", "x-delivery-limit": int64(math.MaxInt32), "x-overflow": "reject-publish",
-				"x-dead-letter-exchange": "", "x-dead-letter-routing-key": source, "x-dead-letter-strategy": "at-least-once",
+				"x-dead-letter-exchange": "", "x-dead-letter-routing-key": home, "x-dead-letter-strategy": "at-least-once",
 			}
 			if timeout := w.cfg.QueueOptions.AckTimeout; timeout > 0 {
 				args["x-consumer-timeout"] = timeout.Milliseconds()

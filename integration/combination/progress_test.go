@@ -82,8 +82,11 @@ func (w *world) backlog() (ready, held int) {
 		return 0, len(w.unread())
 	}
 	counts := w.broker.Counts()
-	suspects := counts[source+".suspects"]
-	return counts[source].Ready, counts[source].Unacked + suspects.Ready + suspects.Unacked
+	for _, queue := range w.workQueues() {
+		suspects := counts[queue+".suspects"]
+		ready, held = ready+counts[queue].Ready, held+counts[queue].Unacked+suspects.Ready+suspects.Unacked
+	}
+	return ready, held
 }
 
 // checkFinished reports whether all the work is done. It must be, some time
@@ -94,7 +97,7 @@ func (w *world) checkFinished(sinceFaults time.Duration) bool {
 		left = len(w.unread())
 	}
 	for name, c := range w.broker.Counts() {
-		if name != w.dlq() {
+		if name != w.dlq() && !isBookkeeping(name) {
 			left += c.Ready + c.Unacked + c.PendingDeadLetters
 		}
 	}

@@ -103,6 +103,9 @@ func (p *plan) drawScripts() {
 			if v.work != nil {
 				s.takes, s.times = pick(d, v.work...), min(s.times, 6)
 			}
+			if isPartitioned(p) && s.takes == longestJob { // a group talks every second, which makes virtual time costly
+				s.times = 1
+			}
 			m.script = slices.Insert(m.script, d.IntN(len(m.script)+1), s)
 		}
 	}

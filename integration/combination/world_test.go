@@ -141,6 +141,7 @@ func (w *world) play() {
 		}
 		return w.checkFinished(time.Since(overAt))
 	})
+	w.checkBalance()
 	w.stop()
 	membersOver := whenDone(&members)
 	w.watch(func() bool { return eventsOver.Load() && membersOver.Load() })
