@@ -11,10 +11,10 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// shouldRace reports whether a subscription is likely to hang (see link.Race), and an extra
-// one would do no harm. It must not reorder a key, and closing it must not remove messages or the queue.
+// shouldRace reports whether a subscription that hangs may be repeated (see link.Race). An extra
+// one must not reorder a key, and closing it must not remove messages or the queue.
 func (ch *channel) shouldRace() bool {
-	return ch.session.Reconnected() && (ch.c.cfg.Key == nil || ch.queue.SingleActive()) &&
+	return (ch.c.cfg.Key == nil || ch.queue.SingleActive()) &&
 		ch.queue.Verified && ch.queue.Args[topology.ArgDeliveryLimit] == topology.NoDeliveryLimit
 }
 

@@ -153,7 +153,7 @@ func (s *suspectQueue) put(ctx context.Context, w *watched, name string, running
 	err := s.m.source.copier.SendToSuspects(ctx, w.raw, record, s.m.session.FrameMax())
 	if !errors.Is(err, pipe.ErrUnroutable) {
 		return err
-	} else if _, failed := c.declarer.Queue(s.m.session, &s.spec); failed != nil {
+	} else if _, failed := c.declarer.Queue(s.m.session.WithContext(ctx), &s.spec); failed != nil { // the session's own ends as a drain begins
 		return err
 	}
 	s.noteDeleted()

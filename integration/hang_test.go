@@ -172,6 +172,33 @@ func TestCallsThatHangAfterAReconnectAreMadeAgain(t *testing.T) {
 	}
 }
 
+// The leader may be lost while the consumer's own node, and so its connection, stays up.
+func TestCallsThatHangOnTheFirstConnectionAreMadeAgain(t *testing.T) {
+	t.Parallel()
+	for name, method := range map[string][]byte{"bind": queueBind, "consume": basicConsume} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			b := newBed(t, "quorum")
+			b.cfg.Key = func(*envelope.Envelope) string { return "one" }
+			snag := snagged(b)
+			c := b.consumer()
+			want := mq.Fill(t, b.queue, 20)
+
+			snag.hold(method, 1, 0)
+			for i, id := range want {
+				e, err := c.Next(b.ctx)
+				if b.must(err); e.ID != id || e.Redelivered {
+					t.Fatalf("got %s (redelivered: %v), want the first delivery of %s", e.ID, e.Redelivered, id)
+				}
+				if i == len(want)/2 && snag.release() != 1 {
+					t.Fatal("no call was kept back")
+				}
+				b.must(e.Ack())
+			}
+		})
+	}
+}
+
 func TestABrokerThatIsAlwaysSlowGetsItsTime(t *testing.T) {
 	t.Parallel()
 	for name, method := range map[string][]byte{"bind": queueBind, "consume": basicConsume} {

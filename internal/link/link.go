@@ -174,11 +174,9 @@ func (l *Link) run() {
 	for sessions := 0; ; {
 		s, err := l.connect(ctx)
 		if err == nil {
-			if sessions > 0 {
-				s.onSlow = func() { l.log.Warn("the broker is slow to answer; asking again", "addr", s.addr) }
-				if s.addr != lastAddr {
-					Sleep(ctx, electionWait-time.Since(lostAt))
-				}
+			s.onSlow = func() { l.log.Warn("the broker is slow to answer; asking again", "addr", s.addr) }
+			if s.reconnected = sessions > 0; s.reconnected && s.addr != lastAddr {
+				Sleep(ctx, electionWait-time.Since(lostAt))
 			}
 			began := time.Now()
 			err = l.serve(ctx, s, sessions)

@@ -10,7 +10,7 @@ import (
 
 // A node forwards some calls to a leader. If that leader has just died or been cut
 // off, the call waits for 7 to 60 s. A new call is answered as soon as there is a new
-// leader. This is likely right after a reconnect, so slow calls are repeated then.
+// leader. So slow calls are repeated, on any Session: its own node may be healthy.
 const (
 	// SlowCallTimeout is how long to wait for such a call before making another.
 	SlowCallTimeout = 2 * time.Second
@@ -34,14 +34,11 @@ func (s *Session) WithContext(ctx context.Context) *Session {
 }
 
 // Reconnected reports whether s follows a Session that was lost.
-func (s *Session) Reconnected() bool { return s.onSlow != nil }
+func (s *Session) Reconnected() bool { return s.reconnected }
 
 // WithRetry is With, but repeats a slow call as Race does. So f may run several times
 // at once, and after WithRetry has returned.
 func (s *Session) WithRetry(f func(*amqp.Channel) error) error {
-	if !s.Reconnected() {
-		return s.With(f)
-	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	_, err := Race(s, func() (struct{}, error) { return struct{}{}, s.with(ctx, f) }, func(struct{}) {})
@@ -58,7 +55,7 @@ type tryResult[T any] struct {
 	err    error
 }
 
-// Race calls try on a Reconnected Session, and starts another try after each SlowCallTimeout until one ends.
+// Race calls try, and starts another try after each SlowCallTimeout until one ends.
 // It returns the first result. If several tries end within tieInterval, it picks the oldest, which
 // the broker most likely served first. The values of the other successful tries go to discard.
 func Race[T any](s *Session, try func() (T, error), discard func(T)) (T, error) {

@@ -28,8 +28,9 @@ type Session struct {
 
 	channels *channels
 
-	onSlow func() // nil on a Link's first Session
-	ctx    context.Context
+	reconnected bool   // it is not its Link's first
+	onSlow      func() // called when a slow call is repeated
+	ctx         context.Context
 
 	closes chan *amqp.Error
 	blocks chan amqp.Blocking

@@ -35,8 +35,8 @@ type Node struct {
 }
 
 // StartCluster starts that many nodes of the image in ACKQ_TEST_IMAGE, and
-// returns once they have all joined.
-func StartCluster(nodes int) (_ *Cluster, err error) {
+// returns once they have all joined. erlangArgs go to each node's Erlang runtime.
+func StartCluster(nodes int, erlangArgs ...string) (_ *Cluster, err error) {
 	pool, err := connectDocker()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errNoDocker, err)
@@ -70,7 +70,7 @@ func StartCluster(nodes int) (_ *Cluster, err error) {
 		c := &container{pool: pool, image: cmp.Or(os.Getenv("ACKQ_TEST_IMAGE"), defaultImage), name: cl.network + "-" + name, amqpPort: ports[i]}
 		c.rabbitmqctl = c.execCtl
 		n := &Node{Name: "rabbit@" + name, c: c, network: cl.network, ip: ip}
-		if err := n.create(hosts); err != nil {
+		if err := n.create(hosts, erlangArgs); err != nil {
 			return nil, fmt.Errorf("create %s: %w", n.Name, err)
 		}
 		cl.Nodes = append(cl.Nodes, n)
@@ -98,17 +98,18 @@ func (cl *Cluster) Stop() (err error) {
 	return errors.Join(err, cl.pool.Client.RemoveNetwork(cl.network))
 }
 
-func (n *Node) create(hosts []string) error {
+func (n *Node) create(hosts, erlangArgs []string) error {
 	if err := n.c.pull(); err != nil {
 		return err
 	}
 	// Idle schedulers spin by default, and here the nodes share a few cores.
 	const erlang = "-setcookie ackq-test +sbwt none +sbwtdcpu none +sbwtdio none"
+	server := strings.Join(append([]string{erlang}, erlangArgs...), " ")
 	_, err := n.c.pool.Client.CreateContainer(docker.CreateContainerOptions{
 		Name: n.c.name,
 		Config: &docker.Config{
 			Image: n.c.image, Labels: map[string]string{"ackq-test": ""}, ExposedPorts: map[docker.Port]struct{}{"5672/tcp": {}},
-			Env: append([]string{"RABBITMQ_NODENAME=" + n.Name, "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + erlang, "RABBITMQ_CTL_ERL_ARGS=" + erlang}, brokerEnv...),
+			Env: append([]string{"RABBITMQ_NODENAME=" + n.Name, "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + server, "RABBITMQ_CTL_ERL_ARGS=" + erlang}, brokerEnv...),
 		},
 		HostConfig: &docker.HostConfig{
 			ExtraHosts:   hosts,
