@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/partition"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -28,11 +30,18 @@ type DeleteQueueOptions struct {
 
 	// KeepDeadLetters leaves Q.dlq and Q.dlx as they are.
 	KeepDeadLetters bool
+
+	// KeepPartitions deletes only the plain queue of that name, and KeepPlain only the partitioned one.
+	// While both exist, as in a migration, set one of these. They imply KeepDeadLetters, since the two share Q.dlq.
+	KeepPartitions, KeepPlain bool
 }
 
 // DeleteQueue deletes a queue or a stream, with its delay queues, Q.suspects,
 // Q.dlq and Q.dlx, and stops declaring it after a reconnect. It is no error if
 // they are gone already. Q.dlx stays if another queue is bound to it.
+//
+// It deletes a partitioned queue whole: the partitions with their related queues, the record of the
+// count, and the exchange unless something else is bound to it. That takes some 70 requests for each partition.
 //
 // If any of the queues holds a message or has a consumer, it deletes nothing and
 // returns [ErrNotEmpty] or [ErrInUse]. It also deletes nothing if it cannot count one
@@ -48,15 +57,60 @@ func (c *Conn) DeleteQueue(ctx context.Context, name string, opts DeleteQueueOpt
 	}
 	err := topology.CheckExchangeName("the queue's name", name)
 	if err == nil {
-		err = c.delete(ctx, declaresQueue(name), func(s *link.Session) error {
-			return topology.DeleteQueue(ctx, s, name, topology.DeleteOptions(opts))
-		})
+		err = c.deleteQueue(ctx, name, opts)
 	}
 	if err != nil {
 		return fmt.Errorf("broker: delete queue %q: %w", name, err)
 	}
-	handle.Declarer(c).Forget(name)
 	return nil
+}
+
+func (c *Conn) deleteQueue(ctx context.Context, name string, opts DeleteQueueOptions) error {
+	if opts.KeepPartitions && opts.KeepPlain {
+		return errors.New("KeepPartitions and KeepPlain leave nothing to delete; set only one")
+	}
+	count, err := link.Do(ctx, handle.Link(c).Consume, func(s *link.Session) (int, error) { return partitionsToDelete(s, name, opts) })
+	if err != nil || count == 0 && opts.KeepPlain {
+		return err
+	}
+	o := topology.DeleteOptions{Force: opts.Force, KeepDeadLetters: opts.KeepDeadLetters || opts.KeepPartitions || opts.KeepPlain}
+	queues := []string{name}
+	remove := func(s *link.Session) error { return topology.DeleteQueues(ctx, s, name, queues, o) }
+	if layout := (partition.Layout{Name: name, Count: count}); count > 0 {
+		queues = layout.QueueNames()
+		remove = func(s *link.Session) error { return layout.Delete(ctx, s, handle.Declarer(c), o) }
+	}
+	if err := c.delete(ctx, func(d *link.Declaration) bool { return slices.Contains(queues, d.Queue) }, remove); err != nil {
+		return err
+	}
+	for _, queue := range queues {
+		handle.Declarer(c).Forget(queue)
+	}
+	return nil
+}
+
+// partitionsToDelete returns the count of the queue's partitions, or 0 if the call is about a plain queue.
+func partitionsToDelete(s *link.Session, name string, opts DeleteQueueOptions) (int, error) {
+	if opts.KeepPartitions {
+		return 0, nil
+	}
+	exists := func(queue string) bool {
+		if !s.SafeInShortError(queue) {
+			return false
+		}
+		err := topology.FindQueue(s, queue)
+		return err == nil || topology.Down(err)
+	}
+	count, err := partition.Count(s, name)
+	switch {
+	case topology.AccessRefused(err) && !opts.KeepPlain && (exists(name) || !exists(name+"-0")): // a user of plain queues needs no such permission
+		return 0, nil
+	case err != nil && link.Code(err) == 0 && !s.Lost() && !opts.KeepPlain && exists(name) && !exists(name+"-0"): // Q.partitions is the user's own exchange
+		return 0, nil
+	case err == nil && count > 0 && !opts.KeepPlain && exists(name):
+		return 0, fmt.Errorf("both a plain queue and one with %d partitions have that name; set KeepPartitions or KeepPlain", count)
+	}
+	return count, err
 }
 
 // DeleteExchangeOptions says what [Conn.DeleteExchange] may remove.

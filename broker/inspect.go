@@ -34,7 +34,8 @@ type QueueInfo struct {
 }
 
 // Inspect returns the counts of a queue, or [ErrNotFound], [ErrUnavailable] or
-// [ErrNoPermission]. It declares nothing and reads no message.
+// [ErrNoPermission]. It declares nothing and reads no message. For a partitioned
+// queue use [Conn.InspectPartitions].
 //
 // RabbitMQ counts 0 for a quorum queue that is down, and gives no error.
 func (c *Conn) Inspect(ctx context.Context, queue string) (QueueInfo, error) {

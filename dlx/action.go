@@ -59,6 +59,7 @@ func (p *purger) settle(_ context.Context, remove func([]uint64) error) error {
 
 type replayer struct {
 	conn         *link.Conn
+	finder       *finder
 	pipe         *pipe.Pipe
 	frameMax     int
 	sent         []replay
@@ -72,8 +73,8 @@ type replay struct {
 	tag  uint64
 }
 
-func newReplayer(conn *link.Conn) *replayer {
-	return &replayer{conn: conn, pipe: pipe.New(conn, maxWindow)}
+func newReplayer(q *Queue) *replayer {
+	return &replayer{conn: q.conn, finder: newFinder(q), pipe: pipe.New(q.conn, maxWindow)}
 }
 
 func (r *replayer) take(ctx context.Context, _ *Letter, d *amqp.Delivery, h header.History) error {
@@ -88,10 +89,18 @@ func (r *replayer) take(ctx context.Context, _ *Letter, d *amqp.Delivery, h head
 		}
 		r.frameMax = s.FrameMax()
 	}
-	it := &pipe.Item{Key: h.Queue, Mandatory: true}
-	// If the sender's headers leave no room for the origin, the letter has none to lose.
+	whole, err := r.finder.wholeQueue(ctx, h) // Match may have changed the Letter
+	if err != nil {
+		return err
+	}
 	origin := header.History{Queue: h.Queue, Exchange: h.Exchange, RoutingKey: h.RoutingKey, Stream: h.Stream, Offset: h.Offset}
-	it.Message, _ = header.Copy(d, origin, r.frameMax-header.QueueRoom)
+	routed, origin, err := r.finder.route(ctx, d, origin, whole)
+	if err != nil {
+		return err
+	}
+	it := &pipe.Item{Key: origin.Queue, Mandatory: true}
+	// If the sender's headers leave no room for the origin, the letter has none to lose.
+	it.Message, _ = header.Copy(routed, origin, r.frameMax-header.QueueRoom)
 	if err := r.pipe.Send(ctx, it); err != nil {
 		return err
 	}

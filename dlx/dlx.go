@@ -29,7 +29,8 @@ import (
 
 // Config says whose dead letters to work on.
 type Config struct {
-	// Queue is the queue that the messages failed in. It is required.
+	// Queue is the queue that the messages failed in. It is required. The letters of a
+	// partitioned queue are those of all its partitions, also under an earlier count.
 	Queue string
 
 	// DeadLetterQueue is the queue that holds the dead letters. Empty means Queue +
@@ -135,6 +136,9 @@ func (q *Queue) Browse(ctx context.Context, f Filter) iter.Seq2[*Letter, error] 
 // and to no other. It arrives as a first attempt, with its original exchange and
 // routing key, and is removed only after the broker has confirmed it.
 //
+// In a partitioned queue it goes to the partition of its key under the present count,
+// behind the messages that wait there.
+//
 // Replay returns how many were confirmed, even with an error. It stops at one
 // that fails, with an error that matches publisher.ErrUnroutable or
 // publisher.ErrRefused. After a lost connection the last letters sent may be in
@@ -145,9 +149,9 @@ func (q *Queue) Replay(ctx context.Context, f Filter) (int, error) {
 		return 0, q.explain("replay", err)
 	}
 	defer reserved.Release()
-	r := newReplayer(q.conn)
+	r := newReplayer(q)
 	defer r.pipe.Abort()
-	err = q.scan(ctx, f, r, r.pipe)
+	err = q.scan(ctx, f, r, r.pipe, r.finder)
 	return r.confirmed, q.explain("replay", cmp.Or(err, r.withoutQueueError()))
 }
 

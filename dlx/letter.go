@@ -46,6 +46,7 @@ type Letter struct {
 
 	// Queue is the queue that it failed in, and where a replay sends it. With
 	// no record of that it is Q for a letter in Q.dlq, and otherwise empty.
+	// For a partition it is the whole queue, such as "orders".
 	Queue string
 
 	// Stream and Offset say where a stream reader got it; for a super stream,
@@ -54,7 +55,7 @@ type Letter struct {
 	Stream string
 	Offset int64
 
-	// Exchange and RoutingKey are as first published.
+	// Exchange and RoutingKey are as first published. In a partitioned queue, RoutingKey is the key.
 	Exchange, RoutingKey string
 
 	// OriginalUserID is the UserID as first published.
@@ -81,7 +82,7 @@ type Letter struct {
 func (q *Queue) history(d *amqp.Delivery) (header.History, Reason) {
 	// The broker's record comes first: ackq's own may be from an earlier retry.
 	if death, ok := header.LastDeath(d); ok && isQueueName(death.Queue) {
-		if death.Reason == "" {
+		if death.History = withKey(d, death.History); death.Reason == "" {
 			return death.History, Unknown
 		}
 		return death.History, Reason(death.Reason)
@@ -102,7 +103,7 @@ func (q *Queue) history(d *amqp.Delivery) (header.History, Reason) {
 // isQueueName guards a replay, where an overlong key would close the connection.
 func isQueueName(s string) bool { return s != "" && len(s) <= field.MaxName }
 
-func newLetter(d *amqp.Delivery, h header.History, reason Reason) *Letter {
+func newLetter(d *amqp.Delivery, h header.History, queue string, reason Reason) *Letter {
 	var e envelope.Envelope
 	if header.QueueUnknown(d) {
 		header.FillEnvelope(&e, d, "")
@@ -112,7 +113,7 @@ func newLetter(d *amqp.Delivery, h header.History, reason Reason) *Letter {
 	text, incomplete := unreadable(d, h)
 	return &Letter{
 		Message: e.Message, OriginalUserID: e.OriginalUserID,
-		Queue: h.Queue, Stream: h.Stream, Offset: h.Offset, Exchange: h.Exchange, RoutingKey: h.RoutingKey,
+		Queue: queue, Stream: h.Stream, Offset: h.Offset, Exchange: h.Exchange, RoutingKey: h.RoutingKey,
 		Reason: reason, Attempts: h.Attempts, Error: text, FailedAt: h.FailedAt, Unreadable: incomplete,
 	}
 }

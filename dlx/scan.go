@@ -30,6 +30,7 @@ const (
 // reaches its reader only through do, since any call to the broker can hang.
 type scan struct {
 	*Queue
+	finder    *finder
 	filter    Filter
 	action    action
 	reader    *reader
@@ -48,7 +49,7 @@ type scan struct {
 }
 
 // scan applies a to each letter that f selects. It publishes on out, unless that is nil.
-func (q *Queue) scan(caller context.Context, f Filter, a action, out *pipe.Pipe) (err error) {
+func (q *Queue) scan(caller context.Context, f Filter, a action, out *pipe.Pipe, find *finder) (err error) {
 	if f.Limit < 0 {
 		return fmt.Errorf("Filter.Limit is %d; use a positive number, or 0 for no limit", f.Limit)
 	}
@@ -68,7 +69,7 @@ func (q *Queue) scan(caller context.Context, f Filter, a action, out *pipe.Pipe)
 	defer context.AfterFunc(q.conn.Context(), func() { cancel(link.ErrClosed) })()
 
 	s := &scan{
-		Queue: q, filter: f, action: a, caller: caller, ctx: ctx, graceCtx: graceCtx, idle: make(chan struct{}), settledAt: time.Now(),
+		Queue: q, finder: find, filter: f, action: a, caller: caller, ctx: ctx, graceCtx: graceCtx, idle: make(chan struct{}), settledAt: time.Now(),
 		reader: &reader{session: session, queue: q.name, remaining: letters, cannotCount: cannotCount, renewalID: uuid.NewString(), size: firstWindow, onLost: cancel},
 	}
 	s.renewer = &renewer{probe: probe{Queue: q, session: session, out: out}, reader: s.reader}
@@ -97,12 +98,12 @@ func (q *Queue) scan(caller context.Context, f Filter, a action, out *pipe.Pipe)
 func (q *Queue) scanAndReserve(ctx context.Context, f Filter, a action) error {
 	reserved, err := q.conn.Reserve(ctx, link.Need{Publish: 1})
 	if err != nil {
-		return q.scan(ctx, f, a, nil)
+		return q.scan(ctx, f, a, nil, newFinder(q))
 	}
 	defer reserved.Release()
 	out := pipe.New(q.conn, maxWindow)
 	defer out.Abort()
-	return q.scan(ctx, f, a, out)
+	return q.scan(ctx, f, a, out, newFinder(q))
 }
 
 func (s *scan) run() error {
@@ -151,8 +152,13 @@ func (s *scan) visit(d *amqp.Delivery) error {
 		return err
 	}
 	s.seen++
-	if h, reason := s.history(d); s.filter.AllQueues || h.Queue == s.source {
-		if l := newLetter(d, h, reason); (s.filter.Match == nil || s.filter.Match(l)) && !s.skips(d, h) {
+	h, reason := s.history(d)
+	whole, err := s.finder.wholeQueue(s.ctx, h)
+	if err != nil {
+		return err
+	}
+	if s.filter.AllQueues || h.Queue == s.source || whole == s.source {
+		if l := newLetter(d, h, whole, reason); (s.filter.Match == nil || s.filter.Match(l)) && !s.skips(d, h) {
 			// A Match that waits may have returned only because the caller's context ended. s.ctx
 			// ends a moment later.
 			if err := cmp.Or(s.caller.Err(), s.ctx.Err()); err != nil {

@@ -25,6 +25,9 @@ type DelayQueue struct {
 //
 // AMQP cannot list queues, so it asks for each of the 64 names, and RabbitMQ logs
 // every one that is missing. It is for an operator, not for frequent polling.
+//
+// For a partitioned queue it does so for one partition after another. To inspect a single
+// one, or while a plain queue has the same name, pass the partition's name, such as "orders-3".
 func Inspect(ctx context.Context, conn *broker.Conn, queue string) ([]DelayQueue, error) {
 	if conn == nil {
 		return nil, errors.New("retry: conn is nil; get one from broker.Dial")
@@ -32,9 +35,15 @@ func Inspect(ctx context.Context, conn *broker.Conn, queue string) ([]DelayQueue
 	if len(queue) > topology.MaxQueueName { // no consumer takes such a name
 		return nil, nil
 	}
+	queues, err := queuesOf(ctx, conn, queue)
+	if err != nil {
+		return nil, fmt.Errorf("retry: %w", err)
+	}
 	var tiers []DelayQueue
-	for tier, name := range topology.DelayQueues(queue) {
-		tiers = append(tiers, DelayQueue{Name: name, Tier: tier})
+	for _, owner := range queues {
+		for tier, name := range topology.DelayQueues(owner) {
+			tiers = append(tiers, DelayQueue{Name: name, Tier: tier})
+		}
 	}
 	exists := make([]bool, len(tiers))
 	asking, ctx := errgroup.WithContext(ctx)

@@ -57,6 +57,9 @@ func Permanent(err error) error { return backoff.Permanent(err) }
 //
 // A consumer makes them itself, on first use. Run this beforehand, as a user who
 // may, for a consumer that has no permission to declare.
+//
+// For a partitioned queue it creates those of each partition, so declare that queue first. While
+// a plain queue has the same name, pass the name of each partition, such as "orders-3".
 func Declare(ctx context.Context, conn *broker.Conn, queue string, longest time.Duration) error {
 	if conn == nil {
 		return errors.New("retry: conn is nil; get one from broker.Dial")
@@ -66,12 +69,15 @@ func Declare(ctx context.Context, conn *broker.Conn, queue string, longest time.
 	}
 	c := handle.Link(conn)
 	declarer := topology.Declarer{Log: c.Log}
-	for tier := topology.Tier(0); tier <= topology.Tier(longest); tier *= 2 {
-		q := topology.DelayQueue(queue, tier)
-		_, err := link.Do(ctx, c.Consume, func(s *link.Session) (topology.Found, error) { return declarer.Queue(s, &q) })
-		if err != nil {
-			return fmt.Errorf("retry: %w", err)
+	queues, err := queuesOf(ctx, conn, queue)
+	for _, name := range queues {
+		for tier := topology.Tier(0); tier <= topology.Tier(longest) && err == nil; tier *= 2 {
+			q := topology.DelayQueue(name, tier)
+			_, err = link.Do(ctx, c.Consume, func(s *link.Session) (topology.Found, error) { return declarer.Queue(s, &q) })
 		}
+	}
+	if err != nil {
+		return fmt.Errorf("retry: %w", err)
 	}
 	return nil
 }

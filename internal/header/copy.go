@@ -60,6 +60,9 @@ func Copy(d *amqp.Delivery, h History, limit int) (p amqp.Publishing, complete b
 	if h.Stream != "" && add(keyStream, h.Stream) {
 		add(keyOffset, h.Offset)
 	}
+	if key, ok := d.Headers[keyPartitionKey].(string); ok && key == h.RoutingKey && h.Stream == "" {
+		add(keyPartitionKey, key) // without it the key "3" looks like no key in partition 3
+	}
 	if text := truncate(h.Error, min(maxError, room-1-len(keyError)-field.Size(""))); text != "" {
 		add(keyError, text)
 	}

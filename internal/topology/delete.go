@@ -18,43 +18,61 @@ var (
 	ErrInUse    = errors.New("in use")
 )
 
-// DeleteOptions is broker.DeleteQueueOptions.
+// DeleteOptions are those of broker.DeleteQueueOptions that apply to every kind of queue.
 type DeleteOptions struct{ Force, KeepDeadLetters bool }
 
-// DeleteQueue deletes queue and its related queues, or none of them. Once ctx has
-// ended it deletes no more.
-func DeleteQueue(ctx context.Context, s *link.Session, queue string, o DeleteOptions) error {
-	names := relatedQueues(queue, !o.KeepDeadLetters)
-	if !o.Force {
-		var err error
-		if names, err = idleQueues(s, queue, names); err != nil {
+// DeleteQueues deletes queues, their related queues and the dead-letter queue of base, or none
+// of them. queues is base itself, or its partitions. Once ctx has ended it deletes no more.
+func DeleteQueues(ctx context.Context, s *link.Session, base string, queues []string, o DeleteOptions) error {
+	names := make([][]string, len(queues))
+	for i, queue := range queues {
+		if names[i] = relatedQueues(queue); i == len(queues)-1 && !o.KeepDeadLetters && len(base) <= MaxQueueName {
+			names[i] = append(names[i], DeadQueue(base))
+		}
+		err := ctx.Err()
+		if err == nil && !o.Force {
+			names[i], err = idleQueues(s, base, queue, names[i])
+		}
+		if err != nil {
 			return err
 		}
 	}
-	for _, name := range names {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		err := s.With(func(ch *amqp.Channel) (err error) {
-			if !o.Force { // again, since a quorum queue has no conditional delete
-				err = checkIdle(ch, name, queue)
+	for i, queue := range queues {
+		for _, name := range names[i] {
+			if err := ctx.Err(); err != nil {
+				return err
+			} else if err := deleteQueue(s, base, name, o.Force); err != nil && !absent(err, name, queue) {
+				return ExplainDown(err)
 			}
-			if err == nil {
-				_, err = ch.QueueDelete(name, false, false, false)
-			}
-			return err
-		})
-		if err != nil && !absent(err, name, queue) {
-			return ExplainDown(err)
 		}
 	}
-	if q, ok := ChangesQueue(DeadQueue(queue)); ok && !o.KeepDeadLetters && s.SafeInShortError(q.Name) {
+	if o.KeepDeadLetters {
+		return nil
+	}
+	return deleteDeadLetterParts(s, base)
+}
+
+func deleteQueue(s *link.Session, base, name string, force bool) error {
+	return s.With(func(ch *amqp.Channel) (err error) {
+		if !force { // again, since a quorum queue has no conditional delete
+			err = checkIdle(ch, name, base)
+		}
+		if err == nil {
+			_, err = ch.QueueDelete(name, false, false, false)
+		}
+		return err
+	})
+}
+
+// deleteDeadLetterParts deletes what is left once the dead-letter queue of queue is gone.
+func deleteDeadLetterParts(s *link.Session, queue string) error {
+	if q, ok := ChangesQueue(DeadQueue(queue)); ok && s.SafeInShortError(q.Name) {
 		_ = s.With(func(ch *amqp.Channel) error { // if this fails, it expires
 			_, err := ch.QueueDelete(q.Name, false, false, false)
 			return err
 		})
 	}
-	if name := DeadExchange(queue); !o.KeepDeadLetters && len(name) <= field.MaxName {
+	if name := DeadExchange(queue); len(name) <= field.MaxName {
 		if err := DeleteExchange(s, name, false); !errors.Is(err, ErrInUse) && link.Code(err) != amqp.AccessRefused {
 			return err
 		}
@@ -64,7 +82,7 @@ func DeleteQueue(ctx context.Context, s *link.Session, queue string, o DeleteOpt
 
 // relatedQueues lists queue and the queues named after it. They are in the order in which a
 // message passes through them, so counting them in turn does not miss a message.
-func relatedQueues(queue string, deadLetters bool) []string {
+func relatedQueues(queue string) []string {
 	if len(queue) > MaxQueueName { // ackq did not declare it
 		return []string{queue}
 	}
@@ -72,20 +90,16 @@ func relatedQueues(queue string, deadLetters bool) []string {
 	for _, name := range DelayQueues(queue) {
 		names = append(names, name)
 	}
-	names = append(names, SuspectsQueue(&Queue{Name: queue}).Name, queue)
-	if deadLetters {
-		names = append(names, DeadQueue(queue))
-	}
-	return names
+	return append(names, SuspectsQueue(&Queue{Name: queue}).Name, queue)
 }
 
 // idleQueues returns those of names that exist, or the reason not to delete one.
-func idleQueues(s *link.Session, queue string, names []string) (existing []string, err error) {
+func idleQueues(s *link.Session, base, queue string, names []string) (existing []string, err error) {
 	if !s.SafeInShortError(queue) {
 		return nil, errors.New(unsafeNameText + "; see that the queues are empty, and set Force")
 	}
 	for _, name := range names {
-		err := s.With(func(ch *amqp.Channel) error { return checkIdle(ch, name, queue) })
+		err := s.With(func(ch *amqp.Channel) error { return checkIdle(ch, name, base) })
 		if err == nil && name == queue {
 			err = checkNotStream(s, queue)
 		}
