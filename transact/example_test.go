@@ -126,3 +126,22 @@ func ExampleSchema() {
 	fmt.Println(first)
 	// Output: CREATE TABLE IF NOT EXISTS ackq_schema (version integer PRIMARY KEY);
 }
+
+func ExampleOutgoing_partitions() {
+	ctx, db, store, conn, stop := start()
+	defer stop()
+	orders, err := consumer.New(ctx, conn, consumer.Config{Queue: "orders", Partitions: 4})
+	check(err)
+	go func() { _ = store.Relay(ctx, conn, transact.RelayConfig{}) }()
+
+	tx, err := db.BeginTx(ctx, nil)
+	check(err)
+	check(store.Enqueue(ctx, tx, transact.Outgoing{Exchange: "orders", Partitions: 4, RoutingKey: "customer-7"}))
+	check(tx.Commit())
+
+	e, err := orders.Next(ctx)
+	check(err)
+	fmt.Println(e.Queue, e.RoutingKey)
+	check(e.Ack())
+	// Output: orders customer-7
+}

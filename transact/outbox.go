@@ -31,6 +31,11 @@ type Outgoing struct {
 	// is "", the routing key is a queue's name.
 	Exchange, RoutingKey string
 
+	// Partitions, from 1 to 1024, sends it to the partitioned queue that Exchange names, as
+	// [publisher.Config] does. RoutingKey is then the key, and the default of Key. If the
+	// queue has another count by the time it is sent, the relay uses that one.
+	Partitions int
+
 	// Key orders messages: one is sent only when the broker has confirmed those
 	// of the same Key that were in the outbox before it. Empty is unordered.
 	// Transactions that overlap have an order only if both lock some row of
@@ -60,6 +65,7 @@ func (s *Store) Enqueue(ctx context.Context, tx *sql.Tx, out Outgoing) (err erro
 	}
 	body := append([]byte{}, out.Body...) // nil would be NULL
 	out.Headers, out.Body = checked.Headers, nil
+	out.storeCount()
 	message, err := json.Marshal(record.New(out.Exchange, out.RoutingKey, &out.Message))
 	if err != nil {
 		return fmt.Errorf("%w: %w", publisher.ErrInvalid, err)
@@ -77,8 +83,11 @@ func (s *Store) Enqueue(ctx context.Context, tx *sql.Tx, out Outgoing) (err erro
 }
 
 func (out *Outgoing) prepare(p *amqp.Publishing, frameMax int) error {
-	err := cmp.Or(topology.CheckExchangeName("Exchange", out.Exchange), field.CheckName("RoutingKey", out.RoutingKey), header.Publishing(p, &out.Message, frameMax))
-	if err != nil {
+	m, err := out.Message, cmp.Or(topology.CheckExchangeName("Exchange", out.Exchange), field.CheckName("RoutingKey", out.RoutingKey))
+	if out.Partitions != 0 {
+		m.Headers, err = header.WithKey(m.Headers, out.RoutingKey), cmp.Or(err, out.checkPartitions())
+	}
+	if err = cmp.Or(err, header.Publishing(p, &m, frameMax)); err != nil {
 		return fmt.Errorf("%w: %w", publisher.ErrInvalid, err)
 	}
 	return nil
@@ -171,6 +180,7 @@ func scanRows(rows *sql.Rows, err error, withError bool) ([]*row, error) {
 			r.err = fmt.Errorf("%w: its row is damaged: %w", publisher.ErrInvalid, err)
 		}
 		r.Outgoing = Outgoing{Message: stored.Message(), Exchange: string(stored.Exchange), RoutingKey: string(stored.RoutingKey), Key: string(key)}
+		r.restoreCount()
 		r.Body, r.Error = body, lastError.String
 		all = append(all, r)
 	}

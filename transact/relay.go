@@ -101,6 +101,8 @@ type relay struct {
 	conn *link.Conn
 	pipe *pipe.Pipe
 
+	counts counts
+
 	// Undeliverable rows are the oldest, so they would fill every batch. They are
 	// skipped until retryAfter, which limits them to a third of the time.
 	retryAfter time.Time
@@ -227,7 +229,12 @@ func (r *relay) publish(ctx context.Context, m *row, session *link.Session) (unk
 		return nil
 	}
 	began := time.Now()
-	err := r.pipe.Publish(ctx, item)
+	var err error
+	if m.Partitions != 0 {
+		err = r.publishToPartition(ctx, item, m.layout())
+	} else {
+		err = r.pipe.Publish(ctx, item)
+	}
 	if err != nil && time.Since(began) > sendTimeout/2 && !session.Lost() && r.conn.Publish.Err() == nil {
 		m.err = fmt.Errorf("its queue does not answer: %w", err)
 		return nil
