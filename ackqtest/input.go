@@ -26,7 +26,8 @@ type Input struct {
 	Stream   string // or super stream
 	Exchange string
 
-	// RoutingKey is the key on Exchange, or in Stream.
+	// RoutingKey is the key on Exchange, or in Stream. For a partitioned queue, set Exchange to
+	// its name and this to the key. With Queue, the key is the queue's name.
 	RoutingKey string
 
 	// After is when it is published, from the start of the run. With zero it is there before
@@ -70,12 +71,16 @@ func send(ctx context.Context, b *Broker, inputs []Input) error {
 	defer conn.Close()
 	outlets := map[[2]string]outlet{}
 	for _, in := range inputs {
+		key := cmp.Or(in.Queue, in.RoutingKey)
+		if in.Queue != "" && b.queuesOf(in.Queue)[0] != in.Queue {
+			in.Queue, in.Exchange, in.RoutingKey = "", in.Queue, key
+		}
 		to := [2]string{in.Stream, in.Exchange}
 		if outlets[to] == nil {
-			outlets[to], err = in.open(ctx, conn)
+			outlets[to], err = in.open(ctx, conn, b.partitions(in.Exchange))
 		}
 		if err == nil {
-			err = outlets[to].Publish(ctx, cmp.Or(in.Queue, in.RoutingKey), in.Message)
+			err = outlets[to].Publish(ctx, key, in.Message)
 		}
 		if err != nil {
 			return fmt.Errorf("the input for %s: %w", in.destination(), err)
@@ -89,9 +94,9 @@ type outlet interface {
 	Publish(ctx context.Context, key string, m envelope.Message) error
 }
 
-func (in *Input) open(ctx context.Context, conn *broker.Conn) (outlet, error) {
+func (in *Input) open(ctx context.Context, conn *broker.Conn, partitions int) (outlet, error) {
 	if in.Stream != "" {
 		return stream.NewPublisher(ctx, conn, stream.PublisherConfig{Stream: in.Stream, NoDeclare: true})
 	}
-	return publisher.New(ctx, conn, publisher.Config{Exchange: in.Exchange})
+	return publisher.New(ctx, conn, publisher.Config{Exchange: in.Exchange, Partitions: partitions})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/partition"
 	"github.com/ackq/ackq/internal/server"
 	"github.com/ackq/ackq/internal/wire"
 )
@@ -32,15 +33,18 @@ type Message struct {
 // are not included. It is an error if there is no such queue, so that a mistyped name is not
 // mistaken for an empty queue.
 //
-// For a stream it returns all that is retained, read or not, oldest first.
+// For a stream it returns all that is retained, read or not, oldest first. For a
+// partitioned queue it returns one partition after another.
 func (b *Broker) Messages(queue string) ([]Message, error) {
-	stored, ok := b.server.Messages(queue)
-	if !ok {
-		return nil, fmt.Errorf("ackqtest: there is no queue %q", queue)
-	}
-	messages := make([]Message, len(stored))
-	for i := range stored {
-		messages[i] = message(delivery(&stored[i]), queue)
+	messages := []Message{}
+	for _, name := range b.queuesOf(queue) {
+		stored, ok := b.server.Messages(name)
+		if !ok {
+			return nil, fmt.Errorf("ackqtest: there is no queue %q", name)
+		}
+		for i := range stored {
+			messages = append(messages, message(delivery(&stored[i]), name))
+		}
 	}
 	return messages, nil
 }
@@ -54,21 +58,39 @@ func message(d *amqp.Delivery, queue string) Message {
 	if death, ok := header.LastDeath(d); ok && header.Owner(d) == "" {
 		h = death.History
 	}
+	if name, _, ok := partition.Split(h.Queue); ok && name == h.Exchange && header.RestoreKey(d) {
+		h.RoutingKey = d.RoutingKey
+	}
 	return Message{Message: e.Message, Exchange: h.Exchange, RoutingKey: h.RoutingKey, Attempts: h.Attempts, Error: h.Error}
 }
 
-// WaitIdle waits until all the work of a queue is done: no message waits in it, is unacked, or
-// is in one of its delay queues. It is an error if there is no such queue, or if it is a
-// stream, which never empties. If ctx ends first, the error says what was left.
+// WaitIdle waits until all the work of a queue is done, in all its partitions: no message waits in it,
+// is unacked, or is in one of its delay queues.
+//
+// It is an error if there is no such queue, or if it is a stream, which never empties.
+// If ctx ends first, the error says what was left.
 //
 // It sees only what the Broker does: not a publish that is still unconfirmed,
 // nor the handlers of an Auto mode consumer. Under testing/synctest give ctx a
 // deadline, since heartbeats keep the clock going for ever.
 func (b *Broker) WaitIdle(ctx context.Context, queue string) error {
-	if err := b.server.WaitIdle(ctx, queue); err != nil {
-		return fmt.Errorf("ackqtest: %w", err)
+	for {
+		queues := b.queuesOf(queue)
+		for _, name := range queues {
+			if err := b.server.WaitIdle(ctx, name); err != nil {
+				return fmt.Errorf("ackqtest: %w", err)
+			}
+		}
+		if len(queues) == 1 {
+			return nil
+		}
+		// A handler may have published to a partition that was idle before.
+		if load, _ := b.load(queue); load == (server.Load{}) {
+			return nil
+		} else if ctx.Err() != nil {
+			return fmt.Errorf("ackqtest: queue %q has %d waiting, %d unacked and %d delayed: %w", queue, load.Ready, load.Unacked, load.Delayed, ctx.Err())
+		}
 	}
-	return nil
 }
 
 // delivery returns m as amqp091-go would.

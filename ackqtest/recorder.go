@@ -2,6 +2,7 @@ package ackqtest
 
 import (
 	"bytes"
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -24,8 +25,9 @@ type recorder struct {
 
 	mu       sync.Mutex
 	report   Report
-	handled  []string // the queues and streams that have had a handler
-	running  int      // attempts
+	handled  []string          // the queues and streams that have had a handler
+	whole    map[string]string // the name in handled, by its own or that of a partition
+	running  int               // attempts
 	lastWork time.Duration
 
 	due          map[string]time.Duration // by queue, when the last delay of a verdict is over
@@ -33,7 +35,7 @@ type recorder struct {
 }
 
 func newRecorder(strict bool) *recorder {
-	return &recorder{began: time.Now(), strict: strict, changed: make(chan struct{}, 1), due: map[string]time.Duration{}}
+	return &recorder{began: time.Now(), strict: strict, changed: make(chan struct{}, 1), due: map[string]time.Duration{}, whole: map[string]string{}}
 }
 
 func (r *recorder) now() time.Duration { return time.Since(r.began) }
@@ -46,9 +48,12 @@ func (r *recorder) record(f func(now time.Duration)) {
 	f(r.report.Elapsed)
 }
 
-func (r *recorder) addHandled(name string) {
+func (r *recorder) addHandled(name string, partitions []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	for _, queue := range partitions {
+		r.whole[queue] = name
+	}
 	if !slices.Contains(r.handled, name) {
 		r.handled = append(r.handled, name)
 	}
@@ -117,6 +122,7 @@ const (
 	fromService origin = iota
 	fromTest
 	deadLetterCopy
+	forMembers
 	otherCopy // a retry, a suspect, or a dead letter that is replayed or renewed
 )
 
@@ -125,6 +131,8 @@ func originOf(client string, d *amqp.Delivery) origin {
 	switch owner := header.Owner(d); {
 	case strings.HasPrefix(client, senderName):
 		return fromTest
+	case isForMembers(d):
+		return forMembers
 	case owner == "":
 		return fromService
 	case d.Expiration != "", header.ReadCrashes(d).CopyID != "", header.Renewal(d) != "", header.Read(d, owner).FailedAt.IsZero():
@@ -162,7 +170,7 @@ func (r *recorder) Published(client string, m server.Message, stream string) {
 // DeadLettered leaves out queues with no handler, since a delay queue also works by dead-lettering.
 func (r *recorder) DeadLettered(queue string, m server.Message) {
 	r.mu.Lock()
-	handled := slices.Contains(r.handled, queue)
+	_, handled := r.whole[queue]
 	r.mu.Unlock()
 	if handled {
 		d := delivery(&m)
@@ -175,6 +183,6 @@ func (r *recorder) DeadLettered(queue string, m server.Message) {
 
 func (r *recorder) addDeadLetter(queue string, m Message) {
 	r.record(func(now time.Duration) {
-		r.report.DeadLetters = append(r.report.DeadLetters, DeadLetter{Message: m, Queue: queue, At: now})
+		r.report.DeadLetters = append(r.report.DeadLetters, DeadLetter{Message: m, Queue: cmp.Or(r.whole[queue], queue), At: now})
 	})
 }

@@ -13,7 +13,8 @@ import (
 // A Report is what came of a [Simulation]. Its times are virtual, and count from the start of the run.
 type Report struct {
 	// Published is what the service sent and the broker accepted, in that order, even if a handler
-	// then consumed it. It has neither the inputs, nor ackq's retry, dead-letter and suspect copies.
+	// then consumed it. It has neither the inputs, nor ackq's retry, dead-letter and suspect copies,
+	// nor what the members of a group tell each other.
 	Published []Publication
 
 	// DeadLetters are in the order in which they were made. A queue with no dead-letter exchange makes none.

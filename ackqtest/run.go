@@ -117,7 +117,7 @@ func (r *run) serve(ctx context.Context, setup func(context.Context, *service.Se
 // that priorities and batches come out the same in each run.
 func (r *run) readerStarts(name string, status func() health.Status) (stopped func()) {
 	rd := &reader{name, status}
-	r.recorder.addHandled(name)
+	r.recorder.addHandled(name, r.broker.queuesOf(name))
 	r.mu.Lock()
 	r.readers = append(r.readers, rd)
 	r.mu.Unlock()

@@ -16,7 +16,7 @@ func (r *run) unfinished() (lines string) {
 	r.mu.Unlock()
 	for _, rd := range readers {
 		s := rd.status()
-		load, _ := r.broker.server.Load(rd.name)
+		load, _ := r.broker.load(rd.name)
 		delay := r.recorder.delayLeft(rd.name)             // nothing else counts a stream's waits in place
 		receiving := s.Ready() || s.State == health.Paused // in other states, messages may wait where nothing counts them
 		if receiving && s.Active+s.Waiting == 0 && load == (server.Load{}) && delay == 0 {
@@ -50,12 +50,11 @@ func (r *run) lastAttempt() string {
 func (r *run) left() (left map[string][]Message) {
 	_, handled := r.recorder.snapshot()
 	for _, queue := range handled {
-		_, waiting := r.broker.server.Load(queue)
-		for i := range waiting {
+		if _, waiting := r.broker.load(queue); len(waiting) > 0 {
 			if left == nil {
 				left = map[string][]Message{}
 			}
-			left[queue] = append(left[queue], message(delivery(&waiting[i]), queue))
+			left[queue] = waiting
 		}
 	}
 	return left

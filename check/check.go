@@ -14,6 +14,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/stream"
@@ -59,6 +60,10 @@ type Queue struct {
 	// S@G are taken as that [Stream], with G as its group.
 	Name string
 
+	// Partitions is the consumer's count of partitions. Zero means as the broker has the
+	// queue: with its partitions, unless there is a plain queue of that name.
+	Partitions int
+
 	// Options are the consumer's options. A setting that they ask for is not reported.
 	Options broker.QueueOptions
 }
@@ -98,7 +103,7 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 	if err != nil {
 		return Report{}, fmt.Errorf("check: %w: %w", ErrUnchecked, err)
 	}
-	findings := append(checkTopology(v, p), checkPolicies(v, p)...)
+	findings := slices.Concat(checkCounts(p), checkTopology(v, p), checkPolicies(v, p))
 	findings = append(findings, checkLimits(ctx, c, v, p)...)
 	if !cfg.SkipPermissions {
 		findings = append(findings, checkPermissions(ctx, c, v, p)...)

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -43,7 +44,9 @@ func (f *queueViolation) base() *policy {
 // scope returns a key that is equal for all violations that one exception fixes.
 func (fx *fixer) scope(f *queueViolation) string {
 	name := f.name
-	if f.role == roleDelay {
+	if f.parent != "" {
+		name = f.parent + "-*"
+	} else if f.role == roleDelay {
 		name = f.owner
 	}
 	return fmt.Sprintf("%q %d %t %p", name, f.role, f.edit != nil && f.edit.operator, f.base())
@@ -111,7 +114,7 @@ func (fx *fixer) exception(f *queueViolation) string {
 	scope := fx.scope(f)
 	for i := range fx.violations {
 		other := &fx.violations[i]
-		if other.edit == nil || other.owner != f.owner || other.level.rank() > f.level.rank() || fx.scope(other) != scope {
+		if other.edit == nil || cmp.Or(other.parent, other.owner) != cmp.Or(f.parent, f.owner) || other.level.rank() > f.level.rank() || fx.scope(other) != scope {
 			continue
 		}
 		if definition[other.edit.key] = other.edit.value; other.edit.value == nil {
@@ -149,7 +152,9 @@ func (s *settings) noopDefinition() table {
 
 // nameAndPattern returns a name and a pattern for the queue of f, or for all the delay queues that share its policy.
 func (fx *fixer) nameAndPattern(f *queueViolation) (name, pattern string) {
-	if f.role != roleDelay {
+	if f.parent != "" {
+		return fx.partitionsPattern(f)
+	} else if f.role != roleDelay {
 		return f.name, "^" + quotePattern(f.name) + "$"
 	}
 	var tiers []string

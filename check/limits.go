@@ -175,13 +175,13 @@ func checkUserLimits(ctx context.Context, c *client, p *plan) (findings []Findin
 			used += one.Channels
 		}
 	}
-	need := p.channels()
+	need, optional := p.channels()
 	quotas := []quota{
 		connectionQuota(subject, limits.limit(keyMaxConnections), c.workerUser, slices.DeleteFunc(open, func(one connection) bool { return one.User != c.workerUser })),
 		{
-			key: keyMaxChannels, subject: subject, limit: limits.limit(keyMaxChannels), required: need, recommended: used + need,
+			key: keyMaxChannels, subject: subject, limit: limits.limit(keyMaxChannels), required: need, recommended: used + need + optional,
 			danger:  fmt.Sprintf("a worker cannot have the %d channels that it needs", need),
-			warning: fmt.Sprintf("with %d in use one more worker, as in a deploy, cannot have its %d channels", used, need),
+			warning: fmt.Sprintf("with %d in use one more worker, as in a deploy, cannot have its %d channels", used, need+optional),
 		},
 	}
 	return append(findings, checkQuotas(limits, quotas, func(definition string) string {
@@ -191,6 +191,7 @@ func checkUserLimits(ctx context.Context, c *client, p *plan) (findings []Findin
 
 // newQueues counts the missing queues: those that the default settings need, and all of them.
 func (p *plan) newQueues(v *vhost) (required, all int64) {
+	all = int64(len(p.partitioned)) + p.groupReaders() // a member's own queue
 	for _, r := range p.readers {
 		for _, partition := range r.partitions {
 			if r.group != "" && v.queues[r.withGroup(partition)+".lock"] == nil {
@@ -202,11 +203,12 @@ func (p *plan) newQueues(v *vhost) (required, all int64) {
 		if q.role == roleDead && !p.noDeclare {
 			all++ // its probe queue
 		}
-		if q.info != nil || q.role == roleExchange || p.noDeclare {
+		if q.info != nil || q.role == roleExchange || p.noDeclare && q.role != roleNotes {
 			continue
 		}
 		all++
-		if q.role != roleChanges && (q.role != roleDelay || isDefaultTier(q)) {
+		// A partition's retries wait in place, unless they have no key.
+		if q.role != roleChanges && q.role != roleNotes && (q.role != roleDelay || isDefaultTier(q) && q.parent == "") {
 			required++
 		}
 	}
@@ -218,8 +220,12 @@ func isDefaultTier(q *queue) bool {
 }
 
 // channels counts the channels that one process reserves, as docs/connections.md lists them.
-func (p *plan) channels() int64 {
+// Without the optional ones a stream's group only does not balance.
+func (p *plan) channels() (required, optional int64) {
 	n := 1 + 2*len(p.workers) + len(p.readers)
+	for _, q := range p.partitioned {
+		n += 2 - (q.Count - 1) // two for its group, and its partitions publish on one
+	}
 	if slices.ContainsFunc(p.workers, p.usesSuspectsQueue) {
 		n++
 	}
@@ -228,5 +234,14 @@ func (p *plan) channels() int64 {
 			n += len(r.partitions)
 		}
 	}
-	return int64(n)
+	return int64(n), 2 * p.groupReaders()
+}
+
+func (p *plan) groupReaders() (n int64) {
+	for _, r := range p.readers {
+		if r.group != "" {
+			n++
+		}
+	}
+	return n
 }

@@ -51,7 +51,12 @@ func (n *needs) add(level Level, effect, name string, permissions ...permission)
 func (p *plan) needs(v *vhost) *needs {
 	n := new(needs)
 	for _, w := range p.workers {
-		n.worker(v, p, w)
+		if w.want.Parent == "" {
+			n.worker(v, p, w)
+		}
+	}
+	for _, q := range p.partitioned {
+		n.partitioned(v, p, q)
 	}
 	for _, r := range p.readers {
 		n.reader(v, p, r)
@@ -74,7 +79,7 @@ func (n *needs) worker(v *vhost, p *plan, w *worker) {
 		}
 	}
 	if t, ok := w.want.DeadLetterTarget(); w.want.HasDeadLetterQueue {
-		n.deadLetterQueue(v, p, w.name)
+		n.deadLetterQueue(v, p, w.want.Base())
 	} else if ok {
 		const effect = "messages cannot be dead-lettered, and stay unacked"
 		n.add(Danger, effect, cmp.Or(t.Exchange, defaultExchange), write)
@@ -164,6 +169,7 @@ func (n *needs) reader(v *vhost, p *plan, r *reader) {
 		group := quotePattern(r.withGroup(""))
 		addPerPartition(Danger, "the reader cannot take the group's lock", r.withGroup("")+".lock", group+`\..*`, configure, read)
 		addPerPartition(Warning, "the reader cannot start if it keeps its positions in the broker", r.withGroup("")+".started", group+`\..*`, configure)
+		n.members(r.withGroup(r.name))
 	}
 	n.deadLetterQueue(v, p, r.withGroup(r.name))
 	if p.noDeclare || r.named {

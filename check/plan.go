@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/partition"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -25,6 +26,7 @@ const (
 	roleDelay
 	roleSuspects
 	roleChanges
+	roleNotes
 	roleStream
 	roleExchange
 )
@@ -34,6 +36,7 @@ type queue struct {
 	name, kind string
 	role       role
 	owner      string // the work queue, or STREAM@GROUP
+	parent     string // the partitioned queue, if the owner is a partition and this is its own
 	args       table
 	requested  []string   // the arguments that the caller's options ask for
 	info       *queueInfo // nil if it does not exist
@@ -66,6 +69,8 @@ type plan struct {
 	workers   []*worker
 	readers   []*reader
 	queues    []*queue
+
+	partitioned []*partitioned
 }
 
 func (q *Queue) declaration() (topology.Queue, error) {
@@ -77,8 +82,13 @@ func (cfg *Config) validate() error {
 		return errors.New("there is nothing to check; set Config.Queues or Config.Streams")
 	}
 	for i := range cfg.Queues {
-		if _, err := cfg.Queues[i].declaration(); err != nil {
-			return fmt.Errorf("queue %.60q: %w", cfg.Queues[i].Name, err)
+		q := &cfg.Queues[i]
+		plain, err := q.declaration()
+		if err == nil && q.Partitions != 0 {
+			_, err = partition.NewQueue(plain, q.Partitions, "the number of partitions")
+		}
+		if err != nil {
+			return fmt.Errorf("queue %.60q: %w", q.Name, err)
 		}
 	}
 	for _, s := range cfg.Streams {
@@ -98,10 +108,17 @@ type planner struct {
 	plan
 	c *client
 	v *vhost
+
+	added map[roleOf]*queue
+}
+
+type roleOf struct {
+	name string
+	role role
 }
 
 func newPlan(ctx context.Context, c *client, v *vhost, cfg *Config) (*plan, error) {
-	p := &planner{plan{noDeclare: cfg.NoDeclare}, c, v}
+	p := &planner{plan{noDeclare: cfg.NoDeclare}, c, v, map[roleOf]*queue{}}
 	streams := slices.Clone(cfg.Streams)
 	for i := range cfg.Queues {
 		q := &cfg.Queues[i]
@@ -111,7 +128,7 @@ func newPlan(ctx context.Context, c *client, v *vhost, cfg *Config) (*plan, erro
 				continue
 			}
 		}
-		if err := p.addWorker(ctx, q); err != nil {
+		if err := p.addQueue(ctx, q); err != nil {
 			return nil, err
 		}
 	}
@@ -124,8 +141,8 @@ func newPlan(ctx context.Context, c *client, v *vhost, cfg *Config) (*plan, erro
 }
 
 func (p *planner) add(role role, owner string, want topology.Queue) *queue {
-	if i := slices.IndexFunc(p.queues, func(q *queue) bool { return q.name == want.Name && q.role == role }); i >= 0 {
-		return p.queues[i]
+	if q := p.added[roleOf{want.Name, role}]; q != nil {
+		return q
 	}
 	q := &queue{name: want.Name, role: role, owner: owner, args: table(want.Args), kind: fmt.Sprint(want.Args[topology.ArgType])}
 	if role == roleExchange {
@@ -135,16 +152,12 @@ func (p *planner) add(role role, owner string, want topology.Queue) *queue {
 	} else if q.info = p.v.queues[q.name]; q.info != nil {
 		q.kind, q.args = q.info.Type, q.info.Arguments
 	}
-	p.queues = append(p.queues, q)
+	p.queues, p.added[roleOf{q.name, role}] = append(p.queues, q), q
 	return q
 }
 
-func (p *planner) addWorker(ctx context.Context, q *Queue) error {
-	want, err := q.declaration()
-	if err != nil {
-		return err
-	}
-	w := &worker{queue: p.add(roleWork, q.Name, want), want: want, temporary: want.Exclusive || want.AutoDelete}
+func (p *planner) addWorker(ctx context.Context, q *Queue, want topology.Queue) error {
+	w := &worker{queue: p.add(roleWork, want.Name, want), want: want, temporary: want.Exclusive || want.AutoDelete}
 	w.requested = want.Required
 	p.workers = append(p.workers, w)
 	if w.info != nil {
@@ -152,12 +165,12 @@ func (p *planner) addWorker(ctx context.Context, q *Queue) error {
 			return fmt.Errorf("read the bindings of queue %q: %w", w.name, err)
 		}
 		// The caller gave no options. If ackq declared the queue, its arguments show what they were.
-		if reflect.ValueOf(q.Options).IsZero() && declaredByAckq(w.args) && w.args[topology.ArgDeadExchange] != topology.DeadExchange(w.name) {
+		if reflect.ValueOf(q.Options).IsZero() && declaredByAckq(w.args) && w.args[topology.ArgDeadExchange] != topology.DeadExchange(q.Name) {
 			w.want.HasDeadLetterQueue, w.want.Args = false, maps.Clone(map[string]any(w.args))
 		}
 	}
 	if w.want.HasDeadLetterQueue {
-		p.addDeadLetterQueue(w.name)
+		p.addDeadLetterQueue(q.Name)
 	}
 	if err := p.addCustomDeadLetterQueues(ctx, w); err != nil || w.temporary {
 		return err
@@ -201,7 +214,7 @@ func (p *planner) addDeadLetterQueue(owner string) {
 // one in the options, and the one that the broker uses.
 func (p *planner) addCustomDeadLetterQueues(ctx context.Context, w *worker) error {
 	follow := func(t topology.Target) (routes bool, err error) {
-		if t.Exchange == topology.DeadExchange(w.name) && w.want.HasDeadLetterQueue {
+		if t.Exchange == topology.DeadExchange(w.want.Base()) && w.want.HasDeadLetterQueue {
 			return true, nil
 		}
 		bindings, err := p.v.bindingsFrom(ctx, p.c, t.Exchange)

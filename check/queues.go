@@ -57,7 +57,7 @@ func checkTopology(v *vhost, p *plan) (findings []Finding) {
 		switch {
 		case missing && slices.ContainsFunc(p.readers, func(r *reader) bool { return r.named && slices.Contains(r.partitions, q.name) }):
 			report(q.name, "missing", "it does not exist, and ackq declares no named partition; check the binding keys, or use rabbitmq-streams add_super_stream")
-		case missing && p.noDeclare && q.role != roleDelay && q.role != roleChanges:
+		case missing && p.noDeclare && q.role != roleDelay && q.role != roleChanges && q.role != roleNotes && !p.lacksPartitions(q):
 			report(q.name, "missing", "it does not exist, and the workers declare nothing; declare it with Conn.DeclareQueue or stream.Declare, as a user who may")
 		case q.info == nil:
 		case (q.kind == topology.Stream) != (q.role == roleStream) || applyTo[q.kind] == nil:
@@ -67,8 +67,16 @@ func checkTopology(v *vhost, p *plan) (findings []Finding) {
 		}
 	}
 	for _, w := range p.workers {
-		hasDelay := slices.ContainsFunc(p.queues, func(q *queue) bool { return q.role == roleDelay && q.owner == w.name && q.info != nil })
-		if p.noDeclare && !w.temporary && !hasDelay {
+		isDelay := func(q *queue) bool { return q.role == roleDelay && q.owner == w.name && q.info != nil }
+		if w.parent != "" && w.name != w.parent+"-0" { // the first partition stands for all
+			continue
+		}
+		if noDelay := p.noDeclare && !w.temporary && !slices.ContainsFunc(p.queues, isDelay); noDelay && w.parent != "" {
+			findings = append(findings, Finding{
+				Level: Warning, Queue: topology.DelayQueueName(w.name, firstRetry), Key: "missing",
+				Problem: "there is no delay queue, and the workers declare nothing, so a message with an empty key that fails stays unacked; call retry.Declare as a user who may",
+			})
+		} else if noDelay {
 			report(topology.DelayQueueName(w.name, firstRetry), "missing",
 				"there is no delay queue, and the workers declare nothing, so a message that fails stays unacked; call retry.Declare as a user who may")
 		}
@@ -76,11 +84,16 @@ func checkTopology(v *vhost, p *plan) (findings []Finding) {
 		if t, ok := w.want.DeadLetterTarget(); ok && !w.want.HasDeadLetterQueue && t.Exchange != "" && v.exchanges[t.Exchange] == nil {
 			findings = append(findings, Finding{
 				Level: Warning, Queue: t.Exchange, Key: "missing",
-				Problem: fmt.Sprintf("the dead-letter exchange of %q does not exist, so its dead letters wait until it is declared, and what is behind it was not checked", w.name),
+				Problem: fmt.Sprintf("the dead-letter exchange of %q does not exist, so its dead letters wait until it is declared, and what is behind it was not checked", w.want.Base()),
 			})
 		}
 	}
 	return findings
+}
+
+// lacksPartitions reports whether q belongs to a partitioned queue that checkCounts reports as a whole.
+func (p *plan) lacksPartitions(q *queue) bool {
+	return slices.ContainsFunc(p.partitioned, func(whole *partitioned) bool { return whole.Name == q.parent && whole.have != whole.Count })
 }
 
 func (p *plan) temporary(q *queue) bool {

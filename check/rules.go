@@ -45,6 +45,7 @@ var rules = map[role][]rule{
 	roleDelay:    {expiry, delayTTL, delayLength, overflow, atMostOnce, federation, unknownKeys},
 	roleSuspects: {expiry, suspectLimits, overflow, atMostOnce, consumerTimeout, disconnectedTimeout, delayedRetry, federation, unknownKeys},
 	roleChanges:  {changesLimits},
+	roleNotes:    {notesLimits},
 	roleStream:   {retention, unknownKeys}, // after a consumer timeout a reader subscribes again, and repeats nothing
 	roleExchange: {alternateExchange},
 }

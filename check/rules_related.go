@@ -2,11 +2,12 @@ package check
 
 import (
 	"slices"
+	"time"
 
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// These are the rules for the dead-letter, delay, suspects and changes queues of a work queue.
+// These are the rules for the dead-letter, delay, suspects, changes and handover queues of a work queue.
 
 func deadTTL(s *settings) []violation {
 	violations := violationsFor(s.limits(keyTTL), Danger, "dead letters are removed after that many ms")
@@ -77,6 +78,12 @@ func suspectLimits(s *settings) []violation {
 		violations = append(violations, violation{Warning, cause, "a message that crashes the worker may go back to its queue and run again", s.removeDeliveryLimit(cause)})
 	}
 	return violations
+}
+
+// notesLimits allows a minute for a partition to get its next owner.
+func notesLimits(s *settings) []violation {
+	return violationsFor(slices.Concat(s.below(keyTTL, time.Minute), s.below(keyExpires, time.Minute)), Warning,
+		"a message that waits for a retry can start again at attempt 1 when its partition moves")
 }
 
 func changesLimits(s *settings) []violation {

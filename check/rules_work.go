@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/ackq/ackq/internal/topology"
@@ -63,7 +64,7 @@ func workLength(s *settings) (violations []violation) {
 func deadKey(s *settings) []violation {
 	cause, _ := s.argumentFirst(keyDeadKey)
 	exchange, ok := s.argumentFirst(keyDeadExchange)
-	if cause.policy == nil || !ok || exchange.value == topology.DeadExchange(s.name) {
+	if cause.policy == nil || !ok || exchange.value == topology.DeadExchange(cmp.Or(s.parent, s.name)) {
 		return nil
 	}
 	effect := fmt.Sprintf("the broker's dead letters take that key to %q and the worker's do not; set QueueOptions.DeadLetterKey to the same", fmt.Sprint(exchange.value))

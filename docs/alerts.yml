@@ -21,6 +21,10 @@ groups:
         expr: sum by (instance, messaging_destination_name) (ackq_consumers{ackq_state=~"reconnecting|subscribing|stalled|stuck|paused"}) > 0
         for: 5m
         labels: {severity: page}
+      - alert: AckqPartitionWithoutOwner
+        expr: sum by (messaging_destination_name, messaging_consumer_group_name, messaging_destination_partition_id) (ackq_partition_owned) == 0
+        for: 2m
+        labels: {severity: page}
       - alert: AckqPublishingBlocked
         expr: rate(ackq_blocked_time_seconds_total[2m]) > 0.5
         labels: {severity: page}

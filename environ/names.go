@@ -36,11 +36,12 @@ const (
 	paused         setting = "PAUSED"
 	handlerTimeout setting = "HANDLER_TIMEOUT"
 	weight         setting = "WEIGHT"
+	partitions     setting = "PARTITIONS"
 )
 
 // settings are in the order in which they are applied. The mode is first, since it decides which others are valid.
 func settings() []setting {
-	return []setting{mode, workers, window, attempts, paused, handlerTimeout, weight}
+	return []setting{mode, workers, window, attempts, paused, handlerTimeout, weight, partitions}
 }
 
 // of returns the variable for a queue's normalized name.
@@ -70,9 +71,9 @@ func splitQueueVariable(name string) (queue string, what setting, ok bool) {
 	return "", "", false
 }
 
-// CheckNames takes the names of all the queues and streams that the process reads. Its
-// error has one line for each ACKQ_QUEUE_ variable that matches none of them, or that
-// matches two different ones, as ORDERS_EU does for orders.eu and orders-eu.
+// CheckNames takes the names of all the queues and streams that the process reads, and of the partitioned
+// queues that it publishes to. Its error has one line for each ACKQ_QUEUE_ variable that matches none of them,
+// or that matches two different ones, as ORDERS_EU does for orders.eu and orders-eu.
 func (s *Settings) CheckNames(names ...string) error {
 	names = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool { return name == "" })
 	var errs []error

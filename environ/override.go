@@ -6,7 +6,9 @@ import (
 
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/consumer"
+	"github.com/ackq/ackq/internal/partition"
 	"github.com/ackq/ackq/prefetch"
+	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/retry"
 	"github.com/ackq/ackq/stream"
 )
@@ -33,6 +35,8 @@ func (o *override) parse(value string) (err error) {
 		o.number, err = numberUpTo(maxAttempts)(value)
 	case weight:
 		o.number, err = numberUpTo(maxWeight)(value)
+	case partitions:
+		o.number, err = numberUpTo(partition.Max)(value)
 	case window:
 		o.window, err = parseWindow(value)
 	case mode:
@@ -68,12 +72,12 @@ func (s *Settings) Paused(name string) bool {
 // error is that of [consumer.Config.Validate]. With an error, cfg is returned unchanged.
 //
 // MODE=auto drops Prefetch, AckBatch, AckDelay, Retry and Breaker, which are for Manual
-// mode only. ATTEMPTS keeps Retry.BackOff.
+// mode only. ATTEMPTS keeps Retry.BackOff. PARTITIONS only replaces a count that cfg has.
 func (s *Settings) Consumer(cfg consumer.Config) (consumer.Config, error) {
 	out := cfg
 	err := s.apply(cfg.Queue, target{
 		workers: &out.Workers, weight: &out.Weight, window: &out.Prefetch, mode: &out.Acking, retry: &out.Retry, timeout: &out.HandlerTimeout,
-		hasPool: out.Pool != nil, windowNeedsManual: true,
+		partitions: &out.Partitions, hasPool: out.Pool != nil, windowNeedsManual: true,
 		config: &out,
 		dropManualOnly: func() {
 			out.Prefetch, out.AckBatch, out.AckDelay, out.Retry, out.Breaker = prefetch.Policy{}, 0, 0, retry.Policy{}, nil
@@ -101,9 +105,28 @@ func (s *Settings) Stream(cfg stream.Config) (stream.Config, error) {
 	return out, nil
 }
 
+// Publisher returns cfg with the PARTITIONS variable of cfg.Exchange applied, so that one variable
+// gives publishers and consumers the same count. With an error, cfg is returned unchanged.
+func (s *Settings) Publisher(cfg publisher.Config) (publisher.Config, error) {
+	o, ok := s.find(cfg.Exchange, partitions)
+	if !ok {
+		return cfg, nil
+	} else if cfg.Partitions == 0 {
+		return cfg, join([]error{notPartitionedError(o)})
+	}
+	cfg.Partitions = o.number
+	return cfg, nil
+}
+
+// notPartitionedError refuses to give a plain queue partitions, which would leave its messages and its publishers behind.
+func notPartitionedError(o override) error {
+	return fmt.Errorf("%s changes only the count of a partitioned queue; unset it, or set Config.Partitions in the code of its consumers and publishers", o.variable())
+}
+
 // A target points into a consumer.Config or a stream.Config.
 type target struct {
 	workers, weight *int
+	partitions      *int // nil for a stream
 	window          *prefetch.Policy
 	mode            *acking.Mode
 	retry           *retry.Policy
@@ -152,6 +175,8 @@ func (t target) set(o override) {
 		t.retry.MaxAttempts = o.number
 	case weight:
 		*t.weight = o.number
+	case partitions:
+		*t.partitions = o.number
 	case window:
 		*t.window = o.window
 	case handlerTimeout:
@@ -173,6 +198,10 @@ func (s *Settings) checkEffect(o override, t target) error {
 		return fmt.Errorf("%s has no effect with %s=auto; unset one of them", o.variable(), mode.of(o.queue))
 	case needsManual:
 		return fmt.Errorf("%s has no effect in Auto mode, which the code sets; unset it, or set %s=manual", o.variable(), mode.of(o.queue))
+	case o.setting == partitions && t.partitions == nil:
+		return fmt.Errorf("%s has no effect on a stream, whose partitions cannot change; unset it", o.variable())
+	case o.setting == partitions && *t.partitions == 0:
+		return notPartitionedError(o)
 	case o.setting == weight && !t.hasPool:
 		return fmt.Errorf("%s has no effect without a shared pool; unset it, or set %s for a service, or else Config.Pool", o.variable(), varWorkers)
 	}

@@ -81,7 +81,7 @@ func TestCLI(t *testing.T) {
 	for name, flow := range map[string]func(*cli){
 		"round trip": (*cli).roundTrip, "interrupted replay": (*cli).interruptedReplay, "closed pipe": (*cli).closedPipe,
 		"work": (*cli).work, "tail": (*cli).tail, "offsets": (*cli).offsets,
-		"no permission to count": (*cli).withoutPermissionToCount, "node down": (*cli).nodeDown,
+		"no permission to count": (*cli).withoutPermissionToCount, "node down": (*cli).nodeDown, "partitions": (*cli).partitions,
 	} {
 		t.Run(name, func(t *testing.T) { flow(&cli{newBed(t, "quorum"), program}) })
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -135,7 +136,9 @@ func (s *Service) checkParts() error {
 	if len(s.parts)+len(s.jobs) == 0 {
 		return errors.New("there is nothing to run; call Handle or Go first")
 	}
-	var names []string
+	s.mu.Lock()
+	names := slices.Clone(s.sendsTo)
+	s.mu.Unlock()
 	for _, p := range s.parts {
 		names = append(names, p.name)
 	}

@@ -47,7 +47,8 @@ type Service struct {
 	parts      []*part
 	jobs       []job
 	publishers []*publisher.Publisher
-	errs       []error // for Run to return
+	sendsTo    []string // the partitioned queues of the publishers
+	errs       []error  // for Run to return
 }
 
 // New reads the environment, starts to serve probes if there is an address, and
@@ -92,13 +93,19 @@ func (s *Service) Conn() *broker.Conn { return s.conn }
 
 // Publisher returns a publisher for handlers and jobs to use. The Service closes it
 // after they have finished, and so waits for the confirms of what they have sent.
-// Make each one once, and share it.
+// Make each one once, and share it. The environment can replace a count in cfg.Partitions.
 func (s *Service) Publisher(ctx context.Context, cfg publisher.Config) (*publisher.Publisher, error) {
+	cfg, err := s.env.Publisher(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("service: %w", err)
+	}
 	p, err := publisher.New(ctx, s.conn, cfg)
 	s.mu.Lock()
 	closed := s.state == health.Closed
 	if err == nil && !closed {
-		s.publishers = append(s.publishers, p)
+		if s.publishers = append(s.publishers, p); cfg.Partitions != 0 {
+			s.sendsTo = append(s.sendsTo, cfg.Exchange)
+		}
 	}
 	s.mu.Unlock()
 	switch {

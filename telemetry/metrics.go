@@ -21,6 +21,9 @@ import (
 // maxLabelValues is how many exchanges, queues and groups each get a label of their own.
 const maxLabelValues = 100
 
+// otherLabel stands for all the names beyond those.
+const otherLabel = "(other)"
+
 // durationBuckets are the buckets that the conventions advise.
 var durationBuckets = metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
 
@@ -28,6 +31,7 @@ type metrics struct {
 	sent, consumed, verdicts, dropped, losses, reconnects metric.Int64Counter
 	operation, process                                    metric.Float64Histogram
 	inFlight, window, consumers, waiting                  metric.Int64ObservableGauge
+	partitionOwned, partitionBacklog                      metric.Int64ObservableGauge
 	blockedTime                                           metric.Float64ObservableCounter
 
 	exchanges, queues, groups labelLimiter
@@ -76,9 +80,11 @@ func newMetrics(meter metric.Meter) *metrics {
 		waiting:    gauge("ackq.waiting", "{consumer}", "Consumers and stream readers that hold messages back, by what they wait for."),
 		running:    map[*runningSource]bool{},
 	}
+	m.partitionOwned = gauge("ackq.partition.owned", "{partition}", "1 if this process has the partition, and otherwise 0.")
+	m.partitionBacklog = gauge("ackq.partition.backlog", "{message}", "Messages that wait in a partition or have no verdict yet. Only its owner reports it.")
 	var err error
 	m.blockedTime, err = meter.Float64ObservableCounter("ackq.blocked.time", metric.WithUnit("s"), metric.WithDescription("Time for which the broker has blocked publishing."))
-	_, registerErr := meter.RegisterCallback(m.observe, m.inFlight, m.window, m.consumers, m.waiting, m.blockedTime)
+	_, registerErr := meter.RegisterCallback(m.observe, m.inFlight, m.window, m.consumers, m.waiting, m.partitionOwned, m.partitionBacklog, m.blockedTime)
 	if err := errors.Join(append(errs, err, registerErr)...); err != nil {
 		otel.Handle(err)
 	}
@@ -97,7 +103,7 @@ func (n *labelLimiter) label(name string) string {
 	defer n.mu.Unlock()
 	if !n.seen[name] {
 		if len(n.seen) == maxLabelValues {
-			return "(other)"
+			return otherLabel
 		} else if n.seen == nil {
 			n.seen = map[string]bool{}
 		}
@@ -188,6 +194,7 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 		inFlight, window int
 		states           map[health.State]int64
 		waits            map[string]int64
+		partitions       partitionTotals
 	}
 	totals := map[attribute.Distinct]*total{}
 	for _, r := range all {
@@ -199,6 +206,7 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 		}
 		t.inFlight += s.Active + s.Waiting
 		t.window += s.Window
+		t.partitions.add(s.Group)
 		if t.states[s.State]++; s.WaitingFor != "" {
 			t.waits[s.WaitingFor]++
 		}
@@ -206,6 +214,7 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 	for _, t := range totals {
 		o.ObserveInt64(m.inFlight, int64(t.inFlight), metric.WithAttributes(t.labels...))
 		o.ObserveInt64(m.window, int64(t.window), metric.WithAttributes(t.labels...))
+		m.observePartitions(o, t.source, t.partitions)
 		for state, n := range t.states {
 			o.ObserveInt64(m.consumers, n, t.with(attribute.String("ackq.state", state.String())))
 		}

@@ -49,14 +49,16 @@ func (a *app) checkCommand() *cobra.Command {
 				return errors.New("an argument is a URL; pass that with --management-url or ACKQ_MANAGEMENT_URL")
 			case options.Type != "" && options.Type != broker.Quorum && options.Type != broker.Classic:
 				return errors.New("--queue-type must be quorum or classic")
-			case partitions > 0 && len(streams) == 0:
-				return errors.New("--partitions needs --stream")
 			}
 			return checkNames(names...)
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			for _, name := range args {
-				cfg.Queues = append(cfg.Queues, check.Queue{Name: name, Options: options})
+				q := check.Queue{Name: name, Options: options}
+				if len(streams) == 0 {
+					q.Partitions = int(partitions)
+				}
+				cfg.Queues = append(cfg.Queues, q)
 			}
 			for _, name := range streams {
 				s := check.Stream{Name: name, Options: stream.Options{Partitions: int(partitions)}}
@@ -74,7 +76,7 @@ func (a *app) checkCommand() *cobra.Command {
 	f.StringVar((*string)(&options.Type), "queue-type", "", "`quorum` or classic, for a queue that does not exist yet")
 	f.StringVar(&options.DeadLetterExchange, "dead-letter-exchange", "", "the workers' dead-letter `exchange`, if not QUEUE.dlx")
 	f.StringArrayVar(&streams, "stream", nil, "check this `STREAM[@GROUP]`, which need not exist yet; can be repeated")
-	f.Var(&partitions, "partitions", "each --stream is a super stream of N partitions")
+	f.Var(&partitions, "partitions", "each --stream, or with none each QUEUE, has N partitions (default as it exists)")
 	f.BoolVar(&cfg.NoDeclare, "no-declare", false, "the workers declare nothing")
 	f.BoolVar(&cfg.SkipPermissions, "skip-permissions", false, "leave out permissions, which only an administrator can read")
 	return cmd

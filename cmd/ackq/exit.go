@@ -88,6 +88,8 @@ var flagNames = strings.NewReplacer(
 	"Config.Inspector", "--stream-url",
 	"Options.BindingKeys", "--binding-keys",
 	"; otherwise use another name, delete the exchange, or bind a plain stream to it with Options.Bindings", "",
+	"Config.Partitions", "--partitions",
+	"set Partitions to", "pass --partitions",
 	"Config.Workers", "--workers",
 	"set Filter.AllowHeaderLoss", "pass --allow-header-loss",
 	"a Filter.Limit", "--limit",

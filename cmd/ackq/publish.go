@@ -28,6 +28,7 @@ type publishRun struct {
 	key, exchange, file, contentType, partitionKey string
 
 	bindingKeys []string
+	partitions  count
 
 	headers    map[string]any
 	fromExport bool
@@ -40,7 +41,8 @@ type publishRun struct {
 	sender interface {
 		Send(context.Context, string, envelope.Message) (*publisher.Receipt, error)
 	}
-	byKey     bool // to is a stream's publisher
+	byKey     bool         // KEY names a stream or a partitioned queue, so each message needs a key of its own
+	unsure    *broker.Conn // set until the first message has shown whether the exchange is a partitioned queue's
 	confirmed atomic.Int64
 }
 
@@ -56,7 +58,8 @@ func (a *app) publishCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "publish KEY", Short: "Publish each line of stdin or a file as a confirmed message",
 		Long: "Publish each line of stdin or a file as a confirmed message. --split cuts the input in other ways.\n" +
-			"Without --exchange, KEY is the name of a queue, a stream or a super stream, which must exist.",
+			"Without --exchange, KEY is the name of a queue, a stream or a super stream, which must exist.\n" +
+			"For a partitioned queue or a super stream, --partition-key gives the messages' key.",
 		Example: "  echo '{\"order\":42}' | ackq publish payments\n  ackq publish payments --split json --file orders.json\n" +
 			"  ackq publish payments --from-export --file dead.jsonl",
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -68,7 +71,9 @@ func (a *app) publishCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if p.key = args[0]; p.exchange != "" && (p.partitionKey != "" || len(p.bindingKeys) > 0) {
-				return usagef("--partition-key and --binding-keys are for a stream named as KEY; leave out --exchange")
+				return usagef("--partition-key and --binding-keys are for a stream or a partitioned queue named as KEY; leave out --exchange")
+			} else if p.partitions > 0 && len(p.bindingKeys) > 0 {
+				return usagef("--partitions is for a queue, and --binding-keys for a super stream; leave out one of them")
 			}
 			for _, h := range headers {
 				name, value, ok := strings.Cut(h, "=")
@@ -103,7 +108,8 @@ func (a *app) publishCommand() *cobra.Command {
 	f.Var(&p.maxBytes, "max-bytes", "refuse a line, JSON value or whole input of more than N bytes")
 	f.StringVar(&p.contentType, "content-type", "", "the messages' content `type`")
 	f.StringArrayVar(&headers, "header", nil, "add a string header, as `NAME=VALUE` (repeatable)")
-	f.StringVar(&p.partitionKey, "partition-key", "", "the `key` that picks a super stream's partition")
+	f.StringVar(&p.partitionKey, "partition-key", "", "the `key` that picks the partition of a queue or a super stream")
+	f.Var(&p.partitions, "partitions", "the queue has N partitions (default as the broker says)")
 	f.StringSliceVar(&p.bindingKeys, "binding-keys", nil, bindingKeysUsage+"; the partition key must be one of them")
 	f.Var(&p.perSecond, "rate", "publish at most N messages a second")
 	return cmd
@@ -120,7 +126,16 @@ func (p *publishRun) open(ctx context.Context, conn *broker.Conn) (err error) {
 			missing = err
 		}
 	}
-	if p.byKey = missing != nil || p.partitionKey != "" || len(p.bindingKeys) > 0; !p.byKey {
+	p.byKey = missing != nil || p.partitionKey != "" || len(p.bindingKeys) > 0
+	// A number would reach the partition of that number, and no error would show the mistake.
+	if p.partitions > 0 || p.byKey && len(p.bindingKeys) == 0 || p.exchange != "" && partitionRoutingKey.MatchString(p.key) {
+		if partitioned, err := p.openPartitioned(ctx, conn); partitioned || err != nil {
+			return err
+		}
+	} else if p.exchange != "" {
+		p.unsure = conn
+	}
+	if !p.byKey {
 		p.sender, err = publisher.New(ctx, conn, publisher.Config{Exchange: p.exchange, MaxInFlight: maxInFlight})
 		return err
 	}
@@ -232,6 +247,10 @@ func (p *publishRun) send(ctx context.Context, text []byte) (*publisher.Receipt,
 	}
 	if p.byKey {
 		return p.sender.Send(ctx, cmp.Or(p.partitionKey, l.RoutingKey), l.Message)
+	}
+	if conn := p.unsure; conn != nil {
+		p.unsure = nil
+		return p.sendFirst(ctx, conn, l.Message)
 	}
 	return p.sender.Send(ctx, p.key, l.Message)
 }

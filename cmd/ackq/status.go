@@ -24,6 +24,11 @@ type queueStatus struct {
 	DeadLetterQueue string       `json:"dead_letter_queue"`
 	DeadLetters     *int         `json:"dead_letters"` // nil if there is no such queue
 
+	// These are set for a partitioned queue. The numbers above are then those of all partitions.
+	Partitions  []partitionStatus `json:"partitions,omitempty"`
+	Members     []string          `json:"members,omitzero"`
+	OwnersError string            `json:"owners_error,omitempty"`
+
 	// NoPermission names the queues that the user may not count. Their numbers are nil.
 	NoPermission []string `json:"no_permission,omitempty"`
 
@@ -36,63 +41,115 @@ type tierStatus struct {
 	Waiting int    `json:"waiting"`
 }
 
+// A statusRun is one run of the status command.
+type statusRun struct {
+	*app
+	deadQueue                string
+	partitioned, skipRetries bool
+}
+
 func (a *app) statusCommand() *cobra.Command {
-	var dead string
+	r := &statusRun{app: a}
 	cmd := &cobra.Command{
 		Use: "status QUEUE", Short: "Show a queue's ready messages, consumers, retries and dead letters",
 		Args: exactArgs("QUEUE"), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.withConn(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error {
-				s, err := withTimeout(ctx, a.timeout, func(ctx context.Context) (*queueStatus, error) { return readStatus(ctx, conn, args[0], dead) })
+				s, err := r.read(ctx, conn, args[0])
 				if err != nil {
 					return err
 				}
-				if s.permissionErr != nil {
-					a.errOut.printf("some counts are unknown: %v", s.permissionErr)
-				}
-				if a.json {
-					return a.out.json(s)
-				}
-				return a.out.table(s.rows())
+				return r.print(s)
 			})
 		},
 	}
-	cmd.Flags().StringVar(&dead, "dead-letter-queue", "", deadQueueUsage)
+	f := cmd.Flags()
+	f.StringVar(&r.deadQueue, "dead-letter-queue", "", deadQueueUsage)
+	f.BoolVar(&r.partitioned, "partitioned", false, "show the partitioned queue, even if a plain one has the same name")
+	f.BoolVar(&r.skipRetries, "skip-retries", false, "do not look for delay queues, which takes 64 requests for each partition")
 	return cmd
 }
 
-func readStatus(ctx context.Context, conn *broker.Conn, queue, dead string) (*queueStatus, error) {
-	s := &queueStatus{Queue: queue, RetryTiers: []tierStatus{}, DeadLetterQueue: cmp.Or(dead, queue+".dlq")}
-	info, err := conn.Inspect(ctx, queue)
-	deadInfo, deadErr := conn.Inspect(ctx, s.DeadLetterQueue)
+func (r *statusRun) print(s *queueStatus) error {
+	if s.permissionErr != nil {
+		r.errOut.printf("some counts are unknown: %v", s.permissionErr)
+	}
+	if s.OwnersError != "" {
+		r.errOut.printf("the owners are unknown: %s", s.OwnersError)
+	}
+	if r.json {
+		return r.out.json(s)
+	}
+	if err := r.out.table(s.rows(r.skipRetries)); err != nil || s.Partitions == nil {
+		return err
+	}
+	_ = r.out.linef("")
+	return r.out.table(s.partitionRows())
+}
+
+func (r *statusRun) inspect(ctx context.Context, conn *broker.Conn, queue string) (broker.QueueInfo, error) {
+	return withTimeout(ctx, r.timeout, func(ctx context.Context) (broker.QueueInfo, error) { return conn.Inspect(ctx, queue) })
+}
+
+func (r *statusRun) read(ctx context.Context, conn *broker.Conn, queue string) (*queueStatus, error) {
+	s := &queueStatus{Queue: queue, RetryTiers: []tierStatus{}, DeadLetterQueue: cmp.Or(r.deadQueue, queue+".dlq")}
+	dead, deadErr := r.inspect(ctx, conn, s.DeadLetterQueue)
 	switch {
-	case errors.Is(err, broker.ErrNotFound) && deadErr == nil: // as for a stream's group
-		return nil, fmt.Errorf("%w (%q does exist, with %s: see 'ackq dlq list')", err, s.DeadLetterQueue, plural(deadInfo.Ready, "letter"))
-	case err != nil:
-		return nil, err
 	case deadErr == nil:
-		s.DeadLetters = &deadInfo.Ready
-	case s.recordDenied(s.DeadLetterQueue, deadErr):
-	case dead != "" || !errors.Is(deadErr, broker.ErrNotFound):
+		s.DeadLetters = &dead.Ready
+	case s.recordDenied(s.DeadLetterQueue, deadErr), r.deadQueue == "" && errors.Is(deadErr, broker.ErrNotFound):
+		deadErr = nil
+	case !errors.Is(deadErr, broker.ErrNotFound):
 		return nil, deadErr
 	}
-	s.Ready, s.Consumers = info.Ready, info.Consumers
-
-	if tiers, err := retry.Inspect(ctx, conn, queue); err == nil {
-		s.Retrying = new(int)
-		for _, t := range tiers {
-			*s.Retrying += t.Ready
-			s.RetryTiers = append(s.RetryTiers, tierStatus{t.Name, t.Tier.Milliseconds(), t.Ready})
-		}
-	} else if !s.recordDenied(queue+".retry.*", err) {
-		return nil, err
+	err := r.readQueue(ctx, conn, s)
+	if errors.Is(err, broker.ErrNotFound) && s.DeadLetters != nil { // as for a stream's group
+		err = fmt.Errorf("%w (%q does exist, with %s: see 'ackq dlq list')", err, s.DeadLetterQueue, plural(dead.Ready, "letter"))
 	}
-	if suspects, err := conn.Inspect(ctx, queue+".suspects"); err == nil || errors.Is(err, broker.ErrNotFound) {
-		s.Suspects = &suspects.Ready
-	} else if !s.recordDenied(queue+".suspects", err) {
+	if err = cmp.Or(err, deadErr); err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+// readQueue fills in all of s but the dead letters. It looks for partitions only if it finds no plain queue.
+func (r *statusRun) readQueue(ctx context.Context, conn *broker.Conn, s *queueStatus) error {
+	if r.partitioned {
+		return r.readPartitions(ctx, conn, s)
+	}
+	info, err := r.inspect(ctx, conn, s.Queue)
+	if errors.Is(err, broker.ErrNotFound) || errors.Is(err, broker.ErrNoPermission) {
+		if other := r.readPartitions(ctx, conn, s); !errors.Is(other, broker.ErrNotFound) && !errors.Is(other, broker.ErrNoPermission) {
+			return other
+		}
+	}
+	if err == nil {
+		s.Ready, s.Consumers = info.Ready, info.Consumers
+		s.Retrying, s.Suspects, err = r.readRelated(ctx, conn, s, s.Queue)
+	}
+	return err
+}
+
+// readRelated counts the retries and the suspects of a queue or a partition, and adds its delay queues to s.
+func (r *statusRun) readRelated(ctx context.Context, conn *broker.Conn, s *queueStatus, queue string) (retrying, suspects *int, _ error) {
+	if !r.skipRetries {
+		tiers, err := withTimeout(ctx, r.timeout, func(ctx context.Context) ([]retry.DelayQueue, error) { return retry.Inspect(ctx, conn, queue) })
+		if err == nil {
+			retrying = new(int)
+		} else if !s.recordDenied(queue+".retry.*", err) {
+			return nil, nil, err
+		}
+		for _, t := range tiers {
+			*retrying += t.Ready
+			s.RetryTiers = append(s.RetryTiers, tierStatus{t.Name, t.Tier.Milliseconds(), t.Ready})
+		}
+	}
+	if info, err := r.inspect(ctx, conn, queue+".suspects"); err == nil || errors.Is(err, broker.ErrNotFound) {
+		suspects = &info.Ready
+	} else if !s.recordDenied(queue+".suspects", err) {
+		return nil, nil, err
+	}
+	return retrying, suspects, nil
 }
 
 // recordDenied reports whether err says that the user may not count queue. If so, it records that.
@@ -104,19 +161,33 @@ func (s *queueStatus) recordDenied(queue string, err error) bool {
 	return true
 }
 
-func (s *queueStatus) rows() [][]string {
-	const hidden = " (no permission)"
-	rows := [][]string{{"STATE", "MESSAGES", "QUEUE"}, {"ready", strconv.Itoa(s.Ready), s.Queue + " (" + plural(s.Consumers, "consumer") + ")"}}
-	if s.Retrying == nil {
-		rows = append(rows, []string{"retrying", "?", s.Queue + ".retry.*" + hidden})
+const hidden = " (no permission)"
+
+func (s *queueStatus) rows(skipRetries bool) [][]string {
+	readers, related := plural(s.Consumers, "consumer"), s.Queue
+	if s.Partitions != nil {
+		if related += "-*"; s.OwnersError == "" {
+			readers = plural(len(s.Members), "member")
+		}
+		readers = plural(len(s.Partitions), "partition") + ", " + readers
 	}
-	for _, t := range s.RetryTiers {
-		rows = append(rows, []string{"retrying", strconv.Itoa(t.Waiting), t.Queue})
+	ready := strconv.Itoa(s.Ready)
+	if slices.ContainsFunc(s.Partitions, func(p partitionStatus) bool { return p.Ready == nil }) {
+		ready += "+?"
+	}
+	rows := [][]string{{"STATE", "MESSAGES", "QUEUE"}, {"ready", ready, s.Queue + " (" + readers + ")"}}
+	if s.Retrying == nil && !skipRetries {
+		rows = append(rows, []string{"retrying", "?", related + ".retry.*" + hidden})
+	} else if s.Partitions != nil && len(s.RetryTiers) > 0 {
+		rows = append(rows, []string{"retrying", number(s.Retrying), related + ".retry.*"})
+	}
+	for i := 0; i < len(s.RetryTiers) && s.Partitions == nil; i++ {
+		rows = append(rows, []string{"retrying", strconv.Itoa(s.RetryTiers[i].Waiting), s.RetryTiers[i].Queue})
 	}
 	if s.Suspects == nil {
-		rows = append(rows, []string{"suspect", "?", s.Queue + ".suspects" + hidden})
+		rows = append(rows, []string{"suspect", "?", related + ".suspects" + hidden})
 	} else if *s.Suspects > 0 {
-		rows = append(rows, []string{"suspect", strconv.Itoa(*s.Suspects), s.Queue + ".suspects"})
+		rows = append(rows, []string{"suspect", strconv.Itoa(*s.Suspects), related + ".suspects"})
 	}
 	if slices.Contains(s.NoPermission, s.DeadLetterQueue) {
 		return append(rows, []string{"dead", "?", s.DeadLetterQueue + hidden})

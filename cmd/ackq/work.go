@@ -51,6 +51,7 @@ func (a *app) workCommand() *cobra.Command {
 	f.DurationVar(&cfg.HandlerTimeout, "handler-timeout", 0, "kill a command after this long, as a failed run (default no limit)")
 	f.DurationVar(&cfg.Drain, "drain", 25*time.Second, "how long running commands may go on after a signal")
 	f.StringVar((*string)(&cfg.QueueOptions.Type), "queue-type", "", "the queue's `type`, quorum or classic (default as it exists, or quorum)")
+	f.Var((*count)(&cfg.Partitions), "partitions", "the queue has N partitions, which the processes share; messages of one key run in order")
 	f.BoolVar(&cfg.NoDeclare, "no-declare", false, "declare nothing: the queue, its dead-letter queue and its delay queues must exist")
 	_ = cmd.RegisterFlagCompletionFunc("queue-type", cobra.FixedCompletions([]string{"quorum", "classic"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
@@ -65,8 +66,11 @@ func (a *app) work(ctx context.Context, cfg consumer.Config, argv []string) erro
 	}
 	defer conn.Close()
 	c, err := withTimeout(ctx, a.timeout, func(ctx context.Context) (*consumer.Consumer, error) {
-		if cfg.NoDeclare { // the consumer would wait for a mistyped queue for ever
+		if cfg.NoDeclare && cfg.Partitions == 0 { // the consumer would wait for a mistyped queue for ever
 			if _, err := conn.Inspect(ctx, cfg.Queue); errors.Is(err, broker.ErrNotFound) {
+				if n, _ := conn.CountPartitions(ctx, cfg.Queue); n > 0 {
+					return nil, fmt.Errorf("%q has %d partitions; pass --partitions %[2]d", cfg.Queue, n)
+				}
 				return nil, err
 			}
 		}
