@@ -12,6 +12,7 @@ import (
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/ledger"
 )
 
 // A manualReader reads one channel in Manual mode. Delivery tags mean something
@@ -73,8 +74,9 @@ func (m *manualReader) receive(deliveries <-chan amqp.Delivery) {
 	}
 }
 
-// push gives d to the Scheduler, unless it is unreadable, hangs its handlers, or is not due yet.
+// push gives d to the Scheduler, unless it is a probe, is unreadable, hangs its handlers, or is not due yet.
 func (m *manualReader) push(d *delivery) {
+	probe := m.source.partition.isProbe(&d.raw)
 	m.source.partition.restoreKey(&d.raw)
 	m.source.partition.restoreAttempts(&d.task, &d.raw)
 	from := m.suspects.watch(d, !m.pushed)
@@ -83,7 +85,9 @@ func (m *manualReader) push(d *delivery) {
 		time.AfterFunc(engine.HandoverDelay, m.epoch.Hold(engine.Hold{Reason: reason}))
 	}
 	m.pushed = true
-	if cause := field.Unreadable(d.raw.Headers); cause != nil {
+	if probe {
+		m.acks.record(d, ledger.Ack)
+	} else if cause := field.Unreadable(d.raw.Headers); cause != nil {
 		d.rejectUnreadable(cause)
 	} else if !m.deadLetterIfHanging(&d.task, from) && !d.delayIfEarly(from) {
 		m.epoch.Push(&d.task, from)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/header"
@@ -20,8 +21,11 @@ import (
 // its place. So its attempts go separately, in a note that the next owner reads.
 
 const (
-	// notesTimeout is how long a partition waits for its notes to be read or written.
-	notesTimeout = time.Second
+	// A partition waits this long for its notes to be read, which every takeover does, or to be written.
+	readTimeout, writeTimeout = time.Second, 3 * time.Second
+
+	// maxNoteCalls is how many partitions do so at once. With hundreds, each would run out of time.
+	maxNoteCalls = 12
 
 	// notesKept is how long notes that were read are passed on whole. Their messages may not all have arrived.
 	notesKept = 5 * time.Second
@@ -38,6 +42,7 @@ type note struct {
 type notes struct {
 	source *queueSource
 	queue  topology.Queue
+	turns  *semaphore.Weighted
 
 	mu      ioMutex
 	read    bool // on this channel
@@ -86,9 +91,18 @@ func (n *notes) apply(t *engine.Task, d *amqp.Delivery) {
 	}
 }
 
+// awaitTurn returns a context whose timeout begins with the turn.
+func (n *notes) awaitTurn(ctx context.Context, timeout time.Duration) (_ context.Context, done func()) {
+	if n.turns.Acquire(ctx, 1) != nil {
+		return ctx, func() {}
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	return ctx, func() { cancel(); n.turns.Release(1) }
+}
+
 func (n *notes) take() (map[string]note, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), notesTimeout)
-	defer cancel()
+	ctx, done := n.awaitTurn(n.source.partition.all.stopped, readTimeout)
+	defer done()
 	return link.Do(ctx, n.source.c.conn.Consume, func(s *link.Session) (taken map[string]note, _ error) {
 		err := s.With(func(ch *amqp.Channel) error {
 			if waiting, err := n.declare(ch); err != nil || waiting == 0 {
@@ -141,8 +155,8 @@ func newNote(attempt int, wait time.Duration) note {
 }
 
 func (n *notes) send(ctx context.Context, all map[string]note) error {
-	ctx, cancel := context.WithTimeout(ctx, notesTimeout)
-	defer cancel()
+	ctx, done := n.awaitTurn(ctx, writeTimeout)
+	defer done()
 	body, err := json.Marshal(all)
 	if err != nil {
 		return err
@@ -152,5 +166,5 @@ func (n *notes) send(ctx context.Context, all map[string]note) error {
 	}); err != nil {
 		return err
 	}
-	return n.source.copier.SendNote(ctx, n.queue.Name, body)
+	return n.source.copier.SendOwn(ctx, n.queue.Name, amqp.Publishing{ContentType: "application/json", DeliveryMode: amqp.Persistent, Body: body})
 }

@@ -1,12 +1,10 @@
 package consumer
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -25,17 +23,19 @@ type ownedPartition struct {
 	source *queueSource
 	notes  notes
 
-	mu       sync.Mutex
-	epochs   []*engine.Epoch // that of the latest channel, after earlier ones that may have handlers running
-	leaving  bool
-	overtime bool // its handlers have outlasted Config.Drain since then
+	end context.CancelFunc // of source.ending
+
+	mu      sync.Mutex
+	epochs  []*engine.Epoch // that of the latest channel, after earlier ones that may have handlers running
+	leaving *handover       // nil unless it is being handed over
 }
 
-func newOwnedPartition(ending context.Context, all *partitions, number int) *ownedPartition {
+func newOwnedPartition(all *partitions, number int) *ownedPartition {
 	queue := all.queue.Partition(number)
-	p := &ownedPartition{all: all, number: number, source: newQueueSource(ending, all.c, &queue, false)}
+	ending, end := context.WithCancel(all.c.runner.Closing())
+	p := &ownedPartition{all: all, number: number, source: newQueueSource(ending, all.c, &queue, false), end: end}
 	p.source.partition, p.source.mustStay = p, true
-	p.notes = notes{source: p.source, queue: all.queue.NotesQueue(number), mu: make(ioMutex, 1)}
+	p.notes = notes{source: p.source, queue: all.queue.NotesQueue(number), turns: all.noteTurns, mu: make(ioMutex, 1)}
 	return p
 }
 
@@ -49,98 +49,30 @@ func (p *ownedPartition) newReader(ch *channel) reader {
 	p.notes.readAgain()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.epochs = append(slices.DeleteFunc(p.epochs, (*engine.Epoch).Finished), m.epoch); p.leaving {
-		p.hold(m.epoch)
+	if p.epochs = append(slices.DeleteFunc(p.epochs, (*engine.Epoch).Finished), m.epoch); p.leaving != nil {
+		p.leaving.hold(m.epoch)
 	}
 	return m
 }
 
-func (p *ownedPartition) hold(e *engine.Epoch) {
-	e.Hold(engine.Hold{Reason: p.leavingReason()})
-}
-
-func (p *ownedPartition) leavingReason() engine.Reason {
-	return engine.Reasonf("handover", "partition %d goes to another member once its running handlers have finished", p.number)
-}
-
-// handOver starts nothing more, waits for what is in hand, and only then closes the channel. Until
-// that, this Consumer stays the single active one, so the broker gives the next owner nothing.
-func (p *ownedPartition) handOver() error {
+func (p *ownedPartition) currentEpochs() []*engine.Epoch {
 	p.mu.Lock()
-	p.leaving = true
-	epochs := slices.Clone(p.epochs)
-	for _, e := range epochs {
-		p.hold(e)
-	}
-	p.mu.Unlock()
-
-	c := p.all.c
-	limit := time.NewTimer(cmp.Or(c.cfg.Drain, engine.DefaultDrain))
-	defer limit.Stop()
-	finished := p.awaitHandlers(epochs, limit.C) && p.await(p.source.copies.WhenZero(), limit.C)
-	if !finished && c.closing() { // the shutdown has its own limit
-		finished = p.awaitHandlers(epochs, nil) && p.await(p.source.copies.WhenZero(), nil)
-	}
-	p.notes.write(p.all.stopped, epochs)
-	if !finished {
-		p.interrupt(epochs)
-	}
-	return p.source.Stop(p.all.stopped)
-}
-
-// interrupt ends the handlers' contexts, and waits for them to return. The next owner would run their keys beside them.
-func (p *ownedPartition) interrupt(epochs []*engine.Epoch) {
-	c := p.all.c
-	c.log.Warn("a handover has waited for Config.Drain, so the messages in hand go back to their partition", "partition", p.source.queue.Name)
-	for _, e := range epochs {
-		e.End()
-	}
-	if !c.runner.Running() { // a caller of Next may never give a verdict
-		return
-	}
-	if !p.awaitHandlers(epochs, time.After(engine.HaltGrace)) {
-		p.mu.Lock()
-		p.overtime = true
-		p.mu.Unlock()
-		c.log.Error("stalled: a partition cannot be handed over", "error", p.overtimeErr())
-		p.awaitHandlers(epochs, nil)
-	}
-}
-
-func (p *ownedPartition) overtimeErr() error {
-	return fmt.Errorf("a handler of partition %q ignores the end of its context, and the next owner waits for it to return", p.source.queue.Name)
-}
-
-func (p *ownedPartition) awaitHandlers(epochs []*engine.Epoch, limit <-chan time.Time) bool {
-	return !slices.ContainsFunc(epochs, func(e *engine.Epoch) bool { return !p.await(e.WhenFinished(), limit) })
-}
-
-// await waits for step, and reports false if limit comes first. There is no more
-// to wait for once the channel is lost, or the Consumer's drain is over.
-func (p *ownedPartition) await(step <-chan struct{}, limit <-chan time.Time) bool {
-	select {
-	case <-step:
-	case <-p.source.done:
-	case <-p.all.stopping:
-	case <-limit:
-		return false
-	}
-	return true
+	defer p.mu.Unlock()
+	return slices.Clone(p.epochs)
 }
 
 func (p *ownedPartition) Report() engine.Report {
 	r := p.source.Report()
-	r.Err = p.nameIn(r.Err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.leaving {
-		r.Hint = p.leavingReason()
+	if p.leaving != nil {
+		p.leaving.report(&r)
+	} else if r.WindowFull && r.State == health.Subscribed {
+		if stall := p.epochs[len(p.epochs)-1].Stall(r.Window); stall.Err != nil {
+			r.State, r.Err, r.Reason = health.Stalled, stall.Err, stall
+		}
 	}
-	if p.overtime {
-		r.State, r.Err = health.Stalled, p.overtimeErr()
-	} else if p.leaving && r.State == health.Subscribing { // it has closed its channel
-		r.State, r.Err = health.Subscribed, nil
-	}
+	r.Err = p.nameIn(r.Err)
 	return r
 }
 
@@ -176,4 +108,21 @@ func (p *ownedPartition) restoreAttempts(t *engine.Task, d *amqp.Delivery) {
 	if p != nil && (d.Redelivered || header.ReadCrashes(d).CopyID != "") {
 		p.notes.apply(t, d)
 	}
+}
+
+// A consumer learns that it is the active one only from a delivery, and only then may it take what waits in
+// the suspects queue. So if the partition is empty, it publishes a probe there, which the active one drops.
+
+// sendProbe asks for a delivery.
+func (p *ownedPartition) sendProbe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, link.SlowCallTimeout)
+	defer cancel()
+	return p.source.copier.SendOwn(ctx, p.source.queue.Name, header.Probe())
+}
+
+// isProbe also marks a probe as redelivered, since it stands for messages that have come back.
+func (p *ownedPartition) isProbe(d *amqp.Delivery) bool {
+	probe := p != nil && header.IsProbe(d)
+	d.Redelivered = d.Redelivered || probe
+	return probe
 }

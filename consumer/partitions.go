@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/engine"
@@ -25,10 +27,11 @@ type partitions struct {
 	queue partition.Queue
 	group *group.Group
 
-	stopping chan struct{}   // closed after the drain, when handovers can wait for handlers no longer
-	stopped  context.Context // ends when they can wait for the broker no longer
-	stop     context.CancelFunc
-	gained   chan struct{} // signalled when there is a new partition to count
+	stopping  chan struct{}   // closed after the drain, when handovers can wait for handlers no longer
+	stopped   context.Context // ends when they can wait for the broker no longer
+	stop      context.CancelFunc
+	gained    chan struct{}       // signalled when there is a new partition to count
+	noteTurns *semaphore.Weighted // see maxNoteCalls
 
 	mu    sync.Mutex
 	owned map[int]*ownedPartition
@@ -83,7 +86,7 @@ func (ps *partitions) checkCount(s *link.Session) error {
 	switch exists, err := ps.queue.Find(s); {
 	case topology.AccessRefused(err):
 		return fmt.Errorf("cannot check the number of partitions: %w", err)
-	case err == nil && !exists && s.IsASCII(ps.queue.Name):
+	case err == nil && !exists:
 		return fmt.Errorf("%w: %q has no partitions and Config.NoDeclare is set; have Conn.DeclarePartitions declare it first", broker.ErrNotFound, ps.queue.Name)
 	default:
 		return err
@@ -94,6 +97,7 @@ func (ps *partitions) checkCount(s *link.Session) error {
 func (ps *partitions) source() engine.Source {
 	c := ps.c
 	ps.stopping, ps.gained, ps.owned = make(chan struct{}), make(chan struct{}, 1), map[int]*ownedPartition{}
+	ps.noteTurns = semaphore.NewWeighted(maxNoteCalls)
 	ps.stopped, ps.stop = context.WithCancel(context.Background())
 	ps.group = group.New(group.Config{Conn: c.conn, Log: c.log, Name: ps.queue.Name, Partitions: ps.queue.Count, Own: ps.own})
 	return ps
@@ -122,7 +126,8 @@ func (ps *partitions) followRunner() {
 
 // own consumes partition i until ctx ends, and then hands it over.
 func (ps *partitions) own(ctx context.Context, i int) {
-	p := newOwnedPartition(ctx, ps, i)
+	p := newOwnedPartition(ps, i)
+	defer p.end()
 	if ps.c.runner.Add(p) != nil {
 		return
 	}
@@ -131,8 +136,11 @@ func (ps *partitions) own(ctx context.Context, i int) {
 	ps.mu.Unlock()
 	engine.Signal(ps.gained)
 
-	<-ctx.Done()
-	err := p.handOver()
+	var err error
+	for ctx != nil {
+		<-ctx.Done()
+		ctx, err = p.handOver()
+	}
 	ps.c.runner.Remove(p)
 	ps.mu.Lock()
 	defer ps.mu.Unlock()

@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -64,12 +65,16 @@ func (r *replicas) add(ctx context.Context, h envelope.Handler) *consumer.Consum
 // send publishes a message to each of these partitions.
 func (r *replicas) send(id string, partitions ...int) {
 	for _, p := range partitions {
-		key := "k"
-		for stream.Partition(key, 4) != p {
-			key += "k"
-		}
-		check(r.pub.Publish(r.t.Context(), key, envelope.Message{ID: id}))
+		check(r.pub.Publish(r.t.Context(), keyOf(p, "k"), envelope.Message{ID: id}))
 	}
+}
+
+// keyOf returns a key of that partition.
+func keyOf(partition int, prefix string) string {
+	for stream.Partition(prefix, 4) != partition {
+		prefix += "k"
+	}
+	return prefix
 }
 
 func ackAll(_ context.Context, e *envelope.Envelope) error { return e.Ack() }
@@ -142,6 +147,56 @@ func TestAnEnvelopeWithNoVerdictHoldsUpAHandoverOnlyForTheDrain(t *testing.T) {
 		}
 		if time.Sleep(6 * time.Second); next.Status().Acked != 1 || kept.Ack() == nil {
 			t.Errorf("after the drain, the next one is %+v", next.Status())
+		}
+	})
+}
+
+func TestAHandoverIsCalledOffIfThePartitionComesBack(t *testing.T) {
+	withReplicas(t, func(t *testing.T, r *replicas) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		c := r.add(ctx, func(ctx context.Context, e *envelope.Envelope) error {
+			if e.ID == "long" {
+				time.Sleep(2 * time.Minute)
+			}
+			return errors.Join(ctx.Err(), e.Ack())
+		})
+		r.send("long", 3)
+		time.Sleep(time.Second)
+		c.Pause()
+		time.Sleep(time.Minute) // a pause sets no limit
+		c.Resume()
+		check(r.add(ctx, ackAll).Close(ctx)) // a replica that comes and goes
+		check(r.pub.Publish(ctx, keyOf(3, "other"), envelope.Message{}))
+		if time.Sleep(2 * time.Second); c.Status().Acked != 1 || mine(c) != "0123" {
+			t.Errorf("another key does not run: %+v", c.Status())
+		}
+		if time.Sleep(2 * time.Minute); c.Status().Acked != 2 || c.Status().HandedOut != 2 {
+			t.Errorf("the long job was interrupted: %+v", c.Status())
+		}
+	})
+}
+
+func TestOnePartitionWhoseWindowIsFullOfOneKeyIsStalled(t *testing.T) {
+	withReplicas(t, func(t *testing.T, r *replicas) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		c := r.add(ctx, func(_ context.Context, e *envelope.Envelope) error {
+			if e.ID == "fails" && e.Attempt == 1 {
+				return e.RetryAfter(time.Minute, errDeclined)
+			}
+			return e.Ack()
+		})
+		r.send("fails", 2)
+		for range 40 {
+			r.send("next", 1, 2)
+		}
+		time.Sleep(3 * time.Second)
+		if s := c.Status(); s.State != health.Stalled || s.Acked != 40 || !strings.HasPrefix(fmt.Sprint(s.Err), `partition "q-2": `) || s.WaitingFor != "key" {
+			t.Errorf("the status is %+v", s)
+		}
+		if time.Sleep(time.Minute); c.Status().State != health.Subscribed || c.Status().Acked != 81 {
+			t.Errorf("after the retry it is %+v", c.Status())
 		}
 	})
 }

@@ -179,6 +179,9 @@ func (s *suspectsSource) check(ctx context.Context, standby bool) error {
 	q := s.queue
 	defer q.closeIfUnused()
 	waiting, err := topology.Length(s.m.session, q.spec.Name)
+	if p := s.m.source.partition; p != nil && standby && waiting > 0 {
+		return p.sendProbe(ctx)
+	}
 	for checks := 1; standby && waiting > 0 && checks < standbyChecks; checks++ {
 		if !link.Sleep(ctx, standbyPause) || len(s.first) > 0 {
 			return nil

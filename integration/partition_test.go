@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -162,6 +163,66 @@ func TestOfTwoFirstDeclarationsOnlyOneCountWins(t *testing.T) {
 	b.must(b.conn.DeleteExchange(b.ctx, b.queue+".partitions.2", broker.DeleteExchangeOptions{}))
 }
 
+// A longer name would cut short the replies from which the publisher learns the options.
+func TestAPublisherRacesAConsumer(t *testing.T) {
+	t.Parallel()
+	for _, lead := range []time.Duration{0, 3 * time.Millisecond, 20 * time.Millisecond} {
+		b := newBed(t, "quorum").split(3)
+		other, limited := b.dial(mq.URL(t)), broker.QueueOptions{MaxLength: 100}
+		declared := make(chan error)
+		go func() { declared <- other.DeclarePartitions(b.ctx, b.queue, 3, limited) }()
+		time.Sleep(lead)
+		b.keyPublisher()
+		args := amqp.Table{
+			"x-queue-type": "quorum", "x-single-active-consumer": true, "x-delivery-limit": math.MaxInt32, "x-overflow": "reject-publish",
+			"x-dead-letter-exchange": b.queue + ".dlx", "x-dead-letter-strategy": "at-least-once",
+		}
+		if <-declared == nil { // otherwise the publisher came first
+			args["x-max-length"] = 100
+		}
+		for i := range 3 {
+			_, err := mq.Channel(t).QueueDeclare(fmt.Sprint(b.queue, "-", i), true, false, false, false, args)
+			b.must(err)
+		}
+		if _, err := publisher.New(b.ctx, other, publisher.Config{Exchange: b.queue, Partitions: 2}); err == nil {
+			t.Error("the count is lost")
+		}
+	}
+}
+
+// With no delivery, the next owner cannot tell that it is the active one. A standby would send the message to the end of the queue.
+func TestAWatchedMessageInAnEmptyPartitionStaysFirst(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum").split(1)
+	pub := b.keyPublisher()
+	b.must(pub.Publish(b.ctx, "k", envelope.Message{ID: "watched"}))
+	for range 5 {
+		ch := mq.Channel(t)
+		deliveries, err := ch.Consume(b.queue+"-0", "", false, false, false, false, nil)
+		b.must(err)
+		rig.Receive(t, "the message", deliveries)
+		b.must(ch.Close())
+	}
+	var runs journal[string]
+	handler := func(_ context.Context, e *envelope.Envelope) error {
+		if runs.add(fmt.Sprint(e.ID, e.Attempt)); e.ID == "watched" && e.Attempt == 1 {
+			return e.RetryAfter(2*time.Second, errBoom)
+		}
+		return e.Ack()
+	}
+	old := b.run(handler)
+	runs.wait(t, 1)
+	b.must(old.stop(t))
+	b.holds(b.queue+"-0.suspects", 1)
+	rejects := b.proxy.Sent(proxy.Basic, proxy.BasicReject)
+	b.run(handler)
+	b.holds(b.queue+"-0.suspects", 0)
+	b.must(pub.Publish(b.ctx, "k", envelope.Message{ID: "later"}))
+	if got := runs.wait(t, 3); !slices.Equal(got, []string{"watched1", "watched2", "later1"}) || b.proxy.Sent(proxy.Basic, proxy.BasicReject) > rejects {
+		t.Errorf("the runs are %v, or it was sent back", got)
+	}
+}
+
 func TestAMissingPartitionIsDeclaredAgain(t *testing.T) {
 	eachBed(t, func(t *testing.T, b *bed) {
 		b.split(2).cfg.QueueOptions.MaxLength = 100
@@ -272,7 +333,7 @@ func TestAHandoverWaitsForItsHandlerWhileOtherPartitionsWork(t *testing.T) {
 
 func TestAHandoverEndsASlowHandlersContextAndStillWaitsForIt(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, "quorum").split(1)
+	b := newBed(t, "quorum").split(2)
 	b.cfg.Drain = 100 * time.Millisecond
 	started, returns := make(chan context.Context, 1), make(chan struct{})
 	old := b.run(func(ctx context.Context, _ *envelope.Envelope) error {
@@ -280,16 +341,13 @@ func TestAHandoverEndsASlowHandlersContextAndStillWaitsForIt(t *testing.T) {
 		<-returns
 		return ctx.Err()
 	})
-	b.must(b.keyPublisher().Publish(b.ctx, "k", envelope.Message{}))
+	b.must(b.keyPublisher().Publish(b.ctx, b.keyIn(1), envelope.Message{}))
 	ctx := rig.Receive(t, "the handler", started)
 	var attempts journal[int]
-	next := b.elsewhere().run(func(_ context.Context, e *envelope.Envelope) error { attempts.add(e.Attempt); return e.Ack() })
-	b.await(next.Consumer, health.Standby)
-
-	old.Pause()
+	b.elsewhere().run(func(_ context.Context, e *envelope.Envelope) error { attempts.add(e.Attempt); return e.Ack() })
 	rig.Receive(t, "the context to end", ctx.Done())
 	b.logged("a partition cannot be handed over")
-	if old.Resume(); old.Status().State != health.Stalled || len(attempts.all()) > 0 {
+	if old.Status().State != health.Stalled || len(attempts.all()) > 0 {
 		t.Errorf("it is %+v, and the next owner has run %v", old.Status(), attempts.all())
 	}
 	close(returns)

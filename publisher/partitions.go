@@ -10,7 +10,6 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/singleflight"
-	"golang.org/x/time/rate"
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/link"
@@ -20,8 +19,13 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// repairTimeout bounds a repair, which may outlive the calls that wait for it.
-const repairTimeout = 30 * time.Second
+const (
+	// repairDelay lets the partition's consumer go first. It knows the options, and reports the loss.
+	repairDelay = time.Second
+
+	// repairTimeout bounds a repair, which may outlive the calls that wait for it.
+	repairTimeout = 30 * time.Second
+)
 
 // partitions declares the partitions of a Publisher's queue where they are missing.
 type partitions struct {
@@ -29,7 +33,6 @@ type partitions struct {
 	queue    partition.Queue // with the default options
 	declarer *topology.Declarer
 	repairs  singleflight.Group // by partition
-	pace     *rate.Limiter      // of repairs; one that is refused puts lines in the broker's log
 }
 
 // openPartitions returns nil if cfg has none. Otherwise it checks their count, and declares what is missing.
@@ -51,9 +54,9 @@ func openPartitions(ctx context.Context, conn *link.Conn, cfg *Config) (*partiti
 	if p.queue, err = partition.NewQueue(plain, cfg.Partitions, "Config.Partitions"); err != nil {
 		return nil, err
 	}
-	p.pace = rate.NewLimiter(1, cfg.Partitions)
 	_, err = link.Do(ctx, conn.Consume, func(s *link.Session) (struct{}, error) { return struct{}{}, p.declare(s) })
-	if link.Code(err) == amqp.AccessRefused { // a message is unroutable until others have declared them with this count
+	// A message is unroutable until others have declared its partition with this count.
+	if link.Code(err) == amqp.AccessRefused || errors.Is(err, partition.ErrUnknownOptions) {
 		err = nil
 	}
 	return p, err
@@ -63,7 +66,7 @@ func (p *partitions) declare(s *link.Session) error {
 	if exists, err := p.queue.Find(s); err != nil {
 		return err
 	} else if !exists {
-		return p.queue.Create(s, p.declarer)
+		return p.queue.CreateLikeOthers(s, p.declarer)
 	}
 	if missing := p.queue.Missing(s); len(missing) > 0 {
 		return p.queue.Repair(s, p.declarer, missing...)
@@ -112,10 +115,8 @@ func (p *partitions) repair(key string) <-chan singleflight.Result {
 	return p.repairs.DoChan(strconv.Itoa(i), func() (any, error) {
 		ctx, cancel := context.WithTimeout(p.conn.Context(), repairTimeout)
 		defer cancel()
-		err := p.pace.Wait(ctx)
-		if err == nil {
-			_, err = link.Do(ctx, p.conn.Consume, func(s *link.Session) (struct{}, error) { return struct{}{}, p.repairOn(s, i) })
-		}
+		link.Sleep(ctx, repairDelay)
+		_, err := link.Do(ctx, p.conn.Consume, func(s *link.Session) (struct{}, error) { return struct{}{}, p.repairOn(s, i) })
 		if err != nil {
 			err = fmt.Errorf("partition %q takes no messages, and cannot be declared again: %w", p.queue.QueueName(i), err)
 			p.conn.Log.Error("a partition is missing", "error", err)
@@ -130,6 +131,6 @@ func (p *partitions) repairOn(s *link.Session, i int) error {
 	} else if !exists { // making it again would undo a change of the count
 		return errors.New("the whole queue has been deleted; start a consumer, or a new Publisher")
 	}
-	p.conn.Log.Warn("a partition or its binding was missing, so it is declared again", "partition", p.queue.QueueName(i))
+	p.conn.Log.Warn("a partition or its binding was deleted, and is declared again; any messages in a deleted one are lost", "partition", p.queue.QueueName(i))
 	return p.queue.Repair(s, p.declarer, i)
 }

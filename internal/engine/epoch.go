@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/ackq/ackq/envelope"
 )
@@ -16,12 +17,13 @@ type Epoch struct {
 	cancel context.CancelCauseFunc
 
 	// Guarded by Scheduler.mu.
-	ended     bool
-	handedOut counter
-	pulled    int // of those handed out, the ones that callers of Next have
-	waits     map[*Task]*wait
-	holds     []*Hold
-	held      fifo // the Tasks that are Held
+	ended        bool
+	handedOut    counter
+	pulled       int // of those handed out, the ones that callers of Next have
+	waits        map[*Task]*wait
+	waitingSince time.Duration // when the latest of those began
+	holds        []*Hold
+	held         fifo // the Tasks that are Held
 }
 
 // Begin starts an Epoch.

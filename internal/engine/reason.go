@@ -22,14 +22,14 @@ func (s *Scheduler) reason() Reason {
 	if reason := s.holdReason(); reason.Word != "" {
 		return reason
 	}
-	return s.whyNoneIsReady()
+	return s.whyNoneIsReady(nil)
 }
 
-// whyNoneIsReady names the key that holds up the most messages, or else the waits in place.
-func (s *Scheduler) whyNoneIsReady() Reason {
+// whyNoneIsReady names the key that holds up the most messages, or else the waits in place. With a nil Epoch it looks at all.
+func (s *Scheduler) whyNoneIsReady(in *Epoch) Reason {
 	var longest fifo
 	for _, behind := range s.keys {
-		if behind.len > longest.len {
+		if behind.len > longest.len && (in == nil || behind.head.epoch == in) {
 			longest = behind
 		}
 	}
@@ -44,4 +44,28 @@ func (s *Scheduler) whyNoneIsReady() Reason {
 		}
 	}
 	return Reason{Word: "key", Text: text + ", whose message is being handled or dead-lettered"}
+}
+
+// Stall returns why e makes no progress, if its messages have all waited in place, or behind such a wait, for
+// StalledAfter. It is for one of several sources whose window is full. The Scheduler notices only if all are.
+func (e *Epoch) Stall(window int) Reason {
+	s := e.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e.handedOut.n+e.held.len > 0 || len(e.waits) == 0 || s.now()-e.waitingSince < StalledAfter {
+		return Reason{}
+	}
+	for t := s.ready.head; t != nil; t = t.next {
+		if t.epoch == e {
+			return Reason{}
+		}
+	}
+	reason := s.whyNoneIsReady(e)
+	reason.Text += windowFullText(window)
+	reason.Err = windowFullError(reason.Text)
+	return reason
+}
+
+func windowFullText(window int) string {
+	return fmt.Sprintf("; the window of %d is full, so no other message can arrive", window)
 }

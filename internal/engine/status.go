@@ -81,7 +81,7 @@ func (s *Scheduler) status(r Report, publishing error) health.Status {
 	case subscribed && reason.Word == "":
 		reason = r.Hint
 	case r.WindowFull && (reason.Word == "key" || reason.Word == "retry"):
-		reason.Text += fmt.Sprintf("; the window of %d is full, so no other message can arrive", r.Window)
+		reason.Text += windowFullText(r.Window)
 		if subscribed && s.active.n == 0 && s.backlog.delayed > 0 && s.now()-s.meter.progressAt >= StalledAfter {
 			st.State, st.Err = health.Stalled, windowFullError(reason.Text)
 		}

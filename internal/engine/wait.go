@@ -39,7 +39,7 @@ func (s *Scheduler) putOff(t *Task) {
 
 // addWait records a wait in place. startWait sets its timer, once t is Delayed.
 func (s *Scheduler) addWait(t *Task, w *wait) {
-	t.epoch.waits[t] = w
+	t.epoch.waits[t], t.epoch.waitingSince = w, s.now()
 	s.backlog.delayed++
 	s.advance(t, onWait)
 }

@@ -93,6 +93,19 @@ func (g *Group) SetBacklog(partition, messages int) {
 	})
 }
 
+// Keep is for a call of Own that has not begun to let go, although its context has ended. If the
+// partition has come back meanwhile, it returns the context that replaces that one. Otherwise it returns nil.
+func (g *Group) Keep(partition int) context.Context {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.member.wanted[partition] || g.owned[partition] == nil || g.left != nil {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	g.owned[partition] = cancel
+	return ctx
+}
+
 // Close gives up every partition, waits for the calls of Own, and tells the others. It returns when ctx ends.
 func (g *Group) Close(ctx context.Context) {
 	g.change(func(time.Duration) {

@@ -40,15 +40,18 @@ func Count(s *link.Session, name string) (int, error) {
 	} else if err != nil {
 		return 0, topology.Explain(partitioned, err)
 	}
-	// The broker logs each name that it does not find. So only a number with no queue is tried as the count.
-	for l.Count = 1; l.Count <= Max; l.Count++ {
-		if topology.FindQueue(s, l.QueueName(l.Count)) == nil && l.Count < Max {
+	// The broker logs each name that it does not find. So a number with no queue is tried as the count first.
+	for tried, n := 0, 1; n <= Max; n++ {
+		if topology.FindQueue(s, l.QueueName(n)) == nil && n < Max {
 			continue
 		}
-		_, count := l.Markers()
-		if err := topology.FindExchange(s, count); !topology.Missing(err) {
-			return l.Count, topology.Explain(count, err)
+		for l.Count = n; l.Count > tried; l.Count-- { // another queue may be named as the next partition would be
+			_, count := l.Markers()
+			if err := topology.FindExchange(s, count); !topology.Missing(err) {
+				return l.Count, topology.Explain(count, err)
+			}
 		}
+		tried = n
 	}
 	return 0, fmt.Errorf("exchange %q exists, but none of %q records the count; start a consumer, which declares it again", partitioned, partitioned+".N")
 }
@@ -56,8 +59,8 @@ func Count(s *link.Session, name string) (int, error) {
 // Find reports whether the queue exists with this count, or returns a *CountError. It declares nothing.
 func (l Layout) Find(s *link.Session) (exists bool, _ error) {
 	_, count := l.Markers()
-	if !s.SafeInShortError(count) {
-		return false, nil
+	if err := l.checkText(s); err != nil {
+		return false, err
 	} else if err := topology.FindExchange(s, count); !topology.Missing(err) {
 		return err == nil, topology.Explain(count, err)
 	}
@@ -68,8 +71,22 @@ func (l Layout) Find(s *link.Session) (exists bool, _ error) {
 	return have == l.Count, err
 }
 
+// checkText refuses a name whose count cannot be looked up. See link.Session.SafeInShortError.
+func (l Layout) checkText(s *link.Session) error {
+	if _, longest := (Layout{l.Name, Max}).Markers(); s.SafeInShortError(longest) {
+		return nil
+	}
+	return fmt.Errorf("this RabbitMQ closes the connection when asked about a name such as %q in vhost %q, so its partitions cannot be counted; "+
+		"use ASCII for both", l.Name, s.Vhost())
+}
+
 // DeclareExchanges declares the queue's exchange and records its count, or returns a *CountError.
 func (l Layout) DeclareExchanges(s *link.Session, d *topology.Declarer) error {
+	if !s.SafeInLongError(l.Name) { // the broker could not refuse another count without closing the connection
+		if _, err := l.Find(s); err != nil {
+			return err
+		}
+	}
 	if err := d.Exchange(s, &topology.Exchange{Name: l.Name, Kind: amqp.ExchangeDirect}); err != nil {
 		return err
 	}
