@@ -78,7 +78,7 @@ func (s *Scheduler) status(r Report, publishing error) health.Status {
 	switch {
 	case subscribed && reason.Err != nil:
 		st.State, st.Err = health.Paused, reason.Err
-	case subscribed && reason.Word == "":
+	case reason.Word == "" && (subscribed || r.State == health.Subscribing): // one of several sources may be subscribing
 		reason = r.Hint
 	case r.WindowFull && (reason.Word == "key" || reason.Word == "retry"):
 		reason.Text += windowFullText(r.Window)

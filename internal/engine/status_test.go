@@ -27,3 +27,11 @@ func TestStuckIsAStandstillThatTheBrokerIsNotToBlameFor(t *testing.T) {
 		after(0, nil, health.Subscribed)
 	})
 }
+
+func TestAHintShowsWhileAnotherSourceSubscribes(t *testing.T) {
+	with(t, setup{}, func(f *fixture) {
+		if got := f.s.status(Report{State: health.Subscribing, Hint: Reason{Word: "copy"}}, nil).WaitingFor; got != "copy" {
+			f.Errorf("it waits for %q", got)
+		}
+	})
+}
