@@ -5,6 +5,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/partition"
 	"github.com/ackq/ackq/internal/server"
 )
@@ -50,5 +51,5 @@ func (b *Broker) load(name string) (total server.Load, waiting []Message) {
 
 // isForMembers reports whether d is what the processes of a group tell each other. A publisher's message has an ID.
 func isForMembers(d *amqp.Delivery) bool {
-	return d.MessageId == "" && (strings.HasSuffix(d.Exchange, ".members") || d.Exchange == "" && strings.HasSuffix(d.RoutingKey, ".handover"))
+	return header.IsProbe(d) || d.MessageId == "" && (strings.HasSuffix(d.Exchange, ".members") || d.Exchange == "" && strings.HasSuffix(d.RoutingKey, ".handover"))
 }
