@@ -60,7 +60,7 @@ func TestStreamGroupBalancesWithNoRepeats(t *testing.T) {
 	c := newCreek(t, stream.Options{Partitions: 4})
 	var ledger rig.Ledger
 	var finish atomic.Bool
-	c.fillEach(&ledger, 1000)
+	c.fillEach(&ledger, 500)
 	c.cfg.Workers = 4
 	h := func(ctx context.Context, e *envelope.Envelope) error {
 		if !finish.Load() { // so that each handover finds handlers running

@@ -125,7 +125,7 @@ func TestStreamGroupReadsEachPartitionOneAtATime(t *testing.T) {
 		t.Run(conns, func(t *testing.T) {
 			c := newCreek(t, stream.Options{Partitions: 2})
 			c.append(c.partition(0), 4, 0)
-			c.cfg.Group = "g"
+			c.cfg.Group, c.cfg.Assign = "g", []int{0}
 			first := c.reader()
 			c.expect(first, 0, 1)
 			c.becomes(first, health.Subscribed)
@@ -137,10 +137,12 @@ func TestStreamGroupReadsEachPartitionOneAtATime(t *testing.T) {
 			if err := second.Rewind(c.ctx, stream.End()); !errors.Is(err, stream.ErrStandby) {
 				t.Errorf("a standby's Rewind returned %v", err)
 			}
+			c.must(first.Assign(c.ctx, 1))
 			c.must(first.Unassign(c.ctx, 0))
 			c.expect(second, 2, 3)
 			c.append(c.partition(1), 2, 0)
 			c.expect(first, 4)
+			c.must(second.Assign(c.ctx, 1))
 			c.must(first.Close(c.ctx))
 			c.expect(second, 5)
 		})

@@ -176,7 +176,7 @@ func (g *gapFinder) restartFromBeginning() {
 	if p := g.p; g.reportGap(GapError{Position: g.sub.last}) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if p.pass == g.sub.pass {
+		if p.pass == g.sub.pass && !p.leaving {
 			p.beginPass(-1)
 		}
 	}

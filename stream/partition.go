@@ -35,7 +35,7 @@ type partition struct {
 	changed     chan struct{}   // closed and replaced when state or pass changes
 	lock        *lock           // that under which its position was loaded, or nil
 	inTurn      bool            // its group lets it ask for the lock
-	leaving     bool            // it is being handed over
+	leaving     bool            // it is being handed over, so no pass may begin
 	overtime    bool            // handlers have outlasted that handover
 	stopped     bool            // it will not be read again
 	staleEpochs []*engine.Epoch // with Config.Key, those of earlier passes whose handlers may be running

@@ -102,9 +102,7 @@ func (p *partition) beginPass(position int64) {
 	}
 	epoch := r.runner.Scheduler.Begin(engine.Rules{InPlace: inPlace, InPlaceWithKey: inPlace})
 	p.pass = &pass{p: p, epoch: epoch, ctx: epoch.Context(), stored: -1, roomFreed: make(chan struct{}, 1), tracker: tracker{last: position}}
-	if p.pass.started.Store(position); p.leaving {
-		p.pass.holdAbove(position)
-	}
+	p.pass.started.Store(position)
 	p.known.unstored = false
 	r.positions.table.Set(p.name, position)
 	engine.Signal(r.positions.flushDue) // nothing is read until it is stored: a restart would locate Config.From again, and might skip messages
