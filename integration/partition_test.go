@@ -288,7 +288,7 @@ func TestALongRetryKeepsItsAttemptsAndItsWaitAcrossHandovers(t *testing.T) {
 			rig.Eventually(t, "the next owner has the messages", func() bool { return w.Status().Waiting > 0 || len(runs.all()) > 2 })
 		}
 		if got := runs.wait(t, 4); !slices.Equal(got, []string{"a1", "a2", "a3", "b1"}) {
-			t.Errorf("the runs are %v", got)
+			t.Fatalf("the runs are %v", got)
 		}
 		if waited := ranAt.all()[0].Sub(failedAt.all()[0]); waited < wait-10*time.Millisecond {
 			t.Errorf("it waited for %v", waited)
@@ -311,7 +311,9 @@ func TestAHandoverWaitsForItsHandlerWhileOtherPartitionsWork(t *testing.T) {
 		}
 		old := b.run(handler("old"))
 		pub := b.keyPublisher()
-		send := func(partition int, id string) { b.must(pub.Publish(b.ctx, b.keyIn(partition), envelope.Message{ID: id})) }
+		send := func(partition int, id string) {
+			b.must(pub.Publish(b.ctx, b.keyIn(partition), envelope.Message{ID: id}))
+		}
 		send(1, "slow") // the last partition is the one that moves
 		runs.wait(t, 1)
 		next := b.elsewhere().run(handler("next"))
