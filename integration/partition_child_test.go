@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -154,6 +155,8 @@ type fleet struct {
 	partial []byte // of a line that is being written
 	events  []memberEvent
 	done    map[int]bool // by ID
+
+	doneCount atomic.Int64 // for other goroutines
 }
 
 type fleetMessage struct {
@@ -273,6 +276,7 @@ func (f *fleet) readEvents() {
 			m.view = e.View
 		case "done":
 			f.done[e.ID] = true
+			f.doneCount.Store(int64(len(f.done)))
 		}
 	}
 }
@@ -296,16 +300,22 @@ func (f *fleet) send(key, kind string) (id int, err error) {
 	return id, err
 }
 
-// produce sends 200 messages a second until stop is called. One in 199 is slow.
+// produce sends 200 messages a second until stop is called. One in 199 is slow. It sends
+// fewer if the broker or the members fall behind, or a busy machine would never catch up.
 func (f *fleet) produce() (stop func()) {
 	running, cancel := context.WithCancel(f.ctx)
 	result := make(chan error, 1)
 	go func() {
-		const gap, burst = 5 * time.Millisecond, 8 // a burst costs the broker fewer writes to disk
+		const gap, burst, mostAhead = 40 * time.Millisecond, 8, 800
 		var err error
-		for n, began := 1, time.Now(); err == nil && running.Err() == nil; n++ {
-			time.Sleep(time.Until(began.Add(time.Duration(n-n%burst) * gap)))
-			_, err = f.send(fleetKey(n), map[bool]string{true: jobSlow}[n%199 == 0])
+		for n := 0; err == nil && running.Err() == nil; {
+			next := time.Now().Add(gap)
+			for last := n + burst; n < last && err == nil && n < int(f.doneCount.Load())+mostAhead; {
+				n++
+				_, err = f.send(fleetKey(n), map[bool]string{true: jobSlow}[n%199 == 0])
+			}
+			err = errors.Join(err, f.pub.Flush(f.ctx))
+			time.Sleep(time.Until(next))
 		}
 		result <- err
 	}()

@@ -368,8 +368,10 @@ func TestAnIdleGroupIsQuiet(t *testing.T) {
 	const members = 20
 	f := newFleet(t, 0)
 	f.proxy, f.spec.URL = mq.Proxy(t)
-	f.causeLogLine("begin")
-	f.start(members)
+	f.markLog(t, "begin")
+	for len(f.alive) < members {
+		f.start(2) // all at once would starve the other tests
+	}
 	owners := f.awaitBalance()
 
 	span := 6 * time.Second
@@ -393,13 +395,14 @@ func TestAnIdleGroupIsQuiet(t *testing.T) {
 
 	t.Run("the broker's log", func(t *testing.T) {
 		mq.SkipIfEmbedded(t, "it has no log")
-		f.causeLogLine("end")
+		f.markLog(t, "end")
 		var log string
-		rig.Eventually(t, "the broker has written its log", func() bool { log = mq.BrokerLog(t); return strings.Contains(log, f.queue+".end") })
-		_, log, found := strings.Cut(log, f.queue+".begin")
-		log, _, _ = strings.Cut(log, f.queue+".end")
+		rig.Eventually(t, "the broker has written its log", func() (found bool) {
+			log, _, found = strings.Cut(mq.BrokerLog(t, f.queue+".begin"), f.queue+".end")
+			return found
+		})
 		lines := errorLine.FindAllString(log, -1)
-		if !found || len(lines) == 0 {
+		if len(lines) == 0 {
 			t.Fatal("the log lacks the errors that the test has caused")
 		}
 		lines = lines[:max(len(lines)-2, 0)] // those of the end
@@ -414,5 +417,5 @@ func TestAnIdleGroupIsQuiet(t *testing.T) {
 
 var errorLine = regexp.MustCompile(`.*\[error\].*`)
 
-// causeLogLine makes the broker log an error of two lines. The second has the queue's name and this word.
-func (f *fleet) causeLogLine(word string) { mq.Exists(f.t, f.queue+"."+word) }
+// markLog makes the broker log an error of two lines. The second has the queue's name and this word.
+func (f *fleet) markLog(t *testing.T, word string) { mq.Exists(t, f.queue+"."+word) }

@@ -1,25 +1,29 @@
 package rig
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/ory/dockertest/v3/docker"
 )
 
-// printLogFiles is Erlang. A broker that logs only to its console has no files.
-const printLogFiles = `[io:format("~ts", [Text]) || File <- rabbit:log_locations(), {ok, Text} <- [file:read_file(File)]], ok.`
+// printLogAfter is Erlang. A broker that logs only to its console has no files.
+const printLogAfter = `[io:format("~ts", [Rest]) || File <- rabbit:log_locations(),
+	{ok, Text} <- [file:read_file(File)], [_, Rest] <- [binary:split(Text, <<%q>>)]], ok.`
 
-// BrokerLog returns all that the broker has logged, which includes what other tests have caused.
-// A call takes about a second, and the latest lines may not be there yet.
-func (r *Rig) BrokerLog(t testing.TB) string {
+// BrokerLog returns what the broker has logged after the first mark, which must be ASCII. That
+// includes what other tests have caused. A call takes about a second, and the latest lines may be missing.
+func (r *Rig) BrokerLog(t testing.TB, mark string) string {
 	t.Helper()
-	var log strings.Builder
-	log.WriteString(r.Ctl(t, "eval", printLogFiles) + "\n")
 	if c, ok := r.backend.(*container); ok {
+		var console strings.Builder
 		must(t, "read the container's log", c.pool.Client.Logs(docker.LogsOptions{
-			Container: c.name, Stdout: true, Stderr: true, OutputStream: &log, ErrorStream: &log,
+			Container: c.name, Stdout: true, Stderr: true, OutputStream: &console, ErrorStream: &console,
 		}))
+		if _, rest, found := strings.Cut(console.String(), mark); found {
+			return rest
+		}
 	}
-	return log.String()
+	return r.Ctl(t, "eval", fmt.Sprintf(printLogAfter, mark))
 }
