@@ -144,8 +144,8 @@ func (f *fleet) remove(what string, sig syscall.Signal, places ...int) {
 		members = append(members, f.alive[i])
 	}
 	spare := 0
-	if sig == syscall.SIGTERM { // a partition may go to one whose own signal is a moment later
-		spare = len(places) - 1
+	if sig == syscall.SIGTERM && len(places) > 1 { // a partition may go to one whose own signal is a moment later
+		spare = len(places)
 	}
 	f.change(what, spare, func() time.Time { return f.stop(sig, members...) })
 }
