@@ -45,8 +45,8 @@ type Config struct {
 	// Partitions, from 1 to 1024, splits Queue into that many queues, which the Consumers of all
 	// processes share evenly among themselves. Publishers need the same count, and their
 	// key picks the partition. Messages are ordered as with Key, which defaults to the
-	// publisher's key. The default window is 4 for each worker, and at least 32, in each partition.
-	// Manual mode only.
+	// publisher's key. The default window of each partition is fixed, at 384 divided by
+	// their number, and from 32 to 128. Manual mode only.
 	Partitions int
 
 	// NoDeclare declares nothing, for a user without configure permission. The

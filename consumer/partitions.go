@@ -38,10 +38,11 @@ type partitions struct {
 	err   error // the first of a handover during the shutdown
 }
 
-// partitionWindow returns the default window of each partition. It does not depend on how many a
-// member has: a quorum queue reorders messages that return twice, if a different number returns each time.
+// partitionWindow returns the default window of each partition. A quorum queue reorders messages that return
+// twice, if a different number returns each time. So it does not follow the workers, which a deploy may change.
 func partitionWindow(cfg *Config) window.Limits {
-	n := min(max(4*cfg.Workers, 2*cfg.slots(), 32), window.Max)
+	const least, most, inAll = 32, 128, 384
+	n := max(min(inAll/cfg.Partitions, most), least, min(2*cfg.BatchSize, window.Max))
 	return window.Limits{Min: n, Max: n, Explicit: true}
 }
 
@@ -97,6 +98,9 @@ func (ps *partitions) checkCount(s *link.Session) error {
 func (ps *partitions) source() engine.Source {
 	c := ps.c
 	ps.stopping, ps.gained, ps.owned = make(chan struct{}), make(chan struct{}, 1), map[int]*ownedPartition{}
+	if most := c.limits.Max * ps.queue.Count; c.cfg.Pool == nil && c.cfg.slots() > most {
+		c.log.Warn("the windows of all partitions hold too few messages for the workers; raise Config.Prefetch, in every replica", "messages", most)
+	}
 	ps.noteTurns = semaphore.NewWeighted(maxNoteCalls)
 	ps.stopped, ps.stop = context.WithCancel(context.Background())
 	ps.group = group.New(group.Config{Conn: c.conn, Log: c.log, Name: ps.queue.Name, Partitions: ps.queue.Count, Own: ps.own})

@@ -188,14 +188,14 @@ func TestOnePartitionWhoseWindowIsFullOfOneKeyIsStalled(t *testing.T) {
 			return e.Ack()
 		})
 		r.send("fails", 2)
-		for range 40 {
+		for range 100 {
 			r.send("next", 1, 2)
 		}
 		time.Sleep(3 * time.Second)
-		if s := c.Status(); s.State != health.Stalled || s.Acked != 40 || !strings.HasPrefix(fmt.Sprint(s.Err), `partition "q-2": `) || s.WaitingFor != "key" {
+		if s := c.Status(); s.State != health.Stalled || s.Acked != 100 || !strings.HasPrefix(fmt.Sprint(s.Err), `partition "q-2": `) || s.WaitingFor != "key" {
 			t.Errorf("the status is %+v", s)
 		}
-		if time.Sleep(time.Minute); c.Status().State != health.Subscribed || c.Status().Acked != 81 {
+		if time.Sleep(time.Minute); c.Status().State != health.Subscribed || c.Status().Acked != 201 {
 			t.Errorf("after the retry it is %+v", c.Status())
 		}
 	})
@@ -216,6 +216,21 @@ func TestMoreReplicasThanPartitionsStandBy(t *testing.T) {
 		check(first.Close(ctx))
 		if time.Sleep(time.Second); extra.Status().State != health.Subscribed || len(mine(extra)) != 1 {
 			t.Errorf("it has not taken over: %+v", extra.Status())
+		}
+	})
+}
+
+// Replicas with different windows can reorder a key.
+func TestADeployThatChangesWorkersKeepsTheWindow(t *testing.T) {
+	withReplicas(t, func(t *testing.T, r *replicas) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		for _, workers := range []int{1, 64} {
+			c := must(consumer.New(ctx, r.dial(ctx), consumer.Config{Queue: "q", Partitions: 4, Workers: workers}))
+			go func() { _ = c.Run(ctx, ackAll) }()
+			if time.Sleep(time.Second); c.Status().Window != 96*len(mine(c)) || mine(c) == "" {
+				t.Errorf("with %d workers it has %q, and a window of %d", workers, mine(c), c.Status().Window)
+			}
 		}
 	})
 }

@@ -150,6 +150,8 @@ func (g *Group) step(now time.Duration) {
 	if g.cfg.Conn.Consume.Err() != nil { // it can work on nothing, so silence means nothing
 		m.join(now)
 		m.unsent = false
+	} else if m.unheard() && now-m.since >= beat && g.cfg.Conn.PublishErr() != nil { // as in a memory alarm
+		m.goAlone()
 	}
 	m.update(g.report())
 	if msg := m.tick(now); msg != nil {
@@ -187,8 +189,8 @@ func (g *Group) own(ctx context.Context, p int) {
 	})
 }
 
-func (g *Group) alone() bool {
+func (g *Group) unheard() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.member.alone
+	return g.member.unheard()
 }

@@ -16,9 +16,9 @@ const (
 	// lateGatherTime if an older member has said hello, which should lead first.
 	gatherTime, lateGatherTime = 250 * time.Millisecond, 750 * time.Millisecond
 
-	// aloneAfter is how long a hello may take to come back. After that the member
-	// cannot count on the others, so it asks the broker for every partition.
-	aloneAfter = 1500 * time.Millisecond
+	// aloneAfter is how long a hello may take to come back. After that the member cannot count on the others,
+	// so it asks the broker for every partition. It is long, since that adds load to a broker that may only be slow.
+	aloneAfter = 10 * time.Second
 
 	// minGap is the least time between a member's messages, so that changes are sent together.
 	minGap = 25 * time.Millisecond
@@ -79,7 +79,7 @@ func (m *member) receive(msg *message, now time.Duration) {
 	}
 	switch own := msg.From == m.id; msg.Kind {
 	case kindHello, kindReport:
-		if own && m.role == joining && !m.echoed {
+		if own && m.unheard() {
 			m.since, m.echoed = now, true
 		} else if !own {
 			changed := m.peers.note(msg, now)
@@ -148,6 +148,9 @@ func (m *member) tick(now time.Duration) *message {
 	}
 	return m.next(now)
 }
+
+// unheard reports that it has no leader, and that its hello has not come back.
+func (m *member) unheard() bool { return m.role == joining && !m.echoed }
 
 // goAlone asks for every partition until a plan says otherwise.
 func (m *member) goAlone() {

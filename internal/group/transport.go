@@ -155,7 +155,7 @@ func (t *transport) listen(s *link.Session) error {
 				t.g.change(func(now time.Duration) { t.g.member.receive(msg, now) })
 			}
 		case <-checks.C:
-			if !t.g.alone() {
+			if !t.g.unheard() {
 				continue
 			} else if err := t.bind(ch, queue); err != nil { // the exchange may have been deleted
 				return err
