@@ -53,7 +53,8 @@ func (f *fence) Confirm(ctx context.Context) error {
 	return confirms.Wait()
 }
 
+// HasRead counts only what a handler can have stored, and not all that has been fetched.
 func (f *fence) HasRead(stream string, offset int64) bool {
 	ps := f.passes[stream]
-	return ps != nil && offset <= ps.lastOffset()
+	return ps != nil && offset <= ps.nextPosition()
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ackq/ackq/internal/hook"
 	"github.com/ackq/ackq/offset"
 	"github.com/ackq/ackq/stream"
 )
@@ -75,5 +76,38 @@ func TestAFileRefusesALateSaveButTakesTheOwnersRewind(t *testing.T) {
 		f.must(next.Rewind(t.Context(), stream.AtOffset(10)))
 		f.wantStored(file, 0, 9)
 		f.must(file.Close())
+	})
+}
+
+// A rowStore treats a Save as transact's store does: it keeps a higher position that the member's own handlers may have stored.
+type rowStore struct{ *mapStore }
+
+func (s rowStore) Load(ctx context.Context, group, name string) (int64, bool, error) {
+	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Row.Stream = name })
+	return s.mapStore.Load(ctx, group, name)
+}
+
+func (s rowStore) Save(ctx context.Context, group string, positions map[string]int64) error {
+	for name, position := range positions {
+		if stored, _, _ := s.mapStore.Load(ctx, group, name); stored > position && hook.FenceOf(ctx).HasRead(name, stored) {
+			delete(positions, name)
+		}
+	}
+	return s.mapStore.Save(ctx, group, positions)
+}
+
+func TestTheOwnerUndoesALateSaveOverItsRewind(t *testing.T) {
+	onFleet(t, 1, func(t *testing.T, f *fleet) {
+		f.cfg.Store = rowStore{f.store}
+		f.publishToAll(100)
+		owner := f.newMember()
+		f.must(owner.Rewind(t.Context(), stream.AtOffset(10)))
+		e, err := owner.Next(t.Context())
+		f.must(err)
+		time.Sleep(time.Second) // it has fetched all 100
+		f.must(f.store.Save(t.Context(), "g", map[string]int64{"s-0": 80}))
+		f.must(e.Ack())
+		time.Sleep(2 * time.Second)
+		f.wantStored(f.store, 0, 10)
 	})
 }

@@ -101,6 +101,7 @@ func (p *partition) storeLastPosition(ctx context.Context) {
 	}
 	limited, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
+	defer p.r.positions.commitWaits.begin()()
 	if err := p.r.positions.commit(limited); err != nil && ctx.Err() == nil {
 		p.r.log.Warn("cannot store the position at a handover, so the next member repeats some messages", "partition", p.name, "error", err)
 	}

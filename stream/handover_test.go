@@ -160,3 +160,23 @@ func TestCloseOrUnassignDuringAHandoverStoresThePosition(t *testing.T) {
 		})
 	}
 }
+
+func TestAHandoverThatWaitsForTheStoreSaysSo(t *testing.T) {
+	onFleet(t, 2, func(t *testing.T, f *fleet) {
+		slow := &lateStore{Store: f.store}
+		f.cfg.Store, f.cfg.FlushInterval = slow, time.Hour
+		f.publishToAll(3)
+		first := f.run(f.ack)
+		f.wantAllHandled(0)
+		slow.delay.Store(int64(8 * time.Second))
+		f.cfg.Store = f.store
+		next := f.takeOver(f.ack)
+		time.Sleep(5 * time.Second)
+		if s := first.Status(); s.WaitingFor != "store" {
+			t.Errorf("the status is %+v", s)
+		}
+		slow.delay.Store(0)
+		f.wantReading(5*time.Second, next, 1)
+		f.wantAllHandled(0)
+	})
+}

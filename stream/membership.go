@@ -2,6 +2,9 @@ package stream
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -19,6 +22,7 @@ type membership struct {
 	group *group.Group
 
 	channels   atomic.Pointer[link.Reservation] // those of group; nil until it has joined
+	consuming  atomic.Bool                      // Run or Next has been called
 	owning     atomic.Int64                     // the calls of own that are under way
 	unbalanced chan struct{}                    // closed if it does without group, and so asks for every lock
 	joining    sync.WaitGroup
@@ -28,8 +32,20 @@ type membership struct {
 
 func newMembership(r *Reader) *membership {
 	m := &membership{r: r, unbalanced: make(chan struct{})}
-	m.group = group.New(group.Config{Conn: r.conn, Log: r.log, Name: r.cfg.groupedName(r.cfg.Stream), Partitions: len(r.layout.streams), Own: m.own})
+	m.group = group.New(group.Config{Conn: r.conn, Log: r.log, Name: r.groupName(), Partitions: len(r.layout.streams), Own: m.own})
 	return m
+}
+
+// groupName returns the name under which members find each other. They speak of partitions by number, and
+// named ones are numbered by each member's own list. So only members with the same list may meet.
+func (r *Reader) groupName() string {
+	name := r.cfg.groupedName(r.cfg.Stream)
+	if !r.layout.named {
+		return name
+	}
+	sum := sha256.Sum256([]byte(name + "\n" + strings.Join(r.layout.streams, "\n")))
+	suffix := fmt.Sprintf(".member.%x", sum[:4]) // the permission for members' queues covers it
+	return strings.ToValidUTF8(name[:min(len(name), topology.MaxQueueName-len(suffix))], "") + suffix
 }
 
 func (m *membership) Start() { m.joining.Go(m.join) }
@@ -60,7 +76,7 @@ func (m *membership) offer() {
 	numbers := []int{}
 	for _, p := range m.r.partitions() {
 		p.mu.Lock()
-		if p.inTurn || m.r.runner.Closing().Err() == nil {
+		if p.inTurn || (p.claimed || m.consuming.Load()) && m.r.runner.Closing().Err() == nil {
 			numbers = append(numbers, p.number)
 		}
 		p.mu.Unlock()

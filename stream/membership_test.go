@@ -96,6 +96,8 @@ func TestOnlyTheOwnerMovesAPartition(t *testing.T) {
 		if err := second.Rewind(t.Context(), stream.First()); !errors.Is(err, stream.ErrStandby) {
 			t.Errorf("a second member's Rewind returned %v", err)
 		}
+		second.Pause()
+		go func() { _ = second.Run(t.Context(), f.ack) }()
 		f.wantEven("a start", first, second)
 		moved := second.reading()[0]
 		if err := first.Rewind(t.Context(), stream.First(), moved); !errors.Is(err, stream.ErrStandby) {
@@ -186,5 +188,34 @@ func TestTheGroupsChannelsGiveWayToAssign(t *testing.T) {
 		f.publishToAll(2)
 		f.wantAllHandled(0)
 		f.wantReading(0, m, 0, 1)
+	})
+}
+
+// Named partitions are numbered by each member's own list, so a number can mean two different streams.
+func TestMembersWithDifferentBindingKeysReadEveryPartition(t *testing.T) {
+	for _, lists := range [][][]string{{{"0"}, {"1"}}, {{"0", "1"}, {"1", "0"}}} {
+		onFleet(t, 2, func(t *testing.T, f *fleet) {
+			all := f.cfg.Options
+			for _, keys := range lists {
+				f.cfg.Options = stream.Options{BindingKeys: keys}
+				f.run(f.ack)
+			}
+			time.Sleep(5 * time.Second)
+			f.cfg.Options = all
+			f.publishToAll(3)
+			f.wantAllHandled(0)
+		})
+	}
+}
+
+func TestMembersWithTheSameBindingKeysBalance(t *testing.T) {
+	onFleet(t, 2, func(t *testing.T, f *fleet) {
+		all := f.cfg.Options
+		f.cfg.Options = stream.Options{BindingKeys: []string{"1", "0"}}
+		first := f.run(f.ack)
+		time.Sleep(time.Second)
+		second := f.run(f.ack)
+		f.cfg.Options = all
+		f.wantEven("a start", first, second)
 	})
 }

@@ -34,6 +34,7 @@ type partition struct {
 	err         error
 	changed     chan struct{}   // closed and replaced when state or pass changes
 	lock        *lock           // that under which its position was loaded, or nil
+	claimed     bool            // a move has asked the group for it
 	inTurn      bool            // its group lets it ask for the lock
 	leaving     bool            // it is being handed over, so no pass may begin
 	overtime    bool            // handlers have outlasted that handover

@@ -98,6 +98,16 @@ func (ps *pass) progress() (position, completed int64) {
 	return ps.tracker.position(), ps.tracker.completed
 }
 
+// nextPosition returns the position that settling the lowest unsettled message would give.
+func (ps *pass) nextPosition() int64 {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if len(ps.tracker.entries) == 0 {
+		return ps.tracker.last
+	}
+	return ps.tracker.nextPosition()
+}
+
 // lastOffset returns the offset after which a subscription resumes.
 func (ps *pass) lastOffset() int64 {
 	ps.mu.Lock()

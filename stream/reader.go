@@ -145,12 +145,14 @@ func (r *Reader) newRunner() {
 // Handlers' contexts carry the values of ctx, and outlive it by Config.Drain.
 // A Reader runs once.
 func (r *Reader) Run(ctx context.Context, h envelope.Handler) error {
+	r.membership.claimAll()
 	return r.runner.Run(context.WithValue(ctx, handlerKey{r}, true), h)
 }
 
 // RunBatch is [Reader.Run] for a handler that takes up to Config.BatchSize
 // messages at a time, or as many as have arrived after Config.BatchWait.
 func (r *Reader) RunBatch(ctx context.Context, h envelope.BatchHandler) error {
+	r.membership.claimAll()
 	return r.runner.RunBatch(context.WithValue(ctx, handlerKey{r}, true), h)
 }
 
@@ -159,17 +161,22 @@ func (r *Reader) RunBatch(ctx context.Context, h envelope.BatchHandler) error {
 // position stays below it, and it holds its key even if it has gone stale.
 //
 // Next returns [ErrClosed] after a shutdown. Call Close when done.
-func (r *Reader) Next(ctx context.Context) (*envelope.Envelope, error) { return r.runner.Next(ctx) }
+func (r *Reader) Next(ctx context.Context) (*envelope.Envelope, error) {
+	r.membership.claimAll()
+	return r.runner.Next(ctx)
+}
 
 // NextBatch is [Reader.Next] for up to Config.BatchSize messages, or as many as
 // have arrived after Config.BatchWait. With no error there is at least one.
 func (r *Reader) NextBatch(ctx context.Context) ([]*envelope.Envelope, error) {
+	r.membership.claimAll()
 	return r.runner.NextBatch(ctx)
 }
 
 // All yields what Next returns. It ends quietly after Close, and otherwise with
 // one error. Breaking out leaves the Reader open.
 func (r *Reader) All(ctx context.Context) iter.Seq2[*envelope.Envelope, error] {
+	r.membership.claimAll()
 	return r.runner.All(ctx)
 }
 

@@ -35,7 +35,8 @@ func (r *Reader) Seek(ctx context.Context, t time.Time, partitions ...int) error
 // a context other than its own, which the move ends.
 //
 // A member of a group can move only the partitions that it has, and gets [ErrStandby]
-// for the others. [Reader.Progress] says which it is reading.
+// for the others. [Reader.Progress] says which it is reading. Before Run or Next,
+// it asks the group only for the partitions to move, and takes none from another member.
 //
 // If the error comes from the Store, the move has happened, and the Reader
 // keeps trying to store it for as long as it has the partition.
@@ -46,14 +47,18 @@ func (r *Reader) Rewind(ctx context.Context, to Point, partitions ...int) error 
 			return err
 		}
 		r.runner.Start()
-		for _, p := range moving {
-			if err := p.whenReading(ctx, func() {}); err != nil {
-				return err
-			}
+		if err := r.membership.claimToMove(ctx, moving); err != nil {
+			return err
+		}
+		if err := awaitReading(ctx, moving); err != nil {
+			return err
 		}
 		var passes []*pass
 		positions, err := r.locate(ctx, to, moving)
 		if err != nil {
+			return err
+		}
+		if err := awaitReading(ctx, moving); err != nil { // a handover may have begun meanwhile
 			return err
 		}
 		for i, p := range moving {
@@ -69,6 +74,19 @@ func (r *Reader) Rewind(ctx context.Context, to Point, partitions ...int) error 
 		}
 		return nil
 	})
+}
+
+func awaitReading(ctx context.Context, partitions []*partition) error {
+	for _, p := range partitions {
+		if err := p.whenReading(ctx, func() {}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *partition) standbyErr() error {
+	return fmt.Errorf("%w: %q; move it there, or stop that member first", ErrStandby, p.name)
 }
 
 // whenReading calls f, with mu held, once the partition is being read.
@@ -88,7 +106,7 @@ func (p *partition) whenReading(ctx context.Context, f func()) error {
 		if reading {
 			return nil
 		} else if standby {
-			return fmt.Errorf("%w: %q; move it there, or stop that member first", ErrStandby, p.name)
+			return p.standbyErr()
 		}
 		select {
 		case <-changed:
