@@ -115,6 +115,7 @@ func TestServiceExample(t *testing.T) {
 	if err != nil || recipeErr != nil {
 		t.Fatal(err, recipeErr)
 	}
+	rules = regexp.MustCompile(`.*ackq_partition_.*`).ReplaceAll(rules, nil) // it has no partitions; package exporter tests that rule
 	for _, name := range regexp.MustCompile(`\b(ackq|messaging)_\w+`).FindAllString(string(rules)+string(recipe), -1) {
 		if !regexp.MustCompile(`\b`+name+`\b`).MatchString(scrape) && name != "messaging_client_sent_messages_total" { // it sends nothing
 			t.Errorf("the scrape has no %s", name)

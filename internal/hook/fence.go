@@ -9,8 +9,8 @@ type Fence interface {
 	// Confirm asks the broker, and returns nil if the member still has every partition of this Save.
 	Confirm(context.Context) error
 
-	// HasRead reports whether the member has read up to that offset since its last move. Its
-	// handlers' transactions may then have stored it. stream is the name in [Row].
+	// HasRead reports whether a transaction of one of the member's handlers can have stored
+	// that offset since its last move. stream is the name in [Row].
 	HasRead(stream string, offset int64) bool
 }
 
