@@ -30,11 +30,12 @@ const (
 
 	// heartbeat is half the default, to shorten the faults that must last longer than two heartbeats.
 	heartbeat = 5 * time.Second
+
+	bodySize = 256
 )
 
 func runChild(role string, args []string) error {
-	kind, urls := args[0], args[2:]
-	perSecond, _ := strconv.Atoi(args[1])
+	kind, urls := args[0], args[1:]
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	var sockets atomic.Int32
@@ -62,8 +63,13 @@ func runChild(role string, args []string) error {
 		return err
 	}
 	defer conn.Close()
-	if role == "publisher" {
-		return runPublisher(ctx, conn, kind, perSecond/2, publishing)
+	switch {
+	case role == "publisher" && kind == orders:
+		return runOrdersPublisher(ctx, conn, publishing)
+	case role == "publisher":
+		return runPublisher(ctx, conn, kind, publishing)
+	case kind == orders:
+		return runOrdersWorker(ctx, conn)
 	}
 	return runWorker(ctx, conn, kind, pause)
 }
@@ -74,6 +80,8 @@ func workerConfig(kind string) consumer.Config {
 	switch kind {
 	case "keyed":
 		cfg.Key = func(e *envelope.Envelope) string { return e.CorrelationID }
+	case orders:
+		cfg.Partitions, cfg.UnorderedRetries = partitions, *unordered
 	case "batch":
 		cfg.Workers, cfg.BatchSize = 2, 20
 	}
@@ -92,15 +100,6 @@ func runWorker(ctx context.Context, conn *broker.Conn, kind string, pause <-chan
 			c.Resume()
 		}
 	}()
-	decide := func(e *envelope.Envelope) error {
-		if id, _ := strconv.Atoi(e.ID); id > 0 && (poison(id) || flaky(id) && e.Attempt < 3) {
-			return e.Retry(errors.New("as planned"))
-		}
-		if e.ID != "" { // or it is a probe
-			fmt.Println("done", e.ID)
-		}
-		return e.Ack()
-	}
 	if kind != "batch" {
 		return c.Run(ctx, func(_ context.Context, e *envelope.Envelope) error {
 			time.Sleep(5 * time.Millisecond) // so that a fault happens while messages are being handled
@@ -116,16 +115,49 @@ func runWorker(ctx context.Context, conn *broker.Conn, kind string, pause <-chan
 	})
 }
 
-// runPublisher sends the even numbers with Send, or the odd ones with Publish.
-func runPublisher(ctx context.Context, conn *broker.Conn, kind string, perSecond int, publishing <-chan bool) error {
+func decide(e *envelope.Envelope) error {
+	if id, _ := strconv.Atoi(e.ID); id > 0 && failsAsPlanned(id, e.Attempt) {
+		return e.Retry(errors.New("as planned"))
+	}
+	if e.ID != "" { // or it is a probe
+		fmt.Println("done", e.ID)
+	}
+	return e.Ack()
+}
+
+// runPublisher sends half of the queues' messages, with Send or with Publish.
+func runPublisher(ctx context.Context, conn *broker.Conn, kind string, publishing <-chan bool) error {
 	pub, err := publisher.New(ctx, conn, publisher.Config{})
 	if err != nil {
 		return err
 	}
 	var open sync.WaitGroup
-	inFlight, body := make(chan struct{}, 2000), make([]byte, 256)
-	id := map[string]int{"send": 2, "publish": 1}[kind]
+	inFlight, body := make(chan struct{}, 2000), make([]byte, bodySize)
+	id := map[string]int{"send": firstSendID, "publish": firstPublishID}[kind]
+	return paced(publishing, &open, *rate/2, func() error {
+		queue, m := queues[id%len(queues)], envelope.Message{ID: strconv.Itoa(id), CorrelationID: strconv.Itoa(id % 5003), Body: body}
+		id += idStep
+		inFlight <- struct{}{}
+		outcome := func(ctx context.Context) error { return pub.Publish(ctx, queue, m) }
+		if kind == "send" {
+			receipt, err := pub.Send(ctx, queue, m)
+			if err != nil {
+				return err
+			}
+			outcome = receipt.Wait
+		}
+		open.Go(func() {
+			reportPublish(m.ID, outcome(ctx))
+			<-inFlight
+		})
+		return nil
+	})
+}
+
+// paced calls send at that rate while publishing is on, until it fails. It rests once open is done.
+func paced(publishing <-chan bool, open *sync.WaitGroup, perSecond int, send func() error) error {
 	const ticks = 50
+	owed := 0 // calls, times ticks
 	for on, tick := false, time.Tick(time.Second/ticks); ; {
 		select {
 		case on = <-publishing:
@@ -138,28 +170,20 @@ func runPublisher(ctx context.Context, conn *broker.Conn, kind string, perSecond
 		if !on {
 			continue
 		}
-		for range max(perSecond/ticks, 1) {
-			queue, m := queues[id%len(queues)], envelope.Message{ID: strconv.Itoa(id), CorrelationID: strconv.Itoa(id % 5003), Body: body}
-			id += 2
-			inFlight <- struct{}{}
-			outcome := func(ctx context.Context) error { return pub.Publish(ctx, queue, m) }
-			if kind == "send" {
-				receipt, err := pub.Send(ctx, queue, m)
-				if err != nil {
-					return err
-				}
-				outcome = receipt.Wait
+		for owed += max(perSecond, 1); owed >= ticks; owed -= ticks {
+			if err := send(); err != nil {
+				return err
 			}
-			open.Go(func() {
-				if err := outcome(ctx); err != nil {
-					fmt.Fprintln(os.Stderr, time.Now().Format(time.TimeOnly), m.ID, err)
-					fmt.Println("refused", m.ID)
-				} else {
-					fmt.Println("confirmed", m.ID)
-				}
-				<-inFlight
-			})
 		}
+	}
+}
+
+func reportPublish(id string, err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, time.Now().Format(time.TimeOnly), id, err)
+		fmt.Println("refused", id)
+	} else {
+		fmt.Println("confirmed", id)
 	}
 }
 

@@ -42,14 +42,14 @@ func (c *campaign) holdFault(least, most int, begin, end func() error) error {
 	return errors.Join(c.sleep(d), end())
 }
 
-// killLeader kills the node that leads a work queue or its delay queue.
+// killLeader kills the node that leads a work queue, its delay queue or a partition.
 func (c *campaign) killLeader() error {
-	queue := pick(c, queues) + pick(c, []string{"", "", ".retry.1s"})
+	queue := pick(c, c.brokerQueues()) + pick(c, []string{"", "", ".retry.1s"})
 	out, err := c.cluster.Nodes[0].Ctl("list_queues", "--silent", "name", "leader")
 	if err != nil {
 		return err
 	}
-	for _, queue := range []string{queue, strings.TrimSuffix(queue, ".retry.1s")} { // a keyed queue has no delay queues
+	for _, queue := range []string{queue, strings.TrimSuffix(queue, ".retry.1s")} { // a keyed queue or a partition has no delay queues
 		for _, n := range c.cluster.Nodes {
 			if slices.Contains(strings.Split(out, "\n"), queue+"\t"+n.Name) {
 				return c.killWithStandby(n)
@@ -142,7 +142,7 @@ func (c *campaign) deleteEmptyQueues() error {
 	}
 	defer c.setPublishing(true)
 	return withChannel(c.cluster.Nodes[0], func(ch *amqp.Channel) error {
-		for _, queue := range queues {
+		for _, queue := range c.kinds() {
 			for _, suffix := range []string{".retry.1s", ".dlq"} {
 				if _, err := ch.QueueDelete(queue+suffix, false, false, false); err != nil {
 					return err
@@ -156,6 +156,9 @@ func (c *campaign) deleteEmptyQueues() error {
 // signalWorkers first pauses the other keyed worker, so that the one that gets the signal is
 // the active consumer.
 func (c *campaign) signalWorkers(signal syscall.Signal) error {
+	if len(c.queues) == 0 {
+		return c.replaceWorkers(signal)
+	}
 	target := c.signalled[slices.Index(queues, "keyed")]
 	for try := 0; try < 3 && time.Since(time.Unix(0, target.lastWork.Load())) > time.Second; try++ {
 		c.longRunning[slices.Index(queues, "keyed")].send("yield")
@@ -166,7 +169,7 @@ func (c *campaign) signalWorkers(signal syscall.Signal) error {
 	return c.replaceWorkers(signal)
 }
 
-// replaceWorkers signals one worker of each kind.
+// replaceWorkers signals one worker of each queue, and two of the partitions.
 func (c *campaign) replaceWorkers(signal syscall.Signal) error {
 	for _, p := range c.signalled {
 		if err := p.stop(signal); err != nil && signal == syscall.SIGTERM {

@@ -12,8 +12,13 @@ const (
 	poisonEvery = 499 // always fails
 )
 
+// Each publisher has every idStep-th ID, from its first one on.
+const firstPublishID, firstSendID, firstOrderID, idStep = 1, 2, 3, 4
+
 func poison(id int) bool { return id%poisonEvery == 0 }
 func flaky(id int) bool  { return id%flakyEvery == 0 }
+
+func failsAsPlanned(id, attempt int) bool { return poison(id) || flaky(id) && attempt < 3 }
 
 // A ledger records the outcome of every message. It trusts only a publisher's confirm, a
 // handler's report just before its ack, and the contents of a dead-letter queue.
@@ -25,7 +30,10 @@ type ledger struct {
 	sums    totals
 }
 
-type entry struct{ confirmed, done, dead bool }
+type entry struct {
+	confirmed, done, dead bool
+	span                  span // only in the partitioned workload
+}
 
 type totals struct{ confirmed, refused, dead, duplicates int }
 
@@ -98,7 +106,7 @@ func (l *ledger) check(n int) error {
 			wronglyDead = append(wronglyDead, id)
 		}
 	}
-	return errors.Join(list("LOST", lost), list("HEALTHY BUT DEAD-LETTERED", wronglyDead))
+	return errors.Join(list("LOST", lost), list("HEALTHY BUT DEAD-LETTERED", wronglyDead), list("OUT OF ORDER", l.outOfOrder(l.order[:n])))
 }
 
 func list(what string, ids []int) error {

@@ -3,11 +3,13 @@
 // with 1 if a guarantee was broken.
 //
 //	go run ./integration/campaign -seed 1 -messages 1000000 -faults 100
+//	go run ./integration/campaign -workload partitioned -faults 50 -only leader,stall,cut=2,sigkill
 //
 // The seed fixes the faults, their order and their targets, but not their timing.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -17,6 +19,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -29,8 +32,10 @@ var (
 	seed       = flag.Uint64("seed", 1, "chooses the faults")
 	messages   = flag.Int("messages", 20_000, "publish at least this many")
 	faultCount = flag.Int("faults", len(faults), "how many faults; each kind comes once in a round")
-	only       = flag.String("only", "", "comma-separated `kinds` of fault; all by default")
-	rate       = flag.Int("rate", 600, "messages a second")
+	only       = flag.String("only", "", "comma-separated `kinds` of fault, such as leader,cut=3 for three cuts in a round; all by default")
+	load       = flag.String("workload", "all", "`which` to run: queues, partitioned or all")
+	rate       = flag.Int("rate", 600, "messages a second, in each workload")
+	unordered  = flag.Bool("unordered", false, "set UnorderedRetries on the partitions, to see the check of key order fail")
 	resume     = flag.Duration("resume", 5*time.Second, "fail if work takes longer to resume, once the cluster can serve")
 	logDir     = flag.String("logs", "", "keep the processes' logs in this `directory`")
 )
@@ -40,13 +45,13 @@ var queues = []string{"plain", "keyed", "batch"}
 
 func main() {
 	log.SetFlags(log.Ltime)
+	flag.Parse()
 	if role := os.Getenv(roleEnv); role != "" {
-		if err := runChild(role, os.Args[1:]); err != nil && !errors.Is(err, context.Canceled) { // a signal during its start
+		if err := runChild(role, flag.Args()); err != nil && !errors.Is(err, context.Canceled) { // a signal during its start
 			log.Fatal(err)
 		}
 		return
 	}
-	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx)
 	if stop(); err != nil {
@@ -57,6 +62,7 @@ func main() {
 
 // A campaign is one run.
 type campaign struct {
+	workload
 	ctx     context.Context
 	abort   context.CancelCauseFunc
 	random  *rand.Rand
@@ -67,19 +73,21 @@ type campaign struct {
 	publishers  []*process
 	longRunning []*process // workers that are never signalled, so that a leak would add up
 	signalled   []*process
+	partitions  []*partitionWatch
 
 	restarts      int
-	awaitFailover func() error  // if set, the next awaitWork waits for it before it times the keyed workers
+	awaitFailover func() error  // if set, the next awaitWork waits for it before it times the keyed workers and the partitions
 	resumed       time.Duration // the slowest, for the present fault
 	results       []result
 }
 
 func run(ctx context.Context) (err error) {
 	kinds, err := chosenFaults(*only)
-	if err != nil || *rate < 1 {
-		return errors.Join(err, errors.New("see -help"))
+	chosen, loadErr := chosenWorkload(*load)
+	if err != nil || loadErr != nil || *rate < 1 || flag.NArg() > 0 {
+		return errors.Join(err, loadErr, errors.New("see -help"))
 	}
-	c := &campaign{random: rand.New(rand.NewPCG(*seed, 0)), ledger: new(ledger)}
+	c := &campaign{workload: chosen, random: rand.New(rand.NewPCG(*seed, 0)), ledger: new(ledger)}
 	c.ctx, c.abort = context.WithCancelCause(ctx)
 	defer c.abort(nil)
 	log.Printf("seed %d; starting the cluster", *seed)
@@ -92,7 +100,7 @@ func run(ctx context.Context) (err error) {
 	}
 
 	// Usage is first taken once every worker has failed a message and so has both its sockets.
-	if err := c.until("the warm-up is over", 2*time.Minute, func() bool { return c.ledger.totals().confirmed >= 3*poisonEvery }); err != nil {
+	if err := c.awaitMorePublished(3 * poisonEvery); err != nil {
 		return err
 	}
 	if err := c.warmStandby(); err != nil {
@@ -135,12 +143,10 @@ func (c *campaign) setUp() error {
 	if err := c.declare(); err != nil {
 		return err
 	}
-	for i, queue := range queues {
-		go c.collectDeadLetters(queue)
-		c.signalled = append(c.signalled, &process{role: "worker", kind: queue, node: i})
-		c.longRunning = append(c.longRunning, &process{role: "worker", kind: queue, node: i + 1})
+	for _, kind := range c.kinds() {
+		go c.collectDeadLetters(kind)
 	}
-	c.publishers = []*process{{role: "publisher", kind: "send"}, {role: "publisher", kind: "publish", node: 1}}
+	c.addProcesses()
 	for _, p := range c.processes() {
 		if err := c.start(p); err != nil {
 			return err
@@ -158,7 +164,15 @@ func (c *campaign) warmStandby() error {
 	if err := c.replaceWorkers(syscall.SIGTERM); err != nil {
 		return err
 	}
-	return c.awaitConfirmed(c.ledger.totals().confirmed + 2*len(queues)*poisonEvery)
+	return c.awaitMorePublished(2 * len(queues) * poisonEvery)
+}
+
+// awaitMorePublished waits for about n more confirms in each workload.
+func (c *campaign) awaitMorePublished(n int) error {
+	if c.partitioned && len(c.queues) > 0 {
+		n *= 2
+	}
+	return c.awaitConfirmed(c.ledger.totals().confirmed + n)
 }
 
 func (c *campaign) tearDown() error {
@@ -178,6 +192,7 @@ func (c *campaign) inject(f fault, i int) error {
 		return err
 	}
 	c.resumed = 0
+	c.takeLongestGap()
 	began, duplicates := time.Now(), c.ledger.totals().duplicates
 	if err := f.run(c); err != nil {
 		return err
@@ -191,9 +206,10 @@ func (c *campaign) inject(f fault, i int) error {
 		return err
 	}
 	now := c.ledger.totals()
-	r := result{f.name, now.duplicates - duplicates, c.resumed}
+	r := result{f.name, now.duplicates - duplicates, c.resumed, c.takeLongestGap()}
 	c.results = append(c.results, r)
-	log.Printf("%3d %-9s took %3.0fs; resumed in %4.1fs; %5d duplicates; %d confirmed", i+1, f.name, time.Since(began).Seconds(), r.resumed.Seconds(), r.duplicates, now.confirmed)
+	log.Printf("%3d %-9s took %3.0fs; resumed in %4.1fs; a partition stood for %4.1fs; %5d duplicates; %d confirmed",
+		i+1, f.name, time.Since(began).Seconds(), r.resumed.Seconds(), r.gap.Seconds(), r.duplicates, now.confirmed)
 	return nil
 }
 
@@ -227,12 +243,17 @@ func chosenFaults(names string) (chosen []fault, _ error) {
 	if names == "" {
 		return faults, nil
 	}
-	for name := range strings.SplitSeq(names, ",") {
+	for entry := range strings.SplitSeq(names, ",") {
+		name, count, _ := strings.Cut(entry, "=")
+		times, err := strconv.Atoi(cmp.Or(count, "1"))
+		if err != nil || times < 1 {
+			return nil, fmt.Errorf("%q has no valid count", entry)
+		}
 		i := slices.IndexFunc(faults, func(f fault) bool { return f.name == name })
 		if i < 0 {
 			return nil, fmt.Errorf("there is no fault %q", name)
 		}
-		chosen = append(chosen, faults[i])
+		chosen = append(chosen, slices.Repeat(faults[i:i+1], times)...)
 	}
 	return chosen, nil
 }

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -32,6 +31,10 @@ type process struct {
 
 func (p *process) String() string { return fmt.Sprintf("%s-%s-%d", p.role, p.kind, p.node) }
 
+func (p *process) workedSince(t time.Time) bool { return p.lastWork.Load() > t.UnixNano() }
+
+func (p *process) logStacks() { p.send("stacks") }
+
 func (c *campaign) processes() []*process {
 	return slices.Concat(c.signalled, c.longRunning, c.publishers)
 }
@@ -41,7 +44,7 @@ func (c *campaign) start(p *process) error {
 	if err != nil {
 		return err
 	}
-	args := []string{p.kind, strconv.Itoa(*rate)}
+	args := append(slices.Clone(os.Args[1:]), p.kind)
 	for i := range c.proxies {
 		args = append(args, "amqp://guest:guest@"+c.proxies[(p.node+i)%len(c.proxies)].Addr()+"/")
 	}
@@ -82,7 +85,9 @@ func (c *campaign) start(p *process) error {
 
 func (c *campaign) handleReport(p *process, line string) {
 	word, rest, _ := strings.Cut(line, " ")
-	id, _ := strconv.Atoi(rest)
+	var id int
+	var at int64
+	_, _ = fmt.Sscan(rest, &id, &at) // not every report has them
 	switch word {
 	case "confirmed":
 		c.ledger.confirmed(id)
@@ -90,6 +95,11 @@ func (c *campaign) handleReport(p *process, line string) {
 	case "done":
 		c.ledger.done(id)
 		p.lastWork.Store(time.Now().UnixNano())
+	case "started":
+		c.ledger.started(id, at)
+	case "finished":
+		c.ledger.finished(id, at)
+		c.notePartitionWork(id)
 	case "refused":
 		c.ledger.refused(id)
 	case "resting":
@@ -117,6 +127,9 @@ func (p *process) stop(signal syscall.Signal) error {
 func (p *process) send(word string) { _, _ = fmt.Fprintln(p.stdin, word) }
 
 func (c *campaign) setPublishing(on bool) {
+	for _, w := range c.partitions {
+		w.lastWork.Store(0) // a rest is no gap
+	}
 	for _, p := range c.publishers {
 		p.paused.Store(false)
 		p.send(map[bool]string{true: "go", false: "rest"}[on])

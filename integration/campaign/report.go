@@ -14,6 +14,7 @@ type result struct {
 	fault      string
 	duplicates int
 	resumed    time.Duration
+	gap        time.Duration // the longest that a partition finished no message, the fault included
 }
 
 // A usage is what a process holds.
@@ -53,17 +54,17 @@ func (c *campaign) report(before, after []usage) error {
 		errs = append(errs, fmt.Errorf("REFUSED: %d publishes failed", sums.refused))
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "\nfault\ttimes\tduplicates: median\tmost\tslowest to resume")
+	_, _ = fmt.Fprintln(table, "\nfault\ttimes\tduplicates: median\tmost\tslowest to resume\tlongest that a partition stood")
 	for _, f := range faults {
 		var duplicates []int
-		var slowest time.Duration
+		var slowest, gap time.Duration
 		for _, r := range c.results {
 			if r.fault == f.name {
-				duplicates, slowest = append(duplicates, r.duplicates), max(slowest, r.resumed)
+				duplicates, slowest, gap = append(duplicates, r.duplicates), max(slowest, r.resumed), max(gap, r.gap)
 			}
 		}
 		if slices.Sort(duplicates); len(duplicates) > 0 {
-			_, _ = fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%.1fs\n", f.name, len(duplicates), duplicates[len(duplicates)/2], slices.Max(duplicates), slowest.Seconds())
+			_, _ = fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%.1fs\t%.1fs\n", f.name, len(duplicates), duplicates[len(duplicates)/2], slices.Max(duplicates), slowest.Seconds(), gap.Seconds())
 		}
 		if slowest > *resume {
 			errs = append(errs, fmt.Errorf("SLOW: after %s, work took %v to resume", f.name, slowest))

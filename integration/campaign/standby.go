@@ -12,8 +12,8 @@ import (
 
 // killWithStandby is withNodeDown(n, n.Kill), with different timing. If a single active
 // consumer is lost with its queue's leader, it stays active for some seconds after the queue
-// accepts publishes again. So the keyed workers are timed from when a plain amqp091-go standby
-// gets a message.
+// accepts publishes again. So the keyed workers and the partitions are timed from when a plain
+// amqp091-go standby gets a message.
 func (c *campaign) killWithStandby(n *rig.Node) error {
 	queue, other := fmt.Sprint("witness-", len(c.results)), c.others(n)[0]
 	var deliveries <-chan amqp.Delivery

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,7 @@ const (
 	serveTimeout   = 3 * time.Minute
 	catchUpTimeout = 90 * time.Second
 	callTimeout    = 5 * time.Second
+	maxProbes      = 4 // of one node at once
 )
 
 func (c *campaign) declare() error {
@@ -33,8 +35,8 @@ func (c *campaign) declare() error {
 		return err
 	}
 	defer conn.Close()
-	for _, queue := range queues {
-		worker, err := consumer.New(c.ctx, conn, workerConfig(queue))
+	for _, kind := range c.kinds() {
+		worker, err := consumer.New(c.ctx, conn, workerConfig(kind))
 		if err != nil {
 			return err
 		}
@@ -65,18 +67,22 @@ func withChannel(n *rig.Node, f func(*amqp.Channel) error) error {
 }
 
 // serves reports whether a node confirms a message for every work queue.
-func serves(n *rig.Node) bool {
+func (c *campaign) serves(n *rig.Node) bool {
 	return withChannel(n, func(ch *amqp.Channel) error {
 		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 		defer cancel()
 		if err := ch.Confirm(false); err != nil {
 			return err
 		}
-		for _, queue := range queues {
+		var confirms []*amqp.DeferredConfirmation
+		for _, queue := range c.brokerQueues() {
 			confirm, err := ch.PublishWithDeferredConfirm("", queue, false, false, amqp.Publishing{})
 			if err != nil {
 				return err
 			}
+			confirms = append(confirms, confirm)
+		}
+		for _, confirm := range confirms {
 			if acked, _ := confirm.WaitContext(ctx); !acked {
 				return errors.New("not confirmed")
 			}
@@ -86,14 +92,16 @@ func serves(n *rig.Node) bool {
 }
 
 // awaitService returns once n serves. Its probes overlap, so that a probe that is slow to fail
-// does not delay the result.
+// does not delay the result. Only a few do, or they would keep a busy node from answering any.
 func (c *campaign) awaitService(n *rig.Node) error {
 	var served atomic.Bool
 	var last time.Time
+	var probes errgroup.Group
+	probes.SetLimit(maxProbes)
 	return c.until(n.Name+" serves", serveTimeout, func() bool {
 		if time.Since(last) > 500*time.Millisecond && !served.Load() {
 			last = time.Now()
-			go func() { served.CompareAndSwap(false, serves(n)) }()
+			probes.TryGo(func() error { served.CompareAndSwap(false, c.serves(n)); return nil })
 		}
 		return served.Load()
 	})
@@ -108,32 +116,54 @@ func (c *campaign) awaitWork(nodes []*rig.Node) error {
 	if err := probes.Wait(); err != nil {
 		return err
 	}
-	awaitFailover := c.awaitFailover
-	c.awaitFailover = nil
-	keyed := slices.DeleteFunc(c.processes(), func(p *process) bool { return p.kind != "keyed" })
-	rest := slices.DeleteFunc(c.processes(), func(p *process) bool { return p.kind == "keyed" })
-	var took [2]time.Duration
+	awaitFailover := func() error { return nil }
+	if c.awaitFailover != nil {
+		awaitFailover, c.awaitFailover = sync.OnceValue(c.awaitFailover), nil
+	}
+	var keyed, partitions, rest []activity
+	for _, p := range c.processes() {
+		switch {
+		case p.kind == "keyed":
+			keyed = append(keyed, p)
+		case p.kind != orders || p.role == "publisher": // a worker may have no partition for a while
+			rest = append(rest, p)
+		}
+	}
+	for _, w := range c.partitions {
+		partitions = append(partitions, w)
+	}
+	var took [3]time.Duration
 	var timers errgroup.Group
 	timers.Go(func() (err error) {
 		took[0], err = c.timeWork(rest, len(rest))
 		return err
 	})
 	timers.Go(func() (err error) {
-		if awaitFailover != nil {
-			if err := awaitFailover(); err != nil {
-				return err
-			}
+		if err = awaitFailover(); err == nil {
+			took[1], err = c.timeWork(keyed, min(len(keyed), 1))
 		}
-		took[1], err = c.timeWork(keyed, 1)
+		return err
+	})
+	timers.Go(func() (err error) {
+		if err = awaitFailover(); err == nil {
+			took[2], err = c.timeWork(partitions, len(partitions))
+		}
 		return err
 	})
 	err := timers.Wait()
-	c.resumed = max(c.resumed, took[0], took[1])
+	c.resumed = max(c.resumed, slices.Max(took[:]))
 	return err
 }
 
-// timeWork returns how long it takes until enough of these processes are at work.
-func (c *campaign) timeWork(all []*process, enough int) (time.Duration, error) {
+// An activity is a process or a partition.
+type activity interface {
+	fmt.Stringer
+	workedSince(time.Time) bool
+	logStacks()
+}
+
+// timeWork returns how long it takes until enough of these are at work.
+func (c *campaign) timeWork(all []activity, enough int) (time.Duration, error) {
 	start := time.Now()
 	if err := c.awaitProgress(all, enough, start); err != nil {
 		return 0, err
@@ -148,18 +178,18 @@ func (c *campaign) timeWork(all []*process, enough int) (time.Duration, error) {
 	return took, err
 }
 
-// awaitProgress waits until enough of these processes have finished a message since a time.
-func (c *campaign) awaitProgress(all []*process, enough int, since time.Time) error {
-	var idle []*process
+// awaitProgress waits until enough of these have finished a message since a time.
+func (c *campaign) awaitProgress(all []activity, enough int, since time.Time) error {
+	var idle []activity
 	var logged bool
 	err := c.until("work resumes", serveTimeout, func() bool {
-		idle = slices.DeleteFunc(slices.Clone(all), func(p *process) bool { return p.lastWork.Load() > since.UnixNano() })
+		idle = slices.DeleteFunc(slices.Clone(all), func(a activity) bool { return a.workedSince(since) })
 		working := len(all)-len(idle) >= enough
 		if !working && !logged && time.Since(since) > *resume/2 {
 			logged = true
 			log.Printf("    waiting for %v; -logs keeps their stacks", idle)
-			for _, p := range idle {
-				p.send("stacks")
+			for _, a := range idle[:min(len(idle), 3)] {
+				a.logStacks()
 			}
 		}
 		return working
@@ -217,10 +247,12 @@ func (c *campaign) awaitEmpty() error {
 	return nil
 }
 
-// nonEmptyQueues lists the queues that hold messages, ready or unacked.
+// nonEmptyQueues lists the queues that hold messages, ready or unacked. A partition's note for its next owner is no message.
 func (c *campaign) nonEmptyQueues() ([]string, error) {
 	out, err := c.cluster.Nodes[0].Ctl("list_queues", "--silent", "name", "messages")
-	return slices.DeleteFunc(strings.Split(out, "\n"), func(line string) bool { return strings.HasSuffix(line, "\t0") }), err
+	return slices.DeleteFunc(strings.Split(out, "\n"), func(line string) bool {
+		return strings.HasSuffix(line, "\t0") || strings.Contains(line, ".handover\t")
+	}), err
 }
 
 // collectDeadLetters moves a queue's dead letters into the ledger.
