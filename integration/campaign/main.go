@@ -34,7 +34,7 @@ var (
 	faultCount = flag.Int("faults", len(faults), "how many faults; each kind comes once in a round")
 	only       = flag.String("only", "", "comma-separated `kinds` of fault, such as leader,cut=3 for three cuts in a round; all by default")
 	load       = flag.String("workload", "all", "`which` to run: queues, partitioned or all")
-	rate       = flag.Int("rate", 600, "messages a second, in each workload")
+	rate       = flag.Int("rate", 600, "messages a second; beside the queues, the partitions get a tenth as many")
 	unordered  = flag.Bool("unordered", false, "set UnorderedRetries on the partitions, to see the check of key order fail")
 	resume     = flag.Duration("resume", 5*time.Second, "fail if work takes longer to resume, once the cluster can serve")
 	logDir     = flag.String("logs", "", "keep the processes' logs in this `directory`")
@@ -167,10 +167,10 @@ func (c *campaign) warmStandby() error {
 	return c.awaitMorePublished(2 * len(queues) * poisonEvery)
 }
 
-// awaitMorePublished waits for about n more confirms in each workload.
+// awaitMorePublished waits for about n more confirms in the main workload.
 func (c *campaign) awaitMorePublished(n int) error {
 	if c.partitioned && len(c.queues) > 0 {
-		n *= 2
+		n += n / sideShare
 	}
 	return c.awaitConfirmed(c.ledger.totals().confirmed + n)
 }

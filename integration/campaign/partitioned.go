@@ -84,7 +84,7 @@ func runOrdersPublisher(ctx context.Context, conn *broker.Conn, publishing <-cha
 		}()
 	}
 	next := 0
-	return paced(publishing, &open, *rate/burst, func() error {
+	return paced(publishing, &open, ordersRate()/burst, func() error {
 		open.Add(1)
 		bursts[next%keys] <- next * burst
 		next++

@@ -27,7 +27,7 @@ func TestRetriesThatAreOvertakenFailTheCheckOfOrder(t *testing.T) {
 	args := os.Args // the processes get these
 	defer func() { os.Args = args }()
 	for _, flag := range []string{"-unordered=false", "-unordered"} {
-		os.Args = []string{args[0], "-rate=100", flag}
+		os.Args = []string{args[0], "-workload=partitioned", "-rate=100", flag}
 		err := runOnEmbeddedBroker(t, 3*flakyEvery)
 		if flag == "-unordered" && (err == nil || !strings.HasPrefix(err.Error(), "OUT OF ORDER")) || flag != "-unordered" && err != nil {
 			t.Errorf("with %s the ledger says: %v", flag, err)

@@ -129,8 +129,10 @@ func (c *campaign) awaitWork(nodes []*rig.Node) error {
 			rest = append(rest, p)
 		}
 	}
-	for _, w := range c.partitions {
-		partitions = append(partitions, w)
+	if len(c.queues) == 0 { // beside the queues they are too often idle to be timed, and catchUp checks them
+		for _, w := range c.partitions {
+			partitions = append(partitions, w)
+		}
 	}
 	var took [3]time.Duration
 	var timers errgroup.Group

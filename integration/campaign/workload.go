@@ -27,6 +27,17 @@ func chosenWorkload(name string) (workload, error) {
 	return workload{}, fmt.Errorf("there is no workload %q", name)
 }
 
+// sideShare divides the rate of the partitions when they run beside the queues. A message
+// costs the broker more there, and at the full rate three nodes would overload two cores.
+const sideShare = 10
+
+func ordersRate() int {
+	if *load == "all" {
+		return *rate / sideShare
+	}
+	return *rate
+}
+
 // kinds returns the kinds of worker. Each is also the name of what it consumes.
 func (w workload) kinds() []string {
 	if w.partitioned {
