@@ -70,6 +70,9 @@ func (c *campaign) report(before, after []usage) error {
 			errs = append(errs, fmt.Errorf("SLOW: after %s, work took %v to resume", f.name, slowest))
 		}
 	}
+	if c.partitioned && len(c.queues) > 0 {
+		_, _ = fmt.Fprintln(table, "Beside the queues a partition is mostly idle. To time it, use -workload partitioned.")
+	}
 	_, _ = fmt.Fprintln(table, "\nprocess\tat the start\tat the end")
 	for i, p := range c.neverSignalled()[:len(after)] {
 		if _, _ = fmt.Fprintf(table, "%v\t%v\t%v\n", p, before[i], after[i]); after[i].exceeds(before[i]) {
