@@ -67,6 +67,7 @@ func (t *transport) stop(ctx context.Context, bye *message) {
 	if t.send(bye); t.listening.Load() && t.g.cfg.Conn.PublishErr() == nil && t.err.Load() == nil {
 		select {
 		case <-t.saidBye:
+		case <-t.done: // the Conn has been closed
 		case <-ctx.Done():
 		}
 	}
