@@ -391,11 +391,14 @@ func TestAnIdleGroupIsQuiet(t *testing.T) {
 	} else if move.claims > 0 || *exactTimes && (messages > 1.2*members || deliveries > 2.4*members) {
 		t.Errorf("the group is not at rest; %d partitions have moved", move.claims)
 	}
-	f.stop(syscall.SIGTERM, f.alive...)
+	f.markLog(t, "end")
+	const queueClass, unbind = 50, 50
+	if f.stop(syscall.SIGTERM, f.alive...); f.proxy.Sent(queueClass, unbind) == 0 {
+		t.Error("the members' queues were deleted while bound, which can close the connections of the others")
+	}
 
 	t.Run("the broker's log", func(t *testing.T) {
 		mq.SkipIfEmbedded(t, "it has no log")
-		f.markLog(t, "end")
 		var log string
 		rig.Eventually(t, "the broker has written its log", func() (found bool) {
 			log, _, found = strings.Cut(mq.BrokerLog(t, f.queue+".begin"), f.queue+".end")
@@ -406,7 +409,7 @@ func TestAnIdleGroupIsQuiet(t *testing.T) {
 			t.Fatal("the log lacks the errors that the test has caused")
 		}
 		lines = lines[:max(len(lines)-2, 0)] // those of the end
-		t.Logf("%d error lines from the first start to the last stop, with those of other tests", len(lines))
+		t.Logf("%d error lines from the first start to the end of the idle time, with those of other tests", len(lines))
 		for _, line := range lines {
 			if strings.Contains(line, f.queue) {
 				t.Error(line)

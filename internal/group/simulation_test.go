@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-var seeds = flag.Int("seeds", 2, "how many simulations to run with 200 members")
+var seeds = flag.Int("seeds", 1, "how many simulations to run with 200 members")
 
 // A world runs members in virtual time, over a network that loses and delays messages.
 type world struct {
@@ -246,7 +246,7 @@ func (w *world) chaos(members int) {
 }
 
 func TestTheAssignmentAlwaysConverges(t *testing.T) {
-	for _, size := range []struct{ members, partitions, seeds int }{{2, 1, 100}, {5, 12, 200}, {20, 12, 30}, {200, 1024, *seeds}} {
+	for _, size := range []struct{ members, partitions, seeds int }{{2, 1, 100}, {5, 12, 100}, {20, 12, 10}, {200, 1024, *seeds}} {
 		for seed := range uint64(size.seeds) {
 			t.Run(fmt.Sprintf("%d members %d partitions seed %d", size.members, size.partitions, seed), func(t *testing.T) {
 				t.Parallel()

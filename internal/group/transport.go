@@ -23,6 +23,9 @@ const (
 	// refusedPause follows a refusal for lack of a permission, since the broker logs each one.
 	refusedPause = time.Minute
 
+	// routingTime is how long a message that was routed just before an unbind may take to reach the queue.
+	routingTime = 100 * time.Millisecond
+
 	// byeTimeout is how long Close waits for the broker. The others notice the silence in any case.
 	byeTimeout = 500 * time.Millisecond
 )
@@ -162,9 +165,21 @@ func (t *transport) listen(s *link.Session) error {
 				return err
 			}
 		case <-t.ctx.Done():
+			t.unbind(ch, queue)
 			return nil
 		}
 	}
+}
+
+// unbind comes some time before the queue is deleted. RabbitMQ 4.2 closes the connection of
+// a publisher whose first message for a queue is being routed as that is deleted.
+func (t *transport) unbind(ch *amqp.Channel, queue string) {
+	for _, key := range []string{everyone, t.id} {
+		if ch.QueueUnbind(queue, key, exchangeName(t.g.cfg.Name), nil) != nil {
+			return
+		}
+	}
+	link.Sleep(t.g.cfg.Conn.Context(), routingTime)
 }
 
 // bind declares the group's exchange, which the broker deletes with its last binding, and binds queue to it.
