@@ -177,6 +177,9 @@ func TestAPublisherRacesAConsumer(t *testing.T) {
 			"x-queue-type": "quorum", "x-single-active-consumer": true, "x-delivery-limit": math.MaxInt32, "x-overflow": "reject-publish",
 			"x-dead-letter-exchange": b.queue + ".dlx", "x-dead-letter-strategy": "at-least-once",
 		}
+		if mq.AtLeast(t, 4, 3) {
+			args["x-consumer-disconnected-timeout"] = 5000
+		}
 		if <-declared == nil { // otherwise the publisher came first
 			args["x-max-length"] = 100
 		}
