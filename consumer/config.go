@@ -46,7 +46,7 @@ type Config struct {
 	// processes share evenly among themselves. Publishers need the same count, and their
 	// key picks the partition. Messages are ordered as with Key, which defaults to the
 	// publisher's key. The default window of each partition is fixed, at 384 divided by
-	// their number, and from 32 to 128. Manual mode only.
+	// their number, and from 32 to 128, but at least two batches. Manual mode only.
 	Partitions int
 
 	// NoDeclare declares nothing, for a user without configure permission. The

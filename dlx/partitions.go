@@ -76,7 +76,7 @@ func (f *finder) route(ctx context.Context, d *amqp.Delivery, origin header.Hist
 
 // hasNoKey reports whether the producer of a letter chose its partition, and gave no key.
 func hasNoKey(d *amqp.Delivery, h header.History, number int) bool {
-	_, hasKey := keyOf(d)
+	_, hasKey := header.Key(d)
 	return !hasKey && namesPartition(h, number)
 }
 
@@ -88,17 +88,11 @@ func namesPartition(h header.History, number int) bool {
 func withKey(d *amqp.Delivery, h header.History) header.History {
 	name, number, ok := partition.Split(h.Queue)
 	if ok && (h.Exchange == name || h.Exchange == "") && namesPartition(h, number) {
-		if key, hasKey := keyOf(d); hasKey {
+		if key, hasKey := header.Key(d); hasKey {
 			h.RoutingKey = key
 		}
 	}
 	return h
-}
-
-func keyOf(d *amqp.Delivery) (string, bool) {
-	restored := amqp.Delivery{Headers: d.Headers}
-	ok := header.RestoreKey(&restored)
-	return restored.RoutingKey, ok
 }
 
 func (f *finder) count(ctx context.Context, name string) (int, error) {

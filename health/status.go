@@ -113,7 +113,8 @@ type Status struct {
 	// that have arrived and not been given to a handler.
 	Active, Waiting int
 
-	// Group says who has each partition. It is nil unless it shares partitions with other processes.
+	// Group says who has each partition. It is nil unless this reads a partitioned queue,
+	// or a super stream in a group that balances its partitions.
 	Group *Group
 
 	Counters

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/ackq/ackq/broker"
@@ -56,7 +55,7 @@ func openPartitions(ctx context.Context, conn *link.Conn, cfg *Config) (*partiti
 	}
 	_, err = link.Do(ctx, conn.Consume, func(s *link.Session) (struct{}, error) { return struct{}{}, p.declare(s) })
 	// A message is unroutable until others have declared its partition with this count.
-	if link.Code(err) == amqp.AccessRefused || errors.Is(err, partition.ErrUnknownOptions) {
+	if topology.AccessRefused(err) || errors.Is(err, partition.ErrUnknownOptions) {
 		err = nil
 	}
 	return p, err

@@ -120,7 +120,7 @@ func (t *transport) keepRunning(l *link.Link, run func(*link.Session) error) {
 		if time.Since(began) > link.BackOffResetAfter {
 			pauses.Reset()
 		}
-		if link.Code(err) == amqp.AccessRefused {
+		if topology.AccessRefused(err) {
 			t.g.change(func(now time.Duration) { t.g.member.join(now); t.g.member.goAlone() })
 			link.Sleep(t.ctx, refusedPause)
 		}

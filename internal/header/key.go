@@ -21,10 +21,19 @@ func WithKey(headers map[string]any, key string) map[string]any {
 	return with
 }
 
+// Key returns the key that d was published with, and whether it has one.
+func Key(d *amqp.Delivery) (string, bool) {
+	key, ok := d.Headers[keyPartitionKey].(string)
+	if !ok || len(key) > field.MaxName {
+		return "", false
+	}
+	return key, true
+}
+
 // RestoreKey sets the routing key of d to the key that it was published with, and reports whether it has one.
 func RestoreKey(d *amqp.Delivery) bool {
-	key, ok := d.Headers[keyPartitionKey].(string)
-	if ok = ok && len(key) <= field.MaxName; ok {
+	key, ok := Key(d)
+	if ok {
 		d.RoutingKey = key
 	}
 	return ok
