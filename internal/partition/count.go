@@ -93,7 +93,11 @@ func (l Layout) DeclareExchanges(s *link.Session, d *topology.Declarer) error {
 	partitioned, count := l.Markers()
 	err := d.Exchange(s, &topology.Exchange{Name: partitioned, Kind: amqp.ExchangeFanout, Internal: true, Args: amqp.Table{"alternate-exchange": count}})
 	if link.Code(err) == amqp.PreconditionFailed {
-		if have, failed := Count(s, l.Name); failed == nil && have != 0 && have != l.Count {
+		have, failed := Count(s, l.Name)
+		if failed != nil { // whoever was first may have been between its two declarations when its count was tried
+			have, failed = Count(s, l.Name)
+		}
+		if failed == nil && have != 0 && have != l.Count {
 			return &CountError{l.Name, have, l.Count}
 		}
 	}
