@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -41,6 +42,16 @@ type Outgoing struct {
 	// Transactions that overlap have an order only if both lock some row of
 	// yours, as an UPDATE does, before they call Enqueue.
 	Key string
+
+	// NotBefore is the earliest time to send it, by the database's clock, and at most 100
+	// years away. Zero or a time in the past means at once. The message gets its place in
+	// the order of its Key when it is due, and delays no other message until then.
+	NotBefore time.Time
+
+	// ScheduleKey names the message while it waits, for [Store.Cancel] and [Store.Reschedule].
+	// It has up to 255 bytes. Enqueue replaces a waiting message that has the same one, whatever
+	// its destination. Empty means a unique one, which [Store.Scheduled] shows.
+	ScheduleKey string
 }
 
 // Enqueue puts a message in the outbox, as part of tx: that of a [Handler], or
@@ -48,7 +59,7 @@ type Outgoing struct {
 // and only if tx commits, and under the same ID however often that takes.
 //
 // A message that could never be sent is [publisher.ErrInvalid], and leaves tx as
-// it was.
+// it was. So does the error for NotBefore or ScheduleKey on tables that need [Migrate].
 func (s *Store) Enqueue(ctx context.Context, tx *sql.Tx, out Outgoing) (err error) {
 	if tx == nil {
 		return errors.New("transact: Enqueue needs a transaction; with none, use package publisher")
@@ -59,27 +70,67 @@ func (s *Store) Enqueue(ctx context.Context, tx *sql.Tx, out Outgoing) (err erro
 	if done := header.Observe(ctx, s.hook, &out.Message, out.Exchange, out.RoutingKey, false); done != nil {
 		defer func() { done(err) }()
 	}
+	c, err := out.encode()
+	if err != nil {
+		return err
+	}
+	waits := false
+	if !out.NotBefore.IsZero() || out.ScheduleKey != "" {
+		if waits, err = s.schedule(ctx, tx, out.ScheduleKey, out.NotBefore, c); err != nil {
+			return err
+		}
+	}
+	if !waits {
+		if _, err := tx.ExecContext(ctx, s.sql.enqueue, c.orderKey, c.message, c.body); err != nil {
+			return fmt.Errorf("transact: write to the outbox: %w", err)
+		}
+	}
+	s.wakeAfter(ctx, tx)
+	return nil
+}
+
+// wakeAfter has the relay look for what tx has written.
+func (s *Store) wakeAfter(ctx context.Context, tx *sql.Tx) {
+	if own, ok := ctx.Value(sessionKey{}).(*session); ok && own.tx == tx {
+		own.enqueued.Store(true)
+	} else {
+		s.Wake() // the time of the commit is unknown, so the relay polls often for a while
+	}
+}
+
+// columns are a message as ackq_outbox and ackq_scheduled store it.
+type columns struct {
+	orderKey sql.Null[[]byte]
+	message  string
+	body     []byte
+}
+
+func (out Outgoing) encode() (columns, error) {
 	var checked amqp.Publishing
 	if err := out.prepare(&checked, defaultFrameMax); err != nil {
-		return err
+		return columns{}, err
 	}
 	body := append([]byte{}, out.Body...) // nil would be NULL
 	out.Headers, out.Body = checked.Headers, nil
 	out.storeCount()
 	message, err := json.Marshal(record.New(out.Exchange, out.RoutingKey, &out.Message))
 	if err != nil {
-		return fmt.Errorf("%w: %w", publisher.ErrInvalid, err)
+		return columns{}, fmt.Errorf("%w: %w", publisher.ErrInvalid, err)
 	}
-	key := sql.Null[[]byte]{V: []byte(out.Key), Valid: out.Key != ""}
-	if _, err := tx.ExecContext(ctx, s.sql.enqueue, key, string(message), body); err != nil {
-		return fmt.Errorf("transact: write to the outbox: %w", err)
+	return columns{sql.Null[[]byte]{V: []byte(out.Key), Valid: out.Key != ""}, string(message), body}, nil
+}
+
+// decode returns what it can read of a damaged row, with the error.
+func (c columns) decode() (Outgoing, error) {
+	var stored record.Record
+	err := json.Unmarshal([]byte(c.message), &stored)
+	if err != nil {
+		err = fmt.Errorf("%w: its row is damaged: %w", publisher.ErrInvalid, err)
 	}
-	if own, ok := ctx.Value(sessionKey{}).(*session); ok && own.tx == tx {
-		own.enqueued.Store(true)
-	} else {
-		s.Wake() // the time of the commit is unknown, so the relay polls often for a while
-	}
-	return nil
+	out := Outgoing{Message: stored.Message(), Exchange: string(stored.Exchange), RoutingKey: string(stored.RoutingKey), Key: string(c.orderKey.V)}
+	out.restoreCount()
+	out.Body = c.body
+	return out, err
 }
 
 func (out *Outgoing) prepare(p *amqp.Publishing, frameMax int) error {
@@ -165,23 +216,18 @@ func scanRows(rows *sql.Rows, err error, withError bool) ([]*row, error) {
 	defer func() { _ = rows.Close() }()
 	var all []*row
 	for rows.Next() {
-		var key, message, body []byte
+		var c columns
 		var lastError sql.NullString
 		r := new(row)
-		into := []any{&r.Seq, &key, &message, &body, &r.Attempts}
+		into := []any{&r.Seq, &c.orderKey, &c.message, &c.body, &r.Attempts}
 		if withError {
 			into = append(into, &lastError)
 		}
 		if err := rows.Scan(into...); err != nil {
 			return nil, err
 		}
-		var stored record.Record
-		if err := json.Unmarshal(message, &stored); err != nil {
-			r.err = fmt.Errorf("%w: its row is damaged: %w", publisher.ErrInvalid, err)
-		}
-		r.Outgoing = Outgoing{Message: stored.Message(), Exchange: string(stored.Exchange), RoutingKey: string(stored.RoutingKey), Key: string(key)}
-		r.restoreCount()
-		r.Body, r.Error = body, lastError.String
+		r.Outgoing, r.err = c.decode()
+		r.Error = lastError.String
 		all = append(all, r)
 	}
 	if err := rows.Err(); err != nil {

@@ -43,7 +43,7 @@ const (
 // RelayConfig holds a relay's options. The zero value is ready to use.
 type RelayConfig struct {
 	// PollInterval is how often an idle relay looks for what other processes have
-	// left in the outbox. Zero means 1 s.
+	// left in the outbox, or have scheduled. Zero means 1 s.
 	PollInterval time.Duration
 
 	// OnUndeliverable is called each time that the broker will not take a message.
@@ -52,8 +52,9 @@ type RelayConfig struct {
 }
 
 // Relay publishes the outbox, with confirms, and deletes what is confirmed. It
-// keeps trying during outages of the broker and of the database. It returns nil once ctx
-// ends, up to 4 s later, and [broker.ErrClosed] if conn is closed.
+// moves each scheduled message to the outbox when that is due. It keeps trying during
+// outages of the broker and of the database. It returns nil once ctx ends, up to 4 s
+// later, and [broker.ErrClosed] if conn is closed.
 //
 // Run one in each process that publishes: they share the work, and keep the
 // order of each Key. The rows that a relay was sending when it died are sent again
@@ -66,7 +67,7 @@ func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) e
 		return errors.New("transact: RelayConfig.PollInterval is negative; 0 means 1s")
 	}
 	cfg.PollInterval = cmp.Or(cfg.PollInterval, defaultPoll)
-	r := &relay{Store: s, cfg: cfg, conn: handle.Link(conn)}
+	r := &relay{Store: s, cfg: cfg, conn: handle.Link(conn), mover: mover{store: s}}
 	reserved, err := r.conn.Reserve(ctx, link.Need{Publish: 1})
 	if err != nil {
 		return fmt.Errorf("transact: relay: %w", err)
@@ -76,6 +77,7 @@ func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) e
 	defer func() { r.pipe.Abort() }()
 
 	for wait, pauses := minPoll, link.NewBackOff(); ; {
+		r.mover.moveDue(ctx)
 		n, err := r.relayBatch(ctx)
 		switch {
 		case ctx.Err() != nil:
@@ -102,14 +104,15 @@ type relay struct {
 	pipe *pipe.Pipe
 
 	counts counts
+	mover  mover
 
 	// Undeliverable rows are the oldest, so they would fill every batch. They are
 	// skipped until retryAfter, which limits them to a third of the time.
 	retryAfter time.Time
 }
 
-// waitForWork waits for Wake or the next poll, and returns the next wait. After a
-// batch it ignores Wake, so that more rows collect: a batch of one row costs the
+// waitForWork waits for Wake, the next poll or a scheduled message, and returns the next wait.
+// After a batch it ignores Wake, so that more rows collect: a batch of one row costs the
 // database about as much as a larger one.
 func (r *relay) waitForWork(ctx context.Context, wait time.Duration, hadRows bool) time.Duration {
 	wake := r.wake
@@ -119,7 +122,7 @@ func (r *relay) waitForWork(ctx context.Context, wait time.Duration, hadRows boo
 	select {
 	case <-wake:
 		return minPoll
-	case <-time.After(min(wait, r.cfg.PollInterval)):
+	case <-time.After(min(wait, r.cfg.PollInterval, r.mover.untilDue())):
 	case <-ctx.Done():
 	case <-r.conn.Context().Done():
 	}

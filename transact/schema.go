@@ -3,7 +3,9 @@ package transact
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 
 	"github.com/ackq/ackq/internal/link"
@@ -11,8 +13,19 @@ import (
 
 const (
 	createVersions = "CREATE TABLE IF NOT EXISTS ackq_schema (version integer PRIMARY KEY)"
-	selectVersion  = "SELECT coalesce(max(version), 0) FROM ackq_schema"
+
+	// selectVersion gives the version that code must know to use the tables, and the one that
+	// they have. Code refuses a number above those it knows, and the first release reads only
+	// max(version). So a version that older code can ignore is stored as a negative number.
+	selectVersion = "SELECT coalesce(max(version), 0), coalesce(max(abs(version)), 0) FROM ackq_schema"
+
+	// baseVersion is enough for all but scheduled and periodic messages. Older code can ignore the later ones.
+	baseVersion     = 1
+	scheduleVersion = 2
 )
+
+var errNotMigrated = errors.New("transact: scheduled and periodic messages need version 2 of the tables, and the database has version 1; " +
+	"call Migrate as a user who may create tables, or run the SQL of Schema")
 
 // migrations holds the statements of each version. They are a stored format:
 // add to the list, never change it, and keep each safe to run again. Times are
@@ -42,6 +55,22 @@ var migrations = [][]string{{
   settled    bigint NOT NULL,
   PRIMARY KEY (group_name, stream)
 )`,
+}, {
+	`CREATE TABLE IF NOT EXISTS ackq_scheduled (
+  seq          {serial},
+  schedule_key {bytes} NOT NULL UNIQUE,
+  due_at       bigint NOT NULL,
+  order_key    {bytes},
+  message      text NOT NULL,
+  body         {bytes} NOT NULL
+)`,
+	`CREATE INDEX IF NOT EXISTS ackq_scheduled_due ON ackq_scheduled (due_at, seq)`,
+	`CREATE TABLE IF NOT EXISTS ackq_periodic (
+  name      text PRIMARY KEY,
+  schedule  text NOT NULL,
+  since     bigint NOT NULL,
+  last_tick bigint NOT NULL
+)`,
 }}
 
 // migrationSteps returns the statements that upgrade the schema from a version.
@@ -50,7 +79,11 @@ func migrationSteps(d Dialect, version int) (all []string) {
 		for _, statement := range migrations[version] {
 			all = append(all, d.expand(statement))
 		}
-		all = append(all, fmt.Sprintf("INSERT INTO ackq_schema (version) VALUES (%d) ON CONFLICT DO NOTHING", version+1))
+		stored := version + 1
+		if stored > baseVersion {
+			stored = -stored
+		}
+		all = append(all, fmt.Sprintf("INSERT INTO ackq_schema (version) VALUES (%d) ON CONFLICT DO NOTHING", stored))
 	}
 	return all
 }
@@ -62,20 +95,29 @@ func Schema(d Dialect) string {
 }
 
 // Migrate creates or upgrades the tables, whose names start with "ackq_". Every
-// process can call it at its start, and at the same time. With nothing to do it
-// needs no permission to create.
+// process can call it at its start, and at the same time. Processes with an earlier
+// ackq go on working, and can still start.
+//
+// With nothing to do it needs no permission to create. If it finds version 1 and lacks
+// that permission, it logs a warning to [slog.Default] and returns nil, because only
+// scheduled and periodic messages need version 2.
 func Migrate(ctx context.Context, db *sql.DB) error {
 	d, err := detect(ctx, db)
 	if err != nil {
 		return err
 	}
-	var version int
-	if db.QueryRowContext(ctx, selectVersion).Scan(&version) == nil && version >= len(migrations) {
-		return checkVersion(version)
+	found, _ := readVersion(ctx, db) // it fails if there are no tables
+	if found.present >= len(migrations) {
+		return found.check()
 	}
 	for pauses := link.NewBackOff(); ; {
-		err := inTx(ctx, db, d, func(tx *sql.Tx) error { return migrate(ctx, tx, d) })
+		err := inTx(ctx, db, d, func(tx *sql.Tx) error { return migrate(ctx, tx, d, found) })
 		if err == nil {
+			return nil
+		}
+		if found.present >= baseVersion && isForbidden(err) {
+			slog.WarnContext(ctx, "ackq: this user may not upgrade the tables, so scheduled and periodic messages will fail; "+
+				"call Migrate as a user who may create tables, or run the SQL of Schema", "version", found.present, "error", err)
 			return nil
 		}
 		// SQLite fails where PostgreSQL waits, and its drivers share no error type.
@@ -85,20 +127,23 @@ func Migrate(ctx context.Context, db *sql.DB) error {
 	}
 }
 
-func migrate(ctx context.Context, tx *sql.Tx, d Dialect) error {
+func migrate(ctx context.Context, tx *sql.Tx, d Dialect, found schemaVersion) error {
 	if d == PostgreSQL {
 		if _, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock("+lockClass+", 0)"); err != nil {
 			return err
 		}
 	}
-	if _, err := tx.ExecContext(ctx, createVersions); err != nil {
+	// If the tables are later in the search_path, this would hide them behind empty ones.
+	if found.present == 0 {
+		if _, err := tx.ExecContext(ctx, createVersions); err != nil {
+			return err
+		}
+	}
+	found, err := readVersion(ctx, tx) // again, since another process may have been first
+	if err != nil {
 		return err
 	}
-	var version int
-	if err := tx.QueryRowContext(ctx, selectVersion).Scan(&version); err != nil {
-		return err
-	}
-	for _, statement := range migrationSteps(d, version) {
+	for _, statement := range migrationSteps(d, found.present) {
 		if _, err := tx.ExecContext(ctx, statement); err != nil {
 			return err
 		}
@@ -106,9 +151,45 @@ func migrate(ctx context.Context, tx *sql.Tx, d Dialect) error {
 	return nil
 }
 
-func checkVersion(version int) error {
-	if version > len(migrations) {
-		return fmt.Errorf("transact: the schema is at version %d, and this ackq knows only %d; upgrade ackq", version, len(migrations))
+// isForbidden reports whether err says that the user lacks a permission, or can only read.
+func isForbidden(err error) bool {
+	var coded interface{ SQLState() string }
+	if errors.As(err, &coded) {
+		return coded.SQLState() == "42501" || coded.SQLState() == "25006"
 	}
+	return strings.Contains(err.Error(), "readonly database")
+}
+
+// A schemaVersion is the result of selectVersion.
+type schemaVersion struct{ required, present int }
+
+func readVersion(ctx context.Context, q querier) (v schemaVersion, err error) {
+	err = q.QueryRowContext(ctx, selectVersion).Scan(&v.required, &v.present)
+	return v, err
+}
+
+func (v schemaVersion) check() error {
+	switch {
+	case v.required > len(migrations):
+		return fmt.Errorf("transact: the schema is at version %d, and this ackq knows only %d; upgrade ackq", v.required, len(migrations))
+	case v.present < baseVersion:
+		return fmt.Errorf("transact: the schema is at version %d, and %d is needed; call Migrate, or run the SQL of Schema", v.present, baseVersion)
+	}
+	return nil
+}
+
+// checkCanSchedule returns errNotMigrated until the tables have scheduleVersion, which they can get
+// while s is in use. It reads only a table of version 1, since a failed statement would abort a transaction.
+func (s *Store) checkCanSchedule(ctx context.Context, q querier) error {
+	if s.canSchedule.Load() {
+		return nil
+	}
+	switch found, err := readVersion(ctx, q); {
+	case err != nil:
+		return fmt.Errorf("transact: read the schema's version: %w", err)
+	case found.present < scheduleVersion:
+		return errNotMigrated
+	}
+	s.canSchedule.Store(true)
 	return nil
 }

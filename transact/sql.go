@@ -19,12 +19,15 @@ var (
 		"{bytes}", "bytea", "{serial}", "bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
 		"{now}", "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
 		"{in $1}", "= ANY (translate($1, '[]', '{}')::bigint[])",
-		"{row}", "ctid", "{among}", "= ANY (ARRAY", "{/among}", ")", "{skip}", "FOR UPDATE SKIP LOCKED")
+		"{row}", "ctid", "{among}", "= ANY (ARRAY", "{/among}", ")", "{skip}", "FOR UPDATE SKIP LOCKED",
+		"{limit idle}", "set_config('idle_in_transaction_session_timeout', '10s', true)",
+		"{lock scheduled}", "pg_advisory_xact_lock("+lockClass+", 'ackq_scheduled'::regclass::oid::integer)")
 	forSQLite = strings.NewReplacer(
 		"{bytes}", "blob", "{serial}", "integer PRIMARY KEY AUTOINCREMENT",
 		"{now}", "CAST((julianday('now') - 2440587.5) * 86400000 AS integer)",
 		"{in $1}", "IN (SELECT value FROM json_each($1))",
-		"{row}", "rowid", "{among}", "IN ", "{/among}", "", "{skip}", "")
+		"{row}", "rowid", "{among}", "IN ", "{/among}", "", "{skip}", "",
+		"{limit idle}", "1", "{lock scheduled}", "1")
 )
 
 func (d Dialect) expand(statement string) string {
@@ -44,6 +47,12 @@ type statements struct {
 	markUndeliverable, listUndeliverable, discard string
 	loadPosition, savePosition, advancePosition   string
 	raisePosition, lowerPosition                  string
+
+	schedule, cancel, reschedule                 string
+	listScheduled, findScheduled                 string
+	nextDue, beginMove, lockDue                  string
+	copyToOutbox, removeScheduled                string
+	startPeriodic, lastTick, beginTick, takeTick string
 }
 
 func newStatements(d Dialect) *statements {
@@ -81,5 +90,36 @@ func newStatements(d Dialect) *statements {
 			SET settled = CASE WHEN ackq_offsets.settled < excluded.settled THEN excluded.settled ELSE ackq_offsets.settled END
 			RETURNING settled`,
 		lowerPosition: `UPDATE ackq_offsets SET settled = $1 WHERE group_name = $2 AND stream = $3 AND settled = $4`,
+
+		// A row is due once due_at < {now}. With <= it could be early, since {now} may be rounded up.
+		schedule: d.expand(`INSERT INTO ackq_scheduled (schedule_key, due_at, order_key, message, body)
+			SELECT $1, CAST($2 AS bigint), $3, $4, $5 WHERE CAST($2 AS bigint) >= {now}
+			ON CONFLICT (schedule_key) DO UPDATE
+			SET due_at = excluded.due_at, order_key = excluded.order_key, message = excluded.message, body = excluded.body`),
+		cancel:     `DELETE FROM ackq_scheduled WHERE schedule_key = $1`,
+		reschedule: d.expand(`UPDATE ackq_scheduled SET due_at = CASE WHEN $1 > {now} THEN $1 ELSE {now} END WHERE schedule_key = $2`),
+		listScheduled: `SELECT seq, schedule_key, due_at, order_key, message, body FROM ackq_scheduled
+			WHERE (due_at, seq) > ($1, $2) ORDER BY due_at, seq LIMIT 16`,
+		findScheduled: `SELECT seq, schedule_key, due_at, order_key, message, body FROM ackq_scheduled WHERE schedule_key = $1`,
+
+		// The milliseconds until the first row, and until the first that is not due.
+		nextDue: d.expand(`SELECT (SELECT min(due_at) FROM ackq_scheduled) - {now},
+			(SELECT min(due_at) FROM ackq_scheduled WHERE due_at >= {now}) - {now}`),
+		// The limit frees the locks of a process that has died.
+		beginMove: d.expand(`SELECT {limit idle}, {lock scheduled}`),
+		// It is a write, because in SQLite a transaction that has read cannot wait to write.
+		lockDue: d.expand(`UPDATE ackq_scheduled SET due_at = due_at WHERE seq {among}(
+			SELECT seq FROM ackq_scheduled WHERE due_at < {now} ORDER BY due_at, seq LIMIT $1 {skip}){/among} RETURNING seq`),
+		copyToOutbox: d.expand(`INSERT INTO ackq_outbox (order_key, message, body, created_at)
+			SELECT order_key, message, body, {now} FROM ackq_scheduled WHERE seq {in $1} ORDER BY due_at, seq`),
+		removeScheduled: d.expand(`DELETE FROM ackq_scheduled WHERE seq {in $1}`),
+
+		startPeriodic: d.expand(`INSERT INTO ackq_periodic (name, schedule, since, last_tick) VALUES ($1, $2, {now}, 0)
+			ON CONFLICT (name) DO UPDATE SET schedule = excluded.schedule,
+				since = CASE WHEN ackq_periodic.schedule = excluded.schedule THEN ackq_periodic.since ELSE excluded.since END
+			RETURNING since`),
+		lastTick:  d.expand(`SELECT last_tick, {now} FROM ackq_periodic WHERE name = $1`),
+		beginTick: d.expand(`SELECT {limit idle}`),
+		takeTick:  `UPDATE ackq_periodic SET last_tick = $1, schedule = $2, since = $3 WHERE name = $4 AND last_tick = $5`,
 	}
 }

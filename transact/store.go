@@ -6,6 +6,8 @@
 // transact handler sees them. Anything else that a handler does, such as calling a
 // payment gateway, can be repeated, since a handler can run again after a rollback.
 //
+// The outbox also sends messages later ([Outgoing.NotBefore]) and periodically ([Store.Repeat]).
+//
 // It works with PostgreSQL and SQLite through database/sql, and imports no driver.
 package transact
 
@@ -16,6 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/quiet"
@@ -40,6 +43,8 @@ type Store struct {
 	log  *quiet.Logger
 	wake chan struct{}
 	hook header.SendHook
+
+	canSchedule atomic.Bool // the tables are known to have scheduleVersion
 }
 
 // New returns the Store in db, whose tables must exist: see [Migrate]. After New
@@ -49,16 +54,16 @@ func New(ctx context.Context, db *sql.DB, cfg Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	var version int
-	if err := db.QueryRowContext(ctx, selectVersion).Scan(&version); err != nil {
+	version, err := readVersion(ctx, db)
+	if err != nil {
 		return nil, fmt.Errorf("transact: read the schema's version; if the tables are missing, call Migrate or run the SQL of Schema: %w", err)
 	}
-	if err := checkVersion(version); err != nil {
+	if err := version.check(); err != nil {
 		return nil, err
-	} else if version < len(migrations) {
-		return nil, fmt.Errorf("transact: the schema is at version %d, and %d is needed; call Migrate, or run the SQL of Schema", version, len(migrations))
 	}
-	return &Store{db: db, sql: newStatements(d), log: quiet.New(cmp.Or(cfg.Logger, slog.Default())), wake: make(chan struct{}, 1), hook: cfg.Hooks.Enqueue}, nil
+	s := &Store{db: db, sql: newStatements(d), log: quiet.New(cmp.Or(cfg.Logger, slog.Default())), wake: make(chan struct{}, 1), hook: cfg.Hooks.Enqueue}
+	s.canSchedule.Store(version.present >= scheduleVersion)
+	return s, nil
 }
 
 func detect(ctx context.Context, db *sql.DB) (Dialect, error) {
@@ -92,4 +97,10 @@ func inTx(ctx context.Context, db *sql.DB, d Dialect, f func(*sql.Tx) error) err
 		return err
 	}
 	return tx.Commit()
+}
+
+// A querier is a *sql.DB or a *sql.Tx.
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }
