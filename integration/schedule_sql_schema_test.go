@@ -1,0 +1,137 @@
+package integration_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ackq/ackq/transact"
+)
+
+// loadFixture runs what Schema printed at a version, and adds the rows written then.
+func (v *vault) loadFixture(version int) (schema string) {
+	v.t.Helper()
+	fixture, err := os.ReadFile(fmt.Sprintf("testdata/schema-v%d-%s.sql", version, v.driver))
+	v.must(err)
+	v.exec(strings.ReplaceAll(string(fixture), "QUEUE", v.queue))
+	schema, _, _ = strings.Cut(string(fixture), "\n-- Rows")
+	return schema
+}
+
+func TestTransactOpensWhatVersion2Stored(t *testing.T) {
+	eachEmptyVault(t, func(t *testing.T, v *vault) {
+		if !strings.HasPrefix(transact.Schema(v.dialect), v.loadFixture(2)) {
+			t.Errorf("version 2 has changed to\n%s", transact.Schema(v.dialect))
+		}
+		v.must(transact.Migrate(v.ctx, v.db))
+		v.store = v.newStore(v.db)
+		v.wantScheduled(nil, "later", "m-4")
+		v.fill(0)
+		v.relay(v.store, transact.RelayConfig{})
+		v.wantSent("m-2", "m-3")
+		v.repeat(v.periodic("report", v.cron("@yearly")))
+		v.wantSent(fmt.Sprintf("report@%d-01-01T00:00:00Z", time.Now().UTC().Year()))
+
+		// A later version that this one can ignore does not stop it either.
+		v.exec("INSERT INTO ackq_schema VALUES (-3)")
+		v.must(transact.Migrate(v.ctx, v.db))
+		v.answers(true)(v.newStore(v.db).Cancel(v.ctx, nil, "later"))
+	})
+}
+
+func TestTransactWorksOnVersion1UntilItIsMigrated(t *testing.T) {
+	eachEmptyVault(t, func(t *testing.T, v *vault) {
+		v.loadFixture(1)
+		v.fill(0)
+		v.store = v.newStore(v.db)
+		v.relay(v.newStore(v.open()), transact.RelayConfig{PollInterval: 50 * time.Millisecond})
+		v.wantSent("m-2")
+
+		tx := v.begin()
+		v.must(v.store.Enqueue(v.ctx, tx, outgoing(v.queue, "", "plain")))
+		_, cancelled := v.store.Cancel(v.ctx, tx, "k")
+		_, moved := v.store.Reschedule(v.ctx, tx, "k", time.Now())
+		var listed error
+		for _, err := range v.store.Scheduled(v.ctx, tx, "") {
+			listed = err
+		}
+		enqueued := v.store.Enqueue(v.ctx, tx, v.later("refused", time.Hour))
+		v.must(tx.Commit())
+		for i, err := range []error{enqueued, cancelled, moved, listed, v.store.Repeat(v.ctx, v.periodic("p", v.cron("@daily")))} {
+			if err == nil || !strings.Contains(err.Error(), "call Migrate") {
+				t.Errorf("call %d gave %v", i, err)
+			}
+		}
+		v.wantSent("plain")
+		if v.logs.Count("scheduled") > 0 {
+			t.Error("the relay logged about a feature that is not in use")
+		}
+
+		// Neither the Store nor the relay needs a restart.
+		v.must(transact.Migrate(v.ctx, v.open()))
+		v.post(v.later("scheduled", 200*time.Millisecond))
+		v.wantSent("scheduled")
+	})
+}
+
+// The first release starts only if max(version) is 1, and sends whatever is in ackq_outbox.
+func TestVersion2IsSafeForTheFirstRelease(t *testing.T) {
+	eachEmptyVault(t, func(t *testing.T, v *vault) {
+		version1 := v.loadFixture(1)
+		v.exec("DELETE FROM ackq_outbox")
+		v.must(transact.Migrate(v.ctx, v.db))
+		v.store = v.newStore(v.db)
+		v.post(v.later("waits", time.Hour))
+		v.exec(version1) // as its migration tool might, after a rollback
+		if version := v.number("SELECT coalesce(max(version), 0) FROM ackq_schema"); version != 1 || v.rows("ackq_outbox") != 0 {
+			t.Errorf("it sees version %d, and %d rows to send", version, v.rows("ackq_outbox"))
+		}
+		v.wantScheduled(nil, "", "waits")
+	})
+}
+
+func TestMigrateAsAUserWhoMayNotCreateTables(t *testing.T) {
+	v := postgresVault(t)
+	_, schema, _ := strings.Cut(v.dsn, "search_path=")
+	user := schema + "_user"
+	v.exec(fmt.Sprintf("CREATE ROLE %s LOGIN; GRANT USAGE ON SCHEMA %s TO %[1]s", user, schema))
+	grant := "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA " + schema + " TO " + user
+	v.dsn = strings.Replace(v.dsn, "ackq@", user+"@", 1)
+	limited := v.open()
+	if err := transact.Migrate(v.ctx, limited); err == nil || !strings.Contains(err.Error(), "permission denied") {
+		t.Errorf("with no tables, Migrate returned %v", err)
+	}
+
+	v.loadFixture(1)
+	v.exec(grant)
+	v.must(transact.Migrate(v.ctx, limited))
+	v.store = v.newStore(limited)
+	if _, err := v.store.Cancel(v.ctx, nil, "k"); err == nil || !strings.Contains(err.Error(), "a user who may create tables") {
+		t.Errorf("Cancel returned %v", err)
+	}
+	v.relay(v.store, transact.RelayConfig{PollInterval: 50 * time.Millisecond})
+	v.wantSent("m-2")
+
+	// The owner migrates, and at first forgets to grant the new tables.
+	v.must(transact.Migrate(v.ctx, v.db))
+	v.logged("cannot move scheduled messages")
+	v.post(v.later("scheduled", 100*time.Millisecond), outgoing(v.queue, "", "plain"))
+	v.wantSent("plain")
+	v.exec(grant)
+	v.wantSent("scheduled")
+}
+
+func TestMigrateFindsTablesLaterInTheSearchPath(t *testing.T) {
+	v := postgresVault(t)
+	v.loadFixture(1)
+	_, schema, _ := strings.Cut(v.dsn, "search_path=")
+	v.exec("CREATE SCHEMA " + schema + "_own")
+	v.dsn = strings.Replace(v.dsn, schema, schema+"_own,"+schema, 1)
+	v.db = v.open()
+	v.must(transact.Migrate(v.ctx, v.db))
+	if n := v.rows("ackq_inbox"); n != 1 {
+		t.Errorf("the inbox has %d rows after the migration, and had 1", n)
+	}
+}

@@ -1,0 +1,62 @@
+CREATE TABLE IF NOT EXISTS ackq_schema (version integer PRIMARY KEY);
+
+CREATE TABLE IF NOT EXISTS ackq_inbox (
+  consumer   text NOT NULL,
+  id         bytea NOT NULL,
+  handled_at bigint NOT NULL,
+  PRIMARY KEY (consumer, id)
+);
+
+CREATE INDEX IF NOT EXISTS ackq_inbox_age ON ackq_inbox (consumer, handled_at);
+
+CREATE TABLE IF NOT EXISTS ackq_outbox (
+  seq        bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  order_key  bytea,
+  message    text NOT NULL,
+  body       bytea NOT NULL,
+  created_at bigint NOT NULL,
+  held_until bigint NOT NULL DEFAULT 0,
+  attempts   integer NOT NULL DEFAULT 0,
+  error      text
+);
+
+CREATE INDEX IF NOT EXISTS ackq_outbox_held ON ackq_outbox (held_until) WHERE held_until > 0;
+
+CREATE TABLE IF NOT EXISTS ackq_offsets (
+  group_name text NOT NULL,
+  stream     text NOT NULL,
+  settled    bigint NOT NULL,
+  PRIMARY KEY (group_name, stream)
+);
+
+INSERT INTO ackq_schema (version) VALUES (1) ON CONFLICT DO NOTHING;
+
+CREATE TABLE IF NOT EXISTS ackq_scheduled (
+  seq          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  schedule_key bytea NOT NULL UNIQUE,
+  due_at       bigint NOT NULL,
+  order_key    bytea,
+  message      text NOT NULL,
+  body         bytea NOT NULL
+);
+
+CREATE INDEX IF NOT EXISTS ackq_scheduled_due ON ackq_scheduled (due_at, seq);
+
+CREATE TABLE IF NOT EXISTS ackq_periodic (
+  name      text PRIMARY KEY,
+  schedule  text NOT NULL,
+  since     bigint NOT NULL,
+  last_tick bigint NOT NULL
+);
+
+INSERT INTO ackq_schema (version) VALUES (-2) ON CONFLICT DO NOTHING;
+
+-- Rows. The test replaces the routing key.
+INSERT INTO ackq_inbox VALUES ('payments', '\x6d2d31', 1700000000000);
+INSERT INTO ackq_outbox (order_key, message, body, created_at)
+  VALUES ('\x6b', '{"id":"m-2","routing_key":"QUEUE","headers":{"n":{"int32":7}}}', '\x6869', 1700000000000);
+INSERT INTO ackq_offsets VALUES ('billing', 'orders-0', 41);
+INSERT INTO ackq_scheduled (schedule_key, due_at, order_key, message, body) VALUES
+  ('\x647565', 1700000000000, '\x6b', '{"id":"m-3","routing_key":"QUEUE"}', '\x6869'),
+  ('\x6c61746572', 4102444800000, NULL, '{"id":"m-4","routing_key":"QUEUE"}', '\x6869');
+INSERT INTO ackq_periodic VALUES ('report', '@yearly UTC', 1600000000000, 1672531200000);

@@ -1,0 +1,36 @@
+package transact
+
+import (
+	"testing"
+	"time"
+)
+
+func TestTimesAreRoundedUp(t *testing.T) {
+	for at, want := range map[time.Time]int64{{}: 0, time.Unix(-1<<62, 0): 0, time.Unix(1, 0): 1000, time.Unix(1, 1): 1001, time.Unix(1, 999_999): 1001} {
+		if got := ceilMillis(at); got != want {
+			t.Errorf("%v gave %d, want %d", at, got, want)
+		}
+	}
+}
+
+func TestABurstIsMovedOneBatchAtATime(t *testing.T) {
+	s := newStore(t)
+	all := make([]Outgoing, batchRows+2)
+	for i := range all {
+		all[i].NotBefore = time.Now().AddDate(maxYearsAhead, 0, 0)
+	}
+	enqueue(t, s, all...)
+	exec(t, s.db, "UPDATE ackq_scheduled SET due_at = 1 WHERE seq > 1")
+	m := mover{store: s}
+
+	m.moveDue(t.Context())
+	wantColumn(t, s.db, "SELECT count(*) FROM ackq_scheduled", "2")
+	if wait := m.untilDue(); wait > 0 {
+		t.Errorf("it waits %v with a row due", wait)
+	}
+	m.moveDue(t.Context())
+	wantColumn(t, s.db, "SELECT seq FROM ackq_scheduled", "1")
+	if wait := m.untilDue(); wait <= 0 || wait > maxSleep {
+		t.Errorf("it waits %v with no row due", wait)
+	}
+}
