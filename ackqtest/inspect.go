@@ -55,7 +55,7 @@ func message(d *amqp.Delivery, queue string) Message {
 	var e envelope.Envelope
 	header.FillEnvelope(&e, d, owner)
 	h := header.Read(d, owner)
-	if death, ok := header.LastDeath(d); ok && header.Owner(d) == "" {
+	if death, ok := header.LastDeath(d); ok && header.Owner(d) == "" && !header.IsScheduled(d) {
 		h = death.History
 	}
 	if name, _, ok := partition.Split(h.Queue); ok && name == h.Exchange && header.RestoreKey(d) {

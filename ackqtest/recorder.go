@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/server"
 )
@@ -92,7 +93,7 @@ func (r *recorder) wake() {
 	}
 }
 
-// progress returns how many attempts are running, when the last one ended, and the longest delay of a verdict.
+// progress returns how many attempts are running, when the last one ended, and the longest delay of a verdict or a scheduled message.
 func (r *recorder) progress() (running int, lastWork, longestDelay time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -122,7 +123,7 @@ const (
 	fromService origin = iota
 	fromTest
 	deadLetterCopy
-	forMembers
+	forAckq   // what the members of a group tell each other, or a note of delayed messages
 	otherCopy // a retry, a suspect, or a dead letter that is replayed or renewed
 )
 
@@ -131,8 +132,8 @@ func originOf(client string, d *amqp.Delivery) origin {
 	switch owner := header.Owner(d); {
 	case strings.HasPrefix(client, senderName):
 		return fromTest
-	case isForMembers(d):
-		return forMembers
+	case isForMembers(d), delay.IsNote(d):
+		return forAckq
 	case owner == "":
 		return fromService
 	case d.Expiration != "", header.ReadCrashes(d).CopyID != "", header.Renewal(d) != "", header.Read(d, owner).FailedAt.IsZero():
@@ -141,10 +142,10 @@ func originOf(client string, d *amqp.Delivery) origin {
 	return deadLetterCopy
 }
 
-// Accepts leaves out retries, which would be lost, and inputs, which must reach the service.
+// Accepts leaves out delayed messages, which would be lost, and inputs, which must reach the service.
 func (r *recorder) Accepts(client string, m server.Message) bool {
 	from := originOf(client, delivery(&m))
-	return !r.strict && (from == fromService || from == deadLetterCopy)
+	return !r.strict && (from == fromService && !header.IsScheduled(delivery(&m)) || from == deadLetterCopy)
 }
 
 func (r *recorder) Published(client string, m server.Message, stream string) {
@@ -153,8 +154,12 @@ func (r *recorder) Published(client string, m server.Message, stream string) {
 	case fromService:
 		header.FromStream(d)
 		p := Publication{Message: message(d, d.RoutingKey).Message, Exchange: d.Exchange, RoutingKey: d.RoutingKey, Stream: stream}
+		if header.IsScheduled(d) {
+			h := header.Read(d, "")
+			p.Exchange, p.RoutingKey, p.Delay = h.Exchange, h.RoutingKey, header.Delay(d)
+		}
 		r.record(func(now time.Duration) {
-			p.At = now
+			p.At, r.longestDelay = now, max(r.longestDelay, p.Delay)
 			r.report.Published = append(r.report.Published, p)
 		})
 	case deadLetterCopy:

@@ -46,6 +46,9 @@ type Publication struct {
 
 	// At is when the broker took it.
 	At time.Duration
+
+	// Delay is how long after that it is due, if it is from PublishAt.
+	Delay time.Duration
 }
 
 // A DeadLetter is a message that has failed. If the broker dead-lettered it, Error is the

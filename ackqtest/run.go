@@ -16,6 +16,7 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/service"
 )
@@ -75,6 +76,7 @@ func (r *run) do(log io.Writer, setup func(context.Context, *service.Service) er
 		r.fail(err)
 		return
 	}
+	handle.Levels(r.service.Conn()).AssumeTargets = !r.StrictRouting
 	go r.serve(ctx, setup)
 	r.fail(r.work(inputs))
 	if r.stop(); r.running.Load() {

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/partition"
@@ -26,6 +28,7 @@ var (
 type DeleteQueueOptions struct {
 	// Force deletes the queues with their messages, and cancels their consumers.
 	// A stream always needs it, since the broker cannot say that one is empty.
+	// Messages in the shared delay queues stay there, and go to ackq.delay.dlq when they are due.
 	Force bool
 
 	// KeepDeadLetters leaves Q.dlq and Q.dlx as they are.
@@ -43,8 +46,8 @@ type DeleteQueueOptions struct {
 // It deletes a partitioned queue whole: the partitions with their related queues, the record of the
 // count, and the exchange unless something else is bound to it. That takes some 70 requests for each partition.
 //
-// If any of the queues holds a message or has a consumer, it deletes nothing and
-// returns [ErrNotEmpty] or [ErrInUse]. It also deletes nothing if it cannot count one
+// If any of the queues holds a message or has a consumer, or a message for it is not due yet, it
+// deletes nothing and returns [ErrNotEmpty] or [ErrInUse]. It also deletes nothing if it cannot count one
 // of them: see [ErrUnavailable] and [ErrNoPermission].
 //
 // Stop publishers and close consumers first:
@@ -80,11 +83,34 @@ func (c *Conn) deleteQueue(ctx context.Context, name string, opts DeleteQueueOpt
 		queues = layout.QueueNames()
 		remove = func(s *link.Session) error { return layout.Delete(ctx, s, handle.Declarer(c), o) }
 	}
+	if !opts.Force { // first, since a message passes through the shared delay queues first
+		if err := c.checkNoneDelayed(ctx, queues); err != nil {
+			return err
+		}
+	}
 	if err := c.delete(ctx, func(d *link.Declaration) bool { return slices.Contains(queues, d.Queue) }, remove); err != nil {
 		return err
 	}
 	for _, queue := range queues {
 		handle.Declarer(c).Forget(queue)
+	}
+	return nil
+}
+
+func (c *Conn) checkNoneDelayed(ctx context.Context, queues []string) error {
+	waiting, err := link.Lookup(ctx, handle.Link(c).Consume, func(s *link.Session) (map[string]*delay.Waiting, error) { return delay.Count(ctx, s, queues) })
+	if err != nil {
+		return fmt.Errorf("cannot see whether messages are delayed for it, and Force is not set: %w", err)
+	}
+	for _, queue := range queues {
+		if w := waiting[queue]; w != nil && w.Retries+w.Scheduled > 0 {
+			return fmt.Errorf("%w: messages for %q are not due yet (%d retries, %d scheduled); consume them, or set Force to give them up", ErrNotEmpty, queue, w.Retries, w.Scheduled)
+		}
+	}
+	for _, w := range waiting {
+		if !link.Sleep(ctx, time.Until(w.Until)) {
+			return ctx.Err()
+		}
 	}
 	return nil
 }

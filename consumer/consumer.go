@@ -106,7 +106,7 @@ func (c *Consumer) connect(ctx context.Context, conn *broker.Conn, unnamed bool)
 	c.losses = loss.NewWatcher(c.conn, c.log, c.stats)
 	c.copier = copier.New(copier.Config{
 		Conn: c.conn, Queue: &c.queue, Log: c.log, Declarer: c.declarer, RetryUntil: c.runner.Closing(),
-		OnDropped: func() { c.stats.Drop(1) }, Losses: c.losses,
+		OnDropped: func() { c.stats.Drop(1) }, Losses: c.losses, Levels: handle.Levels(conn),
 	})
 	if c.partitions != nil {
 		return c.runner.Add(c.partitions.source())

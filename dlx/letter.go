@@ -6,6 +6,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/topology"
@@ -81,7 +82,9 @@ type Letter struct {
 // history returns what d says about its failure.
 func (q *Queue) history(d *amqp.Delivery) (header.History, Reason) {
 	// The broker's record comes first: ackq's own may be from an earlier retry.
-	if death, ok := header.LastDeath(d); ok && isQueueName(death.Queue) {
+	if death, ok := header.LastDeath(d); ok && delay.IsLevel(death.Queue) {
+		return undelivered(d, death), Expired
+	} else if ok && isQueueName(death.Queue) {
 		if death.History = withKey(d, death.History); death.Reason == "" {
 			return death.History, Unknown
 		}
@@ -98,6 +101,15 @@ func (q *Queue) history(d *amqp.Delivery) (header.History, Reason) {
 		h.Queue = q.source
 	}
 	return h, Unknown
+}
+
+// undelivered returns the history of a delayed message whose exit queue was gone when it left the shared delay queues.
+func undelivered(d *amqp.Delivery, death header.Death) header.History {
+	h := header.Read(d, header.Owner(d))
+	if h.FailedAt, h.Error = death.FailedAt, "it was due, but the last delay queue on its way had been deleted"; h.Queue == "" {
+		h.Queue = delay.TargetQueue(d)
+	}
+	return h
 }
 
 // isQueueName guards a replay, where an overlong key would close the connection.

@@ -97,15 +97,11 @@ func (p *partitions) repairAfter(it *pipe.Item, key string) {
 	if p == nil {
 		return
 	}
-	observed := it.OnResult
-	it.OnResult = func(err error) {
+	it.AddOnResult(func(err error) {
 		if errors.Is(err, ErrUnroutable) {
 			p.repair(key)
 		}
-		if observed != nil {
-			observed(err)
-		}
-	}
+	})
 }
 
 // repair begins to declare the partition of key, unless that is under way.

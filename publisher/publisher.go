@@ -22,6 +22,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/header"
@@ -89,6 +90,7 @@ type Publisher struct {
 	frameMax int
 	hook     header.SendHook
 	priority priorityWarning
+	delays   *delay.Sender
 
 	partitions *partitions // nil unless Config.Partitions is set
 }
@@ -97,7 +99,7 @@ type Publisher struct {
 // returns, ctx has no effect on the Publisher. It reserves one of that socket's
 // channels until Close, and fails if none is left.
 //
-// It declares nothing, except the missing partitions of Config.Partitions. New ones
+// Until a message is scheduled it declares nothing, except the missing partitions of Config.Partitions. New ones
 // get the default options: for others, call [broker.Conn.DeclarePartitions] first.
 func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error) {
 	if conn == nil {
@@ -122,10 +124,12 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 	if err != nil {
 		return nil, fmt.Errorf("publisher: %w", err)
 	}
-	return &Publisher{
+	p := &Publisher{
 		cfg: cfg, reserved: reserved, pipe: pipe.New(c, cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)),
 		frameMax: s.FrameMax(), hook: c.Hooks().Send, priority: priorityWarning{log: c.Log}, partitions: partitions,
-	}, nil
+	}
+	p.delays = newDelaySender(conn, p)
+	return p, nil
 }
 
 // Publish sends m with a routing key, and returns nil once the broker has
@@ -155,10 +159,16 @@ func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message)
 func (p *Publisher) Send(ctx context.Context, key string, m envelope.Message) (*Receipt, error) {
 	r := &Receipt{pipe: p.pipe}
 	done, err := p.prepare(ctx, &r.item, key, &m)
-	if r.id, r.item.OnResult = m.ID, done; err == nil {
+	if r.id = m.ID; err == nil {
 		p.partitions.repairAfter(&r.item, key)
+		r.item.AddOnResult(done)
 		err = p.pipe.Send(ctx, &r.item)
 	}
+	return r.orError(err, done)
+}
+
+// orError returns r if its message was accepted. Otherwise it gives err to the hook, and returns that.
+func (r *Receipt) orError(err error, done func(error)) (*Receipt, error) {
 	if err == nil {
 		return r, nil
 	}

@@ -1,13 +1,16 @@
 // Package retry says when a failed message runs again, and where it waits.
 //
-// It waits on the broker, in a delay queue named Q.retry.<tier> that leads
-// straight back to Q. So a delay holds no worker and no prefetch slot, outlives
+// It waits on the broker, in delay queues that lead
+// straight back to its queue Q. So a delay holds no worker and no prefetch slot, outlives
 // the process, and reaches no other queue on the message's exchange. The exceptions,
 // which wait in the process, are messages with a key, in a temporary queue or in a stream.
 //
-// Tiers double from 125 ms to some 8 years. A delay goes to the smallest tier
-// that holds it. It is never early, and late only behind a longer delay in the
-// same tier.
+// A delay is never early, and on a healthy broker at most a second late. From one
+// second on it passes through queues that the whole vhost shares, named ackq.delay.*.
+//
+// A shorter delay goes to Q.retry.<tier>, and so does every delay of a consumer that may
+// not declare the shared queues. Tiers double from 125 ms to some 8 years. A delay goes to
+// the smallest that holds it, where it can be late behind a longer one.
 package retry
 
 import (
@@ -19,6 +22,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/policy"
@@ -53,10 +57,11 @@ func (p Policy) Delay(attempt int) (time.Duration, bool) { return policy.Retry(p
 // backoff/v5 counts too; its RetryAfter does not. Permanent(nil) is nil.
 func Permanent(err error) error { return backoff.Permanent(err) }
 
-// Declare creates the delay queues of queue for delays up to longest.
+// Declare creates the tiers of queue for delays up to longest, and the shared delay
+// queues too if the user may.
 //
-// A consumer makes them itself, on first use. Run this beforehand, as a user who
-// may, for a consumer that has no permission to declare.
+// Run this beforehand, as a user who may, for a consumer that has no permission
+// to declare. Any other consumer makes what it needs on first use.
 //
 // For a partitioned queue it creates those of each partition, so declare that queue first. While
 // a plain queue has the same name, pass the name of each partition, such as "orders-3".
@@ -74,6 +79,11 @@ func Declare(ctx context.Context, conn *broker.Conn, queue string, longest time.
 		for tier := topology.Tier(0); tier <= topology.Tier(longest) && err == nil; tier *= 2 {
 			q := topology.DelayQueue(name, tier)
 			_, err = link.Do(ctx, c.Consume, func(s *link.Session) (topology.Found, error) { return declarer.Queue(s, &q) })
+		}
+	}
+	if err == nil && longest >= delay.Min {
+		if err = handle.Levels(conn).Declare(ctx, longest); errors.Is(err, delay.ErrDenied) {
+			return nil // a consumer with the same permissions uses the tiers
 		}
 	}
 	if err != nil {

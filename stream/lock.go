@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -39,7 +38,7 @@ func acquireLock(s *link.Session, name string) (*lock, error) {
 		// A missing lock is one that was being deleted.
 		if topology.Down(err) {
 			err = topology.Explain(name, err)
-		} else if link.Code(err) == amqp.ResourceLocked || topology.Missing(err) || strings.Contains(err.Error(), "in exclusive use") {
+		} else if link.Code(err) == amqp.ResourceLocked || topology.Missing(err) || topology.InExclusiveUse(err) {
 			return nil, errLockTaken
 		}
 		return nil, fmt.Errorf("take the lock %q: %w", name, err)

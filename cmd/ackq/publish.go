@@ -33,6 +33,7 @@ type publishRun struct {
 	headers    map[string]any
 	fromExport bool
 	perSecond  rateLimit
+	when       schedule
 
 	split    string
 	splitter splitter
@@ -61,7 +62,7 @@ func (a *app) publishCommand() *cobra.Command {
 			"Without --exchange, KEY is the name of a queue, a stream or a super stream, which must exist.\n" +
 			"For a partitioned queue or a super stream, --partition-key gives the messages' key.",
 		Example: "  echo '{\"order\":42}' | ackq publish payments\n  ackq publish payments --split json --file orders.json\n" +
-			"  ackq publish payments --from-export --file dead.jsonl",
+			"  ackq publish payments --from-export --file dead.jsonl\n  echo 42 | ackq publish reminders --in 72h",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if p.exchange != "" && len(args) == 1 && args[0] == "" { // as for a fanout
 				return nil
@@ -82,7 +83,7 @@ func (a *app) publishCommand() *cobra.Command {
 				}
 				p.headers[name] = value
 			}
-			if err := p.chooseSplitter(); err != nil {
+			if err := cmp.Or(p.when.check(), p.chooseSplitter()); err != nil {
 				return err
 			}
 			in, done, err := a.openInput(p.file)
@@ -112,6 +113,7 @@ func (a *app) publishCommand() *cobra.Command {
 	f.Var(&p.partitions, "partitions", "the queue has N partitions (default as the broker says)")
 	f.StringSliceVar(&p.bindingKeys, "binding-keys", nil, bindingKeysUsage+"; the partition key must be one of them")
 	f.Var(&p.perSecond, "rate", "publish at most N messages a second")
+	p.when.addFlags(cmd)
 	return cmd
 }
 
@@ -128,7 +130,8 @@ func (p *publishRun) open(ctx context.Context, conn *broker.Conn) (err error) {
 	}
 	p.byKey = missing != nil || p.partitionKey != "" || len(p.bindingKeys) > 0
 	// A number would reach the partition of that number, and no error would show the mistake.
-	if p.partitions > 0 || p.byKey && len(p.bindingKeys) == 0 || p.exchange != "" && partitionRoutingKey.MatchString(p.key) {
+	// Nor would one show that a scheduled message is unroutable.
+	if p.partitions > 0 || p.byKey && len(p.bindingKeys) == 0 || p.exchange != "" && (partitionRoutingKey.MatchString(p.key) || p.when.isSet()) {
 		if partitioned, err := p.openPartitioned(ctx, conn); partitioned || err != nil {
 			return err
 		}
@@ -136,8 +139,7 @@ func (p *publishRun) open(ctx context.Context, conn *broker.Conn) (err error) {
 		p.unsure = conn
 	}
 	if !p.byKey {
-		p.sender, err = publisher.New(ctx, conn, publisher.Config{Exchange: p.exchange, MaxInFlight: maxInFlight})
-		return err
+		return p.openPublisher(ctx, conn, publisher.Config{Exchange: p.exchange})
 	}
 	p.sender, err = stream.NewPublisher(ctx, conn, stream.PublisherConfig{
 		Stream: p.key, Options: stream.Options{BindingKeys: p.bindingKeys}, NoDeclare: true, MaxInFlight: maxInFlight,
@@ -146,6 +148,8 @@ func (p *publishRun) open(ctx context.Context, conn *broker.Conn) (err error) {
 	case asksForBindingKeys(err): // this error is more useful than "the queue is missing"
 	case errors.Is(err, broker.ErrNotFound) && missing != nil:
 		return fmt.Errorf("%w, start its worker first, or pass --exchange if it is a routing key", missing)
+	case err == nil && p.when.isSet():
+		return usagef("--at and --in do not work with a stream's partition key; name a plain stream or one partition as KEY, with no --partition-key")
 	case err == nil && p.partitionKey == "" && !p.fromExport:
 		return usagef("%q is a super stream; pass --partition-key", p.key)
 	}

@@ -33,12 +33,8 @@ func (p *publishRun) openPartitioned(ctx context.Context, conn *broker.Conn) (bo
 	if p.byKey = p.exchange == ""; p.byKey && p.partitionKey == "" && !p.fromExport {
 		return false, usagef("%q is a partitioned queue; pass --partition-key", name)
 	}
-	pub, err := publisher.New(ctx, conn, publisher.Config{Exchange: name, Partitions: cmp.Or(int(p.partitions), found), MaxInFlight: maxInFlight})
-	if err != nil {
-		return false, err
-	}
-	p.sender = pub
-	return true, nil
+	err = p.openPublisher(ctx, conn, publisher.Config{Exchange: name, Partitions: cmp.Or(int(p.partitions), found)})
+	return err == nil, err
 }
 
 // sendFirst sends the first message to an exchange. Only if that is unroutable does it look for

@@ -20,6 +20,7 @@ type queueStatus struct {
 	Consumers       int          `json:"consumers"`
 	Retrying        *int         `json:"retrying"`
 	RetryTiers      []tierStatus `json:"retry_tiers"`
+	Scheduled       int          `json:"scheduled,omitempty"`
 	Suspects        *int         `json:"suspects"`
 	DeadLetterQueue string       `json:"dead_letter_queue"`
 	DeadLetters     *int         `json:"dead_letters"` // nil if there is no such queue
@@ -140,7 +141,7 @@ func (r *statusRun) readRelated(ctx context.Context, conn *broker.Conn, s *queue
 			return nil, nil, err
 		}
 		for _, t := range tiers {
-			*retrying += t.Ready
+			*retrying, s.Scheduled = *retrying+t.Ready, s.Scheduled+t.Scheduled
 			s.RetryTiers = append(s.RetryTiers, tierStatus{t.Name, t.Tier.Milliseconds(), t.Ready})
 		}
 	}
@@ -183,6 +184,9 @@ func (s *queueStatus) rows(skipRetries bool) [][]string {
 	}
 	for i := 0; i < len(s.RetryTiers) && s.Partitions == nil; i++ {
 		rows = append(rows, []string{"retrying", strconv.Itoa(s.RetryTiers[i].Waiting), s.RetryTiers[i].Queue})
+	}
+	if s.Scheduled > 0 {
+		rows = append(rows, []string{"scheduled", strconv.Itoa(s.Scheduled), "ackq.delay"})
 	}
 	if s.Suspects == nil {
 		rows = append(rows, []string{"suspect", "?", related + ".suspects" + hidden})

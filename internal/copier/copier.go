@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/loss"
@@ -35,6 +36,9 @@ type Config struct {
 
 	// Declarer is nil for a user who may not declare.
 	Declarer *topology.Declarer
+
+	// Levels are the shared delay queues of Conn. Only a Copier that sends retries needs them.
+	Levels *delay.Levels
 
 	// RetryUntil ends at shutdown. After that a copy that fails is not tried again.
 	RetryUntil context.Context
@@ -64,13 +68,17 @@ type routes struct {
 	skipTargetLookup atomic.Bool                     // the lookup has closed a connection once
 	noHighTiers      atomic.Bool                     // the broker refused to declare a high-priority delay queue
 
-	mu    sync.Mutex
-	tiers map[string]tier // by name
+	shared shared
+
+	mu      sync.Mutex
+	tiers   map[string]*route           // by the name of the delay queue
+	watches map[string]*loss.DelayQueue // the same, and shared ones too
 }
 
 // New returns a Copier. It does nothing until used.
 func New(cfg Config) *Copier {
-	c := &Copier{cfg, &routes{pipe: pipe.New(cfg.Conn, maxInFlight), tiers: map[string]tier{}}}
+	c := &Copier{cfg, &routes{pipe: pipe.New(cfg.Conn, maxInFlight), tiers: map[string]*route{}, watches: map[string]*loss.DelayQueue{}}}
+	c.initShared()
 	if target, ok := cfg.Queue.DeadLetterTarget(); ok {
 		c.target.Store(&target)
 		c.deadLetterRoute = newRoute(c.prepareDeadLetters)
@@ -111,6 +119,9 @@ func (c *Copier) Close() {
 // Err returns why copies are not being confirmed. It returns nil if they are,
 // or if none is waiting.
 func (c *Copier) Err() error {
+	if err := c.shared.route.waitError(c.cfg.Conn); err != nil {
+		return err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range c.tiers {
@@ -129,7 +140,10 @@ func (c *Copier) Err() error {
 func (c *Copier) Send(ctx context.Context, d *amqp.Delivery, v envelope.Verdict, attempt, frameMax int) error {
 	h := c.history(d, v, attempt)
 	if v.Outcome != envelope.DeadLettered {
-		err := c.delay(ctx, d, h, v.Delay, frameMax)
+		err := c.delayInLevels(ctx, d, h, v.Delay, frameMax)
+		if errors.Is(err, ErrUnsendable) {
+			err = c.delayInTier(ctx, d, h, v.Delay, frameMax)
+		}
 		if !errors.Is(err, ErrUnsendable) {
 			return err
 		}

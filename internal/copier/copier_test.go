@@ -35,6 +35,7 @@ const frameMax = 131072
 var (
 	errHandler   = errors.New("the handler failed")
 	retried      = envelope.Verdict{Outcome: envelope.Retried, Cause: errHandler, Delay: 3 * time.Second}
+	brief        = envelope.Verdict{Outcome: envelope.Retried, Cause: errHandler, Delay: 999 * time.Millisecond}
 	deadLettered = envelope.Verdict{Outcome: envelope.DeadLettered, Cause: errHandler}
 )
 
@@ -79,7 +80,7 @@ func (s setup) run(t *testing.T, test func(*testing.T, *fixture)) {
 		wantError(t, err, nil, "")
 
 		conn := handle.Link(f.conn)
-		cfg := Config{Conn: conn, Queue: &q, Log: conn.Log, OnDropped: func() { f.dropped++ }, Losses: loss.NewWatcher(conn, conn.Log, noJournal{})}
+		cfg := Config{Conn: conn, Levels: handle.Levels(f.conn), Queue: &q, Log: conn.Log, OnDropped: func() { f.dropped++ }, Losses: loss.NewWatcher(conn, conn.Log, noJournal{})}
 		if cfg.RetryUntil, f.shutDown = context.WithCancel(ctx); !s.noDeclare {
 			cfg.Declarer = &topology.Declarer{Log: conn.Log}
 		}
@@ -136,13 +137,14 @@ func TestWhereACopyGoes(t *testing.T) {
 		attempts int
 		cause    string
 	}{
-		"retry":                {verdict: retried, queue: "q.retry.4s", attempts: 2, cause: errHandler.Error()},
-		"delay of a full tier": {verdict: envelope.Verdict{Outcome: envelope.Retried, Delay: 8 * time.Second}, queue: "q.retry.8s", attempts: 2, cause: "no cause given"},
-		"postponed":            {verdict: envelope.Verdict{Outcome: envelope.Postponed, Delay: time.Minute}, queue: "q.retry.64s"},
+		"retry":                {verdict: retried, queue: "ackq.delay.retry.2s", attempts: 2, cause: errHandler.Error()},
+		"delay of one level":   {verdict: envelope.Verdict{Outcome: envelope.Retried, Delay: 8 * time.Second}, queue: "ackq.delay.retry.8s", attempts: 2, cause: "no cause given"},
+		"postponed":            {verdict: envelope.Verdict{Outcome: envelope.Postponed, Delay: time.Minute}, queue: "ackq.delay.retry.32s"},
 		"dead letter":          {verdict: deadLettered, queue: "q.dlq", attempts: 2, cause: errHandler.Error()},
-		"normal priority":      {verdict: retried, priority: 4, queue: "q.retry.4s", attempts: 2, cause: errHandler.Error()},
-		"high priority on 4.2": {verdict: retried, priority: 5, queue: topology.HighDelayQueue("q", 4*time.Second).Name, attempts: 2, cause: errHandler.Error()},
-		"high priority on 4.3": {setup: setup{version: server.V43}, verdict: retried, priority: 5, queue: "q.retry.4s", attempts: 2, cause: errHandler.Error()},
+		"high priority":        {verdict: retried, priority: 5, queue: "ackq.delay.retry.high.2s", attempts: 2, cause: errHandler.Error()},
+		"under a second":       {verdict: brief, priority: 4, queue: "q.retry.1s", attempts: 2, cause: errHandler.Error()},
+		"high priority on 4.2": {verdict: brief, priority: 5, queue: "q.retry.high.1s", attempts: 2, cause: errHandler.Error()},
+		"high priority on 4.3": {setup: setup{version: server.V43}, verdict: brief, priority: 5, queue: "q.retry.1s", attempts: 2, cause: errHandler.Error()},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.run(t, func(t *testing.T, f *fixture) {
@@ -163,7 +165,7 @@ func TestARetryComesBackAfterItsOwnDelay(t *testing.T) {
 		wantError(t, f.retry(), nil, "")
 		time.Sleep(retried.Delay - time.Millisecond) // virtual
 		synctest.Wait()
-		f.only("q.retry.4s")
+		f.only("q.retry.125ms")
 		time.Sleep(time.Millisecond)
 		synctest.Wait()
 		f.only("q")
@@ -220,11 +222,11 @@ func TestARefusedCopyIsSentAgain(t *testing.T) {
 	setup{}.run(t, func(t *testing.T, f *fixture) {
 		f.broker.NackPublishes(true)
 		sent := f.blocked(time.Second, f.retry)
-		wantError(t, f.Err(), pipe.ErrRefused, `delay queue "q.retry.4s" (a full queue`)
+		wantError(t, f.Err(), pipe.ErrRefused, `shared delay queues, which lead to "q.retry.125ms" (a full queue`)
 		f.broker.NackPublishes(false)
 		wantError(t, <-sent, nil, "")
 		wantError(t, f.Err(), nil, "")
-		f.only("q.retry.4s")
+		f.only("ackq.delay.retry.1s") // the time that it was refused counts toward the delay
 	})
 }
 
@@ -240,17 +242,23 @@ func TestAFailingCopyIsGivenUpAtShutdown(t *testing.T) {
 }
 
 func TestADeletedDelayQueueIsDeclaredAgain(t *testing.T) {
-	setup{}.run(t, func(t *testing.T, f *fixture) {
-		wantError(t, f.retry(), nil, "")
-		wantError(t, f.declare(f.ctx, func(s *link.Session) error {
-			return s.With(func(ch *amqp.Channel) error {
-				_, err := ch.QueueDelete("q.retry.4s", false, false, false)
-				return err
-			})
-		}), nil, "")
-		wantError(t, f.retry(), nil, "")
-		f.only("q.retry.4s")
-	})
+	for deleted, verdict := range map[string]envelope.Verdict{"q.retry.1s": brief, "q.retry.125ms": retried, "ackq.delay.retry.2s": retried} {
+		setup{}.run(t, func(t *testing.T, f *fixture) {
+			wantError(t, f.Send(f.ctx, delivery(), verdict, 2, frameMax), nil, "")
+			time.Sleep(verdict.Delay + time.Millisecond) // virtual
+			wantError(t, f.declare(f.ctx, func(s *link.Session) error {
+				return s.With(func(ch *amqp.Channel) error {
+					_, err := ch.QueueDelete(deleted, false, false, false)
+					return err
+				})
+			}), nil, "")
+			wantError(t, f.Send(f.ctx, delivery(), verdict, 2, frameMax), nil, "")
+			time.Sleep(verdict.Delay + time.Millisecond)
+			if back, _ := f.broker.Messages("q"); len(back) != 2 {
+				t.Errorf("without %s, %d came back", deleted, len(back))
+			}
+		})
+	}
 }
 
 func TestOnlyOneCopyAtATimeTriesAFailingRoute(t *testing.T) {

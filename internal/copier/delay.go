@@ -15,13 +15,8 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// A tier is one delay queue.
-type tier struct {
-	*route
-	watch *loss.DelayQueue
-}
-
-func (c *Copier) delay(ctx context.Context, d *amqp.Delivery, h header.History, delay time.Duration, frameMax int) error {
+// delayInTier sends a retry to one of its queue's own delay queues.
+func (c *Copier) delayInTier(ctx context.Context, d *amqp.Delivery, h header.History, delay time.Duration, frameMax int) error {
 	q := topology.DelayQueue(h.Queue, topology.Tier(delay))
 	if d.Priority > topology.NormalPriority {
 		q = c.forHighPriority(ctx, q, topology.HighDelayQueue(h.Queue, topology.Tier(delay)))
@@ -36,18 +31,28 @@ func (c *Copier) delay(ctx context.Context, d *amqp.Delivery, h header.History, 
 	t := c.tier(q)
 	defer t.addWaiter()()
 	to := func() address { return address{key: q.Name, retry: true} }
-	return c.deliver(ctx, t.route, to, &p, func() func(error) { return t.watch.Sending(delay) })
+	return c.deliver(ctx, t, to, &p, func() func(error) { return c.watch(q.Name).Sending(delay) })
 }
 
-func (c *Copier) tier(q topology.Queue) tier {
+func (c *Copier) tier(q topology.Queue) *route {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t, ok := c.tiers[q.Name]
 	if !ok {
-		t = tier{newRoute(func(ctx context.Context) error { return c.declareQueue(ctx, &q) }), c.cfg.Losses.DelayQueue(q.Name)}
+		t = newRoute(func(ctx context.Context) error { return c.declareQueue(ctx, &q) })
 		c.tiers[q.Name] = t
 	}
 	return t
+}
+
+// watch returns what notices that a delay queue has been deleted.
+func (c *Copier) watch(queue string) *loss.DelayQueue {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.watches[queue] == nil {
+		c.watches[queue] = c.cfg.Losses.DelayQueue(queue)
+	}
+	return c.watches[queue]
 }
 
 func (c *Copier) declareQueue(ctx context.Context, q *topology.Queue) error {

@@ -42,11 +42,19 @@ func newRoute(prepare func(context.Context) error) *route {
 // deliver publishes p until it is confirmed, fails with ErrUnsendable, or is given up.
 // It calls sending before each try, and the function that sending returns with the result.
 func (c *Copier) deliver(ctx context.Context, r *route, to func() address, p *amqp.Publishing, sending func() func(error)) error {
-	publish := func() error {
+	return c.repeat(ctx, r, to, func() error {
 		a := to() // prepare may have changed it
 		done := sending()
 		err := c.pipe.Publish(ctx, &pipe.Item{Exchange: a.exchange, Key: a.key, Mandatory: true, Message: *p})
 		done(err)
+		return err
+	})
+}
+
+// repeat is deliver with a function that publishes once.
+func (c *Copier) repeat(ctx context.Context, r *route, to func() address, try func() error) error {
+	publish := func() error {
+		err := try()
 		// The cause is the message itself: its size, for example, or it closes the connection.
 		if code := link.Code(err); ctx.Err() == nil && (code == amqp.PreconditionFailed || code != 0 && errors.Is(err, pipe.ErrUnconfirmed)) {
 			return fmt.Errorf("%w: %w", ErrUnsendable, err)

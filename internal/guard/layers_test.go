@@ -24,6 +24,7 @@ var layers = [][]string{
 	{"broker"},
 	{"internal/engine", "internal/copier", "internal/group"},
 	{"internal/loss", "internal/header", "internal/record", "internal/policy", "internal/handle", "internal/partition"},
+	{"internal/delay"},
 	{"internal/topology", "internal/pipe"},
 	{"internal/link"},
 	{"observe"},

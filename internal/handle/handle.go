@@ -3,6 +3,7 @@
 package handle
 
 import (
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -13,13 +14,20 @@ type Conn fields
 type fields = struct {
 	link     *link.Conn
 	declarer *topology.Declarer
+	levels   *delay.Levels
 }
 
 // New returns the Conn for c.
-func New(c *link.Conn) *Conn { return &Conn{c, &topology.Declarer{Log: c.Log}} }
+func New(c *link.Conn) *Conn {
+	declarer := &topology.Declarer{Log: c.Log}
+	return &Conn{c, declarer, delay.NewLevels(c, declarer)}
+}
 
 // Link returns the connection of a *broker.Conn.
 func Link[C ~fields](c *C) *link.Conn { return fields(*c).link }
 
 // Declarer returns what a *broker.Conn declares with.
 func Declarer[C ~fields](c *C) *topology.Declarer { return fields(*c).declarer }
+
+// Levels returns the shared delay queues of a *broker.Conn.
+func Levels[C ~fields](c *C) *delay.Levels { return fields(*c).levels }

@@ -78,7 +78,7 @@ func Copy(d *amqp.Delivery, h History, limit int) (p amqp.Publishing, complete b
 
 // originals returns the values that the first copy of d dropped, under their "ackq-original-" names.
 func originals(d *amqp.Delivery, queue string) amqp.Table {
-	kept, isCopy := amqp.Table{}, hasHistoryFor(d, queue)
+	kept, isCopy := amqp.Table{}, hasOrigin(d, queue)
 	for k, v := range d.Headers {
 		if isCopy && strings.HasPrefix(k, originalPrefix) {
 			kept[k] = v

@@ -23,10 +23,10 @@ func WriteDue(headers amqp.Table, delay time.Duration) {
 	headers[keyDue], headers[keyDelay] = time.Now().Add(delay).UTC().Format(timeLayout), delay.Milliseconds()
 }
 
-// RemainingDelay returns how much of its delay a retry of queue still has to wait. Even with a
+// RemainingDelay returns how much of its delay a retry of queue, or a scheduled message, still has to wait. Even with a
 // wrong clock, that is no more than the whole delay.
 func RemainingDelay(d *amqp.Delivery, queue string) time.Duration {
-	if !hasHistoryFor(d, queue) {
+	if !hasOrigin(d, queue) {
 		return 0
 	}
 	due, err := time.Parse(time.RFC3339, field.Text(d.Headers[keyDue]))

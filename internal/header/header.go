@@ -72,7 +72,7 @@ func hasHistoryFor(d *amqp.Delivery, queue string) bool {
 // count, and nor does one of the wrong type.
 func Read(d *amqp.Delivery, queue string) History {
 	h := History{Queue: queue, Exchange: d.Exchange, RoutingKey: d.RoutingKey}
-	if !hasHistoryFor(d, queue) {
+	if !hasOrigin(d, queue) {
 		return h
 	}
 	exchange, key := field.Text(d.Headers[keyExchange]), field.Text(d.Headers[keyRoutingKey])
@@ -110,7 +110,7 @@ func FillEnvelope(e *envelope.Envelope, d *amqp.Delivery, queue string) {
 		Timestamp: d.Timestamp, Priority: d.Priority, Transient: d.DeliveryMode != amqp.Persistent,
 	}
 	expiration := d.Expiration
-	if hasHistoryFor(d, queue) {
+	if hasOrigin(d, queue) {
 		expiration = field.Text(d.Headers[keyExpiration])
 		if d.UserId == "" {
 			e.OriginalUserID = field.Text(d.Headers[keyUserID])
@@ -150,7 +150,7 @@ func LastDeath(d *amqp.Delivery) (Death, bool) {
 	}
 	death := Death{History: Read(d, queue), Reason: field.Text(entry["reason"])}
 	death.FailedAt, _ = entry["time"].(time.Time)
-	if !hasHistoryFor(d, queue) {
+	if !hasOrigin(d, queue) {
 		death.Exchange = field.Text(entry["exchange"])
 		if keys, _ := entry["routing-keys"].([]any); len(keys) > 0 {
 			death.RoutingKey = field.Text(keys[0])

@@ -39,6 +39,9 @@ func (q *DelayQueue) Sending(delay time.Duration) (done func(error)) {
 	}
 }
 
+// Missing is called when the queue has been found missing by other means.
+func (q *DelayQueue) Missing() { q.Sending(0)(pipe.ErrUnroutable) }
+
 func (q *DelayQueue) confirmed(generation int, delay time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -42,6 +42,9 @@ type Item struct {
 	// OnResult, if set, is called once with the result of an Item that Send has accepted.
 	OnResult func(error)
 
+	// BeforeWrite, if set, is called on the Pipe's goroutine each time the Item is about to be written. It may change Message.
+	BeforeWrite func(*amqp.Publishing)
+
 	// OnWritten, if set, is called on the Pipe's goroutine each time the Item has been written.
 	OnWritten func(*link.Session)
 
@@ -61,6 +64,15 @@ type Item struct {
 	connectionCloses uint8 // how often the connection closed while only it was in flight
 }
 
+// AddOnResult makes OnResult call f too, which may be nil.
+func (it *Item) AddOnResult(f func(error)) {
+	if first := it.OnResult; first == nil {
+		it.OnResult = f
+	} else if f != nil {
+		it.OnResult = func(err error) { first(err); f(err) }
+	}
+}
+
 // Done is closed once the Item has its result.
 func (it *Item) Done() <-chan struct{} { return it.done }
 
@@ -69,6 +81,10 @@ func (it *Item) Err() error { return it.err }
 
 // A Pipe publishes Items, in order, on one channel of the publishing socket.
 type Pipe struct {
+	// AfterWrite, if set before the first Send, is called on the Pipe's goroutine after each batch of
+	// Items. What it publishes goes out with them, once, and has no result.
+	AfterWrite func(publish func(queue string, m amqp.Publishing))
+
 	conn     *link.Conn
 	limit    int64
 	capacity *semaphore.Weighted
@@ -115,7 +131,7 @@ func (p *Pipe) Send(ctx context.Context, it *Item) error {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.closedError(); err != nil {
+	if err := p.Closed(); err != nil {
 		if acquired {
 			p.capacity.Release(it.weight)
 		}
@@ -153,8 +169,8 @@ func (p *Pipe) acquire(ctx context.Context, weight int64) bool {
 	return p.capacity.Acquire(ctx, weight) == nil
 }
 
-// closedError returns why the Pipe accepts no more Items, or nil if it does.
-func (p *Pipe) closedError() error {
+// Closed returns why the Pipe accepts no more Items, or nil if it does.
+func (p *Pipe) Closed() error {
 	// ctx comes first, because accepting ends a moment after it.
 	cause := cmp.Or(context.Cause(p.ctx), context.Cause(p.accepting))
 	if errors.Is(cause, link.ErrClosed) {

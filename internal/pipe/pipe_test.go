@@ -15,11 +15,10 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/goleak"
 
-	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/bubble"
-	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/server"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -38,14 +37,20 @@ func withFixture(t *testing.T, test func(*testing.T, *fixture)) {
 	bubble.Test(t, func(t *testing.T) {
 		f := &fixture{t: t, server: server.New()}
 		defer f.server.Close()
-		conn, err := broker.Dialer{Logger: slog.New(slog.DiscardHandler), NetDial: func(context.Context, string, string) (net.Conn, error) {
-			c, err := f.server.Connect()
-			return mutingConn{c, f}, err
-		}}.Dial(t.Context(), "amqp://guest:guest@localhost")
+		conn, err := link.Dial(t.Context(), link.Config{
+			Logger: slog.New(slog.DiscardHandler), Heartbeat: 10 * time.Second, Timeout: 10 * time.Second, BackOff: link.NewBackOff,
+			NetDial: func(context.Context, string, string) (net.Conn, error) {
+				c, err := f.server.Connect()
+				return mutingConn{c, f}, err
+			},
+		}, []string{"amqp://guest:guest@localhost"})
 		wantError(t, err, nil, "")
 		defer conn.Close()
-		wantError(t, conn.DeclareQueue(t.Context(), "q", broker.QueueOptions{}), nil, "")
-		f.Pipe = New(handle.Link(conn), 128)
+		_, err = link.Do(t.Context(), conn.Consume, func(s *link.Session) (topology.Found, error) {
+			return new(topology.Declarer).Queue(s, &topology.Queue{Name: "q", Durable: true, Args: topology.QuorumArgs(false)})
+		})
+		wantError(t, err, nil, "")
+		f.Pipe = New(conn, 128)
 		wantError(t, f.Publish(f.within(time.Minute), &Item{Key: "nowhere"}), nil, "") // opens the channel
 		test(t, f)
 	})

@@ -186,6 +186,9 @@ func (s *sender) write() (wrote bool) {
 		return false
 	}
 	s.session.Batch(func() {
+		if s.AfterWrite != nil {
+			defer s.AfterWrite(s.publishUntracked)
+		}
 		for ; n < len(s.queue); n++ {
 			it := s.queue[n]
 			if it.abandoned.Load() {
@@ -194,6 +197,9 @@ func (s *sender) write() (wrote bool) {
 			}
 			if s.ctx.Err() != nil || s.mustWait() || s.returnIsAmbiguous(it) {
 				return
+			}
+			if it.BeforeWrite != nil {
+				it.BeforeWrite(&it.Message)
 			}
 			confirm, err := s.ch.PublishWithDeferredConfirm(it.Exchange, it.Key, it.Mandatory, false, it.Message)
 			if err != nil && (s.ch.IsClosed() || s.session.Lost()) {
@@ -218,6 +224,10 @@ func (s *sender) write() (wrote bool) {
 		s.endProbe()
 	}
 	return wrote
+}
+
+func (s *sender) publishUntracked(queue string, m amqp.Publishing) {
+	_, _ = s.ch.PublishWithDeferredConfirm("", queue, false, false, m)
 }
 
 // resolveConfirmed resolves the Items whose confirms have arrived. Unless all is

@@ -20,6 +20,9 @@ const (
 // Here that would happen while the server's only lock is held.
 const maxDeaths = 10_000
 
+// deadLetterWindow is how many dead letters of one queue can wait for their targets before they hold up the rest.
+const deadLetterWindow = 32
+
 // A death is an entry of x-death. Like RabbitMQ 4, this broker keeps its own
 // record and does not read one that a client publishes.
 type death struct {
@@ -48,7 +51,7 @@ func (q *queue) deadLetter(m *message, reason string) {
 	if o := q.server.observer; o != nil {
 		o.DeadLettered(q.name, letter.snapshot())
 	}
-	if !q.forward(letter) {
+	if len(q.pendingDeadLetters) >= deadLetterWindow || !q.forward(letter) {
 		if q.pendingDeadLetters = append(q.pendingDeadLetters, letter); len(q.pendingDeadLetters) == 1 {
 			q.retryLater()
 		}
@@ -103,7 +106,15 @@ func (q *queue) retryLater() {
 	q.deadLetterTimer = q.server.after(deadLetterRetry, func() {
 		letters := q.pendingDeadLetters
 		q.pendingDeadLetters = nil
-		if q.pendingDeadLetters = append(slices.DeleteFunc(letters, q.forward), q.pendingDeadLetters...); len(q.pendingDeadLetters) > 0 {
+		stuck := 0
+		letters = slices.DeleteFunc(letters, func(letter *message) bool {
+			if stuck < deadLetterWindow && q.forward(letter) {
+				return true
+			}
+			stuck++
+			return false
+		})
+		if q.pendingDeadLetters = append(letters, q.pendingDeadLetters...); len(q.pendingDeadLetters) > 0 {
 			q.retryLater()
 		}
 	})

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -27,22 +28,34 @@ func (s *Server) Load(name string) (load Load, waiting []Message) {
 	for _, e := range q.delayed {
 		waiting = append(waiting, e.snapshot())
 	}
-	for _, other := range s.sortedQueues() {
-		if other == q || other.kind == stream {
-			continue
-		}
-		for ready := other.ready.clone(); ready.len > 0; {
-			if e := ready.pop(); other.delaysFor(name) || !e.expires.IsZero() && other.expiresInto(q, e.message) {
-				waiting = append(waiting, e.snapshot())
+	for m := range s.onTheWayTo(q) {
+		waiting = append(waiting, m.snapshot())
+	}
+	return Load{Ready: q.ready.len, Unacked: q.unacked, Delayed: len(waiting) - q.ready.len}, waiting
+}
+
+// onTheWayTo yields the messages in other queues that will be dead-lettered to q.
+func (s *Server) onTheWayTo(q *queue) iter.Seq[*message] {
+	return func(yield func(*message) bool) {
+		for other := range s.otherQueues(q) {
+			direct := other.delaysFor(q.name)
+			for ready := other.ready.clone(); ready.len > 0; {
+				if e := ready.pop(); (direct || !e.expires.IsZero() && other.expiresInto(q, e.message)) && !yield(e.message) {
+					return
+				}
 			}
-		}
-		for _, letter := range other.pendingDeadLetters {
-			if other.delaysFor(name) {
-				waiting = append(waiting, letter.snapshot())
+			for _, letter := range other.pendingDeadLetters {
+				if direct && !yield(letter) {
+					return
+				}
 			}
 		}
 	}
-	return Load{Ready: q.ready.len, Unacked: q.unacked, Delayed: len(waiting) - q.ready.len}, waiting
+}
+
+// otherQueues leaves out streams too.
+func (s *Server) otherQueues(q *queue) iter.Seq[*queue] {
+	return slices.Values(slices.DeleteFunc(s.sortedQueues(), func(other *queue) bool { return other == q || other.kind == stream }))
 }
 
 func (s *Server) sortedQueues() []*queue {

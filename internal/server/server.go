@@ -247,10 +247,18 @@ func (s *Server) WaitIdle(ctx context.Context, name string) error {
 		if q.kind == stream {
 			return fmt.Errorf("%q is a stream, and a stream never empties", name)
 		}
+		if q.ready.len+q.unacked > 0 && ctx.Err() == nil { // looking through the other queues takes long
+			continue
+		}
 		delayed := len(q.pendingDeadLetters) + len(q.delayed)
-		for _, other := range s.queues {
-			if other != q && other.delaysFor(name) {
-				delayed += other.ready.len + other.unacked + len(other.pendingDeadLetters) + len(other.delayed)
+		for other := range s.otherQueues(q) {
+			if other.delaysFor(name) {
+				delayed += other.unacked + len(other.delayed)
+			}
+		}
+		for range s.onTheWayTo(q) {
+			if delayed++; ctx.Err() == nil {
+				break
 			}
 		}
 		if q.ready.len+q.unacked+delayed == 0 {

@@ -131,3 +131,11 @@ func parseDifference(err error) (difference, bool) {
 	}
 	return d, true
 }
+
+// CurrentText returns the text that an existing queue or exchange has for the argument in which a
+// declaration differed. It returns "" if the broker's reply does not show it.
+func CurrentText(err error) string {
+	d, _ := parseDifference(err)
+	text, _ := d.have.(string)
+	return text
+}

@@ -33,6 +33,12 @@ func Down(err error) bool { return link.Code(err) == amqp.NotFound && !Missing(e
 // permission, as RabbitMQ does from 4.2.6 on. The queue or exchange may exist or not.
 func AccessRefused(err error) bool { return link.Code(err) == amqp.AccessRefused }
 
+// InExclusiveUse reports whether the broker refused a consumer because the queue has an exclusive one.
+func InExclusiveUse(err error) bool {
+	reply, ok := link.Reply(err)
+	return ok && reply.Code == amqp.AccessRefused && strings.HasSuffix(reply.Reason, " in exclusive use")
+}
+
 // Explain adds the cause and the fix to the error of a passive declare of name,
 // if that is AccessRefused or Down.
 func Explain(name string, err error) error {

@@ -1,0 +1,154 @@
+package delay
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// Waiting counts the messages for one queue that are in the levels.
+type Waiting struct {
+	Retries, Scheduled int
+
+	// Until is when the last has surely left them. A message that is about due is not counted, but may be late.
+	Until time.Time
+}
+
+// Count returns what waits for each of queues that has used the levels.
+func Count(ctx context.Context, s *link.Session, queues []string) (map[string]*Waiting, error) {
+	waiting := map[string]*Waiting{}
+	for _, queue := range queues {
+		exit := QueueExit(queue).Name
+		if !s.SafeInShortError(exit) {
+			continue
+		}
+		if err := topology.FindExchange(s, exit); err == nil {
+			waiting[queue] = new(Waiting)
+		} else if !topology.Missing(err) && (!topology.AccessRefused(err) || len(queue) <= topology.MaxQueueName) {
+			return nil, topology.Explain(exit, err)
+		}
+	}
+	if len(waiting) == 0 {
+		return nil, nil
+	}
+	err := withCountLock(ctx, s, func() error {
+		for _, q := range CountQueues() {
+			err := s.With(func(ch *amqp.Channel) error { return readNotes(ctx, ch, q.Name, waiting) })
+			if err != nil && !topology.Missing(err) {
+				return err
+			}
+		}
+		return nil
+	})
+	if topology.AccessRefused(err) {
+		return nil, fmt.Errorf("%w at the count of delayed messages; grant the user configure and read permission on %q: %w", topology.ErrNoPermission, Shared+".count.*", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("count the delayed messages: %w", topology.ExplainDown(err))
+	}
+	return waiting, nil
+}
+
+// withCountLock runs f while no other process counts, since one would hide the notes from the other.
+// The lock is an exclusive consumer, which ends with its process.
+func withCountLock(ctx context.Context, s *link.Session, f func() error) error {
+	for pauses := link.NewBackOff(); ; {
+		var taken bool
+		err := s.With(func(ch *amqp.Channel) error {
+			args := amqp.Table{topology.ArgType: topology.Classic, topology.ArgExpires: time.Minute.Milliseconds()}
+			if _, err := ch.QueueDeclare(countLock, true, false, false, false, args); err != nil {
+				return err
+			}
+			_, err := ch.Consume(countLock, "", false, true, false, false, nil)
+			if taken = topology.InExclusiveUse(err); err != nil {
+				return err
+			}
+			return f()
+		})
+		if !taken {
+			return err
+		} else if !link.SleepBackOff(ctx, pauses) {
+			return fmt.Errorf("another process is counting: %w", ctx.Err())
+		}
+	}
+}
+
+// readNotes adds the notes in queue to waiting, and puts them back.
+func readNotes(ctx context.Context, ch *amqp.Channel, queue string, waiting map[string]*Waiting) error {
+	const tag, pause = "count", 5 * time.Millisecond
+	ready := func() (int, error) {
+		q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+		return q.Messages, err
+	}
+	n, err := ready()
+	if n == 0 {
+		return err
+	}
+	deliveries, err := ch.Consume(queue, tag, false, false, false, false, nil)
+	if err != nil {
+		return err
+	}
+	// The broker drops the notes that have expired, so only an empty queue shows the end.
+	var last uint64
+	for check := time.After(0); ; {
+		select {
+		case d, ok := <-deliveries:
+			if ok {
+				last = d.DeliveryTag
+				addNote(waiting, d.Body)
+				continue
+			}
+			if last > 0 {
+				_ = ch.Nack(last, true, true) // if this fails, so does the next call
+			}
+			_, err := ready() // its reply shows that the queue has them back
+			return err
+		case <-check:
+			if n, err = ready(); err == nil && n == 0 {
+				err = ch.Cancel(tag, false)
+			} else {
+				check = time.After(pause)
+			}
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// addNote skips a body that is no note.
+func addNote(waiting map[string]*Waiting, body []byte) {
+	var content note
+	if json.Unmarshal(body, &content) != nil {
+		return
+	}
+	now := time.Now().Add(unit).UnixMilli() // after that a message is in its exit queue, which is counted by itself
+	notDue := func(w *Waiting, times []int64) (n int) {
+		for _, due := range times {
+			if due > now {
+				n++
+			}
+			if until := time.UnixMilli(due).Add(lateness); until.After(w.Until) {
+				w.Until = until
+			}
+		}
+		return n
+	}
+	for queue, times := range content.Retries {
+		if w := waiting[queue]; w != nil {
+			w.Retries += notDue(w, times)
+		}
+	}
+	for queue, times := range content.Scheduled {
+		if w := waiting[queue]; w != nil {
+			w.Scheduled += notDue(w, times)
+		}
+	}
+}

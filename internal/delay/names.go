@@ -1,0 +1,147 @@
+// Package delay keeps messages in the broker until they are due. All targets in a vhost share one set
+// of queues with fixed TTLs, the levels. A message passes through those that add up to its delay, the
+// longest first, and then through an exit queue that belongs to its target:
+//
+//	publish -> exit's exchange -> Entry -> level 64s -> level 4s -> ... -> Out -> exit queue -> target
+//
+// All messages in a level wait equally long, so none holds up another. The exit queue takes whatever
+// arrives, so a target that is full or missing blocks its own exit and no level.
+//
+// The names and arguments here are a stored format, described in docs/formats.md.
+package delay
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"strconv"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// Shared starts every name that is not a work queue's own. The queues are named as those of a
+// work queue would be, so that a policy which protects delay queues covers these too.
+const Shared = "ackq.delay"
+
+const (
+	// Entry routes a message to its first level, and Out from its last level to its exit queue.
+	Entry = Shared + ".in"
+	Out   = Shared + ".out"
+
+	// ExitPrefix starts the name of an exit queue that is not a work queue's own.
+	ExitPrefix = Shared + ".to."
+
+	// Min is the shortest retry that is worth the trip through the levels.
+	Min = time.Second
+
+	// NumLevels makes all levels and an exit queue add up to topology.MaxDelay.
+	NumLevels = 31
+
+	// unit is the TTL of the lowest level, and of an exit queue.
+	unit = 125 * time.Millisecond
+)
+
+// The headers that route a message.
+const (
+	keyExit    = "ackq-to"         // the name of its exit queue
+	keyFirst   = "ackq-wait-first" // the name of its first level, or "" for none
+	waitPrefix = "ackq-wait-"      // and a level's TTL: true for each further level
+)
+
+// LevelTTL returns how long a message stays in level i.
+func LevelTTL(i int) time.Duration { return unit << i }
+
+// Level returns the queue of level i. Messages with a high priority have levels of their own: on
+// RabbitMQ 4.0 to 4.2 only the message that would be delivered next can expire.
+func Level(i int, high bool) topology.Queue {
+	q := topology.DelayQueue(Shared, LevelTTL(i))
+	q.Name, q.Args[topology.ArgDeadExchange] = levelName(i, high), levelName(i-1, high)
+	delete(q.Args, topology.ArgDeadKey)
+	return q
+}
+
+// levelName names the queue and the exchange of level i. Below the lowest level is Out.
+func levelName(i int, high bool) string {
+	switch {
+	case i < 0:
+		return Out
+	case high:
+		return levelNames[i].high
+	}
+	return levelNames[i].normal
+}
+
+func waitHeader(i int) string { return levelNames[i].header }
+
+// levelNames are made once, since each message needs several.
+var levelNames = func() (all [NumLevels]struct{ normal, high, header string }) {
+	for i := range all {
+		names := &all[i]
+		names.normal, names.high = topology.DelayQueueName(Shared, LevelTTL(i)), topology.HighDelayQueue(Shared, LevelTTL(i)).Name
+		names.header = waitPrefix + strings.TrimPrefix(names.normal, Shared+".retry.")
+	}
+	return all
+}()
+
+// IsLevel reports whether queue is a level.
+func IsLevel(queue string) bool { return strings.HasPrefix(queue, Shared+".retry.") }
+
+// QueueExit returns the exit queue for a queue. That is its shortest delay queue, if it can have one.
+func QueueExit(queue string) topology.Queue {
+	q := topology.DelayQueue(queue, unit)
+	if len(queue) > topology.MaxQueueName || strings.HasPrefix(queue, "amq.") {
+		q.Name = topology.DelayQueueName(ExitPrefix+label(queue), unit)
+	}
+	return q
+}
+
+// exchangeExit returns the exit queue of one slot of an exchange. With sharedSlot, key is ignored.
+func exchangeExit(exchange string, slot int, key string) topology.Queue {
+	q, last := topology.DelayQueue(key, unit), strconv.Itoa(slot)
+	if slot == sharedSlot {
+		last = "rest"
+		delete(q.Args, topology.ArgDeadKey)
+	}
+	q.Name, q.Args[topology.ArgDeadExchange] = topology.DelayQueueName(ExitPrefix+label(exchange)+"."+last, unit), exchange
+	return q
+}
+
+// label returns a short ASCII form of name that no other name has.
+func label(name string) string {
+	const most = 40
+	readable := strings.Map(func(r rune) rune {
+		if r <= ' ' || r > '~' {
+			return '_'
+		}
+		return r
+	}, name)
+	return readable[:min(len(readable), most)] + "." + digest(name)
+}
+
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:8])
+}
+
+// The count queues are for delays of up to 16 s, 256 s and so on.
+const (
+	numCountQueues = 7
+	countLock      = Shared + ".count.lock"
+)
+
+func countTTL(i int) time.Duration { return time.Second << (4 * (i + 1)) }
+
+// CountQueues returns the queues that record what waits in the levels, shortest first.
+func CountQueues() (all []topology.Queue) {
+	for i := range numCountQueues {
+		all = append(all, countQueue(i))
+	}
+	return all
+}
+
+func countQueue(i int) topology.Queue {
+	return topology.Queue{Name: topology.DelayQueueName(Shared+".count", countTTL(i)), Durable: true, Args: amqp.Table{topology.ArgType: topology.Classic}}
+}

@@ -1,0 +1,157 @@
+package delay
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/pipe"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// Config holds a Sender's options.
+type Config struct {
+	// Retries says that the messages are counted as retries, and not as scheduled.
+	Retries bool
+
+	// FindTargets makes a target that does not exist a pipe.ErrUnroutable.
+	FindTargets bool
+
+	// OnMissing is called for a delay queue that was in use, and has been deleted.
+	OnMissing func(queue string)
+}
+
+// A Sender prepares delayed messages for one Pipe. It is safe for concurrent use.
+type Sender struct {
+	cfg    Config
+	levels *Levels
+	notes  notes
+
+	mu        sync.Mutex
+	queues    map[string]*exit
+	exchanges map[string]*slots
+}
+
+// NewSender returns a Sender for out, which must not have been used yet.
+func NewSender(levels *Levels, out *pipe.Pipe, cfg Config) *Sender {
+	s := &Sender{cfg: cfg, levels: levels, notes: notes{retries: cfg.Retries}, queues: map[string]*exit{}, exchanges: map[string]*slots{}}
+	out.AfterWrite = s.notes.send
+	return s
+}
+
+// A Message is one message to delay. It may be prepared several times.
+type Message struct {
+	Target
+	Publishing amqp.Publishing // with Room to spare
+
+	delay   time.Duration
+	due     time.Time
+	counted atomic.Bool
+}
+
+// NewMessage returns a message that is due after delay.
+func NewMessage(t Target, p amqp.Publishing, delay time.Duration) *Message {
+	return &Message{Target: t, Publishing: p, delay: delay, due: time.Now().Add(delay)}
+}
+
+func (m *Message) path() path { return newPath(time.Until(m.due), m.delay) }
+
+func (m *Message) high() bool { return m.Publishing.Priority > topology.NormalPriority }
+
+// Levels returns the names of the levels that m would pass through now.
+func (m *Message) Levels() (names []string) {
+	for p, i := m.path(), 0; i < p.height(); i++ {
+		if p.uses(i) {
+			names = append(names, levelName(i, m.high()))
+		}
+	}
+	return names
+}
+
+// Prepare declares what m needs, and sets it up to publish m. It keeps the Item's callbacks.
+// If the Item fails because something is missing, the next Prepare declares that again.
+func (s *Sender) Prepare(ctx context.Context, it *pipe.Item, m *Message) error {
+	x, repair, err := s.declare(ctx, m)
+	if err != nil {
+		if errors.Is(err, pipe.ErrUnroutable) {
+			s.forget(m.Target)
+		}
+		return explain(ctx, err)
+	}
+	it.Exchange, it.Key, it.Mandatory, it.Message = x.name, m.Key, true, m.Publishing
+	it.Message.Headers = make(amqp.Table, len(m.Publishing.Headers)+m.path().height()+2)
+	maps.Copy(it.Message.Headers, m.Publishing.Headers)
+	it.Message.Headers[keyExit] = x.name
+
+	// The path is chosen last, so that the time spent in the Pipe, or on a reconnect, counts toward the delay.
+	it.BeforeWrite = func(p *amqp.Publishing) {
+		setPath(p, m.path(), m.high())
+		if m.Exchange == "" && !m.counted.Swap(true) {
+			s.notes.add(m)
+		}
+	}
+	it.AddOnResult(func(err error) {
+		if errors.Is(err, pipe.ErrUnroutable) || link.Code(err) != 0 {
+			repair()
+		}
+	})
+	return nil
+}
+
+func (s *Sender) declare(ctx context.Context, m *Message) (_ *exit, repair func(), err error) {
+	// The ends come first, since the exit is bound to them. The levels come last: for a missing target they are not needed.
+	levels := s.levels.chain(m.high())
+	generation, err := levels.ensure(ctx, 1, s.cfg.OnMissing)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() {
+		if topology.Missing(err) && !errors.Is(err, pipe.ErrUnroutable) { // one of the ends is gone
+			levels.reset(generation)
+		}
+	}()
+	x, err := s.exitFor(ctx, m.Target)
+	if err != nil {
+		return nil, nil, err
+	}
+	exitGeneration, err := x.ensure(ctx, 1, s.cfg.OnMissing)
+	if err == nil && m.Exchange == "" {
+		_, err = s.levels.counts[countQueueFor(m.delay)].ensure(ctx, 1, nil)
+	}
+	if err == nil {
+		generation, err = levels.ensure(ctx, 1+m.path().height(), s.cfg.OnMissing)
+	}
+	return x, func() { levels.reset(generation); x.reset(exitGeneration) }, err
+}
+
+func setPath(p *amqp.Publishing, route path, high bool) {
+	if _, sentBefore := p.Headers[keyFirst]; sentBefore {
+		maps.DeleteFunc(p.Headers, func(name string, _ any) bool { return strings.HasPrefix(name, waitPrefix) })
+	}
+	p.Expiration, p.Headers[keyFirst] = strconv.FormatInt(topology.Millis(route.first), 10), ""
+	first := route.height() - 1
+	if first >= 0 {
+		p.Headers[keyFirst] = levelName(first, high)
+	}
+	for i := range first {
+		if route.uses(i) {
+			p.Headers[waitHeader(i)] = true
+		}
+	}
+}
+
+// TargetQueue returns the queue that d, which is in the levels or has just left them, was sent to. It returns "" for an exchange.
+func TargetQueue(d *amqp.Delivery) string {
+	if d.Headers[keyExit] == QueueExit(d.RoutingKey).Name {
+		return d.RoutingKey
+	}
+	return ""
+}
