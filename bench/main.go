@@ -26,7 +26,7 @@ const (
 var (
 	brokerURL   = flag.String("url", "", "the broker's `URL`")
 	storeURL    = flag.String("stream-url", "", "the `URL` of its stream plugin, for the broker's store of positions")
-	postgresURL = flag.String("postgres", "", "the `URL` of a PostgreSQL database, for the transact section")
+	postgresURL = flag.String("postgres", "", "the `URL` of a PostgreSQL database, for the transact and relay sections")
 	only        = flag.String("only", "", "comma-separated `sections` to run; all by default")
 	kinds       = flag.String("queues", "classic,quorum", "comma-separated queue `types`")
 	clients     = flag.String("clients", "", "run only the clients whose names contain one of these comma-separated `words`")
@@ -52,6 +52,7 @@ var sections = []section{
 	{name: "keys", run: benchKeys}, {name: "window", run: benchWindow}, {name: "share", run: benchShare},
 	{name: "pool", run: benchPool}, {name: "queues", run: benchQueues}, {name: "replicas", run: benchReplicas},
 	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"}, {name: "transact", run: benchTransact, kind: "quorum"},
+	{name: "relay", run: benchRelay, kind: "quorum"},
 }
 
 func main() {
