@@ -16,7 +16,7 @@ import (
 type address struct {
 	exchange, key string
 	retry         bool // key is a delay queue
-	shared        bool // key is the last one, after the shared delay queues
+	shared        bool // key is the queue that the shared delay queues lead to
 }
 
 // wrapError adds the destination of a copy to its error, and a hint on how to fix it.
@@ -27,7 +27,7 @@ func (a address) wrapError(err error) error {
 		hint = ` (a full queue refuses it, perhaps by a policy with "max-length" or "max-length-bytes": run "ackq check")`
 	}
 	if a.shared {
-		return fmt.Errorf("cannot put a retry in the shared delay queues, which lead to %q%s: %w", a.key, hint, err)
+		return fmt.Errorf("cannot put a retry of %q in the shared delay queues%s: %w", a.key, hint, err)
 	} else if a.retry {
 		if missing {
 			hint = " (with NoDeclare, retry.Declare creates it)"

@@ -222,7 +222,7 @@ func TestARefusedCopyIsSentAgain(t *testing.T) {
 	setup{}.run(t, func(t *testing.T, f *fixture) {
 		f.broker.NackPublishes(true)
 		sent := f.blocked(time.Second, f.retry)
-		wantError(t, f.Err(), pipe.ErrRefused, `shared delay queues, which lead to "q.retry.125ms" (a full queue`)
+		wantError(t, f.Err(), pipe.ErrRefused, `of "q" in the shared delay queues (a full queue`)
 		f.broker.NackPublishes(false)
 		wantError(t, <-sent, nil, "")
 		wantError(t, f.Err(), nil, "")

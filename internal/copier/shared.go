@@ -44,13 +44,13 @@ func (c *Copier) delayInLevels(ctx context.Context, d *amqp.Delivery, h header.H
 		return ErrUnsendable
 	}
 	header.WriteDue(p.Headers, wait)
-	m, exit := delay.NewMessage(delay.Target{Key: h.Queue}, p, wait), delay.QueueExit(h.Queue).Name
+	m := delay.NewMessage(delay.Target{Key: h.Queue}, p, wait)
 
 	defer c.shared.route.addWaiter()()
-	return c.repeat(ctx, c.shared.route, func() address { return address{key: exit, shared: true} }, func() error {
-		err := c.publishDelayed(ctx, m, exit, wait)
+	return c.repeat(ctx, c.shared.route, func() address { return address{key: h.Queue, shared: true} }, func() error {
+		err := c.publishDelayed(ctx, m, wait)
 		if topology.Missing(err) || errors.Is(err, pipe.ErrUnroutable) { // the Sender now declares it again
-			err = c.publishDelayed(ctx, m, exit, wait)
+			err = c.publishDelayed(ctx, m, wait)
 		}
 		if errors.Is(err, delay.ErrDenied) || topology.AccessRefused(err) {
 			return c.useTiers(err)
@@ -59,13 +59,13 @@ func (c *Copier) delayInLevels(ctx context.Context, d *amqp.Delivery, h header.H
 	})
 }
 
-func (c *Copier) publishDelayed(ctx context.Context, m *delay.Message, exit string, wait time.Duration) error {
+func (c *Copier) publishDelayed(ctx context.Context, m *delay.Message, wait time.Duration) error {
 	it := new(pipe.Item)
 	if err := c.shared.sender.Prepare(ctx, it, m); err != nil {
 		return err
 	}
 	var results []func(error)
-	for _, queue := range append(m.Levels(), exit) {
+	for _, queue := range append(m.Levels(), it.Exchange) { // the exit queue has the name of its exchange
 		results = append(results, c.watch(queue).Sending(wait))
 	}
 	if err := c.pipe.Publish(ctx, it); err != nil { // this does not show which queue is missing, if any

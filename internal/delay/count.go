@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -24,14 +25,10 @@ type Waiting struct {
 func Count(ctx context.Context, s *link.Session, queues []string) (map[string]*Waiting, error) {
 	waiting := map[string]*Waiting{}
 	for _, queue := range queues {
-		exit := QueueExit(queue).Name
-		if !s.SafeInShortError(exit) {
-			continue
-		}
-		if err := topology.FindExchange(s, exit); err == nil {
+		if used, err := usesLevels(s, queue); err != nil {
+			return nil, err
+		} else if used {
 			waiting[queue] = new(Waiting)
-		} else if !topology.Missing(err) && (!topology.AccessRefused(err) || len(queue) <= topology.MaxQueueName) {
-			return nil, topology.Explain(exit, err)
 		}
 	}
 	if len(waiting) == 0 {
@@ -52,6 +49,24 @@ func Count(ctx context.Context, s *link.Session, queues []string) (map[string]*W
 		return nil, fmt.Errorf("count the delayed messages: %w", topology.ExplainDown(err))
 	}
 	return waiting, nil
+}
+
+// usesLevels asks only about names of the queue's own, so it needs no permission on the shared ones.
+func usesLevels(s *link.Session, queue string) (bool, error) {
+	for _, high := range []bool{false, true} {
+		exit := queueExit(queue, high).Name
+		if !s.SafeInShortError(exit) {
+			continue
+		}
+		switch err := topology.FindExchange(s, exit); {
+		case err == nil:
+			return true, nil
+		case topology.AccessRefused(err) && strings.HasPrefix(exit, ExitPrefix):
+		case !topology.Missing(err):
+			return false, topology.Explain(exit, err)
+		}
+	}
+	return false, nil
 }
 
 // withCountLock runs f while no other process counts, since one would hide the notes from the other.

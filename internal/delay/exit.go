@@ -21,28 +21,43 @@ type exit struct {
 	declaration
 }
 
-// exitFor returns the exit of a target. It may not be declared yet.
-func (s *Sender) exitFor(ctx context.Context, t Target) (*exit, error) {
-	if t.Exchange != "" {
-		return s.slotsOf(t.Exchange).exitFor(ctx, t.Key)
+// An exitKey tells the exits of a Sender apart.
+type exitKey struct {
+	Target     // with no Key for the shared slot
+	slot   int // of an exchange
+	high   bool
+}
+
+// exitFor returns the exit of m. It may not be declared yet.
+func (s *Sender) exitFor(ctx context.Context, m *Message) (_ *exit, err error) {
+	key := exitKey{Target: m.Target, high: m.high()}
+	if m.Exchange != "" {
+		if key.slot, err = s.slotsOf(m.Exchange).slotFor(ctx, m.Key); err != nil {
+			return nil, err
+		} else if key.slot == sharedSlot {
+			key.Key = ""
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	x := s.queues[t.Key]
-	if x == nil {
-		x = s.newExit(t, QueueExit(t.Key))
-		s.queues[t.Key] = x
+	if s.exits[key] == nil {
+		q := queueExit(key.Key, key.high)
+		if m.Exchange != "" {
+			q = exchangeExit(key.Target, key.slot, key.high)
+		}
+		if s.exits[key] = s.newExit(key.Target, q); key.slot == sharedSlot {
+			s.levels.conn.Log.Warn("the further keys of this exchange share one exit queue for their scheduled messages, "+
+				"so one with a full or missing queue can hold up the others", "exchange", m.Exchange, "queue", q.Name)
+		}
 	}
-	return x, nil
+	return s.exits[key], nil
 }
 
 // forget keeps a Sender from growing with the names of queues that do not exist.
-func (s *Sender) forget(t Target) {
+func (s *Sender) forget(m *Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t.Exchange == "" {
-		delete(s.queues, t.Key)
-	}
+	delete(s.exits, exitKey{Target: m.Target, high: m.high()})
 }
 
 func (s *Sender) newExit(t Target, q topology.Queue) *exit {

@@ -54,8 +54,8 @@ const (
 // LevelTTL returns how long a message stays in level i.
 func LevelTTL(i int) time.Duration { return unit << i }
 
-// Level returns the queue of level i. Messages with a high priority have levels of their own: on
-// RabbitMQ 4.0 to 4.2 only the message that would be delivered next can expire.
+// Level returns the queue of level i. Messages with a high priority have levels and exit queues of
+// their own: on RabbitMQ 4.0 to 4.2 only the message that would be delivered next can expire.
 func Level(i int, high bool) topology.Queue {
 	q := topology.DelayQueue(Shared, LevelTTL(i))
 	q.Name, q.Args[topology.ArgDeadExchange] = levelName(i, high), levelName(i-1, high)
@@ -89,24 +89,35 @@ var levelNames = func() (all [NumLevels]struct{ normal, high, header string }) {
 // IsLevel reports whether queue is a level.
 func IsLevel(queue string) bool { return strings.HasPrefix(queue, Shared+".retry.") }
 
-// QueueExit returns the exit queue for a queue. That is its shortest delay queue, if it can have one.
-func QueueExit(queue string) topology.Queue {
-	q := topology.DelayQueue(queue, unit)
+// QueueExit returns the exit queue for a queue, for messages of normal priority.
+func QueueExit(queue string) topology.Queue { return queueExit(queue, false) }
+
+// queueExit is the queue's shortest delay queue, if it can have one.
+func queueExit(queue string, high bool) topology.Queue {
+	q, owner := topology.DelayQueue(queue, unit), queue
 	if len(queue) > topology.MaxQueueName || strings.HasPrefix(queue, "amq.") {
-		q.Name = topology.DelayQueueName(ExitPrefix+label(queue), unit)
+		owner = ExitPrefix + label(queue)
 	}
+	q.Name = exitName(owner, high)
 	return q
 }
 
-// exchangeExit returns the exit queue of one slot of an exchange. With sharedSlot, key is ignored.
-func exchangeExit(exchange string, slot int, key string) topology.Queue {
-	q, last := topology.DelayQueue(key, unit), strconv.Itoa(slot)
+// exchangeExit returns the exit queue of one slot of an exchange. With sharedSlot, the target's key is ignored.
+func exchangeExit(t Target, slot int, high bool) topology.Queue {
+	q, last := topology.DelayQueue(t.Key, unit), strconv.Itoa(slot)
 	if slot == sharedSlot {
 		last = "rest"
 		delete(q.Args, topology.ArgDeadKey)
 	}
-	q.Name, q.Args[topology.ArgDeadExchange] = topology.DelayQueueName(ExitPrefix+label(exchange)+"."+last, unit), exchange
+	q.Name, q.Args[topology.ArgDeadExchange] = exitName(ExitPrefix+label(t.Exchange)+"."+last, high), t.Exchange
 	return q
+}
+
+func exitName(owner string, high bool) string {
+	if high {
+		return topology.HighDelayQueue(owner, unit).Name
+	}
+	return topology.DelayQueueName(owner, unit)
 }
 
 // label returns a short ASCII form of name that no other name has.

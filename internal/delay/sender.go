@@ -36,13 +36,13 @@ type Sender struct {
 	notes  notes
 
 	mu        sync.Mutex
-	queues    map[string]*exit
+	exits     map[exitKey]*exit
 	exchanges map[string]*slots
 }
 
 // NewSender returns a Sender for out, which must not have been used yet.
 func NewSender(levels *Levels, out *pipe.Pipe, cfg Config) *Sender {
-	s := &Sender{cfg: cfg, levels: levels, notes: notes{retries: cfg.Retries}, queues: map[string]*exit{}, exchanges: map[string]*slots{}}
+	s := &Sender{cfg: cfg, levels: levels, notes: notes{retries: cfg.Retries}, exits: map[exitKey]*exit{}, exchanges: map[string]*slots{}}
 	out.AfterWrite = s.notes.send
 	return s
 }
@@ -82,7 +82,7 @@ func (s *Sender) Prepare(ctx context.Context, it *pipe.Item, m *Message) error {
 	x, repair, err := s.declare(ctx, m)
 	if err != nil {
 		if errors.Is(err, pipe.ErrUnroutable) {
-			s.forget(m.Target)
+			s.forget(m)
 		}
 		return explain(ctx, err)
 	}
@@ -118,7 +118,7 @@ func (s *Sender) declare(ctx context.Context, m *Message) (_ *exit, repair func(
 			levels.reset(generation)
 		}
 	}()
-	x, err := s.exitFor(ctx, m.Target)
+	x, err := s.exitFor(ctx, m)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -150,7 +150,7 @@ func setPath(p *amqp.Publishing, route path, high bool) {
 
 // TargetQueue returns the queue that d, which is in the levels or has just left them, was sent to. It returns "" for an exchange.
 func TargetQueue(d *amqp.Delivery) string {
-	if d.Headers[keyExit] == QueueExit(d.RoutingKey).Name {
+	if d.Headers[keyExit] == queueExit(d.RoutingKey, d.Priority > topology.NormalPriority).Name {
 		return d.RoutingKey
 	}
 	return ""

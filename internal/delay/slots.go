@@ -22,7 +22,7 @@ const (
 	sharedSlot = numSlots
 )
 
-// slots is what a Sender knows about the exits of one exchange.
+// slots is what a Sender knows about the slots of one exchange.
 type slots struct {
 	sender   *Sender
 	exchange string
@@ -30,7 +30,6 @@ type slots struct {
 
 	mu     sync.Mutex
 	owners [numSlots]string // empty if not known to be taken
-	exits  [numSlots + 1]*exit
 }
 
 func (s *Sender) slotsOf(exchange string) *slots {
@@ -42,18 +41,18 @@ func (s *Sender) slotsOf(exchange string) *slots {
 	return s.exchanges[exchange]
 }
 
-// exitFor starts at a slot that depends on the key, so that a few keys seldom try one that is taken.
-func (t *slots) exitFor(ctx context.Context, key string) (*exit, error) {
+// slotFor starts at a slot that depends on the key, so that a few keys seldom try one that is taken.
+func (t *slots) slotFor(ctx context.Context, key string) (int, error) {
 	owner, start := Shared+"."+digest(key), int(crc32.ChecksumIEEE([]byte(key))%numSlots)
 	for i := range numSlots {
 		slot := (start + i) % numSlots
 		if have, err := t.ownerOf(ctx, slot, owner); err != nil {
-			return nil, err
+			return 0, err
 		} else if have == owner {
-			return t.exit(slot, key), nil
+			return slot, nil
 		}
 	}
-	return t.exit(sharedSlot, ""), nil
+	return sharedSlot, nil
 }
 
 // ownerOf returns the owner of a slot. A slot that is free goes to candidate.
@@ -105,17 +104,4 @@ func (t *slots) claim(s *link.Session, slot int, candidate string) (owner string
 		}
 		return unknown, nil // the reply was cut short
 	}
-}
-
-func (t *slots) exit(slot int, key string) *exit {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.exits[slot] == nil {
-		t.exits[slot] = t.sender.newExit(Target{t.exchange, key}, exchangeExit(t.exchange, slot, key))
-		if slot == sharedSlot {
-			t.sender.levels.conn.Log.Warn("the further keys of this exchange share one exit queue for their scheduled messages, "+
-				"so one with a full or missing queue can hold up the others", "exchange", t.exchange, "queue", t.exits[slot].name)
-		}
-	}
-	return t.exits[slot]
 }
