@@ -44,8 +44,8 @@ func TestLimitsAndPermissions(t *testing.T) {
 		cfg  check.Config
 		want []string
 	}{
-		"no room for queues":    {api: vhost("max-queues", 6), want: []string{"danger max-queues"}},
-		"little room":           {api: vhost("max-queues", 7), want: []string{"warning max-queues"}},
+		"no room for queues":    {api: vhost("max-queues", 12), want: []string{"danger max-queues"}},
+		"little room":           {api: vhost("max-queues", 13), want: []string{"warning max-queues"}},
 		"room":                  {api: vhost("max-queues", 100)},
 		"no limit":              {api: vhost("max-queues", -1)},
 		"one connection":        {api: user("max-connections", 1), want: []string{"danger max-connections"}},
@@ -62,10 +62,10 @@ func TestLimitsAndPermissions(t *testing.T) {
 		"a token's user":        {v4(), check.Config{Token: "t"}, []string{"unchecked permissions"}},
 		"an unknown user":       {api: v4().set("permissions/%2F/guest", 404).set("users/guest", 404), want: []string{"unchecked permissions"}},
 		"a permission in PCRE":  {api: v4().permit(`q\K`, ".*", ".*"), want: []string{"unchecked pattern"}},
-		"the first release's":   {api: v4().permit(documented, documented, documented), want: []string{"warning q.dlq.changes configure", "warning q.dlq.changes read"}},
-		"no default exchange":   {api: v4().permit("^q", "^q", "^q"), want: []string{"danger amq.default write"}},
+		"the first release's":   {api: v4().permit(documented, documented, documented), want: append(noLevels(), "warning q.dlq.changes configure", "warning q.dlq.changes read")},
+		"no default exchange":   {api: v4().permit("^q", "^q", "^q"), want: append(noLevels(), "danger amq.default write")},
 		"no suspects":           {api: v4().permit(`^(?!.*suspects)`, ".*", ".*"), want: []string{"warning q.suspects configure"}},
-		"no delay queues":       {api: v4().permit(`^q(\.dl.*|\.suspects)?$`, ".*", ".*"), want: []string{"danger q.retry.125ms configure"}},
+		"no delay queues":       {api: v4().permit(`^q(\.dl.*|\.suspects)?$|^ackq`, ".*", ".*"), want: []string{"danger q.retry.125ms configure"}},
 		"passive, 4.2.5":        {noDeclare("4.2.5"), check.Config{NoDeclare: true}, nil},
 		"passive, 4.2.6":        {noDeclare("4.2.6"), check.Config{NoDeclare: true}, onAll("warning", "configure", "q", "q.dlq", delays)},
 		"passive, 4.3.1":        {noDeclare("4.3.1"), check.Config{NoDeclare: true}, onAll("warning", "read", "q.dlq", delays)},

@@ -1,6 +1,7 @@
 // Package check asks RabbitMQ's management API whether ackq's queues are safe under the
 // broker's policies, limits and permissions, none of which a client can see over AMQP. It says
-// what would be lost, and gives the command that fixes it.
+// what would be lost, and gives the command that fixes it. It also finds delayed messages
+// that are due and have not reached their target.
 //
 // Call [Run] at start-up, or run "ackq check" in a deploy. It only reads, and it checks a
 // queue that does not exist yet as ackq will declare it.
@@ -54,7 +55,8 @@ type Config struct {
 	SkipPermissions bool
 }
 
-// A Queue is a work queue. Its dead-letter, delay and suspects queues are checked too.
+// A Queue is a work queue. Its dead-letter, delay and suspects queues are checked too, and so
+// are the delay queues that the vhost shares.
 type Queue struct {
 	// Name is the name of the queue. If the broker has a stream or a super stream S, then S and
 	// S@G are taken as that [Stream], with G as its group.
@@ -104,10 +106,11 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 		return Report{}, fmt.Errorf("check: %w: %w", ErrUnchecked, err)
 	}
 	findings := slices.Concat(checkCounts(p), checkTopology(v, p), checkPolicies(v, p))
-	findings = append(findings, checkLimits(ctx, c, v, p)...)
+	var permissions []Finding
 	if !cfg.SkipPermissions {
-		findings = append(findings, checkPermissions(ctx, c, v, p)...)
+		permissions = checkPermissions(ctx, c, v, p)
 	}
+	findings = slices.Concat(findings, checkLimits(ctx, c, v, p, deniesLevels(permissions)), permissions, checkUndelivered(ctx, c, v, p))
 	if err := ctx.Err(); err != nil {
 		return Report{}, fmt.Errorf("check: %w: %w", ErrUnchecked, err)
 	}

@@ -9,8 +9,8 @@ import (
 )
 
 func Example() {
-	// This stands for a broker with the policy {"expires": 3600000} on `\.retry\.`.
-	management := newAPI("4.2.5").policy("tidy", `\.retry\.`, 0, def{"expires": 3600000}).serve()
+	// This stands for a broker with the policy {"expires": 3600000} on `^payments\.retry\.`.
+	management := newAPI("4.2.5").policy("tidy", `^payments\.retry\.`, 0, def{"expires": 3600000}).serve()
 	defer management.Close()
 
 	report, err := check.Run(context.Background(), check.Config{

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -46,10 +47,10 @@ func (fx *fixer) scope(f *queueViolation) string {
 	name := f.name
 	if f.parent != "" {
 		name = f.parent + "-*"
-	} else if f.role == roleDelay {
+	} else if f.role == roleDelay || f.isShared() {
 		name = f.owner
 	}
-	return fmt.Sprintf("%q %d %t %p", name, f.role, f.edit != nil && f.edit.operator, f.base())
+	return fmt.Sprintf("%q %d %t %p", name, f.sharedGroup(), f.edit != nil && f.edit.operator, f.base())
 }
 
 func (fx *fixer) command(f *queueViolation) string {
@@ -76,7 +77,7 @@ func (fx *fixer) protectiveIsEnough(f *queueViolation) bool {
 		if kind == topology.Stream || kind == kindExchange || !protectiveRegexp.MatchString(name) {
 			return true
 		}
-		return (declaredByAckq(args) || strings.HasSuffix(name, ".dlq.changes")) &&
+		return (declaredByAckq(args) || strings.HasSuffix(name, ".dlq.changes") || strings.HasPrefix(name, delay.Shared+".count.")) &&
 			!slices.ContainsFunc(fx.effectivePolicies(name, kind, operator), func(p *policy) bool { return p != nil && p != f.base() && p != existing })
 	}
 	for _, q := range fx.queues {
@@ -154,6 +155,8 @@ func (s *settings) noopDefinition() table {
 func (fx *fixer) nameAndPattern(f *queueViolation) (name, pattern string) {
 	if f.parent != "" {
 		return fx.partitionsPattern(f)
+	} else if f.isShared() {
+		return fx.sharedNameAndPattern(f)
 	} else if f.role != roleDelay {
 		return f.name, "^" + quotePattern(f.name) + "$"
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ackq/ackq/internal/topology"
+	"github.com/ackq/ackq/internal/delay"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 
 	connectionsPerWorker = 2 // one broker.Conn opens two
 
-	// The default retry policy uses the delay queues from firstRetry to lastRetry.
+	// The default retry policy has delays from firstRetry to lastRetry.
 	firstRetry = time.Second
 	lastRetry  = 8 * time.Second
 )
@@ -98,24 +98,24 @@ func (c *client) connections(ctx context.Context, query string) (list []connecti
 
 var errNotMonitoring = &statusError{status: 401, reason: "Not monitor user"}
 
-func checkLimits(ctx context.Context, c *client, v *vhost, p *plan) []Finding {
-	return append(checkVhostLimits(ctx, c, v, p), checkUserLimits(ctx, c, p)...)
+func checkLimits(ctx context.Context, c *client, v *vhost, p *plan, levelsDenied bool) []Finding {
+	return append(checkVhostLimits(ctx, c, v, p, levelsDenied), checkUserLimits(ctx, c, p)...)
 }
 
-func checkVhostLimits(ctx context.Context, c *client, v *vhost, p *plan) (findings []Finding) {
+func checkVhostLimits(ctx context.Context, c *client, v *vhost, p *plan, levelsDenied bool) (findings []Finding) {
 	subject := fmt.Sprintf("vhost %q", v.name)
 	limits, err := c.limits(ctx, "vhost-limits", v.name)
 	if err != nil {
 		return []Finding{uncheckedFinding("limits", "the limits of "+subject, err, "the monitoring tag")}
 	}
-	required, recommended := p.newQueues(v)
+	required, recommended := p.newQueues(v, levelsDenied)
 	have := int64(len(v.queues))
 	var quotas []quota
 	if recommended > 0 {
 		quotas = append(quotas, quota{
 			key: keyMaxQueues, subject: subject, limit: limits.limit(keyMaxQueues), required: min(required, 1) * (have + required), recommended: have + recommended,
 			danger:  fmt.Sprintf("beside its %d queues there is no room for the %d that the workers need to start and to retry", have, required),
-			warning: fmt.Sprintf("beside its %d queues there is no room for all the %d that ackq may declare, and a retry whose delay queue is refused waits", have, recommended),
+			warning: fmt.Sprintf("beside its %d queues there is no room for all the %d that ackq may declare, and a retry whose delay queue is refused is late, or waits for room", have, recommended),
 		})
 	}
 	if limit := limits.limit(keyMaxConnections); limit >= 0 {
@@ -190,7 +190,7 @@ func checkUserLimits(ctx context.Context, c *client, p *plan) (findings []Findin
 }
 
 // newQueues counts the missing queues: those that the default settings need, and all of them.
-func (p *plan) newQueues(v *vhost) (required, all int64) {
+func (p *plan) newQueues(v *vhost, levelsDenied bool) (required, all int64) {
 	all = int64(len(p.partitioned)) + p.groupReaders() // a member's own queue
 	for _, r := range p.readers {
 		for _, partition := range r.partitions {
@@ -199,6 +199,10 @@ func (p *plan) newQueues(v *vhost) (required, all int64) {
 			}
 		}
 	}
+	if slices.ContainsFunc(p.workers, p.usesLevels) {
+		all++ // the lock of the count queues
+	}
+	forRetries := p.retryQueues(v, levelsDenied)
 	for _, q := range p.queues {
 		if q.role == roleDead && !p.noDeclare {
 			all++ // its probe queue
@@ -206,17 +210,17 @@ func (p *plan) newQueues(v *vhost) (required, all int64) {
 		if q.info != nil || q.role == roleExchange || p.noDeclare && q.role != roleNotes {
 			continue
 		}
-		all++
-		// A partition's retries wait in place, unless they have no key.
-		if q.role != roleChanges && q.role != roleNotes && (q.role != roleDelay || isDefaultTier(q) && q.parent == "") {
+		switch {
+		case forRetries[q.name]:
+			required++
+		case q.role == roleDelay && q.tier > delay.Min && !levelsDenied: // the levels take its place
+			continue
+		case q.role != roleDelay && q.role != roleChanges && q.role != roleNotes && !q.isShared():
 			required++
 		}
+		all++
 	}
 	return required, all
-}
-
-func isDefaultTier(q *queue) bool {
-	return q.tier >= firstRetry && q.tier <= lastRetry && q.name == topology.DelayQueueName(q.owner, q.tier)
 }
 
 // channels counts the channels that one process reserves, as docs/connections.md lists them.

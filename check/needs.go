@@ -28,6 +28,7 @@ type need struct {
 	effect       string   // what happens without the permissions
 	alternatives []string // permissions on one of these names are enough too
 	passive      bool     // for a passive declare, which any permission allows on most versions
+	minor        bool     // not reported if the mend for an earlier need covers it
 }
 
 // A topicNeed is permission for a routing key, which matters only if the exchange has topic permissions.
@@ -61,6 +62,7 @@ func (p *plan) needs(v *vhost) *needs {
 	for _, r := range p.readers {
 		n.reader(v, p, r)
 	}
+	n.shared(p)
 	return n
 }
 

@@ -101,6 +101,9 @@ func (u user) checkGrant(g *grant, needs []need) (findings []Finding) {
 		first := len(findings)
 		for _, n := range needs {
 			for _, r := range n.permissions {
+				if n.minor && slices.Contains(more[r], n.pattern) {
+					continue
+				}
 				if names := u.missingNames(g, &n, r); n.level == level && len(names) > 0 {
 					more[r] = append(more[r], n.pattern)
 					findings = append(findings, Finding{

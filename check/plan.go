@@ -23,7 +23,10 @@ type role int
 const (
 	roleWork role = iota
 	roleDead
-	roleDelay
+	roleDelay // a work queue's own delay queue
+	roleLevel // a delay queue that the vhost shares
+	roleExit  // a queue between the levels and a target that has no delay queues of its own
+	roleCount // notes of what waits in the levels
 	roleSuspects
 	roleChanges
 	roleNotes
@@ -35,13 +38,15 @@ const (
 type queue struct {
 	name, kind string
 	role       role
-	owner      string // the work queue, or STREAM@GROUP
+	owner      string // the work queue, STREAM@GROUP, or delay.Shared
 	parent     string // the partitioned queue, if the owner is a partition and this is its own
 	args       table
 	requested  []string   // the arguments that the caller's options ask for
 	info       *queueInfo // nil if it does not exist
 	tier       time.Duration
 	routes     bool // a work queue's dead-letter exchange has a binding for its dead letters
+
+	keylessExit bool // for a level or an exit: the vhost has an exit that keeps a message's own key
 }
 
 // A worker is a consumer of one queue.
@@ -137,6 +142,7 @@ func newPlan(ctx context.Context, c *client, v *vhost, cfg *Config) (*plan, erro
 			return nil, err
 		}
 	}
+	p.addShared()
 	return &p.plan, nil
 }
 
@@ -198,13 +204,19 @@ func (p *plan) usesSuspectsQueue(w *worker) bool {
 	return w.kind == topology.Quorum && !p.noDeclare && w.want.Args[topology.ArgDeadExchange] != nil
 }
 
-func (p *planner) addDeadLetterQueue(owner string) {
-	exchange, dead := topology.DeadLetterTopology(owner)
-	if names := owner + p.v.name; runePerByte(names) != names { // as Declarer.DeadLetterQueue does
+// deadLetterQueue returns what Declarer.DeadLetterQueue declares.
+func (p *planner) deadLetterQueue(owner string) topology.Queue {
+	_, dead := topology.DeadLetterTopology(owner)
+	if names := owner + p.v.name; runePerByte(names) != names {
 		delete(dead.Args, topology.ArgOverflow)
 	}
+	return dead
+}
+
+func (p *planner) addDeadLetterQueue(owner string) {
+	dead := p.deadLetterQueue(owner)
 	p.add(roleDead, owner, dead)
-	p.add(roleExchange, owner, topology.Queue{Name: exchange.Name})
+	p.add(roleExchange, owner, topology.Queue{Name: topology.DeadExchange(owner)})
 	if changes, ok := topology.ChangesQueue(dead.Name); ok {
 		p.add(roleChanges, owner, changes)
 	}

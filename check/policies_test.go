@@ -20,6 +20,11 @@ import (
 const (
 	protective = `\.(dlq|dlq\.changes|suspects|retry\.(high\.)?[0-9]+m?s)$`
 	delays     = "q.retry.125ms"
+
+	// The first of each kind of shared queue.
+	levels    = "ackq.delay.retry.125ms"
+	counts    = "ackq.delay.count.retry.16s"
+	sharedDLQ = "ackq.delay.dlq"
 )
 
 // expect checks the findings, the error, and that the commands leave nothing that has a command.
@@ -55,32 +60,34 @@ func onAll(level, key string, queues ...string) (lines []string) {
 }
 
 func TestEachKeyOnEverything(t *testing.T) {
-	unconfirmed := onAll("danger", "overflow", "q", delays, "q.suspects")
+	unconfirmed := onAll("danger", "overflow", "q", delays, "q.suspects", levels)
 	for _, c := range []struct {
 		key      string
 		value    any
 		operator bool // it can be an operator policy's too
 		want     []string
 	}{
-		{"expires", 3600000, true, onAll("danger", "expires", "q", "q.dlq", delays, "q.suspects")},
-		{"message-ttl", 3000, true, append(onAll("warning", "message-ttl", "q", "q.dlq.changes", "q.retry.4s", "q.suspects"), "danger q.dlq message-ttl")},
-		{"max-length", 5, true, onAll("warning", "max-length", "q", "q.dlq", "q.dlq.changes", delays, "q.suspects")},
-		{"max-length-bytes", 5, true, onAll("warning", "max-length-bytes", "q", "q.dlq", delays, "q.suspects")},
+		{"expires", 3600000, true, append(onAll("danger", "expires", "q", "q.dlq", delays, "q.suspects", levels, sharedDLQ), "warning "+counts+" expires")},
+		{"message-ttl", 3000, true, append(onAll("warning", "message-ttl", "q", "q.dlq.changes", "q.retry.4s", "q.suspects", "ackq.delay.retry.4s", counts),
+			onAll("danger", "message-ttl", "q.dlq", sharedDLQ)...)},
+		{"max-length", 5, true, onAll("warning", "max-length", "q", "q.dlq", "q.dlq.changes", delays, "q.suspects", levels, counts, sharedDLQ)},
+		{"max-length-bytes", 5, true, onAll("warning", "max-length-bytes", "q", "q.dlq", delays, "q.suspects", levels, counts, sharedDLQ)},
 		{"overflow", "drop-head", true, unconfirmed},
 		{"overflow", "reject-publish-dlx", true, unconfirmed},
 		{"overflow", "reject-publish", true, nil},
-		{"delivery-limit", 5, true, append(onAll("warning", "delivery-limit", "q", "q.suspects"), "danger q.dlq delivery-limit")},
+		{"delivery-limit", 5, true, append(onAll("warning", "delivery-limit", "q", "q.suspects"), onAll("danger", "delivery-limit", "q.dlq", sharedDLQ)...)},
 		{"delivery-limit", -1, true, nil},
-		{"consumer-timeout", 60000, false, onAll("warning", "consumer-timeout", "q", "q.dlq", "q.suspects")},
+		{"consumer-timeout", 60000, false, onAll("warning", "consumer-timeout", "q", "q.dlq", "q.suspects", sharedDLQ)},
 		{"consumer-timeout", 3600000, false, nil},
 		{"consumer-disconnected-timeout", 600000, false, onAll("warning", "consumer-disconnected-timeout", "q", "q.suspects")},
 		{"consumer-disconnected-timeout", 1000, false, nil},
-		{"delayed-retry-type", "all", false, onAll("warning", "delayed-retry-type", "q", "q.dlq", "q.suspects")},
+		{"delayed-retry-type", "all", false, onAll("warning", "delayed-retry-type", "q", "q.dlq", "q.suspects", sharedDLQ)},
 		{"delayed-retry-type", "disabled", false, nil},
-		{"alternate-exchange", "other", false, []string{"warning q.dlx alternate-exchange"}},
-		{"federation-upstream-set", "all", false, onAll("warning", "federation-upstream-set", "q.dlq", delays, "q.suspects")},
-		{"x-of-a-plugin", true, false, onAll("warning", "x-of-a-plugin", "q", "q.dlq", delays, "q.suspects")},
-		{"dead-letter-exchange", "other", false, nil}, {"dead-letter-routing-key", "k", false, nil}, {"dead-letter-strategy", "at-most-once", false, nil},
+		{"alternate-exchange", "other", false, onAll("warning", "alternate-exchange", "q.dlx", "ackq.delay.in")},
+		{"federation-upstream-set", "all", false, onAll("warning", "federation-upstream-set", "q.dlq", delays, "q.suspects", levels, sharedDLQ)},
+		{"x-of-a-plugin", true, false, onAll("warning", "x-of-a-plugin", "q", "q.dlq", delays, "q.suspects", levels, sharedDLQ)},
+		{"dead-letter-routing-key", "k", false, onAll("warning", "dead-letter-routing-key", levels)},
+		{"dead-letter-exchange", "other", false, nil}, {"dead-letter-strategy", "at-most-once", false, nil},
 		{"delayed-retry-min", 5, false, nil}, {"delayed-retry-max", 5, false, nil}, {"max-in-memory-length", 5, true, nil}, {"max-in-memory-bytes", 5, true, nil},
 		{"queue-mode", "lazy", false, nil}, {"queue-version", 2, true, nil}, {"queue-leader-locator", "balanced", false, nil}, {"target-group-size", 3, true, nil},
 		{"max-age", "1s", false, nil}, {"stream-max-segment-size-bytes", 5, false, nil}, {"stream-filter-size-bytes", 16, false, nil}, {"initial-cluster-size", 1, false, nil},
@@ -121,21 +128,21 @@ func TestPolicies(t *testing.T) {
 	}{
 		"bare":                       {api: v4()},
 		"released dlq":               {api: v4().released()},
-		"released dlq with a limit":  {api: v4().released().policy("p", "dlq$", 0, limit), want: []string{"danger q.dlq max-length"}},
-		"and the operator's limit":   {api: v4().released().operator("p", "dlq$", limit), want: []string{"danger q.dlq max-length"}},
-		"drop-head with a limit":     {api: v4().operator("o", "dlq$", def{"overflow": "drop-head"}).policy("p", "dlq$", 0, limit), want: []string{"danger q.dlq max-length", "danger q.dlq overflow"}},
+		"released dlq with a limit":  {api: v4().released().policy("p", "q.dlq$", 0, limit), want: []string{"danger q.dlq max-length"}},
+		"and the operator's limit":   {api: v4().released().operator("p", "q.dlq$", limit), want: []string{"danger q.dlq max-length"}},
+		"drop-head with a limit":     {api: v4().operator("o", "q.dlq$", def{"overflow": "drop-head"}).policy("p", "q.dlq$", 0, limit), want: []string{"danger q.dlq max-length", "danger q.dlq overflow"}},
 		"protected":                  {api: v4().released().policy("p", `^q\.`, 0, expires).policy("ackq", protective, 1000, def{"overflow": "reject-publish"})},
-		"protection outranked":       {api: v4().policy("p", "dlq$", 2000, expires).policy("ackq", protective, 1000, def{"overflow": "reject-publish"}), want: []string{"danger q.dlq expires"}},
-		"protection tied":            {api: v4().policy("ackq", protective, 0, def{"overflow": "reject-publish"}).policy("p", "dlq$", 0, expires), want: []string{"danger q.dlq expires"}},
-		"protection passed over":     {api: v4().policy("p", "dlq$", 0, expires).policy("ackq", protective, 1000, def{"queue-mode": "lazy"}), want: []string{"danger q.dlq expires"}},
-		"protection under operator":  {api: v4().operator("p", "dlq$", expires).policy("ackq", protective, 1000, def{"overflow": "reject-publish"}), want: []string{"danger q.dlq expires"}},
-		"unsupported key":            {api: v4().policy("p", ".*", 0, def{"expires": 3600000, "ha-mode": "all"})},
-		"apply-to":                   {api: v4().addPolicy("policies", "p", ".*", "classic_queues", 0, expires).addPolicy("policies", "x", ".*", "exchanges", 0, expires)},
-		"classic":                    {v4().addPolicy("policies", "p", ".*", "classic_queues", 0, expires), on(broker.QueueOptions{Type: broker.Classic}), []string{"danger q expires"}},
+		"protection outranked":       {api: v4().policy("p", "q.dlq$", 2000, expires).policy("ackq", protective, 1000, def{"overflow": "reject-publish"}), want: []string{"danger q.dlq expires"}},
+		"protection tied":            {api: v4().policy("ackq", protective, 0, def{"overflow": "reject-publish"}).policy("p", "q.dlq$", 0, expires), want: []string{"danger q.dlq expires"}},
+		"protection passed over":     {api: v4().policy("p", "q.dlq$", 0, expires).policy("ackq", protective, 1000, def{"queue-mode": "lazy"}), want: []string{"danger q.dlq expires"}},
+		"protection under operator":  {api: v4().operator("p", "q.dlq$", expires).policy("ackq", protective, 1000, def{"overflow": "reject-publish"}), want: []string{"danger q.dlq expires"}},
+		"unsupported key":            {api: v4().policy("p", ".*", 0, def{"expires": 3600000, "ha-mode": "all"}), want: []string{"warning " + counts + " expires"}},
+		"apply-to":                   {api: v4().addPolicy("policies", "p", "^q", "classic_queues", 0, expires).addPolicy("policies", "x", ".*", "exchanges", 0, expires)},
+		"classic":                    {v4().addPolicy("policies", "p", "^q", "classic_queues", 0, expires), on(broker.QueueOptions{Type: broker.Classic}), []string{"danger q expires"}},
 		"classic with a limit":       {v4().policy("p", "^q$", 0, limit), on(broker.QueueOptions{Type: broker.Classic}), []string{"danger q max-length"}},
-		"one tier":                   {api: v4().policy("p", `retry\.16s`, 0, expires), want: []string{"danger q.retry.16s expires"}},
-		"high tiers":                 {api: v4().policy("p", `high`, 0, expires), want: []string{"danger q.retry.high.125ms expires"}},
-		"no high tiers on 3.13":      {api: newAPI("3.13.7").policy("p", `high`, 0, expires)},
+		"one tier":                   {api: v4().policy("p", `q.retry\.16s`, 0, expires), want: []string{"danger q.retry.16s expires"}},
+		"high tiers":                 {api: v4().policy("p", `^q.*high`, 0, expires), want: []string{"danger q.retry.high.125ms expires"}},
+		"no high tiers on 3.13":      {api: newAPI("3.13.7").policy("p", `^q.*high`, 0, expires)},
 		"look-ahead":                 {api: v4().policy("p", `^(?!.*\.(retry|suspects))q.`, 0, expires), want: []string{"danger q.dlq expires"}},
 		"bytes, not runes":           {v4().policy("p", `^..$`, 0, expires), named("é"), []string{"danger é expires"}},
 		"recursion":                  {api: v4().policy("p", `^(a(?1)?b)$`, 0, expires), want: []string{"unchecked pattern"}},
@@ -211,11 +218,14 @@ func TestCommandsRemoveEveryDanger(t *testing.T) {
 		{"expires": 5000}, {"message-ttl": 3000}, {"max-length": 5}, {"max-length-bytes": 5}, {"overflow": "drop-head"},
 		{"overflow": "reject-publish"}, {"delivery-limit": 5}, {"target-group-size": 3}, {"queue-version": 2},
 	}
-	patterns := []string{".*", "^q$", "dlq$", "retry", `\.1s$`, protective}
+	patterns := []string{".*", "^q$", "dlq$", "retry", `\.1s$`, protective, `^ackq\.delay\.`, `\.to\.`}
 	rapid.Check(t, func(r *rapid.T) {
 		a := newAPI(rapid.SampledFrom([]string{"3.13.7", "4.3.5"}).Draw(r, "version"))
 		if rapid.Bool().Draw(r, "released") {
 			a.released()
+		}
+		if rapid.Bool().Draw(r, "scheduled") {
+			a.delayQueue(keyExit, "x", "k", 0)
 		}
 		if kind := rapid.SampledFrom([]string{"", "classic", "quorum"}).Draw(r, "existing"); kind != "" {
 			a.queue("q", kind, nil)

@@ -36,7 +36,7 @@ func checkPolicies(v *vhost, p *plan) (findings []Finding) {
 			continue
 		}
 		index[g] = len(findings)
-		finding := Finding{Level: f.level, Queue: f.name, Key: f.cause.key, Problem: g.problem, Command: fx.command(f)}
+		finding := Finding{Level: f.level, Queue: f.name, Key: f.cause.key, Problem: g.problem + f.effectOnShared(), Command: fx.command(f)}
 		if by := f.cause.policy; by != nil {
 			finding.Policy, finding.Operator = by.Name, by.operator
 		} else if f.cause.value != nil {

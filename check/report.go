@@ -34,7 +34,8 @@ type Finding struct {
 	Level Level `json:"level"`
 
 	// Queue is the queue or the exchange concerned, if there is one. The delay queues
-	// of a queue share a finding: Queue is then the first, and Others has the rest.
+	// of a queue share a finding, as do those of the vhost: Queue is then the first, and
+	// Others has the rest.
 	Queue  string   `json:"queue"`
 	Others []string `json:"others,omitempty"`
 
@@ -45,7 +46,8 @@ type Finding struct {
 
 	// Key is a policy's key such as "max-length", an argument such as "x-expires", a
 	// limit such as "max-queues", or a permission: "configure", "write" or "read". It
-	// is "missing" for what must exist, and for Unchecked says what was not read.
+	// is "missing" for what must exist, "undelivered" for delayed messages that have not
+	// reached their target, and for Unchecked says what was not read.
 	Key string `json:"key"`
 
 	// Problem says what would happen, and what to do if there is no Command.

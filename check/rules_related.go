@@ -55,7 +55,7 @@ func atMostOnce(s *settings) []violation {
 	if s.atLeastOnce() || s.wantsAtLeastOnce() && s.overflow().policy != nil {
 		return nil
 	}
-	const effect = "what the queue passes back is not confirmed, and is lost if the work queue is full, missing or down"
+	const effect = "what the queue passes on is not confirmed, and is lost if its target is full, missing or down"
 	if s.wantsAtLeastOnce() {
 		return []violation{{Danger, s.overflow(), effect, replaceSetting(s.overflow(), topology.RejectPublish)}}
 	}

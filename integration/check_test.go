@@ -213,7 +213,7 @@ func TestCheckInAVhostThatIsNotASCII(t *testing.T) {
 	mq.CallManagementAPI(t, "PUT", struct{}{}, "vhosts", s.vhost)
 	t.Cleanup(func() { mq.CallManagementAPI(t, "DELETE", nil, "vhosts", s.vhost) })
 	s.cfg.URL = mq.InVhost(t, s.vhost).URL(t)
-	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: "dlq$", Definition: map[string]any{"max-length": 5}})
+	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: `^q\.dlq$`, Definition: map[string]any{"max-length": 5}})
 	s.finds(check.Danger, "q.dlq max-length p")
 	s.must(s.dial().DeclareQueue(t.Context(), "q", broker.QueueOptions{}))
 	s.finds(check.Danger, "q.dlq max-length p")
@@ -221,7 +221,7 @@ func TestCheckInAVhostThatIsNotASCII(t *testing.T) {
 
 func TestCheckNeedsTags(t *testing.T) {
 	s := newSite(t, "q")
-	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: "dlq$", Operator: true, Definition: map[string]any{"delivery-limit": 5}})
+	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: `^q\.dlq$`, Operator: true, Definition: map[string]any{"delivery-limit": 5}})
 	mq.CallManagementAPI(t, "PUT", map[string]int{"value": 100}, "vhost-limits", s.vhost, "max-connections")
 	for tag, unread := range map[string][]string{
 		"management": {"connections", "permissions"}, "policymaker": {"connections", "permissions"}, "monitoring": {"permissions"}, "administrator": nil,
@@ -252,7 +252,7 @@ func TestCheckWithAToken(t *testing.T) {
 	s.cfg.URL, s.cfg.Token = "amqp://localhost/"+s.vhost, issuer.Token(time.Now().Add(time.Hour))
 	s.finds("", "permissions")
 	s.cfg.SkipPermissions = true
-	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: "dlq$", Definition: map[string]any{"message-ttl": 5}})
+	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: `^q\.dlq$`, Definition: map[string]any{"message-ttl": 5}})
 	s.finds("", "q.dlq message-ttl p")
 }
 

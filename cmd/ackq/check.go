@@ -17,7 +17,8 @@ import (
 )
 
 const checkHelp = `Reads the broker's policies, limits and permissions from the management API, says
-what would be lost, and prints the commands that mend it. It changes nothing.
+what would be lost, and prints the commands that mend it. It also finds delayed
+messages that have not reached their target. It changes nothing.
 
 A QUEUE need not exist yet. A stream is STREAM or STREAM@GROUP. The vhost, the
 workers' user and the default login are those of --url. ACKQ_MANAGEMENT_TOKEN
@@ -125,7 +126,7 @@ func (a *app) check(ctx context.Context, cfg check.Config) error {
 	return nil
 }
 
-// printFindings prints each command once, after the findings of a level that it fixes.
+// printFindings prints each command once, after the findings that it fixes.
 func (a *app) printFindings(findings []check.Finding) {
 	for i := range findings {
 		if f := &findings[i]; f.Policy == "" { // this advice names Config fields
@@ -138,7 +139,7 @@ func (a *app) printFindings(findings []check.Finding) {
 	for !a.json && len(findings) > 0 {
 		first := findings[0]
 		findings = slices.DeleteFunc(findings, func(f check.Finding) bool {
-			together := f.Level == first.Level && f.Command == first.Command
+			together := f.Command == first.Command && (f.Level == first.Level || f.Command != "")
 			if together {
 				_ = a.out.linef("%v", f)
 			}

@@ -32,11 +32,11 @@ func policyOn(pattern, definition string) map[string]string {
 func TestCheckExitCodes(t *testing.T) {
 	s := newScene(t)
 	s.ackq("check", "q", s.management(nil)).exits(exitOK).says("0 dangers and 0 warnings")
-	s.ackq("check", "q", s.management(policyOn("dlq$", `{"max-length":5}`))).exits(exitOK).prints(`warning: "q.dlq"`).says("0 dangers and 1 warning")
+	s.ackq("check", "q", s.management(policyOn("q.dlq$", `{"max-length":5}`))).exits(exitOK).prints(`warning: "q.dlq"`).says("0 dangers and 1 warning")
 
 	danger := s.management(policyOn(".*", `{"expires":3600000}`))
 	c := s.ackq("check", "q", "r", danger).exits(exitDanger).prints(`danger: "r.dlq"`, "rabbitmqctl set_policy")
-	if c.says("8 dangers"); strings.Count(c.stdout.String(), " ackq '") != 1 {
+	if c.says("10 dangers and 1 warning"); strings.Count(c.stdout.String(), " ackq '") != 1 {
 		t.Errorf("the protective policy is not there once:\n%s", c.stdout.String())
 	}
 	s.ackq("check", "q", danger, "--json").exits(exitDanger).prints(`{"level":"danger","queue":"q.dlq","policy":"p\u001b[2J\u202e","operator":false,"key":"expires","problem":"`)
