@@ -10,8 +10,8 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// A policy can make a delay queue send a retry back before it is due. No handler gets such a
-// retry. It waits here if little time is left, and otherwise goes back to a delay queue.
+// A policy can make a delay queue send a retry or a scheduled message before it is due. No handler
+// gets such a message. It waits here if little time is left, and otherwise goes back to a delay queue.
 
 // maxEarlyWait is the longest that an early retry waits here.
 const maxEarlyWait = time.Second
@@ -42,7 +42,7 @@ func (d *delivery) delayIfEarly(from engine.Delivery) bool {
 // warnEarly logs the likely cause. It returns how long d waits before it goes back, so that it does not loop fast.
 func (d *delivery) warnEarly(left time.Duration) time.Duration {
 	death, _ := header.LastDeath(&d.raw)
-	wait, cause := engine.FirstRequeueDelay, `a policy with "message-ttl", or clocks that differ`
+	wait, cause := engine.FirstRequeueDelay, `a policy with "message-ttl", a deleted delay queue, or clocks that differ`
 	if death.Reason == "maxlen" { // its copy will push out another
 		wait, cause = maxEarlyWait, `a policy with "max-length" or "max-length-bytes", and "overflow: drop-head"`
 	} else if header.Delay(&d.raw)-left < maxEarlyWait {

@@ -247,6 +247,28 @@ func TestDeletedSharedQueuesComeBack(t *testing.T) {
 	b.logged("a delay queue was deleted")
 }
 
+func TestDeletingEmptyDelayQueuesLosesNothingAndMakesNothingEarly(t *testing.T) {
+	b := newPolicyBed(t)
+	b.must(retry.Declare(b.ctx, b.conn, b.queue, 8*time.Second))
+	b.mq.Declare(t, "plain", "classic", nil)
+	c, pub := b.consumer(), b.publisherTo(publisher.Config{})
+	b.send("retried")
+	const delay = 6100 * time.Millisecond // the levels of 4 s and 2 s
+	e, due := b.next(c), time.Now().Add(delay)
+	b.must(errors.Join(e.RetryAfter(delay, errBoom), e.Commit(b.ctx)))
+	b.must(pub.PublishAt(b.ctx, "plain", envelope.Message{}, time.Now().Add(delay)))
+	b.mq.Delete(t, "ackq.delay.retry.2s")
+	b.mq.Delete(t, b.queue+".retry.125ms")
+	if e = b.next(c); e.Attempt != 2 || time.Until(due) > time.Millisecond {
+		t.Errorf("attempt %d came %v early", e.Attempt, time.Until(due))
+	}
+	mq.DeadLetterRetry(t)
+	b.must(retry.Declare(b.ctx, b.conn, b.queue, 8*time.Second))
+	if d := b.mq.Take(t, "plain", 1)[0]; !strings.Contains(fmt.Sprint(d.Headers["x-death"]), "queue:ackq.delay.retry.2s") {
+		t.Errorf("the scheduled message skipped a level: %v", d.Headers["x-death"])
+	}
+}
+
 func TestAPolicyMakesNoScheduledMessageEarly(t *testing.T) {
 	b := newPolicyBed(t)
 	mq.SetPolicy(t, b.vhost, rig.Policy{Pattern: `\.retry\.`, Definition: definition{"message-ttl": 200}})

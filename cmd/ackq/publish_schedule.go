@@ -103,7 +103,7 @@ type wait struct {
 }
 
 func (w *wait) Set(s string) error {
-	s, w.set = strings.ToLower(strings.Join(strings.Fields(s), "")), true
+	s, w.set = strings.NewReplacer("H", "h", "D", "d", "S", "s").Replace(strings.Join(strings.Fields(s), "")), true // an M may mean months
 	if s != "" && strings.TrimRight(s, "smhd") == "0" {
 		return nil
 	} else if w.age.Set(s) != nil {

@@ -51,7 +51,8 @@ var faults = []fault{
 		w.during(&w.requeueing, min(lasts, 8*time.Second), nil)
 	}},
 
-	{"delete-delay-queues", 12, isQueue, func(w *world, _ *member, _ time.Duration) { w.deleteSideQueues(".retry.") }},
+	// Scheduled messages would wait for an operator.
+	{"delete-delay-queues", 12, all(isQueue, not(isScheduled)), func(w *world, _ *member, _ time.Duration) { w.deleteSideQueues(".retry.") }},
 	{"delete-suspects", 15, isCrashProtected, func(w *world, _ *member, _ time.Duration) { w.deleteSideQueues(".suspects") }},
 	{"delete-dlq", 12, nil, func(w *world, _ *member, _ time.Duration) { w.deleteSideQueues(".dlq") }},
 	{"delete-dlx", 8, nil, func(w *world, _ *member, _ time.Duration) {

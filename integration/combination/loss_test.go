@@ -77,6 +77,12 @@ func (w *world) queued() (ids []string) {
 			ids = append(ids, w.idsIn(name)...)
 		}
 	}
+	for _, name := range w.workQueues() { // with those that a delay queue has yet to pass on
+		_, waiting := w.broker.Load(name)
+		for _, m := range waiting {
+			ids = append(ids, m.Properties.MessageID)
+		}
+	}
 	return ids
 }
 

@@ -84,6 +84,13 @@ var options = []option{
 	{"no-single-active", 12, all(isQueue, isKeyed, not(isPartitioned)), to(func(p *plan) *bool { return &p.cfg.NoSingleActiveConsumer }, true)},
 	{"single-active", 15, func(p *plan) bool { return isQueue(p) && !isKeyed(p) }, to(func(p *plan) *bool { return &p.cfg.QueueOptions.SingleActiveConsumer }, true)},
 
+	{"scheduled", 25, all(isQueue, not(isOrdered)), func(p *plan, d dice) any {
+		for _, m := range p.messages {
+			m.wait = pick(d, 0, 0, 100*time.Millisecond, 900*time.Millisecond, 7*time.Second, 100*time.Second)
+		}
+		return nil
+	}},
+
 	// Failures and limits.
 	{"retry-policy", 50, isManual, func(p *plan, d dice) any {
 		attempts, delay := pick(d, 1, 2, 4), pick(d, 50*time.Millisecond, 3*time.Second, 20*time.Second)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/ackq/ackq/acking"
@@ -49,6 +50,9 @@ type message struct {
 	id, key string
 	delay   time.Duration // between the one before and its publication
 	script  []step        // one for each handler run; after those it is acked
+
+	wait time.Duration // if it is scheduled
+	due  atomic.Int64  // in ns since 1970
 
 	suspect bool // it starts in the queue of suspects
 }
@@ -135,6 +139,8 @@ func isPulled(p *plan) bool { return p.drawn["next"] }
 func isPooled(p *plan) bool { return p.cfg.Pool != nil }
 func isRun(p *plan) bool    { return !isPulled(p) }
 func isQuorum(p *plan) bool { return isQueue(p) && p.cfg.QueueOptions.Type != broker.Classic }
+
+func isScheduled(p *plan) bool { return p.drawn["scheduled"] }
 
 func isPartitioned(p *plan) bool { return p.cfg.Partitions > 0 }
 

@@ -57,6 +57,9 @@ func (w *world) newProducer() (publish func(*message) error) {
 		if publish = w.queueProducer(); isPartitioned(w.plan) {
 			publish = w.partitionProducer(conn, publish)
 		}
+		if isScheduled(w.plan) {
+			publish = w.scheduleProducer(conn, publish)
+		}
 	}
 	for _, m := range w.messages {
 		if m.delay > 0 {

@@ -63,7 +63,6 @@ func (s *Sender) forget(m *Message) {
 func (s *Sender) newExit(t Target, q topology.Queue) *exit {
 	x := &exit{name: q.Name}
 	x.init(s.levels.conn)
-	fromOut := topology.Binding{Exchange: Out, Args: amqp.Table{keyExit: q.Name}}
 	x.step = func(session *link.Session, _ int, again bool, missing func(string)) error {
 		if err := s.findTarget(session, t); err != nil {
 			return err
@@ -71,15 +70,28 @@ func (s *Sender) newExit(t Target, q topology.Queue) *exit {
 		if again && topology.QueueMissing(session, q.Name) {
 			missing(q.Name)
 		}
-		return s.levels.declareWithExchange(session, &q, false, Entry, []topology.Binding{fromOut, {Exchange: q.Name, Args: amqp.Table{keyFirst: ""}}})
+		front := withAlternate(q.Name, Entry)
+		front.AutoDelete, front.Internal = true, false
+		if err := s.levels.declareBoth(session, &q, &front); err != nil {
+			return err
+		}
+		return s.bindExit(session, t, q.Name, topology.Binding{Exchange: q.Name, Args: amqp.Table{keyFirst: ""}})
 	}
 	x.check = func(session *link.Session, _ int) error {
 		if err := s.findTarget(session, t); err != nil || !session.SafeInShortError(q.Name) {
 			return err
 		}
-		return topology.BindQueue(session, q.Name, []topology.Binding{fromOut}) // Out may have been deleted and declared again
+		return s.bindExit(session, t, q.Name) // Out or the target may have been deleted and declared again
 	}
 	return x
+}
+
+func (s *Sender) bindExit(session *link.Session, t Target, name string, more ...topology.Binding) error {
+	err := topology.BindQueue(session, name, append(more, topology.Binding{Exchange: Out, Args: amqp.Table{keyExit: name}}))
+	if err == nil && s.cfg.Retries && session.SafeInShortError(t.Key) { // without this, a retry whose exit is gone is dead-lettered
+		_ = topology.BindQueue(session, t.Key, []topology.Binding{{Exchange: direct, Args: amqp.Table{keyQueue: t.Key}}})
+	}
+	return err
 }
 
 // findTarget reports a target that is known to be missing.

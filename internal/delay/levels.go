@@ -49,7 +49,8 @@ func NewLevels(conn *link.Conn, declarer *topology.Declarer) *Levels {
 
 // Declare declares the levels for delays up to longest, for messages of normal priority.
 func (l *Levels) Declare(ctx context.Context, longest time.Duration) error {
-	_, err := l.normal.ensure(ctx, 1+newPath(longest, longest).height(), func(string) {})
+	fresh := NewLevels(l.conn, l.declarer) // what l has declared may have been deleted since
+	_, err := fresh.normal.ensure(ctx, 1+newPath(longest, longest).height(), nil)
 	return explain(ctx, err)
 }
 
@@ -61,51 +62,67 @@ func (l *Levels) chain(high bool) *declaration {
 }
 
 // declareEnds begins with an exchange, so that a user with no permission leaves nothing behind.
+//
+// A message whose exit queue is gone would block the levels. So Out passes it on: a retry straight to
+// its queue, whose consumer waits for the rest of the delay, and anything else to a dead-letter queue.
 func (l *Levels) declareEnds(s *link.Session) error {
-	err := l.declarer.Exchange(s, &topology.Exchange{Name: Entry, Kind: amqp.ExchangeHeaders, Internal: true})
-	if err == nil { // for a message whose exit queue is gone, which would block the levels
-		err = l.declarer.DeadLetterQueue(s, Shared)
+	for _, x := range []topology.Exchange{
+		{Name: Entry, Kind: amqp.ExchangeHeaders, Internal: true},
+		{Name: deadEnd, Kind: amqp.ExchangeDirect, Internal: true},
+		withAlternate(direct, topology.DeadExchange(Shared)),
+		withAlternate(Out, direct),
+	} {
+		if err := l.declarer.Exchange(s, &x); err != nil {
+			return err
+		}
 	}
-	if err != nil {
-		return err
-	}
-	return l.declarer.Exchange(s, &topology.Exchange{
-		Name: Out, Kind: amqp.ExchangeHeaders, Internal: true, Args: amqp.Table{argAlternate: topology.DeadExchange(Shared)},
-	})
+	return l.declarer.DeadLetterQueue(s, Shared)
 }
 
-// declareLevel makes the level's exchange auto-delete, so that it goes with its queue. Messages from
-// above then wait until both are back. Otherwise they would skip the level, and be early.
+func withAlternate(name, alternate string) topology.Exchange {
+	return topology.Exchange{Name: name, Kind: amqp.ExchangeHeaders, Internal: true, Args: amqp.Table{argAlternate: alternate}}
+}
+
+// declareLevel declares a queue, and an exchange that passes what is not for that queue to the level below.
+//
+// If the queue is deleted, a retry skips it, and its consumer sends it back to wait. A scheduled message may have
+// no such consumer. It also matches the binding to deadEnd, so it stays in the level above until the queue is back.
 func (l *Levels) declareLevel(s *link.Session, i int, high bool) error {
 	q := Level(i, high)
-	return l.declareWithExchange(s, &q, true, levelName(i-1, high), []topology.Binding{
-		{Exchange: q.Name, Args: amqp.Table{waitHeader(i): true}},
-		{Exchange: Entry, Args: amqp.Table{keyFirst: q.Name}},
-	})
+	x := withAlternate(q.Name, levelName(i-1, high))
+	if err := l.declareBoth(s, &q, &x); err != nil {
+		return err
+	}
+	return errors.Join(
+		topology.BindExchange(s, deadEnd, []topology.Binding{{Exchange: q.Name, Args: amqp.Table{waitHeader(i): true, keyHold: true}}}),
+		topology.BindQueue(s, q.Name, []topology.Binding{
+			{Exchange: q.Name, Args: amqp.Table{waitHeader(i): true}},
+			{Exchange: Entry, Args: amqp.Table{keyFirst: q.Name}},
+		}))
 }
 
-// declareWithExchange declares q, and then an auto-delete headers exchange of the same name.
-func (l *Levels) declareWithExchange(s *link.Session, q *topology.Queue, internal bool, alternate string, bindings []topology.Binding) error {
+func (l *Levels) declareBoth(s *link.Session, q *topology.Queue, x *topology.Exchange) error {
 	if _, err := l.declarer.Queue(s, q); err != nil {
 		return err
 	}
-	x := topology.Exchange{Name: q.Name, Kind: amqp.ExchangeHeaders, AutoDelete: true, Internal: internal, Args: amqp.Table{argAlternate: alternate}}
-	if err := l.declarer.Exchange(s, &x); err != nil {
-		return err
-	}
-	return topology.BindQueue(s, q.Name, bindings)
+	return l.declarer.Exchange(s, x)
 }
 
 // findLevels returns the broker's error if a part of the lowest n levels is missing.
 func findLevels(s *link.Session, n int, high bool) error {
 	return s.With(func(ch *amqp.Channel) error {
 		for i := -1; i < n; i++ {
-			if err := ch.ExchangeDeclarePassive(levelName(i, high), amqp.ExchangeHeaders, true, false, false, false, nil); err != nil {
+			name := levelName(i, high)
+			if err := ch.ExchangeDeclarePassive(name, amqp.ExchangeHeaders, true, false, false, false, nil); err != nil {
+				return err
+			} else if name == Out {
+				name = topology.DeadQueue(Shared)
+			}
+			if _, err := ch.QueueDeclarePassive(name, false, false, false, false, nil); err != nil {
 				return err
 			}
 		}
-		_, err := ch.QueueDeclarePassive(topology.DeadQueue(Shared), false, false, false, false, nil)
-		return err
+		return nil
 	})
 }
 

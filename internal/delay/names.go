@@ -31,6 +31,10 @@ const (
 	Entry = Shared + ".in"
 	Out   = Shared + ".out"
 
+	// These are for a message whose next queue has been deleted. See declareLevel and declareEnds.
+	deadEnd = Shared + ".hold"
+	direct  = Shared + ".direct"
+
 	// ExitPrefix starts the name of an exit queue that is not a work queue's own.
 	ExitPrefix = Shared + ".to."
 
@@ -48,6 +52,8 @@ const (
 const (
 	keyExit    = "ackq-to"         // the name of its exit queue
 	keyFirst   = "ackq-wait-first" // the name of its first level, or "" for none
+	keyHold    = "ackq-hold"       // true if it must not skip a level that is missing
+	keyQueue   = "ackq-queue"      // package header sets it on a retry
 	waitPrefix = "ackq-wait-"      // and a level's TTL: true for each further level
 )
 

@@ -19,7 +19,7 @@ import (
 
 // Config holds a Sender's options.
 type Config struct {
-	// Retries says that the messages are counted as retries, and not as scheduled.
+	// Retries says that the messages are retries, whose consumer checks that they are due, and not scheduled messages.
 	Retries bool
 
 	// FindTargets makes a target that does not exist a pipe.ErrUnroutable.
@@ -87,9 +87,11 @@ func (s *Sender) Prepare(ctx context.Context, it *pipe.Item, m *Message) error {
 		return explain(ctx, err)
 	}
 	it.Exchange, it.Key, it.Mandatory, it.Message = x.name, m.Key, true, m.Publishing
-	it.Message.Headers = make(amqp.Table, len(m.Publishing.Headers)+m.path().height()+2)
+	it.Message.Headers = make(amqp.Table, len(m.Publishing.Headers)+m.path().height()+3)
 	maps.Copy(it.Message.Headers, m.Publishing.Headers)
-	it.Message.Headers[keyExit] = x.name
+	if it.Message.Headers[keyExit] = x.name; !s.cfg.Retries {
+		it.Message.Headers[keyHold] = true
+	}
 
 	// The path is chosen last, so that the time spent in the Pipe, or on a reconnect, counts toward the delay.
 	it.BeforeWrite = func(p *amqp.Publishing) {

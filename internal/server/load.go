@@ -45,7 +45,7 @@ func (s *Server) onTheWayTo(q *queue) iter.Seq[*message] {
 				}
 			}
 			for _, letter := range other.pendingDeadLetters {
-				if direct && !yield(letter) {
+				if (direct || other.expiresInto(q, letter)) && !yield(letter) {
 					return
 				}
 			}
