@@ -153,11 +153,12 @@ func (s *settings) noopDefinition() table {
 
 // nameAndPattern returns a name and a pattern for the queue of f, or for all the delay queues that share its policy.
 func (fx *fixer) nameAndPattern(f *queueViolation) (name, pattern string) {
-	if f.parent != "" {
+	switch {
+	case f.parent != "":
 		return fx.partitionsPattern(f)
-	} else if f.isShared() {
+	case f.isShared():
 		return fx.sharedNameAndPattern(f)
-	} else if f.role != roleDelay {
+	case f.role != roleDelay:
 		return f.name, "^" + quotePattern(f.name) + "$"
 	}
 	var tiers []string

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/partition"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -182,10 +183,11 @@ func (p *planner) addWorker(ctx context.Context, q *Queue, want topology.Queue) 
 		return err
 	}
 	for tier, name := range topology.DelayQueues(w.name) {
-		delay := topology.DelayQueue(w.name, tier)
-		if high := name != delay.Name; !high || p.v.queues[name] != nil || p.v.version.atLeast(4) && !p.v.version.atLeast(4, 3) {
-			delay.Name = name
-			p.add(roleDelay, w.name, delay).tier = tier
+		isExit := p.usesLevels(w) && slices.Contains(delay.QueueExits(w.name), name)
+		want := topology.DelayQueue(w.name, tier)
+		if high := name != want.Name; !high || isExit || p.v.queues[name] != nil || p.v.version.atLeast(4) && !p.v.version.atLeast(4, 3) {
+			want.Name = name
+			p.add(roleDelay, w.name, want).tier = tier
 		}
 	}
 	if suspects := topology.SuspectsQueue(&want); p.usesSuspectsQueue(w) || p.v.queues[suspects.Name] != nil {

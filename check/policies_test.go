@@ -142,7 +142,7 @@ func TestPolicies(t *testing.T) {
 		"classic with a limit":       {v4().policy("p", "^q$", 0, limit), on(broker.QueueOptions{Type: broker.Classic}), []string{"danger q max-length"}},
 		"one tier":                   {api: v4().policy("p", `q.retry\.16s`, 0, expires), want: []string{"danger q.retry.16s expires"}},
 		"high tiers":                 {api: v4().policy("p", `^q.*high`, 0, expires), want: []string{"danger q.retry.high.125ms expires"}},
-		"no high tiers on 3.13":      {api: newAPI("3.13.7").policy("p", `^q.*high`, 0, expires)},
+		"no high tiers on 3.13":      {api: newAPI("3.13.7").policy("p", `^q.*high\.1s`, 0, expires)},
 		"look-ahead":                 {api: v4().policy("p", `^(?!.*\.(retry|suspects))q.`, 0, expires), want: []string{"danger q.dlq expires"}},
 		"bytes, not runes":           {v4().policy("p", `^..$`, 0, expires), named("é"), []string{"danger é expires"}},
 		"recursion":                  {api: v4().policy("p", `^(a(?1)?b)$`, 0, expires), want: []string{"unchecked pattern"}},

@@ -44,7 +44,7 @@ func (p *planner) addShared() {
 	}
 	add(roleDead, p.deadLetterQueue(delay.Shared), 0)
 	// The other exchanges have an alternate exchange as their argument, which no policy overrides.
-	for _, name := range []string{delay.Entry, topology.DeadExchange(delay.Shared)} {
+	for _, name := range []string{delay.Entry, delay.DeadEnd, topology.DeadExchange(delay.Shared)} {
 		if declared || p.v.exchanges[name] != nil {
 			p.add(roleExchange, delay.Shared, topology.Queue{Name: name})
 		}
@@ -54,9 +54,9 @@ func (p *planner) addShared() {
 // isShared reports whether q belongs to the whole vhost.
 func (q *queue) isShared() bool { return q.owner == delay.Shared }
 
-// isOwnExit reports whether q is the delay queue through which messages leave the levels for its owner.
+// isOwnExit reports whether q is a delay queue through which messages leave the levels for its owner.
 func (q *queue) isOwnExit() bool {
-	return q.role == roleDelay && q.name == delay.QueueExit(q.owner).Name
+	return q.role == roleDelay && slices.Contains(delay.QueueExits(q.owner), q.name)
 }
 
 const (
@@ -73,33 +73,31 @@ func (n *needs) shared(p *plan) {
 		if !p.usesLevels(w) {
 			continue
 		}
-		exit, pattern := delay.QueueExit(w.name).Name, quotePattern(w.name)
+		pattern := quotePattern(w.name)
 		if w.parent != "" {
 			pattern = quotePattern(w.parent) + "-[0-9]+"
 		}
-		exits.names, patterns = append(exits.names, exit), append(patterns, pattern+quotePattern(strings.TrimPrefix(exit, w.name)))
+		exits.names, patterns = append(exits.names, delay.QueueExits(w.name)...), append(patterns, pattern+`\.retry\.(high\.)?125ms`)
 	}
 	if len(patterns) == 0 {
 		return
 	}
 	exits.pattern = joinPatterns(patterns)
 
-	dead, levels, counts := topology.DeadQueue(delay.Shared), []string{delay.Entry, delay.Out, topology.DeadExchange(delay.Shared)}, []string(nil)
+	names := map[role][]string{}
 	for _, q := range p.queues {
-		if q.role == roleLevel {
-			levels = append(levels, q.name)
-		} else if q.role == roleCount {
-			counts = append(counts, q.name)
-		}
+		names[q.role] = append(names[q.role], q.name)
 	}
+	dead := topology.DeadQueue(delay.Shared)
+	passOn := append([]string{delay.Entry, delay.Out, delay.Direct, topology.DeadExchange(delay.Shared)}, names[roleLevel]...)
 	add := func(effect string, names []string, permissions ...permission) {
 		n.resources = append(n.resources, need{
 			permissions: permissions, names: names, pattern: sharedPattern, level: Warning, effect: effect, minor: effect != lessPrecise,
 		})
 	}
-	add(lessPrecise, slices.Concat(levels, []string{dead}), configure, write)
-	add(lessPrecise, levels, read)
-	add("status counts too few delayed messages, or cannot count them", append(counts, delay.CountLock), configure, read)
+	add(lessPrecise, slices.Concat(passOn, []string{dead, delay.DeadEnd}), configure, write)
+	add(lessPrecise, passOn, read)
+	add("status counts too few delayed messages, or cannot count them", append(names[roleCount], delay.CountLock), configure, read)
 	add("this user cannot browse or replay dead letters", []string{dead}, read)
 	n.resources = append(n.resources, exits)
 }

@@ -57,7 +57,7 @@ func TestSharedQueues(t *testing.T) {
 		says string
 	}{
 		"protected":           {api: exits().policy("p", `^ackq.*[^k]$`, 0, expires).policy("ackq", protective, 1000, def{"overflow": "reject-publish"})},
-		"high levels on 3.13": {api: newAPI("3.13.7").policy("p", "high", 0, expires), want: []string{"danger ackq.delay.retry.high.125ms expires"}},
+		"high levels on 3.13": {api: newAPI("3.13.7").policy("p", "high", 0, expires), want: onAll("danger", "expires", "ackq.delay.retry.high.125ms", "q.retry.high.125ms")},
 		"an exit":             {api: exits().policy("p", `\.7\.`, 0, expires), want: []string{"danger " + keyExit + " expires"}},
 		"early": {api: v4().policy("p", `^ackq\.delay\.retry`, 0, def{"message-ttl": 500}), want: []string{"warning ackq.delay.retry.1s message-ttl"},
 			says: "any other consumer gets it early"},
@@ -70,7 +70,7 @@ func TestSharedQueues(t *testing.T) {
 		"used by a publisher": {api: v4().declared().delayQueue(levels, "ackq.delay.out", "", 0).policy("p", "^ackq", 0, expires), cfg: noDeclare, want: onAll("danger", "expires", levels)},
 
 		"no levels":   {api: v4().permit(ownOnly, ownOnly, ownOnly), want: noLevels(), says: "twice its delay"},
-		"no exits":    {api: v4().permit(".*", `^(?!.\.retry)`, ".*"), cfg: two, want: onAll("warning", "write", delays), says: "and 1 more"},
+		"no exits":    {api: v4().permit(".*", `^(?!.\.retry)`, ".*"), cfg: two, want: onAll("warning", "write", delays), says: "and 3 more"},
 		"no counting": {api: v4().permit(`^(?!.*count)`, ".*", ".*"), want: onAll("warning", "configure", counts), says: "status"},
 
 		// Each queue takes 4 with its exit, and the vhost 9.
@@ -129,20 +129,22 @@ func TestUndeliveredMessages(t *testing.T) {
 		api         *api
 		queue, says string
 	}{
-		"not due":          {api: v4().delayQueue(delays, "", "q", 0)},
-		"another queue's":  {api: v4().delayQueue("r.retry.125ms", "", "r", 3)},
-		"passing":          {api: toQ(2, 5, 1, 4, 4, 9, 3)},
-		"new":              {api: toQ(0, 0, 0, 0, 0, 3, 3)},
-		"no history":       {api: toQ(3)},
-		"no letters":       {api: letters(0)},
-		"no queue":         {v4().delayQueue("q.retry.2s", "", "q", 1), "q.retry.2s", `1 message past due for queue "q"; that does not exist`},
-		"a full queue":     {toQ(1, 1, 2, 3, 3, 3, 3), delays, `3 messages past due for queue "q"; make room`},
-		"no exchange":      {v4().delayQueue(keyExit, "x", "k", 3), keyExit, `exchange "x"; that does not exist`},
-		"no binding":       {bound("x").delayQueue(keyExit, "x", "k", 3).history(keyExit, 3, 3, 3, 3, 3, 3, 3), keyExit, `bind a queue for the key "k"`},
-		"a blocked level":  {bound("ackq.delay.out").delayQueue(levels, "ackq.delay.out", "", 3).history(levels, 3, 3, 3, 3, 3, 3, 3), levels, "refuses them"},
-		"a deleted level":  {v4().delayQueue(high, "ackq.delay.retry.high.2s", "", 3), high, "over 5s from now, with a priority over 4"},
-		"letters":          {letters(2), sharedDLQ, `"ackq dlq replay ackq.delay"`},
-		"an unseen number": {toQ().set("queues/%2F/"+delays, 500), "", "could not read"},
+		"not due":         {api: v4().delayQueue(delays, "", "q", 0)},
+		"another queue's": {api: v4().delayQueue("r.retry.125ms", "", "r", 3)},
+		"passing":         {api: toQ(2, 5, 1, 4, 4, 9, 3)},
+		"new":             {api: toQ(0, 0, 0, 0, 0, 3, 3)},
+		"no history":      {api: toQ(3)},
+		"no letters":      {api: letters(0)},
+		"no queue":        {v4().delayQueue("q.retry.2s", "", "q", 1), "q.retry.2s", `1 message past due for queue "q"; that does not exist`},
+		"a full queue":    {toQ(1, 1, 2, 3, 3, 3, 3), delays, `3 messages past due for queue "q"; make room`},
+		"no exchange":     {v4().delayQueue(keyExit, "x", "k", 3), keyExit, `exchange "x"; that does not exist`},
+		"no binding":      {bound("x").delayQueue(keyExit, "x", "k", 3).history(keyExit, 3, 3, 3, 3, 3, 3, 3), keyExit, `bind a queue for the key "k"`},
+		"a blocked level": {bound("ackq.delay.out").delayQueue(levels, "ackq.delay.out", "", 3).history(levels, 3, 3, 3, 3, 3, 3, 3), levels, "refuses them"},
+		"a deleted level": {bound("ackq.delay.retry.high.2s").delayQueue(high, "ackq.delay.retry.high.2s", "", 3).history(high, 3, 3, 3, 3, 3, 3, 3),
+			high, `"ackq.delay.retry.high.125ms" does not exist`},
+		"a deleted exchange": {v4().delayQueue(high, "ackq.delay.retry.high.2s", "", 3), high, "over 5s from now, with a priority over 4"},
+		"letters":            {letters(2), sharedDLQ, `"ackq dlq replay ackq.delay"`},
+		"an unseen number":   {toQ().set("queues/%2F/"+delays, 500), "", "could not read"},
 	} {
 		report, err := c.api.run(t, check.Config{})
 		want := ""

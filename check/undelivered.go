@@ -89,13 +89,8 @@ func (v *vhost) targetOf(q *queue) target {
 	key, hasKey := q.args[topology.ArgDeadKey].(string)
 	t := target{name: fmt.Sprintf("exchange %q", exchange), missing: v.exchanges[exchange] == nil}
 	switch {
-	case q.role == roleLevel && t.missing:
-		t.advice = fmt.Sprintf("that does not exist, which holds up the delays of every queue; to declare it again, schedule any message for over %v from now", q.tier+time.Second)
-		if strings.Contains(q.name, ".high.") {
-			t.advice += fmt.Sprintf(", with a priority over %d", topology.NormalPriority)
-		}
 	case q.role == roleLevel:
-		t.advice = "a later level or an exit queue refuses them, which holds up the delays of every queue; remove its length limit, or start the nodes that it needs"
+		t.advice = v.adviceForLevel(q, t.missing)
 	case exchange == "":
 		t.name, t.missing = fmt.Sprintf("queue %q", key), v.queues[key] == nil
 		if t.advice = "make room in that queue if it is full, or start its nodes if it is down"; t.missing {
@@ -109,6 +104,24 @@ func (v *vhost) targetOf(q *queue) target {
 		t.advice = "bind a queue for each of their keys, or make room in the queues that are bound"
 	}
 	return t
+}
+
+// adviceForLevel looks at all the levels below q, since a message skips those that it does not need.
+func (v *vhost) adviceForLevel(q *queue, missing bool) string {
+	const effect = ", which holds up the delays of every queue; "
+	high, cause := strings.Contains(q.name, ".high."), "that does not exist"
+	for i := 0; delay.LevelTTL(i) < q.tier && !missing; i++ {
+		name := delay.Level(i, high).Name
+		missing, cause = v.queues[name] == nil, fmt.Sprintf("the level %q does not exist", name)
+	}
+	if !missing {
+		return "a later level or an exit queue refuses them" + effect + "remove its length limit, or start its nodes if it is down"
+	}
+	advice := fmt.Sprintf("to declare it again, schedule any message for over %v from now", q.tier+time.Second)
+	if high {
+		advice += fmt.Sprintf(", with a priority over %d", topology.NormalPriority)
+	}
+	return cause + effect + advice
 }
 
 // isStuck reports whether queue has held messages that are due for stuckAfter, and never fewer than before.

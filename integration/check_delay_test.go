@@ -44,7 +44,7 @@ func TestCheckKnowsThePermissionsOfSharedQueues(t *testing.T) {
 		want    []string
 		mend    bool
 	}{
-		"the least":   {without: [3]string{"none", `ackq\.delay\.count`, `ackq\.delay\.(count|dlq)`}, want: []string{"ackq.delay.count.retry.16s read"}},
+		"the least":   {without: [3]string{"none", `ackq\.delay\.count|q$`, `ackq\.delay\.(count|dlq|hold)`}, want: []string{"ackq.delay.count.retry.16s read"}},
 		"not to exit": {without: [3]string{"none", `q\.retry`, "none"}, want: []string{"q.retry.125ms write"}},
 		"mended": {without: [3]string{"ackq", `ackq|q\.retry`, "ackq"}, mend: true,
 			want: []string{"ackq.delay.in configure", "ackq.delay.in read", "ackq.delay.in write", "q.retry.125ms write"}},

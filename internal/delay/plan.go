@@ -8,8 +8,17 @@ import (
 
 // These tell package check what a Sender declares.
 
-// CountLock is the queue that Count declares.
-const CountLock = countLock
+// The shared names that are not otherwise exported.
+const (
+	CountLock = countLock
+	DeadEnd   = deadEnd
+	Direct    = direct
+)
+
+// QueueExits returns the names of a queue's exits, for a normal and for a high priority.
+func QueueExits(queue string) []string {
+	return []string{queueExit(queue, false).Name, queueExit(queue, true).Name}
+}
 
 // CountTTL returns the longest delay whose notes go to CountQueues()[i].
 func CountTTL(i int) time.Duration { return countTTL(i) }
