@@ -71,7 +71,10 @@ func TestTransactWorksOnVersion1UntilItIsMigrated(t *testing.T) {
 
 		// Neither the Store nor the relay needs a restart.
 		v.must(transact.Migrate(v.ctx, v.open()))
-		v.post(v.later("scheduled", 200*time.Millisecond))
+		writer := v.begin() // SQLite has one writer, for which Enqueue must wait
+		v.must(v.store.Enqueue(v.ctx, writer, outgoing(v.queue, "", "first")))
+		time.AfterFunc(100*time.Millisecond, func() { _ = writer.Rollback() })
+		v.post(v.later("scheduled", 300*time.Millisecond))
 		v.wantSent("scheduled")
 	})
 }
@@ -131,7 +134,9 @@ func TestMigrateFindsTablesLaterInTheSearchPath(t *testing.T) {
 	v.dsn = strings.Replace(v.dsn, schema, schema+"_own,"+schema, 1)
 	v.db = v.open()
 	v.must(transact.Migrate(v.ctx, v.db))
-	if n := v.rows("ackq_inbox"); n != 1 {
-		t.Errorf("the inbox has %d rows after the migration, and had 1", n)
+	v.db = v.open() // a prepared statement keeps the tables that it first found
+	v.newStore(v.db)
+	if n, version := v.rows("ackq_inbox"), v.number("SELECT max(version) FROM ackq_schema"); n != 1 || version != 1 {
+		t.Errorf("after the migration the inbox has %d rows and the highest version is %d; both were 1", n, version)
 	}
 }

@@ -79,48 +79,34 @@ func (v *vault) answers(want bool) func(bool, error) {
 	}
 }
 
-// The relay is another Store's, so nothing wakes it. With a poll of an hour, only the due times do.
+// The relay is another Store's, so Enqueue does not wake it.
 func TestScheduledRowsKeepTime(t *testing.T) {
 	eachVault(t, func(t *testing.T, v *vault) {
-		for _, poll := range []time.Duration{0, time.Hour} {
-			v.queue = mq.Queue(t)
-			mq.Declare(t, v.queue, amqp.QueueTypeQuorum, nil)
-			deliveries, err := mq.Channel(t).Consume(v.queue, "", true, false, false, false, nil)
-			v.must(err)
-			const n = 100
-			due := map[string]time.Time{}
-			var all []transact.Outgoing
-			for i := range n {
-				m := v.later(strconv.Itoa(i), time.Duration(n-i)*31*time.Millisecond) // longest first
-				all, due[m.ID] = append(all, m), m.NotBefore
-			}
-			ctx, stop := context.WithCancel(v.ctx)
-			var relay sync.WaitGroup
-			store := v.newStore(v.open())
-			run := func() { _ = store.Relay(ctx, v.conn, transact.RelayConfig{PollInterval: poll}) }
-			if poll == 0 {
-				relay.Go(run)
-				v.post(all...)
-			} else {
-				v.post(all...)
-				relay.Go(run)
-			}
-			var late []time.Duration
-			for range n {
-				d := rig.Receive(t, "a scheduled message", deliveries)
-				late = append(late, time.Since(due[d.MessageId]))
-			}
-			stop()
-			relay.Wait()
-			slices.Sort(late)
-			t.Logf("poll %v: late by %v at least, %v in the median, %v at most", poll, late[0], late[n/2], late[n-1])
-			limit := 10 * time.Second
-			if *exactTimes {
-				limit = 1100 * time.Millisecond
-			}
-			if late[0] < 0 || late[n-1] > limit {
-				t.Errorf("they were from %v to %v late", late[0], late[n-1])
-			}
+		v.fill(0)
+		deliveries, err := mq.Channel(t).Consume(v.queue, "", true, false, false, false, nil)
+		v.must(err)
+		v.relay(v.newStore(v.open()), transact.RelayConfig{})
+		const n = 100
+		due := map[string]time.Time{}
+		var all []transact.Outgoing
+		for i := range n {
+			m := v.later(strconv.Itoa(i), time.Duration(n-i)*31*time.Millisecond) // longest first
+			all, due[m.ID] = append(all, m), m.NotBefore
+		}
+		v.post(all...)
+		var late []time.Duration
+		for range n {
+			d := rig.Receive(t, "a scheduled message", deliveries)
+			late = append(late, time.Since(due[d.MessageId]))
+		}
+		slices.Sort(late)
+		t.Logf("late by %v at least, %v in the median, %v at most", late[0], late[n/2], late[n-1])
+		limit := rig.Timeout / 2
+		if *exactTimes {
+			limit = 1100 * time.Millisecond
+		}
+		if late[0] < 0 || late[n-1] > limit {
+			t.Errorf("they were from %v to %v late", late[0], late[n-1])
 		}
 	})
 }
@@ -251,6 +237,9 @@ func TestScheduledRowsKeepAllOfTheMessage(t *testing.T) {
 			Exchange: v.cfg.Queue, Partitions: 2, RoutingKey: "customer", Key: "\x00\xff", ScheduleKey: "\xfe\x00'", NotBefore: time.UnixMilli(time.Now().Add(time.Hour).UnixMilli()),
 		}
 		v.post(m, transact.Outgoing{NotBefore: m.NotBefore}, transact.Outgoing{NotBefore: m.NotBefore})
+		if n := v.rows("ackq_scheduled"); n != 3 {
+			t.Fatalf("%d of 3 are scheduled", n)
+		}
 		m.Headers["traceparent"] = "p"
 		for listed, err := range store.Scheduled(v.ctx, nil, "") {
 			if v.must(err); listed.ID != m.ID {

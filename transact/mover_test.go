@@ -34,3 +34,18 @@ func TestABurstIsMovedOneBatchAtATime(t *testing.T) {
 		t.Errorf("it waits %v with no row due", wait)
 	}
 }
+
+func TestAnIdleRelayWakesWhenARowIsDue(t *testing.T) {
+	withFixture(t, func(t *testing.T, f fixture) {
+		enqueue(t, f.Store, Outgoing{NotBefore: time.Now().AddDate(maxYearsAhead, 0, 0)})
+		exec(t, f.db, SQLite.expand("UPDATE ackq_scheduled SET due_at = {now} + 50000"))
+		<-f.wake
+		f.cfg.PollInterval, f.mover = time.Hour, mover{store: f.Store}
+		f.mover.moveDue(t.Context())
+		began := time.Now()
+		f.waitForWork(t.Context(), time.Hour, false)
+		if slept := time.Since(began); slept < 30*time.Second || slept > 50001*time.Millisecond {
+			t.Errorf("it slept for %v, and the row was due in 50s", slept)
+		}
+	})
+}

@@ -3,6 +3,7 @@ package transact
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"iter"
 	"time"
@@ -29,7 +30,7 @@ func (s *Store) schedule(ctx context.Context, tx *sql.Tx, key string, notBefore 
 	if err := checkNotBefore(notBefore); err != nil {
 		return false, err
 	}
-	if err := s.checkCanSchedule(ctx, tx); err != nil {
+	if err := s.checkCanScheduleIn(ctx, tx); err != nil {
 		return false, err
 	}
 	n, err := rowsAffected(tx.ExecContext(ctx, s.sql.schedule, []byte(key), ceilMillis(notBefore), c.orderKey, c.message, c.body))
@@ -72,12 +73,12 @@ func (s *Store) Reschedule(ctx context.Context, tx *sql.Tx, key string, notBefor
 
 // changeScheduled runs a statement, and reports whether that found a row.
 func (s *Store) changeScheduled(ctx context.Context, tx *sql.Tx, statement string, args ...any) (bool, error) {
-	if err := s.checkCanSchedule(ctx, s.txOrDB(tx)); err != nil {
-		return false, err
-	}
 	var n int64
-	change := func(tx *sql.Tx) (err error) {
-		n, err = rowsAffected(tx.ExecContext(ctx, statement, args...))
+	change := func(tx *sql.Tx) error {
+		err := s.checkCanScheduleIn(ctx, tx)
+		if err == nil {
+			n, err = rowsAffected(tx.ExecContext(ctx, statement, args...))
+		}
 		return err
 	}
 	var err error
@@ -86,7 +87,10 @@ func (s *Store) changeScheduled(ctx context.Context, tx *sql.Tx, statement strin
 	} else {
 		err = change(tx)
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, errNotMigrated):
+		return false, err
+	case err != nil:
 		return false, fmt.Errorf("transact: change a scheduled message: %w", err)
 	}
 	return n > 0, nil
@@ -99,7 +103,10 @@ func (s *Store) changeScheduled(ctx context.Context, tx *sql.Tx, statement strin
 // The loop's body can use the database. A message that is moved meanwhile can come twice, or not at all.
 func (s *Store) Scheduled(ctx context.Context, tx *sql.Tx, key string) iter.Seq2[*Outgoing, error] {
 	return func(yield func(*Outgoing, error) bool) {
-		q := s.txOrDB(tx)
+		var q querier = s.db
+		if tx != nil {
+			q = tx
+		}
 		if err := s.checkCanSchedule(ctx, q); err != nil {
 			yield(nil, err)
 			return
@@ -151,13 +158,6 @@ func scanScheduled(rows *sql.Rows, err error) ([]*scheduledRow, error) {
 		return nil, err
 	}
 	return all, nil
-}
-
-func (s *Store) txOrDB(tx *sql.Tx) querier {
-	if tx == nil {
-		return s.db
-	}
-	return tx
 }
 
 func checkScheduleKey(key string) error {

@@ -193,3 +193,15 @@ func (s *Store) checkCanSchedule(ctx context.Context, q querier) error {
 	s.canSchedule.Store(true)
 	return nil
 }
+
+// checkCanScheduleIn is checkCanSchedule for a transaction that is about to write. It starts with
+// a write that changes nothing, because in SQLite a transaction that has read cannot wait to write.
+func (s *Store) checkCanScheduleIn(ctx context.Context, tx *sql.Tx) error {
+	if s.canSchedule.Load() {
+		return nil
+	}
+	if _, err := tx.ExecContext(ctx, s.sql.beginWriting); err != nil {
+		return fmt.Errorf("transact: write to the outbox: %w", err)
+	}
+	return s.checkCanSchedule(ctx, tx)
+}

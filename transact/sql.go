@@ -48,7 +48,7 @@ type statements struct {
 	loadPosition, savePosition, advancePosition   string
 	raisePosition, lowerPosition                  string
 
-	schedule, cancel, reschedule                 string
+	beginWriting, schedule, cancel, reschedule   string
 	listScheduled, findScheduled                 string
 	nextDue, beginMove, lockDue                  string
 	copyToOutbox, removeScheduled                string
@@ -91,6 +91,7 @@ func newStatements(d Dialect) *statements {
 			RETURNING settled`,
 		lowerPosition: `UPDATE ackq_offsets SET settled = $1 WHERE group_name = $2 AND stream = $3 AND settled = $4`,
 
+		beginWriting: `INSERT INTO ackq_outbox (created_at) SELECT 0 WHERE 1 = 0`,
 		// A row is due once due_at < {now}. With <= it could be early, since {now} may be rounded up.
 		schedule: d.expand(`INSERT INTO ackq_scheduled (schedule_key, due_at, order_key, message, body)
 			SELECT $1, CAST($2 AS bigint), $3, $4, $5 WHERE CAST($2 AS bigint) >= {now}

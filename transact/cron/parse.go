@@ -51,7 +51,7 @@ func parseFields(fields []string) (*gocron.SpecSchedule, error) {
 	if err := checkFields(fields); err != nil {
 		return nil, err
 	}
-	parsed, err := gocron.NewParser(syntax).WithMaxSearchYears(searchYears).Parse(strings.Join(fields, " "))
+	parsed, err := gocron.MustNewParser(syntax).WithMaxSearchYears(searchYears).Parse(strings.Join(fields, " "))
 	if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, usage)
 	}
