@@ -104,6 +104,9 @@ func (r Report) String() string {
 		if p.Stream == "" && p.Exchange == "" {
 			to.Queue = p.RoutingKey
 		}
+		if p.Delay > 0 {
+			return fmt.Sprintf("%v: scheduled %s to %s, due %v later", p.At, describe(&p.Message), to.destination(), p.Delay)
+		}
 		return fmt.Sprintf("%v: published %s to %s", p.At, describe(&p.Message), to.destination())
 	})
 	lines = appendLines(lines, r.DeadLetters, func(d DeadLetter) string {

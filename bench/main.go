@@ -27,6 +27,7 @@ var (
 	brokerURL   = flag.String("url", "", "the broker's `URL`")
 	storeURL    = flag.String("stream-url", "", "the `URL` of its stream plugin, for the broker's store of positions")
 	postgresURL = flag.String("postgres", "", "the `URL` of a PostgreSQL database, for the transact and relay sections")
+	ctl         = flag.String("ctl", "", "the `command` that runs rabbitmqctl on the broker, for the delay-queues section")
 	only        = flag.String("only", "", "comma-separated `sections` to run; all by default")
 	kinds       = flag.String("queues", "classic,quorum", "comma-separated queue `types`")
 	clients     = flag.String("clients", "", "run only the clients whose names contain one of these comma-separated `words`")
@@ -53,6 +54,7 @@ var sections = []section{
 	{name: "pool", run: benchPool}, {name: "queues", run: benchQueues}, {name: "replicas", run: benchReplicas},
 	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"}, {name: "transact", run: benchTransact, kind: "quorum"},
 	{name: "relay", run: benchRelay, kind: "quorum"},
+	{name: "schedule", run: benchSchedule, kind: "quorum"}, {name: "delay-queues", run: benchDelayQueues, kind: "quorum"},
 }
 
 func main() {

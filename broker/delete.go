@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
-	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/partition"
@@ -39,7 +37,7 @@ type DeleteQueueOptions struct {
 	KeepPartitions, KeepPlain bool
 }
 
-// DeleteQueue deletes a queue or a stream, with its delay queues, Q.suspects,
+// DeleteQueue deletes a queue or a stream, with its own delay queues, Q.suspects,
 // Q.dlq and Q.dlx, and stops declaring it after a reconnect. It is no error if
 // they are gone already. Q.dlx stays if another queue is bound to it.
 //
@@ -83,34 +81,14 @@ func (c *Conn) deleteQueue(ctx context.Context, name string, opts DeleteQueueOpt
 		queues = layout.QueueNames()
 		remove = func(s *link.Session) error { return layout.Delete(ctx, s, handle.Declarer(c), o) }
 	}
-	if !opts.Force { // first, since a message passes through the shared delay queues first
-		if err := c.checkNoneDelayed(ctx, queues); err != nil {
-			return err
-		}
+	if o.Exits, err = c.exitsToDelete(ctx, queues, opts.Force); err != nil {
+		return err
 	}
 	if err := c.delete(ctx, func(d *link.Declaration) bool { return slices.Contains(queues, d.Queue) }, remove); err != nil {
 		return err
 	}
 	for _, queue := range queues {
 		handle.Declarer(c).Forget(queue)
-	}
-	return nil
-}
-
-func (c *Conn) checkNoneDelayed(ctx context.Context, queues []string) error {
-	waiting, err := link.Lookup(ctx, handle.Link(c).Consume, func(s *link.Session) (map[string]*delay.Waiting, error) { return delay.Count(ctx, s, queues) })
-	if err != nil {
-		return fmt.Errorf("cannot see whether messages are delayed for it, and Force is not set: %w", err)
-	}
-	for _, queue := range queues {
-		if w := waiting[queue]; w != nil && w.Retries+w.Scheduled > 0 {
-			return fmt.Errorf("%w: messages for %q are not due yet (%d retries, %d scheduled); consume them, or set Force to give them up", ErrNotEmpty, queue, w.Retries, w.Scheduled)
-		}
-	}
-	for _, w := range waiting {
-		if !link.Sleep(ctx, time.Until(w.Until)) {
-			return ctx.Err()
-		}
 	}
 	return nil
 }

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/broker"
-	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/partition"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -26,7 +25,7 @@ const (
 	roleDead
 	roleDelay // a work queue's own delay queue
 	roleLevel // a delay queue that the vhost shares
-	roleExit  // a queue between the levels and a target that has no delay queues of its own
+	roleExit  // a queue between the levels and a target
 	roleCount // notes of what waits in the levels
 	roleSuspects
 	roleChanges
@@ -183,9 +182,8 @@ func (p *planner) addWorker(ctx context.Context, q *Queue, want topology.Queue) 
 		return err
 	}
 	for tier, name := range topology.DelayQueues(w.name) {
-		isExit := p.usesLevels(w) && slices.Contains(delay.QueueExits(w.name), name)
 		want := topology.DelayQueue(w.name, tier)
-		if high := name != want.Name; !high || isExit || p.v.queues[name] != nil || p.v.version.atLeast(4) && !p.v.version.atLeast(4, 3) {
+		if high := name != want.Name; !high || p.v.queues[name] != nil || p.v.version.atLeast(4) && !p.v.version.atLeast(4, 3) {
 			want.Name = name
 			p.add(roleDelay, w.name, want).tier = tier
 		}

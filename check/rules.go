@@ -44,7 +44,7 @@ var rules = map[role][]rule{
 	roleDead:     {expiry, deadTTL, deadLength, overflow, deadDeliveryLimit, consumerTimeout, delayedRetry, federation, mirrors, unknownKeys},
 	roleDelay:    {expiry, delayTTL, delayLength, overflow, atMostOnce, federation, unknownKeys},
 	roleLevel:    {expiry, sharedTTL, sharedLength, overflow, atMostOnce, sharedKey, federation, unknownKeys},
-	roleExit:     {expiry, sharedTTL, sharedLength, overflow, atMostOnce, sharedKey, federation, unknownKeys},
+	roleExit:     {expiry, sharedLength, overflow, atMostOnce, sharedKey, federation, unknownKeys},
 	roleCount:    {countLimits},
 	roleSuspects: {expiry, suspectLimits, overflow, atMostOnce, consumerTimeout, disconnectedTimeout, delayedRetry, federation, unknownKeys},
 	roleChanges:  {changesLimits},

@@ -39,15 +39,10 @@ func countLimits(s *settings) []violation {
 		"status and DeleteQueue can count too few delayed messages; the messages themselves are not affected")
 }
 
-// effectOnShared returns what f also does to the levels, for a queue that takes messages from them.
-// It is not in f's effect, so that an exit shares its findings with the other delay queues of its owner.
+// effectOnShared returns what f also does to the levels, if it is about their dead-letter queue.
 func (f *queueViolation) effectOnShared() string {
-	isLength := f.cause.key == keyMaxLength || f.cause.key == keyMaxBytes
-	switch {
-	case isLength && !f.dropsHead() && (f.isOwnExit() || f.isShared() && f.role == roleDead):
+	if isLength := f.cause.key == keyMaxLength || f.cause.key == keyMaxBytes; isLength && !f.dropsHead() && f.isShared() && f.role == roleDead {
 		return fmt.Sprintf("; while %q is full it can hold up the retries and scheduled messages of every queue", f.name)
-	case f.isOwnExit() && (isLength || f.cause.key == keyTTL):
-		return fmt.Sprintf("; %q can also give a scheduled message to any other consumer up to 125 ms early", f.name)
 	}
 	return ""
 }

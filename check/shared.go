@@ -32,7 +32,12 @@ func (p *planner) addShared() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.v.queues)) {
 		if strings.HasPrefix(name, delay.ExitPrefix) {
-			add(roleExit, topology.Queue{Name: name}, delay.LevelTTL(0))
+			add(roleExit, topology.Queue{Name: name}, 0)
+		}
+	}
+	for _, w := range p.workers {
+		if p.usesLevels(w) {
+			add(roleExit, delay.QueueExit(w.name), 0)
 		}
 	}
 	keyless := slices.ContainsFunc(p.queues, func(q *queue) bool { return q.role == roleExit && q.args[topology.ArgDeadKey] == nil })
@@ -54,11 +59,6 @@ func (p *planner) addShared() {
 // isShared reports whether q belongs to the whole vhost.
 func (q *queue) isShared() bool { return q.owner == delay.Shared }
 
-// isOwnExit reports whether q is a delay queue through which messages leave the levels for its owner.
-func (q *queue) isOwnExit() bool {
-	return q.role == roleDelay && slices.Contains(delay.QueueExits(q.owner), q.name)
-}
-
 const (
 	sharedPattern = `ackq\.delay\..*`
 	lessPrecise   = "retries wait in each queue's own delay queues, where one can take up to twice its delay"
@@ -67,29 +67,20 @@ const (
 // shared adds what the workers need to use the levels. The broker asks for read on a queue or an
 // exchange that passes messages on, and for write on the exchange that it passes them to.
 func (n *needs) shared(p *plan) {
-	exits := need{permissions: []permission{write}, level: Warning, effect: lessPrecise}
-	var patterns []string
-	for _, w := range p.workers {
-		if !p.usesLevels(w) {
-			continue
-		}
-		pattern := quotePattern(w.name)
-		if w.parent != "" {
-			pattern = quotePattern(w.parent) + "-[0-9]+"
-		}
-		exits.names, patterns = append(exits.names, delay.QueueExits(w.name)...), append(patterns, pattern+`\.retry\.(high\.)?125ms`)
-	}
-	if len(patterns) == 0 {
+	if !slices.ContainsFunc(p.workers, p.usesLevels) {
 		return
 	}
-	exits.pattern = joinPatterns(patterns)
-
 	names := map[role][]string{}
 	for _, q := range p.queues {
 		names[q.role] = append(names[q.role], q.name)
 	}
 	dead := topology.DeadQueue(delay.Shared)
 	passOn := append([]string{delay.Entry, delay.Out, delay.Direct, topology.DeadExchange(delay.Shared)}, names[roleLevel]...)
+	for _, w := range p.workers {
+		if p.usesLevels(w) {
+			passOn = append(passOn, delay.QueueExit(w.name).Name)
+		}
+	}
 	add := func(effect string, names []string, permissions ...permission) {
 		n.resources = append(n.resources, need{
 			permissions: permissions, names: names, pattern: sharedPattern, level: Warning, effect: effect, minor: effect != lessPrecise,
@@ -99,7 +90,6 @@ func (n *needs) shared(p *plan) {
 	add(lessPrecise, passOn, read)
 	add("status counts too few delayed messages, or cannot count them", append(names[roleCount], delay.CountLock), configure, read)
 	add("this user cannot browse or replay dead letters", []string{dead}, read)
-	n.resources = append(n.resources, exits)
 }
 
 // deniesLevels reports whether findings show that the workers may not use the levels.
@@ -145,7 +135,7 @@ func (q *queue) sharedGroup() role {
 // If all of a role have it, the pattern covers those that are declared later too.
 func (fx *fixer) sharedNameAndPattern(f *queueViolation) (name, pattern string) {
 	const prefix = `ackq\.delay\.`
-	laterExit := &queue{name: delay.ExitPrefix + "any.retry.125ms", kind: topology.Quorum, role: roleExit, owner: delay.Shared}
+	laterExit := &queue{name: delay.ExitPrefix + "any.retry.0ms", kind: topology.Quorum, role: roleExit, owner: delay.Shared}
 	forAll := map[role]string{roleLevel: prefix + tierPattern, roleExit: prefix + `to\..*`, roleCount: prefix + `count\.` + tierPattern}
 	listed := map[role][]string{}
 	for _, q := range slices.Concat(fx.plan.queues, []*queue{laterExit}) {

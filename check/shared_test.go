@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	keyExit  = "ackq.delay.to.x.0123456789abcdef.7.retry.125ms"
-	restExit = "ackq.delay.to.x.0123456789abcdef.rest.retry.125ms"
+	ownExit  = "ackq.delay.to.q.8e35c2cd3bf6641b.retry.0ms"
+	keyExit  = "ackq.delay.to.x.0123456789abcdef.7.retry.0ms"
+	restExit = "ackq.delay.to.x.0123456789abcdef.rest.retry.0ms"
 )
 
 // delayQueue adds a delay queue as ackq declares it, with messages that are due. It has no key of its own for "".
@@ -57,12 +58,12 @@ func TestSharedQueues(t *testing.T) {
 		says string
 	}{
 		"protected":           {api: exits().policy("p", `^ackq.*[^k]$`, 0, expires).policy("ackq", protective, 1000, def{"overflow": "reject-publish"})},
-		"high levels on 3.13": {api: newAPI("3.13.7").policy("p", "high", 0, expires), want: onAll("danger", "expires", "ackq.delay.retry.high.125ms", "q.retry.high.125ms")},
+		"high levels on 3.13": {api: newAPI("3.13.7").policy("p", "high", 0, expires), want: onAll("danger", "expires", "ackq.delay.retry.high.125ms")},
 		"an exit":             {api: exits().policy("p", `\.7\.`, 0, expires), want: []string{"danger " + keyExit + " expires"}},
 		"early": {api: v4().policy("p", `^ackq\.delay\.retry`, 0, def{"message-ttl": 500}), want: []string{"warning ackq.delay.retry.1s message-ttl"},
 			says: "any other consumer gets it early"},
 		"a full level":     {api: v4().policy("p", `^ackq\.delay\.retry`, 0, def{"max-length": 5}), want: onAll("warning", "max-length", levels), says: "of every queue"},
-		"a full own exit":  {api: v4().policy("p", `^q\.retry`, 0, def{"max-length": 5}), want: onAll("warning", "max-length", delays), says: "of every queue"},
+		"a full exit":      {api: v4().policy("p", `\.to\.`, 0, def{"max-length": 5}), want: onAll("warning", "max-length", ownExit), says: "of every queue"},
 		"a key on a level": {api: exits().policy("p", `^ackq\.delay\.retry`, 0, key), want: onAll("danger", "dead-letter-routing-key", levels)},
 		"a key on exits":   {api: exits().policy("p", `\.to\.`, 0, key), want: onAll("danger", "dead-letter-routing-key", restExit)},
 
@@ -70,7 +71,7 @@ func TestSharedQueues(t *testing.T) {
 		"used by a publisher": {api: v4().declared().delayQueue(levels, "ackq.delay.out", "", 0).policy("p", "^ackq", 0, expires), cfg: noDeclare, want: onAll("danger", "expires", levels)},
 
 		"no levels":   {api: v4().permit(ownOnly, ownOnly, ownOnly), want: noLevels(), says: "twice its delay"},
-		"no exits":    {api: v4().permit(".*", `^(?!.\.retry)`, ".*"), cfg: two, want: onAll("warning", "write", delays), says: "and 3 more"},
+		"no exits":    {api: v4().permit(".*", `^(?!ackq.delay.to)`, ".*"), cfg: two, want: onAll("warning", "write", ownExit), says: "and 1 more"},
 		"no counting": {api: v4().permit(`^(?!.*count)`, ".*", ".*"), want: onAll("warning", "configure", counts), says: "status"},
 
 		// Each queue takes 4 with its exit, and the vhost 9.
@@ -143,7 +144,7 @@ func TestUndeliveredMessages(t *testing.T) {
 		"a deleted level": {bound("ackq.delay.retry.high.2s").delayQueue(high, "ackq.delay.retry.high.2s", "", 3).history(high, 3, 3, 3, 3, 3, 3, 3),
 			high, `"ackq.delay.retry.high.125ms" does not exist`},
 		"a deleted exchange": {v4().delayQueue(high, "ackq.delay.retry.high.2s", "", 3), high, "over 5s from now, with a priority over 4"},
-		"letters":            {letters(2), sharedDLQ, `"ackq dlq replay ackq.delay"`},
+		"letters":            {letters(2), sharedDLQ, `"ackq dlq replay ackq.delay --all-queues"`},
 		"an unseen number":   {toQ().set("queues/%2F/"+delays, 500), "", "could not read"},
 	} {
 		report, err := c.api.run(t, check.Config{})

@@ -52,7 +52,7 @@ func checkUndelivered(ctx context.Context, c *client, v *vhost, p *plan) (findin
 		case q == nil:
 		case q.role == roleDead && count.Messages > 0:
 			findings = append(findings, Finding{Level: Warning, Queue: q.name, Key: keyUndelivered, Problem: fmt.Sprintf(
-				`it holds %s whose exit queue was deleted; see the targets with "ackq dlq list %s", declare those that are missing, and run "ackq dlq replay %[2]s"`,
+				`it holds %s whose exit queue was deleted; see the targets with "ackq dlq list %s --all-queues", declare those that are missing, and run "ackq dlq replay %[2]s --all-queues"`,
 				messages(count.Messages), delay.Shared)})
 		case q.role != roleDead && count.Due > 0:
 			t := v.targetOf(q)

@@ -41,15 +41,15 @@ func (d *delivery) delayIfEarly(from engine.Delivery) bool {
 
 // warnEarly logs the likely cause. It returns how long d waits before it goes back, so that it does not loop fast.
 func (d *delivery) warnEarly(left time.Duration) time.Duration {
-	death, _ := header.LastDeath(&d.raw)
+	from, pushedOut := header.LeftEarly(&d.raw)
 	wait, cause := engine.FirstRequeueDelay, `a policy with "message-ttl", a deleted delay queue, or clocks that differ`
-	if death.Reason == "maxlen" { // its copy will push out another
+	if pushedOut { // its copy will push out another
 		wait, cause = maxEarlyWait, `a policy with "max-length" or "max-length-bytes", and "overflow: drop-head"`
 	} else if header.Delay(&d.raw)-left < maxEarlyWait {
 		wait = maxEarlyWait
 	}
 	d.m.c.log.Warn(`a retry left its delay queue early, and goes back to wait; run "ackq check"`,
-		"id", d.raw.MessageId, "early", left.Round(time.Millisecond), "from", death.Queue, "likely cause", cause)
+		"id", d.raw.MessageId, "early", left.Round(time.Millisecond), "from", from, "likely cause", cause)
 	return wait
 }
 

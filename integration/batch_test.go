@@ -40,7 +40,7 @@ func TestEachMessageOfABatchGetsItsOwnVerdict(t *testing.T) {
 			return errBoom // for the other two
 		}))
 		b.left(3, 1)
-		b.holds(b.queue+".retry.4096s", 2)
+		b.retrying(2)
 	})
 }
 

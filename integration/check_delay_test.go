@@ -15,6 +15,7 @@ import (
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/publisher"
 )
 
@@ -45,9 +46,9 @@ func TestCheckKnowsThePermissionsOfSharedQueues(t *testing.T) {
 		mend    bool
 	}{
 		"the least":   {without: [3]string{"none", `ackq\.delay\.count|q$`, `ackq\.delay\.(count|dlq|hold)`}, want: []string{"ackq.delay.count.retry.16s read"}},
-		"not to exit": {without: [3]string{"none", `q\.retry`, "none"}, want: []string{"q.retry.125ms write"}},
-		"mended": {without: [3]string{"ackq", `ackq|q\.retry`, "ackq"}, mend: true,
-			want: []string{"ackq.delay.in configure", "ackq.delay.in read", "ackq.delay.in write", "q.retry.125ms write"}},
+		"not to exit": {without: [3]string{"none", `ackq\.delay\.to`, "none"}, want: []string{delay.QueueExit("q").Name + " write"}},
+		"mended": {without: [3]string{"ackq", "ackq", "ackq"}, mend: true,
+			want: []string{"ackq.delay.in configure", "ackq.delay.in read", "ackq.delay.in write"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, "q")
@@ -99,7 +100,7 @@ func TestCheckMendsSharedQueuesAndFindsUndeliveredMessages(t *testing.T) {
 	s.must(ch.ExchangeDelete("events", false, false))
 	s.mq.Take(t, "q", 1)
 	s.mq.Delete(t, "q")
-	s.mq.Fill(t, "q.retry.125ms", 1)
+	s.mq.Fill(t, delay.QueueExit("q").Name, 1)
 	s.mq.Publish(t, "ackq.delay.dlx", "q", amqp.Publishing{})
 
 	for _, want := range []string{`past due for queue "q"`, `1 message past due for exchange "events"`, "ackq dlq replay ackq.delay"} {

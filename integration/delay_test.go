@@ -19,6 +19,9 @@ import (
 	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/delay"
+	"github.com/ackq/ackq/internal/handle"
+	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/retry"
 )
@@ -49,6 +52,18 @@ func (b *bed) sharedDelays(queue string) retry.DelayQueue {
 		return retry.DelayQueue{}
 	}
 	return tiers[len(tiers)-1]
+}
+
+// retrying waits until so many retries of the queue are in the shared delay queues.
+func (b *bed) retrying(n int) {
+	b.t.Helper()
+	rig.Eventually(b.t, fmt.Sprintf("%d retries wait", n), func() bool {
+		waiting, err := link.Lookup(b.ctx, handle.Link(b.conn).Consume, func(s *link.Session) (map[string]*delay.Waiting, error) {
+			return delay.Count(b.ctx, s, []string{b.queue}) // retry.Inspect would ask for 64 tiers too
+		})
+		b.must(err)
+		return waiting[b.queue] != nil && waiting[b.queue].Retries == n
+	})
 }
 
 func TestAScheduledMessageArrivesWhole(t *testing.T) {
@@ -191,7 +206,7 @@ func TestWhatWaitsInTheSharedQueuesIsCounted(t *testing.T) {
 	for range 3 { // one must not hide the notes from another
 		operators.Go(func() {
 			tiers, err := retry.Inspect(b.ctx, b.conn, b.queue)
-			if want := "[{" + b.queue + ".retry.125ms 125ms 0 0} {ackq.delay 74565h24m16s 2 500}]"; fmt.Sprint(tiers) != want || err != nil {
+			if want := "[{ackq.delay 74565h24m16s 2 500}]"; fmt.Sprint(tiers) != want || err != nil {
 				t.Errorf("Inspect returned %v, %v", tiers, err)
 			}
 		})
@@ -234,11 +249,11 @@ func TestDeletedSharedQueuesComeBack(t *testing.T) {
 	for _, remove := range []func(){
 		func() {},
 		func() { b.mq.Delete(t, "ackq.delay.retry.1s") },
-		func() { b.mq.Delete(t, b.queue+".retry.125ms") },
+		func() { b.mq.Delete(t, delay.QueueExit(b.queue).Name) },
 		func() { b.must(ch.ExchangeDelete("ackq.delay.in", false, false)) },
 	} {
 		remove()
-		at := time.Now().Add(1120 * time.Millisecond)
+		at := time.Now().Add(1100 * time.Millisecond)
 		b.must(pub.PublishAt(b.ctx, b.queue, envelope.Message{}, at))
 		if b.mq.Take(t, b.queue, 1); time.Now().Before(at) {
 			t.Errorf("it was %v early", time.Until(at))
@@ -253,12 +268,12 @@ func TestDeletingEmptyDelayQueuesLosesNothingAndMakesNothingEarly(t *testing.T) 
 	b.mq.Declare(t, "plain", "classic", nil)
 	c, pub := b.consumer(), b.publisherTo(publisher.Config{})
 	b.send("retried")
-	const delay = 6100 * time.Millisecond // the levels of 4 s and 2 s
-	e, due := b.next(c), time.Now().Add(delay)
-	b.must(errors.Join(e.RetryAfter(delay, errBoom), e.Commit(b.ctx)))
-	b.must(pub.PublishAt(b.ctx, "plain", envelope.Message{}, time.Now().Add(delay)))
+	const wait = 6000 * time.Millisecond // the levels of 4 s and 2 s
+	e, due := b.next(c), time.Now().Add(wait)
+	b.must(errors.Join(e.RetryAfter(wait, errBoom), e.Commit(b.ctx)))
+	b.must(pub.PublishAt(b.ctx, "plain", envelope.Message{}, time.Now().Add(wait)))
 	b.mq.Delete(t, "ackq.delay.retry.2s")
-	b.mq.Delete(t, b.queue+".retry.125ms")
+	b.mq.Delete(t, delay.QueueExit(b.queue).Name)
 	if e = b.next(c); e.Attempt != 2 || time.Until(due) > time.Millisecond {
 		t.Errorf("attempt %d came %v early", e.Attempt, time.Until(due))
 	}

@@ -95,7 +95,7 @@ func TestUnorderedRetriesLetTheKeyGoOn(t *testing.T) {
 		c := b.consumer()
 		b.must(b.expect(c, "a1")[0].RetryAfter(time.Hour, errBoom))
 		b.expect(c, "a2")
-		b.holds(b.queue+".retry.4096s", 1)
+		b.retrying(1)
 	})
 }
 

@@ -89,8 +89,8 @@ func TestAnOperatorsWorkIsNoLoss(t *testing.T) {
 
 func TestADeletedQueueIsReported(t *testing.T) {
 	t.Parallel()
-	for _, suffix := range []string{"", ".dlq", ".retry.64s"} {
-		t.Run("Q"+suffix, func(t *testing.T) {
+	for _, deleted := range []string{"payments", "payments.dlq", "ackq.delay.retry.32s"} {
+		t.Run(deleted, func(t *testing.T) {
 			b := newPolicyBed(t)
 			w := b.run(func(_ context.Context, e *envelope.Envelope) error {
 				if e.ID == "later" {
@@ -101,14 +101,14 @@ func TestADeletedQueueIsReported(t *testing.T) {
 			fill := func() {
 				b.send("later")
 				b.send("bad")
-				for _, queue := range []string{b.queue + ".retry.64s", b.dlq} {
+				for _, queue := range []string{"ackq.delay.retry.32s", b.dlq} {
 					rig.Eventually(t, queue+" has a message", func() bool { return b.mq.Exists(t, queue) && b.mq.Ready(t, queue) > 0 })
 				}
 			}
 			fill()
 			rig.Eventually(t, "the copies are confirmed", func() bool { return w.Status().WaitingFor == "" })
-			b.mq.Delete(t, b.queue+suffix)
-			b.reports(w.Consumer, b.queue+suffix, "was deleted", "expires")
+			b.mq.Delete(t, deleted)
+			b.reports(w.Consumer, deleted, "was deleted", "expires")
 			b.await(w.Consumer, health.Subscribed)
 			fill()
 			b.must(w.stop(t))

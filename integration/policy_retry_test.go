@@ -2,9 +2,10 @@ package integration_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/integration/internal/rig"
-	"github.com/ackq/ackq/retry"
+	"github.com/ackq/ackq/internal/delay"
 )
 
 func TestAPolicyMakesNoRetryEarly(t *testing.T) {
@@ -70,39 +71,38 @@ func TestASendersClockAddsNoMoreThanTheDelay(t *testing.T) {
 
 func TestAHighPriorityRetryHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, "quorum")
-	var ran journal[string]
-	w := b.run(func(_ context.Context, e *envelope.Envelope) error {
-		ran.add(fmt.Sprint(e.ID, "/", e.Priority))
-		switch {
-		case e.Attempt > 1:
-			return e.Ack()
-		case e.Priority == 0:
-			return e.RetryAfter(4100*time.Millisecond, errBoom)
+	for wait, queues := range map[time.Duration][2]string{
+		900 * time.Millisecond: {".retry.1s", ".retry.high.1s"}, 2 * time.Second: {"ackq.delay.retry.2s", "ackq.delay.retry.high.2s"},
+	} {
+		b := newBed(t, "quorum")
+		b.cfg.Retry = every(wait, 2)
+		c := b.consumer()
+		mq.Publish(t, "", b.queue, amqp.Publishing{}, amqp.Publishing{Priority: 9})
+		for range 2 {
+			e := b.next(c)
+			b.must(errors.Join(e.Retry(errBoom), e.Commit(b.ctx)))
 		}
-		return e.RetryAfter(8*time.Second, errBoom) // the same tier
-	})
-	mq.Publish(t, "", b.queue, amqp.Publishing{MessageId: "normal"})
-	b.holds(b.queue+".retry.8s", 1)
-	mq.Publish(t, "", b.queue, amqp.Publishing{MessageId: "urgent", Priority: 9})
-	rig.Eventually(t, "both are counted as waiting", func() bool {
-		tiers, err := retry.Inspect(b.ctx, b.conn, b.queue)
-		b.must(err)
-		return len(tiers) > 0 && tiers[len(tiers)-1].Ready == 3-len(tiers) || len(ran.all()) > 2
-	})
-	if got, want := ran.wait(t, 4), []string{"normal/0", "urgent/9", "normal/0", "urgent/9"}; !slices.Equal(got, want) {
-		t.Errorf("they ran as %v, want %v", got, want)
-	}
-	b.must(w.stop(t))
-	b.must(b.conn.DeleteQueue(b.ctx, b.queue, broker.DeleteQueueOptions{Force: true}))
-	if mq.Exists(t, b.queue+".retry.high.8s") {
-		t.Error("DeleteQueue left a delay queue")
+		b.must(c.Close(b.ctx))
+		for _, d := range mq.Take(t, b.queue, 2) {
+			want := queues[0]
+			if d.Priority > 4 && (wait > time.Second || mq.AtLeast(t, 4, 0) && !mq.AtLeast(t, 4, 3)) {
+				want = queues[1]
+			}
+			// The first level is a lower one if declaring took long.
+			if got := fmt.Sprint(d.Headers["x-first-death-queue"]); strings.Contains(got, ".high.") != strings.Contains(want, ".high.") || wait < time.Second && got != b.queue+want {
+				t.Errorf("priority %d waited in %s, want %s", d.Priority, got, want)
+			}
+		}
+		b.must(b.conn.DeleteQueue(b.ctx, b.queue, broker.DeleteQueueOptions{Force: true}))
+		if mq.Exists(t, b.queue+".retry.high.1s") || mq.Exists(t, delay.QueueExit(b.queue).Name) {
+			t.Error("DeleteQueue left a delay queue")
+		}
 	}
 }
 
 func TestAHighPriorityRetryNeedsNoQueueBeyondTheVhostsLimit(t *testing.T) {
 	b := newPolicyBed(t)
-	b.cfg.Retry = every(time.Second, 2)
+	b.cfg.Retry = every(900*time.Millisecond, 2)
 	var ran journal[string]
 	b.run(func(_ context.Context, e *envelope.Envelope) error {
 		if e.Attempt == 1 {

@@ -111,7 +111,7 @@ func TestStaleEnvelopeSettlesNothing(t *testing.T) {
 		rig.Receive(t, "the other message", runs)
 		b.must(w.stop(t))
 		b.left(0, 0)
-		b.holds(b.queue+".retry.4096s", 1)
+		b.retrying(1)
 	})
 }
 

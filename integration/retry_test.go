@@ -108,7 +108,7 @@ func TestALongDelayHoldsNothingUp(t *testing.T) {
 		if e.ID != ids[1] || e.Attempt != 2 || time.Since(began) < 298*time.Millisecond {
 			t.Fatalf("got attempt %d of %s after %v", e.Attempt, e.ID, time.Since(began))
 		}
-		b.holds(b.queue+".retry.1024s", 1)
+		b.retrying(1)
 	})
 }
 

@@ -93,7 +93,7 @@ func TestDrainFinishesWhatHasStarted(t *testing.T) {
 			t.Errorf("%d were started, and it is %v", n, w.Status().State)
 		}
 		b.left(95, 1)
-		b.holds(b.queue+".retry.4096s", 1)
+		b.retrying(1)
 	})
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/bubble"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/server"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/publisher"
@@ -64,7 +65,7 @@ func (arrivals) Accepts(string, server.Message) bool      { return false }
 func (arrivals) Published(string, server.Message, string) {}
 
 func (a arrivals) DeadLettered(queue string, m server.Message) {
-	if strings.HasPrefix(queue, "q.retry.") {
+	if strings.HasPrefix(queue, "q.retry.") || queue == delay.QueueExit("q").Name {
 		a[m.Properties.MessageID] = append(a[m.Properties.MessageID], time.Now())
 	}
 }
@@ -113,8 +114,8 @@ func TestDelaysOfUpToAYearKeepTime(t *testing.T) {
 			}
 			for i, at := range due {
 				times := arrived[strconv.Itoa(i)]
-				most := 251 * time.Millisecond
-				if delays[i] < time.Second {
+				most := 126 * time.Millisecond
+				if via == "Postpone" && delays[i] < time.Second {
 					most = topology.Tier(delays[i]) - delays[i] + time.Millisecond
 				}
 				if len(times) != 1 || times[0].Before(at) || times[0].Sub(at) > most {
@@ -164,7 +165,7 @@ func TestPublishAtRefuses(t *testing.T) {
 			_, err := f.SendAt(f.ctx, c.key, c.m, c.at)
 			wantError(t, err, c.want, c.text)
 		}
-		if _, err := f.broker.Messages("typo.retry.125ms"); err == nil {
+		if _, err := f.broker.Messages(delay.QueueExit("typo").Name); err == nil {
 			t.Error("a missing queue got a delay queue")
 		}
 		wantError(t, f.Publish(f.ctx, "q", big), nil, "")
@@ -186,7 +187,7 @@ func TestATimeInThePastSendsAtOnce(t *testing.T) {
 		if stored, err := f.broker.Messages("q"); len(stored) != 3 || err != nil {
 			t.Errorf("the queue has %d: %v", len(stored), err)
 		}
-		if _, err := f.broker.Messages("q.retry.125ms"); err == nil {
+		if _, err := f.broker.Messages("ackq.delay.dlq"); err == nil {
 			t.Error("a delay queue was declared")
 		}
 	})

@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/proxy"
 )
 
@@ -44,12 +45,13 @@ func (c *campaign) holdFault(least, most int, begin, end func() error) error {
 
 // killLeader kills the node that leads a work queue, its delay queue or a partition.
 func (c *campaign) killLeader() error {
-	queue := pick(c, c.brokerQueues()) + pick(c, []string{"", "", ".retry.1s"})
+	work := pick(c, c.brokerQueues())
+	queue := pick(c, []string{work, work, work, work, "ackq.delay.retry.1s", delay.QueueExit(work).Name})
 	out, err := c.cluster.Nodes[0].Ctl("list_queues", "--silent", "name", "leader")
 	if err != nil {
 		return err
 	}
-	for _, queue := range []string{queue, strings.TrimSuffix(queue, ".retry.1s")} { // a keyed queue or a partition has no delay queues
+	for _, queue := range []string{queue, work} { // a keyed queue or a partition has no delay queues
 		for _, n := range c.cluster.Nodes {
 			if slices.Contains(strings.Split(out, "\n"), queue+"\t"+n.Name) {
 				return c.killWithStandby(n)
@@ -143,8 +145,8 @@ func (c *campaign) deleteEmptyQueues() error {
 	defer c.setPublishing(true)
 	return withChannel(c.cluster.Nodes[0], func(ch *amqp.Channel) error {
 		for _, queue := range c.kinds() {
-			for _, suffix := range []string{".retry.1s", ".dlq"} {
-				if _, err := ch.QueueDelete(queue+suffix, false, false, false); err != nil {
+			for _, name := range []string{"ackq.delay.retry.1s", delay.QueueExit(queue).Name, queue + ".dlq"} {
+				if _, err := ch.QueueDelete(name, false, false, false); err != nil {
 					return err
 				}
 			}

@@ -19,6 +19,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/bubble"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
@@ -165,7 +166,7 @@ func TestARetryComesBackAfterItsOwnDelay(t *testing.T) {
 		wantError(t, f.retry(), nil, "")
 		time.Sleep(retried.Delay - time.Millisecond) // virtual
 		synctest.Wait()
-		f.only("q.retry.125ms")
+		f.only("ackq.delay.retry.1s")
 		time.Sleep(time.Millisecond)
 		synctest.Wait()
 		f.only("q")
@@ -242,7 +243,7 @@ func TestAFailingCopyIsGivenUpAtShutdown(t *testing.T) {
 }
 
 func TestADeletedDelayQueueIsDeclaredAgain(t *testing.T) {
-	for deleted, verdict := range map[string]envelope.Verdict{"q.retry.1s": brief, "q.retry.125ms": retried, "ackq.delay.retry.2s": retried} {
+	for deleted, verdict := range map[string]envelope.Verdict{"q.retry.1s": brief, delay.QueueExit("q").Name: retried, "ackq.delay.retry.2s": retried} {
 		setup{}.run(t, func(t *testing.T, f *fixture) {
 			wantError(t, f.Send(f.ctx, delivery(), verdict, 2, frameMax), nil, "")
 			time.Sleep(verdict.Delay + time.Millisecond) // virtual

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -17,7 +16,7 @@ import (
 type Waiting struct {
 	Retries, Scheduled int
 
-	// Until is when the last has surely left them. A message that is about due is not counted, but may be late.
+	// Until is when the last has surely left them. A message that is due is not counted, but may be late.
 	Until time.Time
 }
 
@@ -25,7 +24,7 @@ type Waiting struct {
 func Count(ctx context.Context, s *link.Session, queues []string) (map[string]*Waiting, error) {
 	waiting := map[string]*Waiting{}
 	for _, queue := range queues {
-		if used, err := usesLevels(s, queue); err != nil {
+		if used, err := HasExit(s, queue); err != nil {
 			return nil, err
 		} else if used {
 			waiting[queue] = new(Waiting)
@@ -51,22 +50,18 @@ func Count(ctx context.Context, s *link.Session, queues []string) (map[string]*W
 	return waiting, nil
 }
 
-// usesLevels asks only about names of the queue's own, so it needs no permission on the shared ones.
-func usesLevels(s *link.Session, queue string) (bool, error) {
-	for _, high := range []bool{false, true} {
-		exit := queueExit(queue, high).Name
-		if !s.SafeInShortError(exit) {
-			continue
-		}
-		switch err := topology.FindExchange(s, exit); {
-		case err == nil:
-			return true, nil
-		case topology.AccessRefused(err) && strings.HasPrefix(exit, ExitPrefix):
-		case !topology.Missing(err):
-			return false, topology.Explain(exit, err)
-		}
+// HasExit reports whether messages for queue have been sent through the levels. A user who may
+// not look has no part in them, and gets false.
+func HasExit(s *link.Session, queue string) (bool, error) {
+	exit := QueueExit(queue).Name
+	if !s.SafeInShortError(exit) { // because of the vhost's name
+		return false, nil
 	}
-	return false, nil
+	err := topology.FindExchange(s, exit)
+	if topology.Missing(err) || topology.AccessRefused(err) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // withCountLock runs f while no other process counts, since one would hide the notes from the other.
@@ -76,10 +71,10 @@ func withCountLock(ctx context.Context, s *link.Session, f func() error) error {
 		var taken bool
 		err := s.With(func(ch *amqp.Channel) error {
 			args := amqp.Table{topology.ArgType: topology.Classic, topology.ArgExpires: time.Minute.Milliseconds()}
-			if _, err := ch.QueueDeclare(countLock, true, false, false, false, args); err != nil {
+			if _, err := ch.QueueDeclare(CountLock, true, false, false, false, args); err != nil {
 				return err
 			}
-			_, err := ch.Consume(countLock, "", false, true, false, false, nil)
+			_, err := ch.Consume(CountLock, "", false, true, false, false, nil)
 			if taken = topology.InExclusiveUse(err); err != nil {
 				return err
 			}
@@ -144,7 +139,7 @@ func addNote(waiting map[string]*Waiting, body []byte) {
 	if json.Unmarshal(body, &content) != nil {
 		return
 	}
-	now := time.Now().Add(unit).UnixMilli() // after that a message is in its exit queue, which is counted by itself
+	now := time.Now().UnixMilli()
 	notDue := func(w *Waiting, times []int64) (n int) {
 		for _, due := range times {
 			if due > now {

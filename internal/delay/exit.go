@@ -25,12 +25,11 @@ type exit struct {
 type exitKey struct {
 	Target     // with no Key for the shared slot
 	slot   int // of an exchange
-	high   bool
 }
 
 // exitFor returns the exit of m. It may not be declared yet.
 func (s *Sender) exitFor(ctx context.Context, m *Message) (_ *exit, err error) {
-	key := exitKey{Target: m.Target, high: m.high()}
+	key := exitKey{Target: m.Target}
 	if m.Exchange != "" {
 		if key.slot, err = s.slotsOf(m.Exchange).slotFor(ctx, m.Key); err != nil {
 			return nil, err
@@ -41,9 +40,9 @@ func (s *Sender) exitFor(ctx context.Context, m *Message) (_ *exit, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.exits[key] == nil {
-		q := queueExit(key.Key, key.high)
+		q := QueueExit(key.Key)
 		if m.Exchange != "" {
-			q = exchangeExit(key.Target, key.slot, key.high)
+			q = exchangeExit(key.Target, key.slot)
 		}
 		if s.exits[key] = s.newExit(key.Target, q); key.slot == sharedSlot {
 			s.levels.conn.Log.Warn("the further keys of this exchange share one exit queue for their scheduled messages, "+
@@ -57,7 +56,7 @@ func (s *Sender) exitFor(ctx context.Context, m *Message) (_ *exit, err error) {
 func (s *Sender) forget(m *Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.exits, exitKey{Target: m.Target, high: m.high()})
+	delete(s.exits, exitKey{Target: m.Target})
 }
 
 func (s *Sender) newExit(t Target, q topology.Queue) *exit {
@@ -78,7 +77,7 @@ func (s *Sender) newExit(t Target, q topology.Queue) *exit {
 		return s.bindExit(session, t, q.Name, topology.Binding{Exchange: q.Name, Args: amqp.Table{keyFirst: ""}})
 	}
 	x.check = func(session *link.Session, _ int) error {
-		if err := s.findTarget(session, t); err != nil || !session.SafeInShortError(q.Name) {
+		if err := s.findTarget(session, t); err != nil {
 			return err
 		}
 		return s.bindExit(session, t, q.Name) // Out or the target may have been deleted and declared again
@@ -89,7 +88,7 @@ func (s *Sender) newExit(t Target, q topology.Queue) *exit {
 func (s *Sender) bindExit(session *link.Session, t Target, name string, more ...topology.Binding) error {
 	err := topology.BindQueue(session, name, append(more, topology.Binding{Exchange: Out, Args: amqp.Table{keyExit: name}}))
 	if err == nil && s.cfg.Retries && session.SafeInShortError(t.Key) { // without this, a retry whose exit is gone is dead-lettered
-		_ = topology.BindQueue(session, t.Key, []topology.Binding{{Exchange: direct, Args: amqp.Table{keyQueue: t.Key}}})
+		_ = topology.BindQueue(session, t.Key, []topology.Binding{{Exchange: Direct, Args: amqp.Table{keyQueue: t.Key}}})
 	}
 	return err
 }

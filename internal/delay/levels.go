@@ -50,7 +50,7 @@ func NewLevels(conn *link.Conn, declarer *topology.Declarer) *Levels {
 // Declare declares the levels for delays up to longest, for messages of normal priority.
 func (l *Levels) Declare(ctx context.Context, longest time.Duration) error {
 	fresh := NewLevels(l.conn, l.declarer) // what l has declared may have been deleted since
-	_, err := fresh.normal.ensure(ctx, 1+newPath(longest, longest).height(), nil)
+	_, err := fresh.normal.ensure(ctx, 1+newPath(longest).height(), nil)
 	return explain(ctx, err)
 }
 
@@ -64,13 +64,13 @@ func (l *Levels) chain(high bool) *declaration {
 // declareEnds begins with an exchange, so that a user with no permission leaves nothing behind.
 //
 // A message whose exit queue is gone would block the levels. So Out passes it on: a retry straight to
-// its queue, whose consumer waits for the rest of the delay, and anything else to a dead-letter queue.
+// its queue, and anything else to a dead-letter queue.
 func (l *Levels) declareEnds(s *link.Session) error {
 	for _, x := range []topology.Exchange{
 		{Name: Entry, Kind: amqp.ExchangeHeaders, Internal: true},
-		{Name: deadEnd, Kind: amqp.ExchangeDirect, Internal: true},
-		withAlternate(direct, topology.DeadExchange(Shared)),
-		withAlternate(Out, direct),
+		{Name: DeadEnd, Kind: amqp.ExchangeDirect, Internal: true},
+		withAlternate(Direct, topology.DeadExchange(Shared)),
+		withAlternate(Out, Direct),
 	} {
 		if err := l.declarer.Exchange(s, &x); err != nil {
 			return err
@@ -86,7 +86,7 @@ func withAlternate(name, alternate string) topology.Exchange {
 // declareLevel declares a queue, and an exchange that passes what is not for that queue to the level below.
 //
 // If the queue is deleted, a retry skips it, and its consumer sends it back to wait. A scheduled message may have
-// no such consumer. It also matches the binding to deadEnd, so it stays in the level above until the queue is back.
+// no such consumer. It also matches the binding to DeadEnd, so it stays in the level above until the queue is back.
 func (l *Levels) declareLevel(s *link.Session, i int, high bool) error {
 	q := Level(i, high)
 	x := withAlternate(q.Name, levelName(i-1, high))
@@ -94,7 +94,7 @@ func (l *Levels) declareLevel(s *link.Session, i int, high bool) error {
 		return err
 	}
 	return errors.Join(
-		topology.BindExchange(s, deadEnd, []topology.Binding{{Exchange: q.Name, Args: amqp.Table{waitHeader(i): true, keyHold: true}}}),
+		topology.BindExchange(s, DeadEnd, []topology.Binding{{Exchange: q.Name, Args: amqp.Table{waitHeader(i): true, keyHold: true}}}),
 		topology.BindQueue(s, q.Name, []topology.Binding{
 			{Exchange: q.Name, Args: amqp.Table{waitHeader(i): true}},
 			{Exchange: Entry, Args: amqp.Table{keyFirst: q.Name}},

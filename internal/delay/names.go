@@ -5,7 +5,7 @@
 //	publish -> exit's exchange -> Entry -> level 64s -> level 4s -> ... -> Out -> exit queue -> target
 //
 // All messages in a level wait equally long, so none holds up another. The exit queue takes whatever
-// arrives, so a target that is full or missing blocks its own exit and no level.
+// arrives and passes it on at once, so a target that is full or missing blocks its own exit and no level.
 //
 // The names and arguments here are a stored format, described in docs/formats.md.
 package delay
@@ -22,29 +22,33 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
-// Shared starts every name that is not a work queue's own. The queues are named as those of a
+// Shared starts every name. The queues are named as those of a
 // work queue would be, so that a policy which protects delay queues covers these too.
 const Shared = "ackq.delay"
 
 const (
-	// Entry routes a message to its first level, and Out from its last level to its exit queue.
+	// Entry routes a message to its first level.
 	Entry = Shared + ".in"
-	Out   = Shared + ".out"
 
-	// These are for a message whose next queue has been deleted. See declareLevel and declareEnds.
-	deadEnd = Shared + ".hold"
-	direct  = Shared + ".direct"
+	// Out routes a message from its last level to its exit queue.
+	Out = Shared + ".out"
 
-	// ExitPrefix starts the name of an exit queue that is not a work queue's own.
+	// DeadEnd keeps a scheduled message from skipping a level that has been deleted. See declareLevel.
+	DeadEnd = Shared + ".hold"
+
+	// Direct routes a retry whose exit queue has been deleted. See declareEnds.
+	Direct = Shared + ".direct"
+
+	// ExitPrefix starts the name of an exit queue.
 	ExitPrefix = Shared + ".to."
 
 	// Min is the shortest retry that is worth the trip through the levels.
 	Min = time.Second
 
-	// NumLevels makes all levels and an exit queue add up to topology.MaxDelay.
+	// NumLevels makes the levels add up to topology.MaxDelay, less one unit.
 	NumLevels = 31
 
-	// unit is the TTL of the lowest level, and of an exit queue.
+	// unit is the TTL of the lowest level.
 	unit = 125 * time.Millisecond
 )
 
@@ -60,8 +64,8 @@ const (
 // LevelTTL returns how long a message stays in level i.
 func LevelTTL(i int) time.Duration { return unit << i }
 
-// Level returns the queue of level i. Messages with a high priority have levels and exit queues of
-// their own: on RabbitMQ 4.0 to 4.2 only the message that would be delivered next can expire.
+// Level returns the queue of level i. Messages with a high priority have levels of their own:
+// on RabbitMQ 4.0 to 4.2 only the message that would be delivered next can expire.
 func Level(i int, high bool) topology.Queue {
 	q := topology.DelayQueue(Shared, LevelTTL(i))
 	q.Name, q.Args[topology.ArgDeadExchange] = levelName(i, high), levelName(i-1, high)
@@ -95,35 +99,23 @@ var levelNames = func() (all [NumLevels]struct{ normal, high, header string }) {
 // IsLevel reports whether queue is a level.
 func IsLevel(queue string) bool { return strings.HasPrefix(queue, Shared+".retry.") }
 
-// QueueExit returns the exit queue for a queue, for messages of normal priority.
-func QueueExit(queue string) topology.Queue { return queueExit(queue, false) }
-
-// queueExit is the queue's shortest delay queue, if it can have one.
-func queueExit(queue string, high bool) topology.Queue {
-	q, owner := topology.DelayQueue(queue, unit), queue
-	if len(queue) > topology.MaxQueueName || strings.HasPrefix(queue, "amq.") {
-		owner = ExitPrefix + label(queue)
-	}
-	q.Name = exitName(owner, high)
+// QueueExit returns the exit queue for a queue. Its name does not start with the queue's, so that a
+// policy which limits the length of "Q*" does not apply to it: a full exit would block the levels.
+func QueueExit(queue string) topology.Queue {
+	q := topology.DelayQueue(queue, 0)
+	q.Name = topology.DelayQueueName(ExitPrefix+label(queue), 0)
 	return q
 }
 
 // exchangeExit returns the exit queue of one slot of an exchange. With sharedSlot, the target's key is ignored.
-func exchangeExit(t Target, slot int, high bool) topology.Queue {
-	q, last := topology.DelayQueue(t.Key, unit), strconv.Itoa(slot)
+func exchangeExit(t Target, slot int) topology.Queue {
+	q, last := topology.DelayQueue(t.Key, 0), strconv.Itoa(slot)
 	if slot == sharedSlot {
 		last = "rest"
 		delete(q.Args, topology.ArgDeadKey)
 	}
-	q.Name, q.Args[topology.ArgDeadExchange] = exitName(ExitPrefix+label(t.Exchange)+"."+last, high), t.Exchange
+	q.Name, q.Args[topology.ArgDeadExchange] = topology.DelayQueueName(ExitPrefix+label(t.Exchange)+"."+last, 0), t.Exchange
 	return q
-}
-
-func exitName(owner string, high bool) string {
-	if high {
-		return topology.HighDelayQueue(owner, unit).Name
-	}
-	return topology.DelayQueueName(owner, unit)
 }
 
 // label returns a short ASCII form of name that no other name has.
@@ -143,13 +135,15 @@ func digest(text string) string {
 	return hex.EncodeToString(sum[:8])
 }
 
-// The count queues are for delays of up to 16 s, 256 s and so on.
 const (
 	numCountQueues = 7
-	countLock      = Shared + ".count.lock"
+
+	// CountLock is the queue whose one consumer may read the count queues.
+	CountLock = Shared + ".count.lock"
 )
 
-func countTTL(i int) time.Duration { return time.Second << (4 * (i + 1)) }
+// CountTTL returns the longest delay whose notes go to CountQueues()[i]: 16 s, 256 s and so on.
+func CountTTL(i int) time.Duration { return time.Second << (4 * (i + 1)) }
 
 // CountQueues returns the queues that record what waits in the levels, shortest first.
 func CountQueues() (all []topology.Queue) {
@@ -160,5 +154,5 @@ func CountQueues() (all []topology.Queue) {
 }
 
 func countQueue(i int) topology.Queue {
-	return topology.Queue{Name: topology.DelayQueueName(Shared+".count", countTTL(i)), Durable: true, Args: amqp.Table{topology.ArgType: topology.Classic}}
+	return topology.Queue{Name: topology.DelayQueueName(Shared+".count", CountTTL(i)), Durable: true, Args: amqp.Table{topology.ArgType: topology.Classic}}
 }

@@ -34,7 +34,7 @@ type notes struct {
 }
 
 func countQueueFor(delay time.Duration) (i int) {
-	for i < numCountQueues-1 && countTTL(i) < delay {
+	for i < numCountQueues-1 && CountTTL(i) < delay {
 		i++
 	}
 	return i

@@ -62,7 +62,7 @@ func NewMessage(t Target, p amqp.Publishing, delay time.Duration) *Message {
 	return &Message{Target: t, Publishing: p, delay: delay, due: time.Now().Add(delay)}
 }
 
-func (m *Message) path() path { return newPath(time.Until(m.due), m.delay) }
+func (m *Message) path() path { return newPath(time.Until(m.due)) }
 
 func (m *Message) high() bool { return m.Publishing.Priority > topology.NormalPriority }
 
@@ -152,7 +152,7 @@ func setPath(p *amqp.Publishing, route path, high bool) {
 
 // TargetQueue returns the queue that d, which is in the levels or has just left them, was sent to. It returns "" for an exchange.
 func TargetQueue(d *amqp.Delivery) string {
-	if d.Headers[keyExit] == queueExit(d.RoutingKey, d.Priority > topology.NormalPriority).Name {
+	if d.Headers[keyExit] == QueueExit(d.RoutingKey).Name {
 		return d.RoutingKey
 	}
 	return ""

@@ -16,7 +16,7 @@ var layers = [][]string{
 	{"cmd", "examples", "integration"},
 	{"ackqtest", "telemetry/exporter"},
 	{"service"},
-	{"transact", "check", "telemetry", "cloudevent", "offset/brokerstore", "offset/offsettest"},
+	{"transact", "transact/cron", "check", "telemetry", "cloudevent", "offset/brokerstore", "offset/offsettest"},
 	{"rpc", "environ"},
 	{"consumer", "stream"},
 	{"retry", "dlx"},

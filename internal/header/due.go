@@ -41,3 +41,15 @@ func Delay(d *amqp.Delivery) time.Duration {
 	ms, _ := field.Int(d.Headers[keyDelay])
 	return time.Duration(min(max(ms, 0), math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
 }
+
+// LeftEarly returns the delay queue that most likely sent d on too soon, and whether that was because it was full.
+func LeftEarly(d *amqp.Delivery) (queue string, full bool) {
+	deaths, _ := d.Headers[keyDeath].([]any)
+	for _, death := range deaths { // the latest first, so it ends with the longest delay
+		entry, _ := death.(amqp.Table)
+		if queue = field.Text(entry["queue"]); entry["reason"] == "maxlen" {
+			return queue, true
+		}
+	}
+	return queue, false
+}

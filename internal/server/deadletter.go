@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -101,9 +102,12 @@ func (q *queue) forward(letter *message) bool {
 	return true
 }
 
+// SetDeadLetterRetry replaces the 3 minutes that a dead letter waits for a missing or full target.
+func (s *Server) SetDeadLetterRetry(d time.Duration) { s.do(func() { s.deadLetterRetry = d }) }
+
 func (q *queue) retryLater() {
 	stopTimer(q.deadLetterTimer)
-	q.deadLetterTimer = q.server.after(deadLetterRetry, func() {
+	q.deadLetterTimer = q.server.after(cmp.Or(q.server.deadLetterRetry, deadLetterRetry), func() {
 		letters := q.pendingDeadLetters
 		q.pendingDeadLetters = nil
 		stuck := 0

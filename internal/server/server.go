@@ -43,10 +43,13 @@ type Server struct {
 	vhost string // the only one
 	tasks sync.WaitGroup
 
-	mu        sync.Mutex
-	changed   sync.Cond // after anything has happened
-	now       time.Time // when the current do began, so that what happens together has one deadline
-	version   Version
+	mu      sync.Mutex
+	changed sync.Cond // after anything has happened
+	now     time.Time // when the current do began, so that what happens together has one deadline
+	version Version
+
+	deadLetterRetry time.Duration // zero for the default
+
 	exchanges map[string]*exchange
 	queues    map[string]*queue
 	policies  []*policy

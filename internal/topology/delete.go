@@ -19,14 +19,22 @@ var (
 )
 
 // DeleteOptions are those of broker.DeleteQueueOptions that apply to every kind of queue.
-type DeleteOptions struct{ Force, KeepDeadLetters bool }
+type DeleteOptions struct {
+	Force, KeepDeadLetters bool
+
+	// Exits has the exit queues of package delay, by the queue that they lead to.
+	Exits map[string]string
+}
 
 // DeleteQueues deletes queues, their related queues and the dead-letter queue of base, or none
 // of them. queues is base itself, or its partitions. Once ctx has ended it deletes no more.
 func DeleteQueues(ctx context.Context, s *link.Session, base string, queues []string, o DeleteOptions) error {
 	names := make([][]string, len(queues))
 	for i, queue := range queues {
-		if names[i] = relatedQueues(queue); i == len(queues)-1 && !o.KeepDeadLetters && len(base) <= MaxQueueName {
+		if exit, ok := o.Exits[queue]; ok {
+			names[i] = []string{exit}
+		}
+		if names[i] = append(names[i], relatedQueues(queue)...); i == len(queues)-1 && !o.KeepDeadLetters && len(base) <= MaxQueueName {
 			names[i] = append(names[i], DeadQueue(base))
 		}
 		err := ctx.Err()

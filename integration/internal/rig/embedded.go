@@ -30,6 +30,7 @@ var _ interface {
 	backend
 	alarmer
 	fastTimeouts
+	fastDeadLetters
 	policySetter
 	vhostMaker
 } = &embedded{}
@@ -41,6 +42,8 @@ func startEmbedded(v server.Version) (backend, error) {
 
 func (*embedded) String() string { return "the embedded broker" }
 func (e *embedded) url() string  { return e.urlOf("/") }
+
+func (*embedded) deadLetterRetry() time.Duration { return time.Second }
 
 // urlOf returns the URL of the port that has a vhost, or else of the first.
 func (e *embedded) urlOf(vhost string) string {
@@ -89,6 +92,7 @@ func (e *embedded) addVhost(name string) error {
 	}
 	v := &embeddedVhost{server.NewVhost(name), l}
 	v.SetVersion(e.version)
+	v.SetDeadLetterRetry(e.deadLetterRetry())
 	v.Serve(l)
 	e.vhosts[name] = v
 	return nil

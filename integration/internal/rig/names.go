@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/internal/delay"
 )
 
 // The longest retry tier: the last power of two that RabbitMQ takes as a TTL.
@@ -38,13 +40,13 @@ func (r *Rig) Exchange(t testing.TB) string {
 }
 
 // DelayQueues returns the name of every delay queue that a queue can have,
-// shortest tier first.
+// shortest tier first, and then its exit queue.
 func DelayQueues(queue string) []string {
 	names := []string{queue + ".retry.125ms", queue + ".retry.250ms", queue + ".retry.500ms"}
 	for seconds := 1; seconds <= lastTierSeconds; seconds *= 2 {
 		names = append(names, fmt.Sprintf("%s.retry.%ds", queue, seconds))
 	}
-	return names
+	return append(names, delay.QueueExit(queue).Name)
 }
 
 // remove only logs what it cannot delete: the name is never used again, and an
