@@ -31,7 +31,7 @@ func sharedKey(s *settings) []violation {
 		return violationsFor([]setting{cause}, Danger, "a scheduled message that leaves by a .rest exit reaches its exchange with that key, and goes to the wrong queue or to none")
 	}
 	return violationsFor([]setting{cause}, Warning,
-		"a delayed message loses its own key, and is misrouted if it is replayed from ackq.delay.dlq or scheduled for an exchange with more than 32 keys")
+		"a message that is scheduled for an exchange with more than 32 keys can lose its own key")
 }
 
 func countLimits(s *settings) []violation {

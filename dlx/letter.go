@@ -106,8 +106,11 @@ func (q *Queue) history(d *amqp.Delivery) (header.History, Reason) {
 // undelivered returns the history of a delayed message whose exit queue was gone when it left the shared delay queues.
 func undelivered(d *amqp.Delivery, death header.Death) header.History {
 	h := header.Read(d, header.Owner(d))
-	if h.FailedAt, h.Error = death.FailedAt, "it was due, but the last delay queue on its way had been deleted"; h.Queue == "" {
-		h.Queue = delay.TargetQueue(d)
+	h.FailedAt, h.Error = death.FailedAt, "it was due, but the last delay queue on its way had been deleted"
+	if _, partitioned := header.Key(d); h.Queue == "" && partitioned {
+		h.Queue = h.Exchange
+	} else if h.Queue == "" && h.Exchange == "" {
+		h.Queue = h.RoutingKey
 	}
 	return h
 }

@@ -17,7 +17,8 @@ type Target struct{ Exchange, Key string }
 // An exit is a target's exit queue. A message is published to an exchange of the same name, which
 // passes it on to Entry. That exchange is deleted with the queue, so a publish shows that both exist.
 type exit struct {
-	name string
+	name    string
+	keyless bool // it has no key to restore, so a message keeps its own and cannot go through Entry
 	declaration
 }
 
@@ -60,7 +61,7 @@ func (s *Sender) forget(m *Message) {
 }
 
 func (s *Sender) newExit(t Target, q topology.Queue) *exit {
-	x := &exit{name: q.Name}
+	x := &exit{name: q.Name, keyless: q.Args[topology.ArgDeadKey] == nil}
 	x.init(s.levels.conn)
 	x.step = func(session *link.Session, _ int, again bool, missing func(string)) error {
 		if err := s.findTarget(session, t); err != nil {
@@ -69,12 +70,11 @@ func (s *Sender) newExit(t Target, q topology.Queue) *exit {
 		if again && topology.QueueMissing(session, q.Name) {
 			missing(q.Name)
 		}
-		front := withAlternate(q.Name, Entry)
-		front.AutoDelete, front.Internal = true, false
+		front := topology.Exchange{Name: q.Name, Kind: amqp.ExchangeDirect, AutoDelete: true, Args: amqp.Table{argAlternate: Entry}}
 		if err := s.levels.declareBoth(session, &q, &front); err != nil {
 			return err
 		}
-		return s.bindExit(session, t, q.Name, topology.Binding{Exchange: q.Name, Args: amqp.Table{keyFirst: ""}})
+		return s.bindExit(session, t, q.Name, topology.Binding{Exchange: q.Name, Key: q.Name}) // no message has that key
 	}
 	x.check = func(session *link.Session, _ int) error {
 		if err := s.findTarget(session, t); err != nil {

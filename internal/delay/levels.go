@@ -67,7 +67,7 @@ func (l *Levels) chain(high bool) *declaration {
 // its queue, and anything else to a dead-letter queue.
 func (l *Levels) declareEnds(s *link.Session) error {
 	for _, x := range []topology.Exchange{
-		{Name: Entry, Kind: amqp.ExchangeHeaders, Internal: true},
+		{Name: Entry, Kind: amqp.ExchangeDirect, Internal: true},
 		{Name: DeadEnd, Kind: amqp.ExchangeDirect, Internal: true},
 		withAlternate(Direct, topology.DeadExchange(Shared)),
 		withAlternate(Out, Direct),
@@ -90,6 +90,7 @@ func withAlternate(name, alternate string) topology.Exchange {
 func (l *Levels) declareLevel(s *link.Session, i int, high bool) error {
 	q := Level(i, high)
 	x := withAlternate(q.Name, levelName(i-1, high))
+	x.Internal = false // a message that must keep its routing key starts here
 	if err := l.declareBoth(s, &q, &x); err != nil {
 		return err
 	}
@@ -97,7 +98,7 @@ func (l *Levels) declareLevel(s *link.Session, i int, high bool) error {
 		topology.BindExchange(s, DeadEnd, []topology.Binding{{Exchange: q.Name, Args: amqp.Table{waitHeader(i): true, keyHold: true}}}),
 		topology.BindQueue(s, q.Name, []topology.Binding{
 			{Exchange: q.Name, Args: amqp.Table{waitHeader(i): true}},
-			{Exchange: Entry, Args: amqp.Table{keyFirst: q.Name}},
+			{Exchange: Entry, Key: q.Name},
 		}))
 }
 

@@ -27,7 +27,7 @@ import (
 const Shared = "ackq.delay"
 
 const (
-	// Entry routes a message to its first level.
+	// Entry routes a message to the level that its routing key names. The exit queue restores the real key.
 	Entry = Shared + ".in"
 
 	// Out routes a message from its last level to its exit queue.
@@ -54,11 +54,10 @@ const (
 
 // The headers that route a message.
 const (
-	keyExit    = "ackq-to"         // the name of its exit queue
-	keyFirst   = "ackq-wait-first" // the name of its first level, or "" for none
-	keyHold    = "ackq-hold"       // true if it must not skip a level that is missing
-	keyQueue   = "ackq-queue"      // package header sets it on a retry
-	waitPrefix = "ackq-wait-"      // and a level's TTL: true for each further level
+	keyExit    = "ackq-to"    // the name of its exit queue
+	keyHold    = "ackq-hold"  // true if it must not skip a level that is missing
+	keyQueue   = "ackq-queue" // package header sets it on a retry
+	waitPrefix = "ackq-wait-" // and a level's TTL: true for each level that Entry does not send it to
 )
 
 // LevelTTL returns how long a message stays in level i.

@@ -17,10 +17,8 @@ type path struct {
 // one takes the excess off again. So the message is on time, or late by at most the excess if it
 // is behind one that leaves the first level later.
 func newPath(delay time.Duration) path {
-	if delay = min(delay, topology.MaxDelay-unit); delay <= 0 {
-		return path{}
-	}
-	n := (delay + unit - 1) / unit
+	delay = min(max(delay, 0), topology.MaxDelay-unit)
+	n := max((delay+unit-1)/unit, 1)
 	p := path{levels: uint32(n)}
 	p.first = LevelTTL(p.height()-1) - (n*unit - delay)
 	return p
@@ -49,5 +47,5 @@ func QueuesFor(longest time.Duration) []string {
 func Room(delay time.Duration, key string) (bytes, entries int) {
 	const perQueue, forNames = 256, 3072 // the names of the exit and the target appear up to 10 times
 	queues := newPath(delay).height() + 1
-	return forNames + queues*(perQueue+len(key)), queues + 16
+	return forNames + queues*(perQueue+max(len(key), len(levelName(NumLevels-1, true)))), queues + 16
 }

@@ -25,7 +25,7 @@ func TestAPathAddsUpToItsDelay(t *testing.T) {
 		if p.height() > 0 {
 			least = most - LevelTTL(p.height()-1) + p.first
 		}
-		if p.first < 0 || p.height() > NumLevels || least != left || most-left >= unit {
+		if p.first < 0 || p.height() > NumLevels || least != left || most-left > unit {
 			t.Fatalf("%+v takes %v to %v", p, least, most)
 		}
 	})

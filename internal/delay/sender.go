@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math/bits"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -87,15 +87,16 @@ func (s *Sender) Prepare(ctx context.Context, it *pipe.Item, m *Message) error {
 		return explain(ctx, err)
 	}
 	it.Exchange, it.Key, it.Mandatory, it.Message = x.name, m.Key, true, m.Publishing
-	it.Message.Headers = make(amqp.Table, len(m.Publishing.Headers)+m.path().height()+3)
+	it.Message.Headers = make(amqp.Table, len(m.Publishing.Headers)+bits.OnesCount32(m.path().levels)+2)
 	maps.Copy(it.Message.Headers, m.Publishing.Headers)
 	if it.Message.Headers[keyExit] = x.name; !s.cfg.Retries {
 		it.Message.Headers[keyHold] = true
 	}
 
 	// The path is chosen last, so that the time spent in the Pipe, or on a reconnect, counts toward the delay.
-	it.BeforeWrite = func(p *amqp.Publishing) {
-		setPath(p, m.path(), m.high())
+	var written path
+	it.BeforeWrite = func() {
+		written = setPath(it, written, m.path(), m.high(), x.keyless)
 		if m.Exchange == "" && !m.counted.Swap(true) {
 			s.notes.add(m)
 		}
@@ -134,26 +135,23 @@ func (s *Sender) declare(ctx context.Context, m *Message) (_ *exit, repair func(
 	return x, func() { levels.reset(generation); x.reset(exitGeneration) }, err
 }
 
-func setPath(p *amqp.Publishing, route path, high bool) {
-	if _, sentBefore := p.Headers[keyFirst]; sentBefore {
-		maps.DeleteFunc(p.Headers, func(name string, _ any) bool { return strings.HasPrefix(name, waitPrefix) })
-	}
-	p.Expiration, p.Headers[keyFirst] = strconv.FormatInt(topology.Millis(route.first), 10), ""
-	first := route.height() - 1
-	if first >= 0 {
-		p.Headers[keyFirst] = levelName(first, high)
+// setPath changes the path of it from old to p, and returns p.
+func setPath(it *pipe.Item, old, p path, high, keyless bool) path {
+	first, headers := p.height()-1, it.Message.Headers
+	for i := range old.height() {
+		delete(headers, waitHeader(i))
 	}
 	for i := range first {
-		if route.uses(i) {
-			p.Headers[waitHeader(i)] = true
+		if p.uses(i) {
+			headers[waitHeader(i)] = true
 		}
 	}
-}
-
-// TargetQueue returns the queue that d, which is in the levels or has just left them, was sent to. It returns "" for an exchange.
-func TargetQueue(d *amqp.Delivery) string {
-	if d.Headers[keyExit] == QueueExit(d.RoutingKey).Name {
-		return d.RoutingKey
+	// A direct exchange costs the broker half as much as a headers exchange.
+	if keyless {
+		it.Exchange, headers[waitHeader(first)] = levelName(first, high), true
+	} else {
+		it.Key = levelName(first, high)
 	}
-	return ""
+	it.Message.Expiration = strconv.FormatInt(topology.Millis(p.first), 10)
+	return p
 }

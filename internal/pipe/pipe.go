@@ -42,8 +42,8 @@ type Item struct {
 	// OnResult, if set, is called once with the result of an Item that Send has accepted.
 	OnResult func(error)
 
-	// BeforeWrite, if set, is called on the Pipe's goroutine each time the Item is about to be written. It may change Message.
-	BeforeWrite func(*amqp.Publishing)
+	// BeforeWrite, if set, is called on the Pipe's goroutine each time the Item is about to be written. It may change the fields above.
+	BeforeWrite func()
 
 	// OnWritten, if set, is called on the Pipe's goroutine each time the Item has been written.
 	OnWritten func(*link.Session)

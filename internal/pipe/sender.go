@@ -199,7 +199,7 @@ func (s *sender) write() (wrote bool) {
 				return
 			}
 			if it.BeforeWrite != nil {
-				it.BeforeWrite(&it.Message)
+				it.BeforeWrite()
 			}
 			confirm, err := s.ch.PublishWithDeferredConfirm(it.Exchange, it.Key, it.Mandatory, false, it.Message)
 			if err != nil && (s.ch.IsClosed() || s.session.Lost()) {
