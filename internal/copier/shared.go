@@ -65,7 +65,7 @@ func (c *Copier) publishDelayed(ctx context.Context, m *delay.Message, wait time
 		return err
 	}
 	var results []func(error)
-	for _, queue := range append(m.Levels(), it.Exchange) { // the exit queue has the name of its exchange
+	for _, queue := range m.Queues() {
 		results = append(results, c.watch(queue).Sending(wait))
 	}
 	if err := c.pipe.Publish(ctx, it); err != nil { // this does not show which queue is missing, if any

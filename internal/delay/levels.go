@@ -67,7 +67,7 @@ func (l *Levels) chain(high bool) *declaration {
 // its queue, and anything else to a dead-letter queue.
 func (l *Levels) declareEnds(s *link.Session) error {
 	for _, x := range []topology.Exchange{
-		{Name: Entry, Kind: amqp.ExchangeDirect, Internal: true},
+		{Name: Entry, Kind: amqp.ExchangeDirect},
 		{Name: DeadEnd, Kind: amqp.ExchangeDirect, Internal: true},
 		withAlternate(Direct, topology.DeadExchange(Shared)),
 		withAlternate(Out, Direct),

@@ -3,11 +3,8 @@ package delay
 import (
 	"context"
 	"errors"
-	"maps"
-	"math/bits"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -33,7 +30,10 @@ type Config struct {
 type Sender struct {
 	cfg    Config
 	levels *Levels
-	notes  notes
+
+	// These belong to the Pipe's goroutine, and are about the batch that it is writing.
+	notes    notes
+	lastExit *exit
 
 	mu        sync.Mutex
 	exits     map[exitKey]*exit
@@ -43,18 +43,25 @@ type Sender struct {
 // NewSender returns a Sender for out, which must not have been used yet.
 func NewSender(levels *Levels, out *pipe.Pipe, cfg Config) *Sender {
 	s := &Sender{cfg: cfg, levels: levels, notes: notes{retries: cfg.Retries}, exits: map[exitKey]*exit{}, exchanges: map[string]*slots{}}
-	out.AfterWrite = s.notes.send
+	out.AfterWrite = func(publish func(string, amqp.Publishing)) {
+		s.lastExit = nil
+		s.notes.send(publish)
+	}
 	return s
 }
 
-// A Message is one message to delay. It may be prepared several times.
+// A Message is one message to delay. It may be prepared again once its last Item has a result.
 type Message struct {
 	Target
-	Publishing amqp.Publishing // with Room to spare
+	Publishing amqp.Publishing // with Room to spare, and Headers that are the Message's own
 
-	delay   time.Duration
-	due     time.Time
-	counted atomic.Bool
+	delay time.Duration
+	due   time.Time
+	exit  string
+
+	// These belong to the Pipe's goroutine.
+	written path // as the headers have it
+	counted bool
 }
 
 // NewMessage returns a message that is due after delay.
@@ -66,14 +73,14 @@ func (m *Message) path() path { return newPath(time.Until(m.due)) }
 
 func (m *Message) high() bool { return m.Publishing.Priority > topology.NormalPriority }
 
-// Levels returns the names of the levels that m would pass through now.
-func (m *Message) Levels() (names []string) {
+// Queues returns the names of the queues that m would pass through now. Call it after Prepare.
+func (m *Message) Queues() (names []string) {
 	for p, i := m.path(), 0; i < p.height(); i++ {
 		if p.uses(i) {
 			names = append(names, levelName(i, m.high()))
 		}
 	}
-	return names
+	return append(names, m.exit)
 }
 
 // Prepare declares what m needs, and sets it up to publish m. It keeps the Item's callbacks.
@@ -86,19 +93,22 @@ func (s *Sender) Prepare(ctx context.Context, it *pipe.Item, m *Message) error {
 		}
 		return explain(ctx, err)
 	}
-	it.Exchange, it.Key, it.Mandatory, it.Message = x.name, m.Key, true, m.Publishing
-	it.Message.Headers = make(amqp.Table, len(m.Publishing.Headers)+bits.OnesCount32(m.path().levels)+2)
-	maps.Copy(it.Message.Headers, m.Publishing.Headers)
+	m.exit, it.Key, it.Mandatory, it.Message = x.name, m.Key, true, m.Publishing
 	if it.Message.Headers[keyExit] = x.name; !s.cfg.Retries {
 		it.Message.Headers[keyHold] = true
 	}
 
 	// The path is chosen last, so that the time spent in the Pipe, or on a reconnect, counts toward the delay.
-	var written path
 	it.BeforeWrite = func() {
-		written = setPath(it, written, m.path(), m.high(), x.keyless)
-		if m.Exchange == "" && !m.counted.Swap(true) {
+		// If the exit's exchange is missing, the first message closes the channel for the whole batch. So the others can skip it.
+		if it.Exchange = x.name; s.lastExit == x {
+			it.Exchange = Entry
+		}
+		s.lastExit = x
+		m.written = setPath(it, m.written, m.path(), m.high(), x.keyless)
+		if m.Exchange == "" && !m.counted {
 			s.notes.add(m)
+			m.counted = true
 		}
 	}
 	it.AddOnResult(func(err error) {
@@ -138,7 +148,7 @@ func (s *Sender) declare(ctx context.Context, m *Message) (_ *exit, repair func(
 // setPath changes the path of it from old to p, and returns p.
 func setPath(it *pipe.Item, old, p path, high, keyless bool) path {
 	first, headers := p.height()-1, it.Message.Headers
-	for i := range old.height() {
+	for i := range old.height() { // only on a resend
 		delete(headers, waitHeader(i))
 	}
 	for i := range first {

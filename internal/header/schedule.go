@@ -12,6 +12,9 @@ import (
 	"github.com/ackq/ackq/internal/field"
 )
 
+// usualHeaders is room for the headers that are added here and by package delay.
+const usualHeaders = 20
+
 // Schedule changes p, from Publishing, into a message that is due after wait. exchange and key
 // are what the sender gave. It says why, if p cannot be scheduled.
 func Schedule(p *amqp.Publishing, exchange, key string, wait time.Duration, frameMax int) error {
@@ -19,11 +22,13 @@ func Schedule(p *amqp.Publishing, exchange, key string, wait time.Duration, fram
 		return errors.New(`the broker drops the keys in Headers["CC"] and Headers["BCC"] during a delay; schedule a message for each key`)
 	}
 	if p.Headers == nil {
-		p.Headers = amqp.Table{}
+		p.Headers = make(amqp.Table, usualHeaders)
 	}
 	// An x-death that names the target would make RabbitMQ 3.13 see a cycle, and never deliver it.
 	maps.DeleteFunc(p.Headers, func(name string, _ any) bool { return isBrokerHeader(name) })
-	p.Headers[keyExchange], p.Headers[keyRoutingKey] = exchange, key
+	if p.Headers[keyRoutingKey] = key; exchange != "" { // each header costs time
+		p.Headers[keyExchange] = exchange
+	}
 	if p.Expiration != "" {
 		p.Headers[keyExpiration] = p.Expiration
 	}
