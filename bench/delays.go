@@ -23,6 +23,8 @@ import (
 )
 
 const (
+	workQueues = 100
+
 	ackqSendAt    = "ackq SendAt"
 	ackqPublishAt = "ackq PublishAt, 64 goroutines"
 )
@@ -102,11 +104,17 @@ func benchDelayQueues(string) {
 	eachQueue := func(f func(name string)) {
 		var all errgroup.Group
 		all.SetLimit(8)
-		for i := range manyQueues {
+		for i := range workQueues {
 			all.Go(func() error { f(fmt.Sprint(prefix, "-", i)); return nil })
 		}
 		check(all.Wait())
 	}
+	warm := newQueue("quorum") // the broker loads code on first use
+	retryEachDelay(warm.conn, warm.name, time.Second, true)
+	time.Sleep(2 * time.Second)
+	check(warm.conn.DeleteQueue(ctx, warm.name, broker.DeleteQueueOptions{Force: true}))
+	warm.remove()
+	removeSharedDelays(conn)
 	for _, longest := range []time.Duration{8 * time.Second, 256 * time.Second} {
 		for _, shared := range []bool{true, false} {
 			eachQueue(func(name string) { check(conn.DeclareQueue(ctx, name, broker.QueueOptions{})) })
@@ -116,7 +124,7 @@ func benchDelayQueues(string) {
 			check(workers.Close())
 			moreQueues, moreBytes := brokerUse()
 			fmt.Printf("  %d work queues, delays up to %v, shared %v: %d delay queues, %.0f MB; the broker had %d queues and %.0f MB before\n",
-				manyQueues, longest, shared, moreQueues-queues, (moreBytes-bytes)/1e6, queues, bytes/1e6)
+				workQueues, longest, shared, moreQueues-queues, (moreBytes-bytes)/1e6, queues, bytes/1e6)
 			eachQueue(func(name string) { check(conn.DeleteQueue(ctx, name, broker.DeleteQueueOptions{Force: true})) })
 			removeSharedDelays(conn)
 		}

@@ -26,9 +26,14 @@ type note struct {
 	Scheduled map[string][]int64 `json:"scheduled,omitempty"`
 }
 
-// notes collects the messages of one write. Only the Pipe's goroutine uses it.
+// noteEvery limits how often a busy Sender writes notes. Each costs the broker as much as a message.
+const noteEvery = 50 * time.Millisecond
+
+// notes collects the messages since the last note. Only the Pipe's goroutine uses it.
 type notes struct {
 	retries bool
+	waiting bool // due is not empty
+	sentAt  time.Time
 	due     [numCountQueues]map[string][]int64
 	last    [numCountQueues]time.Time
 }
@@ -62,6 +67,7 @@ func (l *Levels) initCountQueue(i int) {
 
 func (n *notes) add(m *Message) {
 	i := countQueueFor(m.delay)
+	n.waiting = true
 	if n.due[i] == nil {
 		n.due[i] = map[string][]int64{}
 	}
@@ -70,7 +76,17 @@ func (n *notes) add(m *Message) {
 	}
 }
 
+func (n *notes) sendIfOld(publish func(queue string, m amqp.Publishing)) {
+	if n.waiting && time.Since(n.sentAt) >= noteEvery {
+		n.send(publish)
+	}
+}
+
 func (n *notes) send(publish func(queue string, m amqp.Publishing)) {
+	if !n.waiting {
+		return
+	}
+	n.waiting, n.sentAt = false, time.Now()
 	for i, due := range &n.due {
 		if due == nil {
 			continue

@@ -31,9 +31,9 @@ type Sender struct {
 	cfg    Config
 	levels *Levels
 
-	// These belong to the Pipe's goroutine, and are about the batch that it is writing.
+	// These belong to the Pipe's goroutine.
 	notes    notes
-	lastExit *exit
+	lastExit *exit // in the batch that it is writing
 
 	mu        sync.Mutex
 	exits     map[exitKey]*exit
@@ -45,8 +45,9 @@ func NewSender(levels *Levels, out *pipe.Pipe, cfg Config) *Sender {
 	s := &Sender{cfg: cfg, levels: levels, notes: notes{retries: cfg.Retries}, exits: map[exitKey]*exit{}, exchanges: map[string]*slots{}}
 	out.AfterWrite = func(publish func(string, amqp.Publishing)) {
 		s.lastExit = nil
-		s.notes.send(publish)
+		s.notes.sendIfOld(publish)
 	}
+	out.BeforeIdle = s.notes.send
 	return s
 }
 

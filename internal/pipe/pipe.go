@@ -81,9 +81,10 @@ func (it *Item) Err() error { return it.err }
 
 // A Pipe publishes Items, in order, on one channel of the publishing socket.
 type Pipe struct {
-	// AfterWrite, if set before the first Send, is called on the Pipe's goroutine after each batch of
-	// Items. What it publishes goes out with them, once, and has no result.
-	AfterWrite func(publish func(queue string, m amqp.Publishing))
+	// These hooks must be set before the first Send, if at all. They are called on the Pipe's goroutine:
+	// AfterWrite after each batch of Items, and BeforeIdle before the last Item in flight gets its result.
+	// What they publish is sent once, and has no result.
+	AfterWrite, BeforeIdle func(publish func(queue string, m amqp.Publishing))
 
 	conn     *link.Conn
 	limit    int64

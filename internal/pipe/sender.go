@@ -276,6 +276,9 @@ func (s *sender) resolveIfConfirmed(it *Item) bool {
 	} else if !acked {
 		err = fmt.Errorf("%w: a queue for key %q on exchange %q is full or unavailable", ErrRefused, it.Key, it.Exchange)
 	}
+	if s.BeforeIdle != nil && it == s.inFlight[len(s.inFlight)-1] {
+		s.BeforeIdle(s.publishUntracked)
+	}
 	s.progressed = true
 	s.results, s.replacements = s.results+1, 0
 	s.resolve(it, err)
