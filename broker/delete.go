@@ -51,7 +51,8 @@ type DeleteQueueOptions struct {
 // Stop publishers and close consumers first:
 // a message that arrives during the call can be lost, and a consumer that is
 // still open declares its queue again. The broker does not count the messages that
-// a paused consumer or a running dlx operation holds, so those are lost too.
+// a paused consumer or a running dlx operation holds, so those are lost too. So are delayed
+// messages that the queue refused while it was full, until the broker tries them again, within 3 minutes.
 func (c *Conn) DeleteQueue(ctx context.Context, name string, opts DeleteQueueOptions) error {
 	if name == "" {
 		return errors.New("broker: DeleteQueue needs the name of a queue")

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	ownExit  = "ackq.delay.to.q.8e35c2cd3bf6641b.retry.0ms"
-	keyExit  = "ackq.delay.to.x.0123456789abcdef.7.retry.0ms"
-	restExit = "ackq.delay.to.x.0123456789abcdef.rest.retry.0ms"
+	ownExit  = "ackq.delay.to.8e35c2cd3bf6641b.retry.0ms"
+	keyExit  = "ackq.delay.to.0123456789abcdef.7.retry.0ms"
+	restExit = "ackq.delay.to.0123456789abcdef.rest.retry.0ms"
 )
 
 // delayQueue adds a delay queue as ackq declares it, with messages that are due. It has no key of its own for "".

@@ -135,6 +135,32 @@ func TestAFullOrMissingTargetHoldsUpNoOther(t *testing.T) {
 	b.holds(late, n)
 }
 
+func TestAPolicyForOneQueueHoldsUpNoOther(t *testing.T) {
+	b := newPolicyBed(t)
+	mq.SetPolicy(t, b.vhost, rig.Policy{Pattern: "orders", Definition: definition{"max-length": 1, "overflow": "reject-publish"}})
+	b.mq.Declare(t, "orders", "classic", nil)
+	b.mq.Declare(t, "other", "classic", nil)
+	pub := b.publisherTo(publisher.Config{})
+	for range 3 { // a quorum queue accepts a first burst beyond its limit
+		b.scheduleAll(pub, "orders", 100, 100*time.Millisecond)
+		b.scheduleAll(pub, "other", 1, 100*time.Millisecond)
+		b.mq.Take(t, "other", 1)
+	}
+}
+
+func TestAScheduledMessageThatExpiresTakesItsNewRoute(t *testing.T) {
+	t.Parallel()
+	b, first, exchange := newBed(t, "quorum"), mq.Queue(t), mq.Exchange(t)
+	b.must(b.conn.DeclareExchange(b.ctx, exchange, broker.ExchangeOptions{}))
+	mq.Declare(t, first, "classic", amqp.Table{"x-message-ttl": 50, "x-dead-letter-exchange": exchange, "x-dead-letter-routing-key": "timeout"})
+	b.cfg.QueueOptions.Bindings = []broker.Binding{{Exchange: exchange, Key: "timeout"}}
+	c := b.consumer()
+	b.scheduleAll(b.publisherTo(publisher.Config{}), first, 1, 100*time.Millisecond)
+	if e := b.next(c); e.Exchange != exchange || e.RoutingKey != "timeout" {
+		t.Errorf("it came from %q with the key %q", e.Exchange, e.RoutingKey)
+	}
+}
+
 func TestManyKeysCostNoMoreThan33Queues(t *testing.T) {
 	b := newPolicyBed(t)
 	b.must(b.conn.DeclareExchange(b.ctx, "events", broker.ExchangeOptions{Type: broker.Topic}))

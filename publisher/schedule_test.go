@@ -36,11 +36,11 @@ func ExamplePublisher_PublishAt() {
 
 	c, err := consumer.New(ctx, conn, consumer.Config{Queue: "payments"})
 	check(err)
-	defer c.Close(ctx)
 	e, err := c.Next(ctx)
 	check(err)
 	fmt.Println(e.ID, "is early:", time.Now().Before(at))
 	check(e.Ack())
+	check(c.Close(ctx))
 	// Output: remind-42 is early: false
 }
 

@@ -3,6 +3,7 @@ package delay
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -21,6 +22,9 @@ type exit struct {
 	keyless bool // it has no key to restore, so a message keeps its own and cannot go through Entry
 	declaration
 }
+
+// maxExits bounds what a Sender remembers, since the names of its targets may have no end.
+const maxExits = 4096
 
 // An exitKey tells the exits of a Sender apart.
 type exitKey struct {
@@ -41,6 +45,9 @@ func (s *Sender) exitFor(ctx context.Context, m *Message) (_ *exit, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.exits[key] == nil {
+		if len(s.exits) >= maxExits {
+			clear(s.exits) // those that are still in use are declared again
+		}
 		q := QueueExit(key.Key)
 		if m.Exchange != "" {
 			q = exchangeExit(key.Target, key.slot)
@@ -102,8 +109,12 @@ func (s *Sender) findTarget(session *link.Session, t Target) error {
 	if !s.cfg.FindTargets || s.levels.AssumeTargets || !session.SafeInShortError(name) {
 		return nil
 	}
-	if err := find(session, name); topology.Missing(err) {
+	switch err := find(session, name); {
+	case topology.Missing(err):
 		return fmt.Errorf("%w: declare %s %q first: %w", pipe.ErrUnroutable, kind, name, err)
+	case link.Code(err) == amqp.ResourceLocked, t.Exchange == "" && strings.HasPrefix(name, "amq."):
+		s.levels.conn.Log.Warn("a message is scheduled for a temporary queue, whose exit queue will outlast it; "+
+			"delete that with Conn.DeleteQueue, or schedule to an exchange", "queue", name, "exit", QueueExit(name).Name)
 	}
 	return nil
 }

@@ -98,11 +98,11 @@ var levelNames = func() (all [NumLevels]struct{ normal, high, header string }) {
 // IsLevel reports whether queue is a level.
 func IsLevel(queue string) bool { return strings.HasPrefix(queue, Shared+".retry.") }
 
-// QueueExit returns the exit queue for a queue. Its name does not start with the queue's, so that a
-// policy which limits the length of "Q*" does not apply to it: a full exit would block the levels.
+// QueueExit returns the exit queue for a queue. Its name does not contain the queue's, so that a
+// policy which limits the length of that queue does not match it too: a full exit would block the levels.
 func QueueExit(queue string) topology.Queue {
 	q := topology.DelayQueue(queue, 0)
-	q.Name = topology.DelayQueueName(ExitPrefix+label(queue), 0)
+	q.Name = topology.DelayQueueName(ExitPrefix+digest(queue), 0)
 	return q
 }
 
@@ -113,20 +113,8 @@ func exchangeExit(t Target, slot int) topology.Queue {
 		last = "rest"
 		delete(q.Args, topology.ArgDeadKey)
 	}
-	q.Name, q.Args[topology.ArgDeadExchange] = topology.DelayQueueName(ExitPrefix+label(t.Exchange)+"."+last, 0), t.Exchange
+	q.Name, q.Args[topology.ArgDeadExchange] = topology.DelayQueueName(ExitPrefix+digest(t.Exchange)+"."+last, 0), t.Exchange
 	return q
-}
-
-// label returns a short ASCII form of name that no other name has.
-func label(name string) string {
-	const most = 40
-	readable := strings.Map(func(r rune) rune {
-		if r <= ' ' || r > '~' {
-			return '_'
-		}
-		return r
-	}, name)
-	return readable[:min(len(readable), most)] + "." + digest(name)
 }
 
 func digest(text string) string {

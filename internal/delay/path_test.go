@@ -2,13 +2,11 @@ package delay
 
 import (
 	"regexp"
-	"strings"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 
-	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -43,19 +41,15 @@ func TestTheDefaultRetriesTakeOneLevelEach(t *testing.T) {
 func TestNames(t *testing.T) {
 	policy := regexp.MustCompile(`\.(dlq|dlq\.changes|suspects|retry\.(high\.)?[0-9]+m?s)$`)
 	for want, q := range map[string]topology.Queue{
-		"ackq.delay.retry.125ms":                               Level(0, false),
-		"ackq.delay.retry.high.134217728s":                     Level(NumLevels-1, true),
-		"ackq.delay.count.retry.268435456s":                    countQueue(numCountQueues - 1),
-		"ackq.delay.to.payments.df384ae97c77ad30.retry.0ms":    QueueExit("payments"),
-		"ackq.delay.to.b_n_a.60813446ed8a84d6.7.retry.0ms":     exchangeExit(Target{"bün a", "key"}, 7),
-		"ackq.delay.to.events.862417b9e7c3720b.rest.retry.0ms": exchangeExit(Target{Exchange: "events"}, sharedSlot),
+		"ackq.delay.retry.125ms":                        Level(0, false),
+		"ackq.delay.retry.high.134217728s":              Level(NumLevels-1, true),
+		"ackq.delay.count.retry.268435456s":             countQueue(numCountQueues - 1),
+		"ackq.delay.to.df384ae97c77ad30.retry.0ms":      QueueExit("payments"),
+		"ackq.delay.to.60813446ed8a84d6.7.retry.0ms":    exchangeExit(Target{"bün a", "key"}, 7),
+		"ackq.delay.to.862417b9e7c3720b.rest.retry.0ms": exchangeExit(Target{Exchange: "events"}, sharedSlot),
 	} {
 		if q.Name != want || !policy.MatchString(q.Name) {
 			t.Errorf("got %q, want %q", q.Name, want)
 		}
-	}
-	long := strings.Repeat("é", field.MaxName/2)
-	if a, b := QueueExit(long+"a").Name, QueueExit(long+"b").Name; a == b || len(a) > field.MaxName {
-		t.Errorf("two long names have the exits %q and %q", a, b)
 	}
 }

@@ -139,11 +139,7 @@ type Death struct {
 // LastDeath returns the latest entry of d's x-death header. The copies that
 // ackq makes have none.
 func LastDeath(d *amqp.Delivery) (Death, bool) {
-	deaths, _ := d.Headers[keyDeath].([]any)
-	if len(deaths) == 0 {
-		return Death{}, false
-	}
-	entry, _ := deaths[0].(amqp.Table)
+	entry := lastDeathEntry(d)
 	queue := field.Text(entry["queue"])
 	if queue == "" {
 		return Death{}, false
@@ -157,4 +153,13 @@ func LastDeath(d *amqp.Delivery) (Death, bool) {
 		}
 	}
 	return death, true
+}
+
+func lastDeathEntry(d *amqp.Delivery) amqp.Table {
+	deaths, _ := d.Headers[keyDeath].([]any)
+	if len(deaths) == 0 {
+		return nil
+	}
+	entry, _ := deaths[0].(amqp.Table)
+	return entry
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -48,4 +49,11 @@ func IsScheduled(d *amqp.Delivery) bool {
 }
 
 // hasOrigin reports whether the headers of d say how it was first published, as seen from queue.
-func hasOrigin(d *amqp.Delivery, queue string) bool { return hasHistoryFor(d, queue) || IsScheduled(d) }
+// Those of a scheduled message count until the broker dead-letters it to another queue, as a retry's do.
+func hasOrigin(d *amqp.Delivery, queue string) bool {
+	if !IsScheduled(d) {
+		return hasHistoryFor(d, queue)
+	}
+	from := field.Text(lastDeathEntry(d)["queue"])
+	return from == "" || from == queue || strings.HasPrefix(from, delay.Shared+".")
+}
