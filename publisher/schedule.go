@@ -91,9 +91,6 @@ func (p *Publisher) prepareAt(ctx context.Context, it *pipe.Item, key string, m 
 
 // declareDelay makes it the Item for m. Its error is one of this package's.
 func (p *Publisher) declareDelay(ctx context.Context, it *pipe.Item, m *delay.Message) error {
-	if err := p.pipe.Closed(); err != nil {
-		return err
-	}
 	err := p.delays.Prepare(ctx, it, m)
 	if topology.Missing(err) && !errors.Is(err, ErrUnroutable) { // a shared exchange has been deleted
 		err = p.delays.Prepare(ctx, it, m)

@@ -30,6 +30,7 @@ type Config struct {
 type Sender struct {
 	cfg    Config
 	levels *Levels
+	out    *pipe.Pipe
 
 	// These belong to the Pipe's goroutine.
 	notes    notes
@@ -42,7 +43,7 @@ type Sender struct {
 
 // NewSender returns a Sender for out, which must not have been used yet.
 func NewSender(levels *Levels, out *pipe.Pipe, cfg Config) *Sender {
-	s := &Sender{cfg: cfg, levels: levels, notes: notes{retries: cfg.Retries}, exits: map[exitKey]*exit{}, exchanges: map[string]*slots{}}
+	s := &Sender{cfg: cfg, levels: levels, out: out, notes: notes{retries: cfg.Retries}, exits: map[exitKey]*exit{}, exchanges: map[string]*slots{}}
 	out.AfterWrite = func(publish func(string, amqp.Publishing)) {
 		s.lastExit = nil
 		s.notes.sendIfOld(publish)
@@ -87,6 +88,9 @@ func (m *Message) Queues() (names []string) {
 // Prepare declares what m needs, and sets it up to publish m. It keeps the Item's callbacks.
 // If the Item fails because something is missing, the next Prepare declares that again.
 func (s *Sender) Prepare(ctx context.Context, it *pipe.Item, m *Message) error {
+	if err := s.out.Closed(); err != nil { // its goroutine may still be writing m's last Item, which shares the headers
+		return err
+	}
 	x, repair, err := s.declare(ctx, m)
 	if err != nil {
 		if errors.Is(err, pipe.ErrUnroutable) {
