@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 
@@ -31,6 +32,16 @@ func (e *CountError) Error() string {
 
 // Count returns how many partitions the queue of that name has, or 0 if it is not partitioned. It declares nothing.
 func Count(s *link.Session, name string) (int, error) {
+	n, err := findCount(s, name)
+	if errors.Is(err, errNoCount) { // another process may have been between its two declarations when its count was tried
+		return findCount(s, name)
+	}
+	return n, err
+}
+
+var errNoCount = errors.New("start a consumer, which declares it again")
+
+func findCount(s *link.Session, name string) (int, error) {
 	l := Layout{Name: name}
 	partitioned, _ := l.Markers()
 	if len(name) > maxName || !s.SafeInShortError(partitioned) {
@@ -53,7 +64,7 @@ func Count(s *link.Session, name string) (int, error) {
 		}
 		tried = n
 	}
-	return 0, fmt.Errorf("exchange %q exists, but none of %q records the count; start a consumer, which declares it again", partitioned, partitioned+".N")
+	return 0, fmt.Errorf("exchange %q exists, but none of %q records the count; %w", partitioned, partitioned+".N", errNoCount)
 }
 
 // Find reports whether the queue exists with this count, or returns a *CountError. It declares nothing.
@@ -93,11 +104,7 @@ func (l Layout) DeclareExchanges(s *link.Session, d *topology.Declarer) error {
 	partitioned, count := l.Markers()
 	err := d.Exchange(s, &topology.Exchange{Name: partitioned, Kind: amqp.ExchangeFanout, Internal: true, Args: amqp.Table{"alternate-exchange": count}})
 	if link.Code(err) == amqp.PreconditionFailed {
-		have, failed := Count(s, l.Name)
-		if failed != nil { // whoever was first may have been between its two declarations when its count was tried
-			have, failed = Count(s, l.Name)
-		}
-		if failed == nil && have != 0 && have != l.Count {
+		if have, failed := Count(s, l.Name); failed == nil && have != 0 && have != l.Count {
 			return &CountError{l.Name, have, l.Count}
 		}
 	}
