@@ -222,12 +222,14 @@ func TestACopyThatTheBrokerNeverAccepts(t *testing.T) {
 func TestARefusedCopyIsSentAgain(t *testing.T) {
 	setup{}.run(t, func(t *testing.T, f *fixture) {
 		f.broker.NackPublishes(true)
-		sent := f.blocked(time.Second, f.retry)
+		long := retried
+		long.Delay = 64500 * time.Millisecond // long, so that the random pause before a resend cannot change its level
+		sent := f.blocked(time.Second, func() error { return f.Send(f.ctx, delivery(), long, 2, frameMax) })
 		wantError(t, f.Err(), pipe.ErrRefused, `of "q" in the shared delay queues (a full queue`)
 		f.broker.NackPublishes(false)
 		wantError(t, <-sent, nil, "")
 		wantError(t, f.Err(), nil, "")
-		f.only("ackq.delay.retry.1s") // the time that it was refused counts toward the delay
+		f.only("ackq.delay.retry.32s") // not 64s: the time that it was refused counts toward the delay
 	})
 }
 
