@@ -108,7 +108,7 @@ func (p *Publisher) declareDelay(ctx context.Context, it *pipe.Item, m *delay.Me
 
 func newDelaySender(conn *broker.Conn, p *Publisher) *delay.Sender {
 	log := handle.Link(conn).Log
-	return delay.NewSender(handle.Levels(conn), p.pipe, delay.Config{FindTargets: true, OnMissing: func(queue string) {
+	return delay.NewSender(handle.Levels(conn), p.pipe, delay.Config{OnMissing: func(queue string) {
 		log.Error(`a delay queue was deleted with any scheduled messages in it; unless someone deleted it, the cause is a policy with "expires": run "ackq check"`, "queue", queue)
 	}})
 }

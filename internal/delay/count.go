@@ -24,7 +24,7 @@ type Waiting struct {
 func Count(ctx context.Context, s *link.Session, queues []string) (map[string]*Waiting, error) {
 	waiting := map[string]*Waiting{}
 	for _, queue := range queues {
-		if used, err := HasExit(s, queue); err != nil {
+		if used, err := hasExit(s, queue); err != nil {
 			return nil, err
 		} else if used {
 			waiting[queue] = new(Waiting)
@@ -50,9 +50,9 @@ func Count(ctx context.Context, s *link.Session, queues []string) (map[string]*W
 	return waiting, nil
 }
 
-// HasExit reports whether messages for queue have been sent through the levels. A user who may
+// hasExit reports whether messages for queue have been sent through the levels. A user who may
 // not look has no part in them, and gets false.
-func HasExit(s *link.Session, queue string) (bool, error) {
+func hasExit(s *link.Session, queue string) (bool, error) {
 	exit := QueueExit(queue).Name
 	if !s.SafeInShortError(exit) { // because of the vhost's name
 		return false, nil

@@ -106,7 +106,7 @@ func (s *Sender) findTarget(session *link.Session, t Target) error {
 	if t.Exchange == "" {
 		kind, name, find = "queue", t.Key, topology.FindQueue
 	}
-	if !s.cfg.FindTargets || s.levels.AssumeTargets || !session.SafeInShortError(name) {
+	if s.cfg.Retries || s.levels.AssumeTargets || !session.SafeInShortError(name) {
 		return nil
 	}
 	switch err := find(session, name); {

@@ -17,10 +17,8 @@ import (
 // Config holds a Sender's options.
 type Config struct {
 	// Retries says that the messages are retries, whose consumer checks that they are due, and not scheduled messages.
+	// Only for a scheduled message is a target that does not exist a pipe.ErrUnroutable.
 	Retries bool
-
-	// FindTargets makes a target that does not exist a pipe.ErrUnroutable.
-	FindTargets bool
 
 	// OnMissing is called for a delay queue that was in use, and has been deleted.
 	OnMissing func(queue string)
