@@ -14,7 +14,8 @@ const module = "github.com/ackq/ackq/"
 // own. docs/architecture.md has the same rows.
 var layers = [][]string{
 	{"cmd", "examples", "integration"},
-	{"ackqtest", "telemetry/exporter"},
+	{"ackqtest", "telemetry/exporter", "console"},
+	{"internal/ops/queues", "internal/ops/letters"},
 	{"service"},
 	{"transact", "transact/cron", "check", "telemetry", "cloudevent", "offset/brokerstore", "offset/offsettest"},
 	{"rpc", "environ"},
@@ -22,6 +23,7 @@ var layers = [][]string{
 	{"retry", "dlx"},
 	{"publisher"},
 	{"broker"},
+	{"internal/remote", "internal/sendnow"},
 	{"internal/engine", "internal/copier", "internal/group"},
 	{"internal/loss", "internal/header", "internal/record", "internal/policy", "internal/handle", "internal/partition"},
 	{"internal/delay"},
@@ -37,7 +39,7 @@ var layers = [][]string{
 }
 
 // core is the first layer whose imports from outside are limited to coreImports.
-const core = 4
+const core = 5
 
 var coreImports = []string{"github.com/rabbitmq/amqp091-go", "github.com/cenkalti/backoff/v4", "github.com/google/uuid", "golang.org/x/"}
 
@@ -76,8 +78,11 @@ func faults(pkg string, deps, imports []string) (found []string) {
 			fault("links %s, which is not one of the core's dependencies", dep)
 		}
 	}
-	if (pkg == "cmd/ackq" || pkg == "service") && slices.ContainsFunc(imports, func(imp string) bool { return strings.HasPrefix(imp, module+"internal/") }) {
-		fault("imports an internal package, but is built on the public API")
+	isInternal := func(imp string) bool {
+		return strings.HasPrefix(imp, module+"internal/") && !strings.HasPrefix(imp, module+"internal/ops/")
+	}
+	if slices.Contains([]string{"cmd/ackq", "console", "service"}, pkg) && slices.ContainsFunc(imports, isInternal) {
+		fault("imports an internal package, but is built on the public API and internal/ops")
 	}
 	return found
 }
