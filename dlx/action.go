@@ -82,12 +82,8 @@ func (r *replayer) take(ctx context.Context, _ *Letter, d *amqp.Delivery, h head
 		r.withoutQueue++
 		return nil
 	}
-	if r.frameMax == 0 {
-		s, err := r.conn.Publish.Session(ctx)
-		if err != nil {
-			return fmt.Errorf("connect to publish: %w", err)
-		}
-		r.frameMax = s.FrameMax()
+	if err := r.connect(ctx); err != nil {
+		return err
 	}
 	whole, err := r.finder.wholeQueue(ctx, h) // Match may have changed the Letter
 	if err != nil {
@@ -105,6 +101,19 @@ func (r *replayer) take(ctx context.Context, _ *Letter, d *amqp.Delivery, h head
 		return err
 	}
 	r.sent = append(r.sent, replay{it, d.DeliveryTag})
+	return nil
+}
+
+// connect learns the frame size, once.
+func (r *replayer) connect(ctx context.Context) error {
+	if r.frameMax != 0 {
+		return nil
+	}
+	s, err := r.conn.Publish.Session(ctx)
+	if err != nil {
+		return fmt.Errorf("connect to publish: %w", err)
+	}
+	r.frameMax = s.FrameMax()
 	return nil
 }
 

@@ -144,15 +144,20 @@ func (q *Queue) Browse(ctx context.Context, f Filter) iter.Seq2[*Letter, error] 
 // publisher.ErrRefused. After a lost connection the last letters sent may be in
 // both queues.
 func (q *Queue) Replay(ctx context.Context, f Filter) (int, error) {
+	return q.replay(ctx, "replay", f, func(r *replayer) action { return r })
+}
+
+// replay scans with the action that wrap makes of a replayer.
+func (q *Queue) replay(ctx context.Context, verb string, f Filter, wrap func(*replayer) action) (int, error) {
 	reserved, err := q.conn.Reserve(ctx, link.Need{Publish: 1})
 	if err != nil {
-		return 0, q.explain("replay", err)
+		return 0, q.explain(verb, err)
 	}
 	defer reserved.Release()
 	r := newReplayer(q)
 	defer r.pipe.Abort()
-	err = q.scan(ctx, f, r, r.pipe, r.finder)
-	return r.confirmed, q.explain("replay", cmp.Or(err, r.withoutQueueError()))
+	err = q.scan(ctx, f, wrap(r), r.pipe, r.finder)
+	return r.confirmed, q.explain(verb, cmp.Or(err, r.withoutQueueError()))
 }
 
 // Purge deletes the letters that f selects, permanently. It returns how many, even with an
