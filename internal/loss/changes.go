@@ -38,14 +38,17 @@ func NewOperation(s *link.Session, deadQueue string, out *pipe.Pipe) *Operation 
 }
 
 // Begin tells the workers that letters are about to be taken.
-func (o *Operation) Begin() {
-	q, ok := topology.ChangesQueue(o.deadQueue)
-	if !ok || !o.session.SafeInShortError(q.Name) {
-		return
+func (o *Operation) Begin() { o.ch = Announce(o.session, o.deadQueue) }
+
+// Announce makes a new channel a consumer of the changes queue of deadQueue. It returns nil if it cannot.
+func Announce(s *link.Session, deadQueue string) *amqp.Channel {
+	q, ok := topology.ChangesQueue(deadQueue)
+	if !ok || !s.SafeInShortError(q.Name) {
+		return nil
 	}
-	ch, err := o.session.Channel()
+	ch, err := s.Channel()
 	if err != nil {
-		return
+		return nil
 	}
 	if _, err = ch.QueueDeclare(q.Name, q.Durable, false, false, false, q.Args); err == nil {
 		err = ch.Qos(1, 0, false)
@@ -55,9 +58,9 @@ func (o *Operation) Begin() {
 	}
 	if err != nil {
 		_ = ch.Close()
-		return
+		return nil
 	}
-	o.ch = ch
+	return ch
 }
 
 // Removing records that the operation removes letters. It does not wait for the broker.

@@ -1,0 +1,150 @@
+package letters
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/internal/link"
+)
+
+const (
+	// A change with a Rate lets go of the letters after shortestTurn if another operation waits, and after
+	// longestTurn in any case: the broker's consumer timeout would take them back.
+	shortestTurn = 2 * time.Second
+	longestTurn  = 5 * time.Minute
+
+	// turnPause lets the operation that waits go first.
+	turnPause = 5 * pollInterval
+)
+
+// ErrStopped means that a change ended early, because its Stop was closed.
+var ErrStopped = errors.New("stopped")
+
+// A Change is a replay or a deletion.
+type Change struct {
+	Selection
+
+	// Rate is the most letters a second. Zero is no limit.
+	Rate float64
+
+	// Stop ends the change when it is closed. Unlike the end of its context, that keeps the other letters in order.
+	Stop <-chan struct{}
+
+	// Progress may be nil.
+	Progress *Progress
+}
+
+// Replay sends the selected letters back to their queue. It returns how many, even with an error.
+func (q *Queue) Replay(ctx context.Context, c Change) (int, error) {
+	return q.change(ctx, c, q.dead.Replay)
+}
+
+// Delete deletes the selected letters. It returns how many, even with an error.
+func (q *Queue) Delete(ctx context.Context, c Change) (int, error) {
+	return q.change(ctx, c, q.dead.Purge)
+}
+
+type operation func(context.Context, dlx.Filter) (int, error)
+
+// change applies op in as many passes as it needs. Each pass leaves the Set of the letters that it did
+// not get to, so a later one takes none that has arrived since, such as one that has failed again.
+func (q *Queue) change(ctx context.Context, c Change, op operation) (done int, _ error) {
+	c.Progress = cmp.Or(c.Progress, new(Progress))
+	limiter := rate.NewLimiter(rate.Inf, 0)
+	if c.Rate > 0 { // 10 ms of burst make up for timers that fire late
+		limiter = rate.NewLimiter(rate.Limit(c.Rate), 1+int(min(c.Rate/100, 1e6)))
+	}
+	var unreadable error // it does not keep the others from being taken
+	for c.Set == nil || c.Set.Len() > 0 {
+		p := &pass{Change: c, limiter: limiter}
+		n, err := q.runPass(ctx, p, op)
+		if done += n; errors.Is(err, dlx.ErrUnreadable) {
+			unreadable, err = cmp.Or(unreadable, err), nil
+		}
+		switch {
+		case err != nil:
+			return done, err
+		case p.rest.Len() == 0:
+			return done, unreadable
+		case isClosed(c.Stop):
+			return done, ErrStopped
+		case !link.Sleep(ctx, turnPause):
+			return done, ctx.Err()
+		}
+		c.Selection = Selection{Set: &p.rest, AllowHeaderLoss: c.AllowHeaderLoss}
+	}
+	return done, nil
+}
+
+// A pass is one turn of a Change.
+type pass struct {
+	Change
+	limiter *rate.Limiter
+	taken   int
+	rest    Set
+}
+
+func (q *Queue) runPass(ctx context.Context, p *pass, op operation) (n int, err error) {
+	waiting, stopWaiting := context.WithCancelCause(ctx)
+	defer stopWaiting(nil)
+	go func() {
+		select {
+		case <-p.Stop:
+			stopWaiting(ErrStopped)
+		case <-waiting.Done():
+		}
+	}()
+	err = q.turns.take(waiting, p.Progress, func(wanted <-chan struct{}) error {
+		// turn has no deadline, ahead of which the limiter would fail.
+		turn, endTurn := context.WithCancel(context.WithoutCancel(ctx))
+		defer endTurn()
+		defer context.AfterFunc(waiting, endTurn)()
+		go endWhenDue(turn, endTurn, wanted)
+		m := newMatcher(p.Selection)
+		n, err = op(ctx, dlx.Filter{
+			Match: func(l *dlx.Letter) bool { return p.Progress.count(l, m.matches(l) && p.takes(turn, l, m.ref)) },
+			Limit: p.limit(), AllQueues: q.cfg.AllQueues, AllowHeaderLoss: p.AllowHeaderLoss,
+		})
+		return err
+	})
+	return n, err
+}
+
+func endWhenDue(turn context.Context, end func(), wanted <-chan struct{}) {
+	defer end()
+	link.Sleep(turn, shortestTurn)
+	select {
+	case <-wanted:
+	case <-time.After(longestTurn - shortestTurn):
+	case <-turn.Done():
+	}
+}
+
+// takes waits for the rate, and reports whether this pass takes a selected letter.
+func (p *pass) takes(turn context.Context, l *dlx.Letter, ref Ref) bool {
+	switch {
+	case l.Unreadable && !p.AllowHeaderLoss:
+		return true // package dlx leaves it, and says so
+	case p.Limit > 0 && p.taken+p.rest.Len() >= p.Limit:
+		return false
+	case isClosed(p.Stop), p.Rate > 0 && p.limiter.Wait(turn) != nil: // with no Rate, going on is as quick as passing over the rest
+		p.rest.Add(ref)
+		return false
+	}
+	p.taken++
+	return true
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

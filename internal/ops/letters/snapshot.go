@@ -1,0 +1,133 @@
+package letters
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/big"
+	"mime"
+	"slices"
+	"sync"
+
+	"github.com/ackq/ackq/dlx"
+)
+
+const (
+	// A Snapshot ends at either limit.
+	maxSnapshotLetters = 2_000_000
+	maxSnapshotBytes   = 2 << 30
+
+	maxTypes = 100
+)
+
+// ErrFull means that a Snapshot has only the oldest letters.
+var ErrFull = fmt.Errorf("a reading ends at %d million letters or %d GiB; deal with these, and then read the rest", maxSnapshotLetters/1_000_000, maxSnapshotBytes>>30)
+
+// A Snapshot is a copy of the letters, which can be searched without the broker, also while it is
+// being filled. It is safe for concurrent use. The zero value is empty.
+//
+// The letters are in temporary files. Its memory is the groups, and one bit for each letter.
+type Snapshot struct {
+	index, data Spool
+	taking      sync.Mutex // held during Take
+
+	mu      sync.Mutex
+	size    int
+	removed big.Int // a bit for each letter that Take has returned
+	taken   int
+	groups  Groups
+	types   map[string]bool
+}
+
+// Fill reads the letters of q into s, once. redact may change what is kept of each, and may be nil.
+// Closing s ends it, with the letters in order.
+func (s *Snapshot) Fill(ctx context.Context, q *Queue, redact func(*dlx.Letter), p *Progress) error {
+	var e encoder
+	_, err := q.Each(ctx, Selection{}, p, func(l Letter) (err error) {
+		if s.size == maxSnapshotLetters || s.Bytes() > maxSnapshotBytes { // only this goroutine changes size
+			return ErrFull
+		} else if redact != nil {
+			l.Letter, err = redacted(&e, l.Letter, redact)
+		}
+		if err != nil {
+			return err
+		}
+		return s.add(&e, l)
+	})
+	return err
+}
+
+// redacted gives redact the decoded body, since it could not find anything in a compressed one.
+func redacted(e *encoder, l *dlx.Letter, redact func(*dlx.Letter)) (_ *dlx.Letter, err error) {
+	defer func() {
+		if recover() != nil { // its value may quote the letter
+			err = errors.New("the Redact function panicked")
+		}
+	}()
+	decoded := *l
+	body, differs := Decoded(&l.Message)
+	if !differs {
+		redact(l)
+		return l, nil
+	}
+	mediaType, parameters, _ := mime.ParseMediaType(l.ContentType)
+	decoded.Body = body
+	declareDecoded(&decoded.Message, mediaType, parameters)
+	_, before := e.encode(&decoded)
+	redact(&decoded)
+	if _, after := e.encode(&decoded); after == before {
+		return l, nil
+	}
+	return &decoded, nil
+}
+
+func (s *Snapshot) add(e *encoder, l Letter) error {
+	all, shown := e.encode(l.Letter)
+	searched, differs := searchedBody(l.Letter)
+	if !differs {
+		searched = nil
+	}
+	added := entry{ref: l.Ref, shown: shown, failedAt: l.FailedAt, offset: s.data.Size(), fieldsSize: len(all), bodySize: len(l.Body), searchedSize: len(searched)}
+	for _, part := range [...][]byte{all, l.Body, searched} {
+		if _, err := s.data.Write(part); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	added.group = s.groups.Add(l.Letter)
+	if _, err := s.index.Write(added.appendTo(make([]byte, 0, entrySize))); err != nil {
+		return err
+	}
+	if s.size++; s.types == nil {
+		s.types = map[string]bool{}
+	}
+	if l.Type != "" && len(s.types) < maxTypes {
+		s.types[l.Type] = true
+	}
+	return nil
+}
+
+// Len returns how many letters s has, apart from those that Take has returned.
+func (s *Snapshot) Len() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.size - s.taken
+}
+
+// Bytes returns the size of its files.
+func (s *Snapshot) Bytes() int64 { return s.index.Size() + s.data.Size() }
+
+// Types returns the first 100 message types that s has seen, sorted.
+func (s *Snapshot) Types() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.types))
+}
+
+// Close frees the files. Other methods then fail with os.ErrClosed.
+func (s *Snapshot) Close() {
+	s.index.Close()
+	s.data.Close()
+}
