@@ -39,7 +39,8 @@ type DeleteQueueOptions struct {
 
 // DeleteQueue deletes a queue or a stream, with its own delay queues, Q.suspects,
 // Q.dlq and Q.dlx, and stops declaring it after a reconnect. It is no error if
-// they are gone already. Q.dlx stays if another queue is bound to it.
+// they are gone already. Q.dlx stays if another queue is bound to it. An operator's pause
+// of the queue is deleted too.
 //
 // It deletes a partitioned queue whole: the partitions with their related queues, the record of the
 // count, and the exchange unless something else is bound to it. That takes some 70 requests for each partition.
@@ -91,7 +92,19 @@ func (c *Conn) deleteQueue(ctx context.Context, name string, opts DeleteQueueOpt
 	for _, queue := range queues {
 		handle.Declarer(c).Forget(queue)
 	}
-	return nil
+	if opts.KeepPartitions || opts.KeepPlain { // the queue that stays has the same name, and so the same pause
+		return nil
+	}
+	return c.deleteControl(ctx, name)
+}
+
+// deleteControl deletes what remote control has declared. A user who does not use that needs no permission on it.
+func (c *Conn) deleteControl(ctx context.Context, name string) error {
+	_, err := link.Do(ctx, handle.Link(c).Consume, func(s *link.Session) (struct{}, error) { return struct{}{}, topology.ControlOf(name).Delete(s) })
+	if topology.AccessRefused(err) {
+		return nil
+	}
+	return err
 }
 
 // partitionsToDelete returns the count of the queue's partitions, or 0 if the call is about a plain queue.

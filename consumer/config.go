@@ -137,6 +137,11 @@ type Config struct {
 	// Drain is how long a shutdown lets running handlers finish before it ends
 	// their contexts. Closing takes up to 3 s more. Zero means 25 s.
 	Drain time.Duration
+
+	// RemoteControl lets an operator see this Consumer and pause it, through the broker, with
+	// the ackq command or the console. Even with NoDeclare it needs every permission on the
+	// names that begin with Queue + ".ackq.". The queue must have a name.
+	RemoteControl bool
 }
 
 // Validate reports the first mistake in cfg, with no need for a connection. New makes
@@ -240,6 +245,8 @@ func (cfg *Config) check() error {
 	switch auto := cfg.auto(); {
 	case cfg.Queue == "" && (!cfg.QueueOptions.Exclusive || cfg.NoDeclare):
 		return errors.New("Config.Queue is empty; name the queue to consume")
+	case cfg.Queue == "" && cfg.RemoteControl:
+		return errors.New("Config.RemoteControl needs a name by which an operator finds the queue; set Config.Queue, or remove it")
 	case auto && cfg.Prefetch != (prefetch.Policy{}):
 		return errors.New("Config.Prefetch has no effect in Auto mode, where ackq controls the flow; remove it or use Manual mode")
 	case auto && (cfg.AckBatch != 0 || cfg.AckDelay != 0):

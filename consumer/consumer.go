@@ -22,6 +22,7 @@ import (
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/quiet"
+	"github.com/ackq/ackq/internal/remote"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/internal/window"
 	"github.com/ackq/ackq/observe"
@@ -45,7 +46,8 @@ type Consumer struct {
 	copier   *copier.Copier
 	losses   *loss.Watcher
 
-	partitions *partitions // nil unless Config.Partitions is set
+	partitions *partitions    // nil unless Config.Partitions is set
+	remote     *remote.Worker // nil unless Config.RemoteControl is set
 }
 
 // New checks cfg and declares the queue, with its bindings and its dead-letter
@@ -80,24 +82,30 @@ func (c *Consumer) connect(ctx context.Context, conn *broker.Conn, unnamed bool)
 		need.Publish, gates = 1, []engine.Gate{engine.NewIsolation(&c.conn.SuspectTurn)} // it publishes copies, and may meet crash suspects
 	}
 	create := func(s *link.Session) (topology.Found, error) { return c.declare(s, &c.queue, c.createPlain) }
-	var explain func(*health.Status)
 	if ps := c.partitions; ps != nil {
-		need, create, explain = ps.channels(need), ps.create, ps.explain
+		need, create = ps.channels(need), ps.create
 	}
 	reserved, err := c.conn.Reserve(ctx, need) // first, so that a failure here leaves no queue behind
 	if err != nil {
 		return err
 	}
-	if _, err = link.Do(ctx, c.conn.Consume, create); err != nil {
+	if c.cfg.RemoteControl {
+		c.remote, err = remote.NewWorker(ctx, remote.Config{Conn: c.conn, Log: c.log, Name: c.cfg.Queue})
+	}
+	if err == nil {
+		_, err = link.Do(ctx, c.conn.Consume, create)
+	}
+	if err != nil {
 		reserved.Release()
+		c.remote.Release()
 		return err
 	}
 
 	from := observe.Source{Name: c.cfg.Queue, Temporary: c.cfg.temporary()}
 	c.runner = engine.New(c.conn, engine.Config{
-		Options: c.cfg.options(), Gates: gates, RateLines: &c.conn.RateLines, Log: c.log, Hooks: c.conn.Hooks(), Source: from,
+		Options: c.cfg.options(), Gates: append(c.remote.Gates(), gates...), RateLines: &c.conn.RateLines, Log: c.log, Hooks: c.conn.Hooks(), Source: from,
 		Owner: engine.Owner{
-			Package: "consumer", ErrClosed: ErrClosed, StopGrace: stopGrace, HandlerGrace: engine.HaltGrace, Explain: explain,
+			Package: "consumer", ErrClosed: ErrClosed, StopGrace: stopGrace, HandlerGrace: engine.HaltGrace, Explain: c.explain,
 			OnStart: func() { c.copier.WatchDeadLetters(); c.offerBacklog(from) },
 			Cleanup: func() { c.copier.Close(); reserved.Release() },
 		},
@@ -108,10 +116,19 @@ func (c *Consumer) connect(ctx context.Context, conn *broker.Conn, unnamed bool)
 		Conn: c.conn, Queue: &c.queue, Log: c.log, Declarer: c.declarer, RetryUntil: c.runner.Closing(),
 		OnDropped: func() { c.stats.Drop(1) }, Losses: c.losses, Levels: handle.Levels(conn),
 	})
-	if c.partitions != nil {
+	if err := c.remote.Attach(c.runner); err != nil {
+		return err
+	} else if c.partitions != nil {
 		return c.runner.Add(c.partitions.source())
 	}
 	return c.runner.Add(newQueueSource(c.runner.Closing(), c, &c.queue, unnamed))
+}
+
+func (c *Consumer) explain(s *health.Status) {
+	if c.partitions != nil {
+		c.partitions.explain(s)
+	}
+	c.remote.Explain(s)
 }
 
 // closing reports that the shutdown has begun.
@@ -162,7 +179,7 @@ func (c *Consumer) All(ctx context.Context) iter.Seq2[*envelope.Envelope, error]
 // processes. In Auto mode it stops the flow, and keeps what has arrived.
 func (c *Consumer) Pause() { c.runner.SetPaused(true) }
 
-// Resume undoes Pause. It does not close an open circuit breaker.
+// Resume undoes Pause. It does not end an operator's pause, or close an open circuit breaker.
 func (c *Consumer) Resume() { c.runner.SetPaused(false) }
 
 // Status returns the present state of the Consumer, and its counters.

@@ -115,7 +115,8 @@ func (ps *partitions) Start() {
 // followRunner joins the group, and gives all partitions up during a pause. It does so
 // at the start of the shutdown too, so that each goes as soon as its own handlers have finished.
 func (ps *partitions) followRunner() {
-	for r, open := ps.c.runner, true; open; {
+	r := ps.c.runner
+	for open := ps.c.remote.AwaitCheck(r.Closing()) == nil; open; {
 		paused, changed := r.Paused()
 		if paused {
 			ps.group.SetOnly([]int{})

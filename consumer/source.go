@@ -113,6 +113,9 @@ func (q *queueSource) keepSubscribed(newReader func(*channel) reader) {
 		began := time.Now()
 		s, err := c.conn.Consume.Session(closing)
 		if err == nil {
+			err = q.checkOperator()
+		}
+		if err == nil {
 			err = q.subscribe(s, newReader, again)
 		}
 		if errors.Is(err, errPaused) {
@@ -142,6 +145,18 @@ func (q *queueSource) awaitResume() {
 			return
 		}
 	}
+}
+
+// checkOperator returns errPaused if an operator has paused the queue since this source last had a connection.
+func (q *queueSource) checkOperator() error {
+	if q.c.remote == nil {
+		return nil
+	}
+	err := q.c.remote.AwaitCheck(q.ending)
+	if paused, _ := q.c.runner.Paused(); err == nil && paused && !q.mustStay && !q.c.closing() {
+		return errPaused
+	}
+	return err
 }
 
 // subscribe consumes on one channel until that is lost, or the Consumer is paused or closed.

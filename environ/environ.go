@@ -14,6 +14,8 @@
 //
 // <NAME> is its name in upper case, with _ for each character that is not A to Z
 // or 0 to 9. So orders.eu-west is ORDERS_EU_WEST.
+//
+// ACKQ_REMOTE_CONTROL, true or false, overrides RemoteControl for every stream and every queue that has a name.
 package environ
 
 import (
@@ -45,7 +47,8 @@ type Settings struct {
 	// Listen is ACKQ_LISTEN, the address of probes and metrics. It is empty if that is unset.
 	Listen string
 
-	overrides []override // sorted by variable
+	overrides     []override // sorted by variable
+	remoteControl *bool      // nil if ACKQ_REMOTE_CONTROL is unset
 }
 
 // Parse reads env, which has the form of [os.Environ]. The error has one line for
@@ -103,6 +106,12 @@ func (s *Settings) setter(name string, files *TLSFiles) (set func(string) error,
 		return into(&s.Drain, parseDrain), true
 	case varListen:
 		return into(&s.Listen, parseAddress), true
+	case varRemote:
+		return func(value string) error {
+			on, err := parseBool(value)
+			s.remoteControl = &on
+			return err
+		}, true
 	case varCA:
 		return into(&files.CA, anyText), true
 	case varCert:

@@ -14,6 +14,7 @@ const (
 	varWorkers    = "ACKQ_WORKERS"
 	varDrain      = "ACKQ_DRAIN"
 	varListen     = "ACKQ_LISTEN"
+	varRemote     = "ACKQ_REMOTE_CONTROL"
 	varCA         = "ACKQ_TLS_CA"
 	varCert       = "ACKQ_TLS_CERT"
 	varKey        = "ACKQ_TLS_KEY"
@@ -21,7 +22,7 @@ const (
 )
 
 func processVariables() []string {
-	return []string{varURL, varWorkers, varDrain, varListen, varCA, varCert, varKey, varServerName}
+	return []string{varURL, varWorkers, varDrain, varListen, varRemote, varCA, varCert, varKey, varServerName}
 }
 
 // A setting is the end of a queue's variable. None ends with another, so a variable

@@ -75,6 +75,9 @@ func (s *Settings) Paused(name string) bool {
 // mode only. ATTEMPTS keeps Retry.BackOff. PARTITIONS only replaces a count that cfg has.
 func (s *Settings) Consumer(cfg consumer.Config) (consumer.Config, error) {
 	out := cfg
+	if s.remoteControl != nil && cfg.Queue != "" {
+		out.RemoteControl = *s.remoteControl
+	}
 	err := s.apply(cfg.Queue, target{
 		workers: &out.Workers, weight: &out.Weight, window: &out.Prefetch, mode: &out.Acking, retry: &out.Retry, timeout: &out.HandlerTimeout,
 		partitions: &out.Partitions, hasPool: out.Pool != nil, windowNeedsManual: true,
@@ -93,6 +96,9 @@ func (s *Settings) Consumer(cfg consumer.Config) (consumer.Config, error) {
 // ACKQ_QUEUE_. Here MODE=auto drops only Retry and Breaker.
 func (s *Settings) Stream(cfg stream.Config) (stream.Config, error) {
 	out := cfg
+	if s.remoteControl != nil {
+		out.RemoteControl = *s.remoteControl
+	}
 	err := s.apply(cfg.Stream, target{
 		workers: &out.Workers, weight: &out.Weight, window: &out.Prefetch, mode: &out.Acking, retry: &out.Retry, timeout: &out.HandlerTimeout,
 		hasPool:        out.Pool != nil,

@@ -23,7 +23,7 @@ const (
 	Standby                   // other members of its group have all the partitions
 	Stalled                   // it cannot carry out a verdict or store a position, or all in its window waits for a retry
 	Stuck                     // it has messages to handle, and none has finished or reported progress for its StuckAfter
-	Paused                    // by Pause, or by its circuit breaker
+	Paused                    // by Pause, by an operator, or by its circuit breaker
 	Draining                  // shutting down
 	Closed                    // shut down
 )

@@ -50,6 +50,10 @@ type Config struct {
 	// Telemetry adds metrics and traces. Package telemetry/exporter has one. Nil means none.
 	Telemetry Telemetry
 
+	// RemoteControl sets [consumer.Config.RemoteControl] for every stream, and every queue that
+	// has a name. An operator can then see and pause them. ACKQ_REMOTE_CONTROL overrides it.
+	RemoteControl bool
+
 	// NoSignals leaves SIGTERM and SIGINT to the program. Only Run's context then begins a drain.
 	NoSignals bool
 

@@ -28,6 +28,7 @@ type reader interface {
 // A part is one queue or stream, with its handler.
 type part struct {
 	kind, name string // kind is "queue" or "stream"
+	address    string // its name in Service.Queues; empty for a temporary queue
 	open       func(context.Context) (reader, error)
 	single     envelope.Handler
 	batch      envelope.BatchHandler // used if single is nil
@@ -75,6 +76,10 @@ func (s *Service) HandleStreamBatch(cfg stream.Config, h envelope.BatchHandler) 
 
 func (s *Service) addQueue(cfg consumer.Config, p *part) {
 	p.kind, p.name = "queue", cfg.Queue
+	if !cfg.QueueOptions.Exclusive && !cfg.QueueOptions.AutoDelete {
+		p.address = cfg.Queue
+	}
+	cfg.RemoteControl = cfg.RemoteControl || s.cfg.RemoteControl && cfg.Queue != ""
 	sharedErr := s.share(p, &cfg.Pool, &cfg.Workers, &cfg.Drain)
 	cfg, err := s.env.Consumer(cfg)
 	if err = cmp.Or(sharedErr, err); err == nil {
@@ -86,6 +91,8 @@ func (s *Service) addQueue(cfg consumer.Config, p *part) {
 
 func (s *Service) addStream(cfg stream.Config, p *part) {
 	p.kind, p.name = "stream", cfg.Stream
+	p.address = cfg.Stream + "@" + cmp.Or(cfg.Group, "ungrouped")
+	cfg.RemoteControl = cfg.RemoteControl || s.cfg.RemoteControl
 	sharedErr := s.share(p, &cfg.Pool, &cfg.Workers, &cfg.Drain)
 	cfg, err := s.env.Stream(cfg)
 	if err = cmp.Or(sharedErr, err); err == nil {

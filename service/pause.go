@@ -6,7 +6,7 @@ import "fmt"
 // The Service stays ready. It is an error if no handler has been added for that name.
 func (s *Service) Pause(name string) error { return s.setPaused(name, true) }
 
-// Resume undoes Pause, and a pause that the environment has asked for.
+// Resume undoes Pause, and a pause that the environment has asked for. It does not end an operator's pause.
 func (s *Service) Resume(name string) error { return s.setPaused(name, false) }
 
 func (s *Service) setPaused(name string, paused bool) error {

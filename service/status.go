@@ -2,6 +2,7 @@ package service
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/ackq/ackq/health"
 )
@@ -22,6 +23,21 @@ func (s *Service) Statuses() []health.Status {
 		}
 	}
 	return statuses
+}
+
+// Queues returns the names of its queues and streams as the ackq command and the console take them, each
+// once, in the order in which they were added. A stream is named with its group, as "orders@billing" or
+// "orders@ungrouped". Exclusive and auto-delete queues are left out.
+func (s *Service) Queues() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var names []string
+	for _, p := range s.parts {
+		if p.address != "" && !slices.Contains(names, p.address) {
+			names = append(names, p.address)
+		}
+	}
+	return names
 }
 
 // probed returns what the probes show: a status for the Service as a whole, and then its parts.

@@ -138,6 +138,11 @@ type Config struct {
 	// Drain is how long a shutdown or a handover lets running handlers finish before
 	// it ends their contexts. Closing takes up to 5 s more. Zero means 25 s.
 	Drain time.Duration
+
+	// RemoteControl lets an operator see this Reader and pause it, through the broker, with the ackq
+	// command or the console. Its name there is Stream + "@" + Group, with "ungrouped" for no Group.
+	// Even with NoDeclare it needs every permission on the names that begin with that name + ".ackq.".
+	RemoteControl bool
 }
 
 func (cfg Config) withDefaults() Config {

@@ -26,6 +26,7 @@ import (
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/quiet"
+	"github.com/ackq/ackq/internal/remote"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/observe"
 )
@@ -44,7 +45,8 @@ type Reader struct {
 	runner          *engine.Runner
 	stats           *engine.Stats
 	assigned        assignment
-	membership      *membership // nil with no group
+	membership      *membership    // nil with no group
+	remote          *remote.Worker // nil unless Config.RemoteControl is set
 	positions       *positions
 	prober          *prober
 	deadLetters     deadLetters
@@ -86,10 +88,16 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 	defer func() {
 		if err != nil && r.assigned.reserved != nil {
 			r.assigned.reserved.Release()
+			r.remote.Release()
 		}
 	}()
 	if err = r.assignInitial(ctx); err != nil {
 		return nil, err
+	}
+	if cfg.RemoteControl {
+		if r.remote, err = remote.NewWorker(ctx, remote.Config{Conn: r.conn, Log: r.log, Name: cfg.groupedName(cfg.Stream), Partitions: r.partitionsBeingRead}); err != nil {
+			return nil, err
+		}
 	}
 	var declarer *topology.Declarer
 	if !cfg.NoDeclare && !cfg.auto() { // last, so that no later failure leaves it behind
@@ -106,6 +114,9 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 			Args: amqp.Table{topology.ArgType: topology.Stream, topology.ArgDeadExchange: topology.DeadExchange(r.deadLetters.name)},
 		},
 	})
+	if err = r.remote.Attach(r.runner); err != nil {
+		return nil, err
+	}
 	all := sources(r.partitions())
 	if cfg.Group != "" {
 		r.membership = newMembership(r)
@@ -120,11 +131,11 @@ const stopGrace = 4 * time.Second
 func (r *Reader) newRunner() {
 	flushing, stopFlushing := context.WithCancel(context.Background())
 	r.runner = engine.New(r.conn, engine.Config{
-		Options: r.cfg.options(), RateLines: &r.conn.RateLines, Log: r.log, Hooks: r.conn.Hooks(),
+		Options: r.cfg.options(), Gates: r.remote.Gates(), RateLines: &r.conn.RateLines, Log: r.log, Hooks: r.conn.Hooks(),
 		Source: observe.Source{Name: r.cfg.Stream, Group: r.cfg.Group},
 		Owner: engine.Owner{
 			Package: "stream", ErrClosed: ErrClosed, StopGrace: stopGrace,
-			Explain: func(s *health.Status) { r.explainBlockage(s); r.membership.explain(s) },
+			Explain: func(s *health.Status) { r.explainBlockage(s); r.membership.explain(s); r.remote.Explain(s) },
 			OnStart: func() {
 				r.deadLetters.copier.WatchDeadLetters()
 				go r.positions.flushLoop(flushing)
@@ -184,7 +195,7 @@ func (r *Reader) All(ctx context.Context) iter.Seq2[*envelope.Envelope, error] {
 // keeps its share of a group's partitions.
 func (r *Reader) Pause() { r.runner.SetPaused(true) }
 
-// Resume undoes Pause. It does not close an open circuit breaker.
+// Resume undoes Pause. It does not end an operator's pause, or close an open circuit breaker.
 func (r *Reader) Resume() { r.runner.SetPaused(false) }
 
 // Status returns the present state of the Reader. It is Subscribing if any of

@@ -94,3 +94,13 @@ func (r *Reader) Progress() []Progress {
 	}
 	return all
 }
+
+// partitionsBeingRead returns their numbers, or none for a plain stream.
+func (r *Reader) partitionsBeingRead() (numbers []int) {
+	for _, at := range r.Progress() {
+		if at.Reading && at.Stream != r.cfg.Stream {
+			numbers = append(numbers, at.Partition)
+		}
+	}
+	return numbers
+}

@@ -33,7 +33,7 @@ type member struct {
 }
 
 func (m *member) setPaused(paused bool) {
-	m.pause.set(paused)
+	m.pause.update(func(s *pauseState) { s.byProgram = paused })
 	m.Wake()
 }
 
@@ -57,7 +57,7 @@ func sharing(t *testing.T, limit rate.Limit, burst int, test func(*sharers)) {
 // idle adds a Scheduler with a backlog and no worker.
 func (s *sharers) idle(batch int) *member {
 	m := new(member)
-	m.pause.set(false)
+	m.pause.init()
 	m.Scheduler = newScheduler(Config{Options: Options{BatchSize: batch, BatchWait: time.Hour, RateLimit: s.limiter}, RateLines: &s.lines, Log: s.s.cfg.Log}, &m.pause)
 	m.fill()
 	s.members = append(s.members, m)

@@ -41,7 +41,7 @@ type Runner struct {
 // New returns a Runner with no sources.
 func New(conn Conn, cfg Config) *Runner {
 	r := &Runner{conn: conn}
-	r.pause.set(false)
+	r.pause.init()
 	r.shutdown.init()
 	r.Scheduler = newScheduler(cfg, &r.pause)
 	r.Scheduler.onDelayed = (&stallLogger{r: r}).start

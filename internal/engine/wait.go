@@ -51,12 +51,17 @@ func (s *Scheduler) startWait(t *Task) {
 	w.timer = time.AfterFunc(t.Due-s.now(), func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if t.state == Delayed {
-			s.removeWait(t)
-			t.current, t.Due = w.next, 0
-			s.makeReady(t)
+		if t.state == Delayed && t.epoch.waits[t] == w { // it may have been ended early, and be in its next wait
+			s.endWait(t)
 		}
 	})
+}
+
+// endWait makes t, which is Delayed, ready for its next attempt.
+func (s *Scheduler) endWait(t *Task) {
+	t.current, t.Due = t.epoch.waits[t].next, 0
+	s.removeWait(t)
+	s.makeReady(t)
 }
 
 func (s *Scheduler) removeWait(t *Task) {

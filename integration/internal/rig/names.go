@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/internal/delay"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 // The longest retry tier: the last power of two that RabbitMQ takes as a TTL.
@@ -25,7 +26,7 @@ func (r *Rig) Queue(t testing.TB) string {
 	name := uniqueName(t)
 	t.Cleanup(func() {
 		r.remove(t, deleteQueue, append(DelayQueues(name), name, name+".dlq", name+".suspects")...)
-		r.remove(t, deleteExchange, name+".dlx")
+		r.remove(t, deleteExchange, name+".dlx", topology.ControlOf(name).Paused)
 	})
 	return name
 }
