@@ -61,14 +61,8 @@ func readVhost(ctx context.Context, c *client) (*vhost, error) {
 		into        any
 		path, query string
 	}{{&ordinary, "policies", ""}, {&operator, "operator-policies", ""}, {&queues, "queues", live}, {&exchanges, "exchanges", live}} {
-		switch err := c.get(ctx, part.into, part.query, part.path, v.name); {
-		case notFound(err) && part.path == "policies":
-			return nil, fmt.Errorf("the broker has no vhost %q; check Config.URL", v.name)
-		case denied(err):
-			return nil, fmt.Errorf("read the %s of vhost %q: %w; the login needs the policymaker or the management tag and a permission in that vhost, "+
-				"for which \"^$\" will do, or else the administrator tag", part.path, v.name, err)
-		case err != nil:
-			return nil, fmt.Errorf("read the %s of vhost %q: %w", part.path, v.name, err)
+		if err := c.get(ctx, part.into, part.query, part.path, v.name); err != nil {
+			return nil, c.explainVhostError(part.path, notFound(err) && part.path == "policies", err)
 		}
 	}
 	for i := range ordinary {
@@ -85,6 +79,18 @@ func readVhost(ctx context.Context, c *client) (*vhost, error) {
 		v.exchanges[exchanges[i].Name] = &exchanges[i]
 	}
 	return v, nil
+}
+
+// explainVhostError adds the cause and the fix to the error of reading one kind of the vhost's objects.
+func (c *client) explainVhostError(kind string, noVhost bool, err error) error {
+	switch {
+	case noVhost:
+		return fmt.Errorf("the broker has no vhost %q; check Config.URL", c.vhost)
+	case denied(err):
+		return fmt.Errorf("read the %s of vhost %q: %w; the login needs the policymaker or the management tag and a permission in that vhost, "+
+			"for which \"^$\" will do, or else the administrator tag", kind, c.vhost, err)
+	}
+	return fmt.Errorf("read the %s of vhost %q: %w", kind, c.vhost, err)
 }
 
 // bindingsFrom returns the bindings that lead from an exchange.

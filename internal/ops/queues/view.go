@@ -23,6 +23,9 @@ type View struct {
 
 	// ManagementErr is why the management API could not be read.
 	ManagementErr error
+
+	// LeftOut counts the queues beyond the first [MaxQueues], which are not read.
+	LeftOut int
 }
 
 // A Queue is one queue, partitioned queue, or group of a stream.
@@ -33,10 +36,16 @@ type Queue struct {
 	Partitions      int // 0 for a plain queue
 	Paused          bool
 
+	// Err is why it could not be read. It matches broker.ErrNotFound if there is no such queue.
+	Err error
+
 	Counts
 	History  []Sample // oldest first; the last one is Counts
 	Workers  []Worker // those that have RemoteControl, and those of this process
 	Troubles []Trouble
+
+	// WorkersErr is why the workers could not be asked.
+	WorkersErr error
 }
 
 // Counts are the numbers of a queue. One that is unknown, or does not apply, is nil.
@@ -44,7 +53,7 @@ type Counts struct {
 	Ready, Consumers, Retrying, Scheduled, Suspects, Dead *int
 }
 
-// A Sample is the Counts at one time.
+// A Sample is the Counts at one time. One with no numbers marks the start of a gap.
 type Sample struct {
 	At time.Time
 	Counts

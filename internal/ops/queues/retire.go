@@ -1,0 +1,77 @@
+package queues
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/handle"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/remote"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// Retire deletes a queue and all that was declared for it, and returns what that was. For STREAM@GROUP it
+// deletes only what is the group's own. Unless forced, it deletes nothing if the Plan has an
+// obstacle, and returns [Plan.Err]. After any other error, a second call deletes the rest.
+//
+// Messages in the shared delay queues cannot be deleted. They go to ackq.delay.dlq when they are due.
+func Retire(ctx context.Context, conn *broker.Conn, name string, force bool) (Plan, error) {
+	r, err := newRetirement(ctx, conn, name)
+	if err != nil {
+		return Plan{}, err
+	}
+	if err = r.plan.Err(); err == nil || force {
+		err = r.delete(ctx, force)
+	}
+	if err != nil {
+		return r.plan, fmt.Errorf("retire %q: %w", name, err)
+	}
+	return r.plan, nil
+}
+
+func (r *retirement) delete(ctx context.Context, force bool) error {
+	if r.kind == partitionedQueue && r.has(kindQueue) { // DeleteQueue takes one of the two at a time
+		if err := r.conn.DeleteQueue(ctx, r.name, broker.DeleteQueueOptions{Force: force, KeepPartitions: true}); err != nil {
+			return err
+		}
+	}
+	if err := r.conn.DeleteQueue(ctx, r.name, broker.DeleteQueueOptions{Force: force}); err != nil {
+		return err
+	}
+	for _, p := range r.plan.Parts {
+		if err := r.deleteLeftover(ctx, p, force); err != nil {
+			return fmt.Errorf("delete %q: %w", p.Name, err)
+		}
+	}
+	return remote.Remove(ctx, handle.Link(r.conn), r.name) // last, so that a pause lasts until the queue is gone
+}
+
+func (r *retirement) has(kind string) bool {
+	return slices.ContainsFunc(r.plan.Parts, func(p Part) bool { return p.Kind == kind })
+}
+
+// deleteLeftover deletes p if DeleteQueue does not know it, and notes an exchange that DeleteQueue has kept.
+func (r *retirement) deleteLeftover(ctx context.Context, p Part, force bool) error {
+	switch {
+	case p.Kind == kindOriginals:
+		return r.conn.DeleteQueue(ctx, p.Name, broker.DeleteQueueOptions{Force: force, KeepPartitions: true})
+	case p.Kind == kindChanges, p.Kind == kindExit: // DeleteQueue misses an exit that has lost its exchange
+		_, err := link.Do(ctx, handle.Link(r.conn).Consume, func(s *link.Session) (struct{}, error) {
+			return struct{}{}, s.With(func(ch *amqp.Channel) error {
+				_, err := ch.QueueDelete(p.Name, false, false, false)
+				return err
+			})
+		})
+		return topology.ExplainDown(err)
+	case p.Kind == kindExchange && r.kind == streamGroup && strings.HasSuffix(p.Name, ".started"):
+		return r.conn.DeleteExchange(ctx, p.Name, broker.DeleteExchangeOptions{})
+	case p.Kind == kindExchange && r.count(ctx, &p) == nil:
+		r.plan.Kept = append(r.plan.Kept, p.Name)
+	}
+	return nil
+}

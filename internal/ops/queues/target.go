@@ -1,0 +1,120 @@
+package queues
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/delay"
+	"github.com/ackq/ackq/internal/handle"
+	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/partition"
+	"github.com/ackq/ackq/internal/topology"
+)
+
+// A kind is what a name stands for.
+type kind int
+
+const (
+	plainQueue kind = iota
+	partitionedQueue
+	streamGroup
+	bareStream // a stream or a super stream that is named without a group
+)
+
+// A target is what the broker has under a name.
+type target struct {
+	name       string
+	kind       kind
+	partitions int // of the queue or the stream; 0 also for a super stream with named partitions
+}
+
+// queues returns the queues that hold its messages. For a stream's group that is the one which gets its replayed letters.
+func (t target) queues() []string {
+	if t.kind == partitionedQueue {
+		return partition.Layout{Name: t.name, Count: t.partitions}.QueueNames()
+	}
+	return []string{t.name}
+}
+
+// splitGroup takes STREAM@GROUP apart. A group has no @ in it, but a stream may.
+func splitGroup(name string) (stream, group string, ok bool) {
+	stream, group = cutLast(name, "@")
+	return stream, group, stream != "" && group != ""
+}
+
+// lookup runs f on the consuming socket.
+func lookup[T any](ctx context.Context, conn *broker.Conn, f func(*link.Session) (T, error)) (T, error) {
+	return link.Lookup(ctx, handle.Link(conn).Consume, f)
+}
+
+// findTarget asks the broker what name stands for. A plain queue hides a partitioned one of the same name.
+// The error is that of [broker.Conn.Inspect]. The broker logs a few missing names for each call.
+func findTarget(ctx context.Context, conn *broker.Conn, name string) (target, error) {
+	_, err := conn.Inspect(ctx, name)
+	if err != nil && !notSeen(err) {
+		return target{name: name}, err
+	}
+	return lookup(ctx, conn, func(s *link.Session) (target, error) {
+		if stream, _, ok := splitGroup(name); ok {
+			if n, ok := findStream(s, stream); ok || err != nil && hasNamedPartitions(s, stream, name) {
+				return target{name, streamGroup, n}, nil
+			}
+		}
+		if err != nil {
+			switch n, countErr := partition.Count(s, name); {
+			case countErr == nil && n > 0:
+				return target{name, partitionedQueue, n}, nil
+			case countErr != nil && !errors.Is(countErr, broker.ErrNoPermission):
+				return target{name: name}, fmt.Errorf("count the partitions of %q: %w", name, countErr)
+			}
+		}
+		if n, ok := findStream(s, name); ok {
+			return target{name, bareStream, n}, nil
+		}
+		return target{name: name}, err
+	})
+}
+
+// findStream reports whether name is a stream, or a super stream with numbered partitions.
+func findStream(s *link.Session, name string) (partitions int, ok bool) {
+	if isStream, exists := topology.IsStream(s, name); exists {
+		return 0, isStream
+	}
+	for l := (partition.Layout{Name: name}); ; partitions++ {
+		if isStream, _ := topology.IsStream(s, l.QueueName(partitions)); !isStream {
+			return partitions, partitions > 0
+		}
+	}
+}
+
+// hasNamedPartitions guesses whether stream is a super stream whose partitions AMQP cannot list.
+func hasNamedPartitions(s *link.Session, stream, withGroup string) bool {
+	dead := topology.DeadQueue(withGroup)
+	return s.SafeInShortError(dead) && topology.FindExchange(s, stream) == nil && topology.FindQueue(s, dead) == nil
+}
+
+// findWhole is findTarget for a change to a whole queue. It refuses a name that stands for something else.
+func findWhole(ctx context.Context, conn *broker.Conn, name string) (target, error) {
+	if strings.HasPrefix(name+".", delay.Shared+".") {
+		return target{}, fmt.Errorf("%q belongs to the delay queues that all queues share; name a work queue", name)
+	}
+	t, err := findTarget(ctx, conn, name)
+	if err != nil {
+		return t, err
+	} else if t.kind == bareStream {
+		return t, fmt.Errorf("%q is a stream; %s", name, nameAGroup(name))
+	}
+	if whole, i, ok := partition.Split(name); ok && t.kind == plainQueue {
+		if n, _ := conn.CountPartitions(ctx, whole); i < n {
+			return t, fmt.Errorf("%q is one of the %d partitions of %q; name the whole queue", name, n, whole)
+		}
+	}
+	return t, nil
+}
+
+func nameAGroup(stream string) string {
+	return fmt.Sprintf("name one of its groups as %q, or its readers with no group as %q", stream+"@GROUP", stream+"@ungrouped")
+}
