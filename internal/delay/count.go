@@ -2,7 +2,6 @@ package delay
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -18,6 +17,9 @@ type Waiting struct {
 
 	// Until is when the last has surely left them. A message that is due is not counted, but may be late.
 	Until time.Time
+
+	// LongestRetry is an upper bound on the whole delay of each of the Retries.
+	LongestRetry time.Duration
 }
 
 // Count returns what waits for each of queues that has used the levels.
@@ -33,15 +35,7 @@ func Count(ctx context.Context, s *link.Session, queues []string) (map[string]*W
 	if len(waiting) == 0 {
 		return nil, nil
 	}
-	err := withCountLock(ctx, s, func() error {
-		for _, q := range CountQueues() {
-			err := s.With(func(ch *amqp.Channel) error { return readNotes(ctx, ch, q.Name, waiting) })
-			if err != nil && !topology.Missing(err) {
-				return err
-			}
-		}
-		return nil
-	})
+	err := addNotes(ctx, s, waiting, func(string) bool { return true })
 	if topology.AccessRefused(err) {
 		return nil, fmt.Errorf("%w at the count of delayed messages; grant the user configure and read permission on %q: %w", topology.ErrNoPermission, Shared+".count.*", err)
 	} else if err != nil {
@@ -64,32 +58,26 @@ func hasExit(s *link.Session, queue string) (bool, error) {
 	return err == nil, err
 }
 
-// withCountLock runs f while no other process counts, since one would hide the notes from the other.
-// The lock is an exclusive consumer, which ends with its process.
-func withCountLock(ctx context.Context, s *link.Session, f func() error) error {
-	for pauses := link.NewBackOff(); ; {
-		var taken bool
-		err := s.With(func(ch *amqp.Channel) error {
-			args := amqp.Table{topology.ArgType: topology.Classic, topology.ArgExpires: time.Minute.Milliseconds()}
-			if _, err := ch.QueueDeclare(CountLock, true, false, false, false, args); err != nil {
+// addNotes adds to waiting the notes in those count queues that wanted accepts.
+func addNotes(ctx context.Context, s *link.Session, waiting map[string]*Waiting, wanted func(countQueue string) bool) error {
+	return withLock(ctx, s, CountLock, "counting", func() error { // one reader would hide the notes from another
+		for i, q := range CountQueues() {
+			if !wanted(q.Name) {
+				continue
+			}
+			t := newTally(waiting)
+			err := s.With(func(ch *amqp.Channel) error { return readNotes(ctx, ch, q.Name, t.add) })
+			if err != nil && !topology.Missing(err) {
 				return err
 			}
-			_, err := ch.Consume(CountLock, "", false, true, false, false, nil)
-			if taken = topology.InExclusiveUse(err); err != nil {
-				return err
-			}
-			return f()
-		})
-		if !taken {
-			return err
-		} else if !link.SleepBackOff(ctx, pauses) {
-			return fmt.Errorf("another process is counting: %w", ctx.Err())
+			t.finish(CountTTL(i))
 		}
-	}
+		return nil
+	})
 }
 
-// readNotes adds the notes in queue to waiting, and puts them back.
-func readNotes(ctx context.Context, ch *amqp.Channel, queue string, waiting map[string]*Waiting) error {
+// readNotes passes the notes in queue to add, and puts them back.
+func readNotes(ctx context.Context, ch *amqp.Channel, queue string, add func(body []byte)) error {
 	const tag, pause = "count", 5 * time.Millisecond
 	ready := func() (int, error) {
 		q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
@@ -110,7 +98,7 @@ func readNotes(ctx context.Context, ch *amqp.Channel, queue string, waiting map[
 		case d, ok := <-deliveries:
 			if ok {
 				last = d.DeliveryTag
-				addNote(waiting, d.Body)
+				add(d.Body)
 				continue
 			}
 			if last > 0 {
@@ -129,36 +117,6 @@ func readNotes(ctx context.Context, ch *amqp.Channel, queue string, waiting map[
 		}
 		if err != nil {
 			return err
-		}
-	}
-}
-
-// addNote skips a body that is no note.
-func addNote(waiting map[string]*Waiting, body []byte) {
-	var content note
-	if json.Unmarshal(body, &content) != nil {
-		return
-	}
-	now := time.Now().UnixMilli()
-	notDue := func(w *Waiting, times []int64) (n int) {
-		for _, due := range times {
-			if due > now {
-				n++
-			}
-			if until := time.UnixMilli(due).Add(lateness); until.After(w.Until) {
-				w.Until = until
-			}
-		}
-		return n
-	}
-	for queue, times := range content.Retries {
-		if w := waiting[queue]; w != nil {
-			w.Retries += notDue(w, times)
-		}
-	}
-	for queue, times := range content.Scheduled {
-		if w := waiting[queue]; w != nil {
-			w.Scheduled += notDue(w, times)
 		}
 	}
 }

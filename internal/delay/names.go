@@ -127,6 +127,9 @@ const (
 
 	// CountLock is the queue whose one consumer may read the count queues.
 	CountLock = Shared + ".count.lock"
+
+	// SendLock is the queue whose one consumer may read the levels.
+	SendLock = Shared + ".send.lock"
 )
 
 // CountTTL returns the longest delay whose notes go to CountQueues()[i]: 16 s, 256 s and so on.

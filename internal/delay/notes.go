@@ -24,14 +24,24 @@ const lateness = 500 * time.Millisecond
 type note struct {
 	Retries   map[string][]int64 `json:"retries,omitempty"`
 	Scheduled map[string][]int64 `json:"scheduled,omitempty"`
+	Sent      map[string][]int64 `json:"sent,omitempty"` // retries of other notes that have been sent early
 }
+
+// A noteKind says which field of a note is written.
+type noteKind uint8
+
+const (
+	scheduledNote noteKind = iota
+	retriesNote
+	sentNote
+)
 
 // noteEvery limits how often a busy Sender writes notes. Each costs the broker as much as a message.
 const noteEvery = 50 * time.Millisecond
 
 // notes collects the messages since the last note. Only the Pipe's goroutine uses it.
 type notes struct {
-	retries bool
+	kind    noteKind
 	waiting bool // due is not empty
 	sentAt  time.Time
 	due     [numCountQueues]map[string][]int64
@@ -39,7 +49,7 @@ type notes struct {
 }
 
 func countQueueFor(delay time.Duration) (i int) {
-	for i < numCountQueues-1 && CountTTL(i) < delay {
+	for i < numCountQueues-1 && CountTTL(i) < delay.Truncate(time.Millisecond) { // as the header of a retry has it
 		i++
 	}
 	return i
@@ -65,14 +75,14 @@ func (l *Levels) initCountQueue(i int) {
 	}
 }
 
-func (n *notes) add(m *Message) {
-	i := countQueueFor(m.delay)
+func (n *notes) add(queue string, delay time.Duration, due time.Time) {
+	i := countQueueFor(delay)
 	n.waiting = true
 	if n.due[i] == nil {
 		n.due[i] = map[string][]int64{}
 	}
-	if n.due[i][m.Key] = append(n.due[i][m.Key], m.due.UnixMilli()); m.due.After(n.last[i]) {
-		n.last[i] = m.due
+	if n.due[i][queue] = append(n.due[i][queue], due.UnixMilli()); due.After(n.last[i]) {
+		n.last[i] = due
 	}
 }
 
@@ -91,15 +101,36 @@ func (n *notes) send(publish func(queue string, m amqp.Publishing)) {
 		if due == nil {
 			continue
 		}
-		content := note{Scheduled: due}
-		if n.retries {
-			content = note{Retries: due}
+		var content note
+		switch n.kind {
+		case scheduledNote:
+			content.Scheduled = due
+		case retriesNote:
+			content.Retries = due
+		case sentNote:
+			content.Sent = due
 		}
 		body, _ := json.Marshal(content) // strings and numbers cannot fail
 		left := topology.Millis(max(time.Until(n.last[i])+lateness, 0))
 		publish(countQueue(i).Name, amqp.Publishing{Body: body, DeliveryMode: amqp.Persistent, Expiration: strconv.FormatInt(left, 10)})
 		n.due[i], n.last[i] = nil, time.Time{}
 	}
+}
+
+// A SentRetry is a retry that has been taken out of the levels before it was due.
+type SentRetry struct {
+	Queue string
+	Delay time.Duration // its whole delay
+	Due   time.Time
+}
+
+// NoteSent calls publish with the notes that take retries out of the count.
+func NoteSent(retries []SentRetry, publish func(queue string, m amqp.Publishing)) {
+	n := notes{kind: sentNote}
+	for _, r := range retries {
+		n.add(r.Queue, r.Delay, r.Due)
+	}
+	n.send(publish)
 }
 
 // IsNote reports whether d is a note, and no user's message.

@@ -42,6 +42,15 @@ func QueuesFor(longest time.Duration) []string {
 	return names
 }
 
+// LevelsFor returns the levels, of both priorities, in which a delay of up to longest can be.
+// They are in the order in which a message passes through them.
+func LevelsFor(longest time.Duration) (names []string) {
+	for i := newPath(longest).height() - 1; i >= 0; i-- {
+		names = append(names, levelName(i, false), levelName(i, true))
+	}
+	return names
+}
+
 // Room returns the part of a frame that a delay takes: the headers that route the message,
 // and the x-death entry that the broker adds for each queue.
 func Room(delay time.Duration, key string) (bytes, entries int) {

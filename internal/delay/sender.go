@@ -41,7 +41,10 @@ type Sender struct {
 
 // NewSender returns a Sender for out, which must not have been used yet.
 func NewSender(levels *Levels, out *pipe.Pipe, cfg Config) *Sender {
-	s := &Sender{cfg: cfg, levels: levels, out: out, notes: notes{retries: cfg.Retries}, exits: map[exitKey]*exit{}, exchanges: map[string]*slots{}}
+	s := &Sender{cfg: cfg, levels: levels, out: out, exits: map[exitKey]*exit{}, exchanges: map[string]*slots{}}
+	if cfg.Retries {
+		s.notes.kind = retriesNote
+	}
 	out.AfterWrite = func(publish func(string, amqp.Publishing)) {
 		s.lastExit = nil
 		s.notes.sendIfOld(publish)
@@ -110,7 +113,7 @@ func (s *Sender) Prepare(ctx context.Context, it *pipe.Item, m *Message) error {
 		s.lastExit = x
 		m.written = setPath(it, m.written, m.path(), m.high(), x.keyless)
 		if m.Exchange == "" && !m.counted {
-			s.notes.add(m)
+			s.notes.add(m.Key, m.delay, m.due)
 			m.counted = true
 		}
 	}
