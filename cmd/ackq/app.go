@@ -33,7 +33,7 @@ type app struct {
 
 func newApp(ctx context.Context, p process) *app {
 	a := &app{process: p, out: newOutput(ctx, p.stdout)}
-	a.errOut = newStderrWriter(p.stderr, append([]string{a.getenv("ACKQ_URL"), a.getenv("ACKQ_STREAM_URL"), a.getenv("ACKQ_MANAGEMENT_URL")}, p.args...))
+	a.errOut = newStderrWriter(p.stderr, append([]string{a.getenv("ACKQ_URL"), a.getenv("ACKQ_STREAM_URL"), a.getenv("ACKQ_MANAGEMENT_URL"), a.getenv("ACKQ_DATABASE_URL")}, p.args...))
 	return a
 }
 
@@ -63,7 +63,9 @@ func (a *app) run(ctx context.Context) exitCode {
 
 func (a *app) rootCommand() *cobra.Command {
 	root := parentCommand("ackq", "Operate RabbitMQ queue workers",
-		a.statusCommand(), a.checkCommand(), a.dlqCommand(), a.publishCommand(), a.tailCommand(), a.offsetsCommand(), a.workCommand(), a.devCommand())
+		a.statusCommand(), a.workersCommand(), a.checkCommand(), a.dlqCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.retryCommand(), a.scheduledCommand(), a.retireCommand(),
+		a.publishCommand(), a.tailCommand(), a.offsetsCommand(), a.workCommand(), a.devCommand())
 	root.Long = root.Short + ".\n\n" + exitCodeHelp
 	root.SilenceErrors, root.SilenceUsage = true, true
 	if info, ok := debug.ReadBuildInfo(); ok {
@@ -86,7 +88,7 @@ func (a *app) rootCommand() *cobra.Command {
 		// An unset shell variable must not turn into another broker, or into no filter.
 		for _, name := range []string{
 			"url", "stream-url", "management-url", "user", "dead-letter-queue", "dead-letter-exchange", "error", "reason",
-			"file", "output", "exchange", "group", "before", "split", "from-export",
+			"file", "output", "exchange", "group", "before", "split", "from-export", "database",
 		} {
 			if f := cmd.Flags().Lookup(name); f != nil && f.Changed && f.Value.String() == "" {
 				return usagef("--%s is empty; give it a value or leave it out", name)
@@ -130,12 +132,29 @@ func exactArgs(names ...string) cobra.PositionalArgs {
 	}
 }
 
+// someArgs accepts at least that many arguments of one kind.
+func someArgs(name string, least int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return fmt.Errorf("%s takes one %s or more", cmd.Name(), name)
+		case slices.Contains(args, ""):
+			return fmt.Errorf("%s is empty", name)
+		case name == "QUEUE" && slices.ContainsFunc(args, isHTTPURL):
+			return errHTTPArgument
+		}
+		return checkNames(args...)
+	}
+}
+
 // checkNames refuses a URL, so that its password is not sent to a broker as a queue name. It
 // also refuses invalid UTF-8, for which the broker closes the connection.
 func checkNames(args ...string) error {
 	for _, arg := range args {
 		if strings.HasPrefix(arg, "amqp://") || strings.HasPrefix(arg, "amqps://") {
 			return errors.New("an argument is a URL; pass that with --url or ACKQ_URL")
+		} else if isPostgresURL(arg) {
+			return errors.New("an argument is a database's URL; pass that with --database or ACKQ_DATABASE_URL")
 		} else if !utf8.ValidString(arg) {
 			return fmt.Errorf("%q is not UTF-8, as a name must be", arg)
 		}

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -44,10 +42,8 @@ func (a *app) checkCommand() *cobra.Command {
 				return errors.New("check takes one QUEUE or more, or --stream")
 			case slices.Contains(names, ""):
 				return errors.New("a name is empty")
-			case slices.ContainsFunc(names, func(name string) bool {
-				return strings.HasPrefix(name, "http://") || strings.HasPrefix(name, "https://")
-			}):
-				return errors.New("an argument is a URL; pass that with --management-url or ACKQ_MANAGEMENT_URL")
+			case slices.ContainsFunc(names, isHTTPURL):
+				return errHTTPArgument
 			case options.Type != "" && options.Type != broker.Quorum && options.Type != broker.Classic:
 				return errors.New("--queue-type must be quorum or classic")
 			}
@@ -72,7 +68,7 @@ func (a *app) checkCommand() *cobra.Command {
 		},
 	}
 	f := cmd.Flags()
-	f.StringVar(&cfg.ManagementURL, "management-url", "", "the management API's `URL`, such as http://localhost:15672 (default $ACKQ_MANAGEMENT_URL)")
+	f.StringVar(&cfg.ManagementURL, "management-url", "", managementURLUsage)
 	f.StringVar(&cfg.User, "user", "", "the workers' `user`, if --url does not name it")
 	f.StringVar((*string)(&options.Type), "queue-type", "", "`quorum` or classic, for a queue that does not exist yet")
 	f.StringVar(&options.DeadLetterExchange, "dead-letter-exchange", "", "the workers' dead-letter `exchange`, if not QUEUE.dlx")
@@ -84,15 +80,11 @@ func (a *app) checkCommand() *cobra.Command {
 }
 
 func (a *app) check(ctx context.Context, cfg check.Config) error {
-	cfg.URL, cfg.Token = a.url, a.getenv("ACKQ_MANAGEMENT_TOKEN")
-	if cfg.ManagementURL = cmp.Or(cfg.ManagementURL, a.getenv("ACKQ_MANAGEMENT_URL")); cfg.ManagementURL == "" {
+	if err := a.completeManagement(&cfg); err != nil {
+		return err
+	} else if cfg.ManagementURL == "" {
 		return usagef("give the management API's URL, such as http://localhost:15672, with --management-url or ACKQ_MANAGEMENT_URL")
 	}
-	tls, err := a.tlsConfig()
-	if err != nil {
-		return err
-	}
-	cfg.HTTPClient = &http.Client{Timeout: a.timeout, Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: tls}}
 	report, err := check.Run(ctx, cfg)
 	switch {
 	case err == nil || len(report.Findings) > 0:

@@ -47,14 +47,3 @@ func escapeJSON(data []byte) []byte {
 	}
 	return out
 }
-
-// truncate cuts s to about limit bytes, between characters.
-func truncate(s string, limit int) string {
-	if len(s) <= limit {
-		return s
-	}
-	for back := 1; back < utf8.UTFMax && !utf8.RuneStart(s[limit]); back++ {
-		limit--
-	}
-	return s[:limit] + "..."
-}

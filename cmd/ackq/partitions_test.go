@@ -12,6 +12,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/ops/queues"
 	"github.com/ackq/ackq/stream"
 )
 
@@ -97,7 +98,7 @@ func TestStatusShowsOwners(t *testing.T) {
 // Any client that may publish to the group can choose a member's name.
 func TestAnOwnersNameStaysText(t *testing.T) {
 	var printed bytes.Buffer
-	status := &queueStatus{Members: []string{nasty}, Partitions: []partitionStatus{{Owner: nasty}}}
+	status := &queues.Status{Members: []string{nasty}, Partitions: []queues.Partition{{Owner: nasty}}}
 	for _, asJSON := range []bool{false, true} {
 		r := &statusRun{app: &app{out: newOutput(t.Context(), &printed)}}
 		if r.json = asJSON; r.print(status) != nil || r.out.Flush() != nil || strings.ContainsAny(printed.String(), "\x1b\u009b\u202e\r") {

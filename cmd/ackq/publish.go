@@ -27,6 +27,8 @@ type publishRun struct {
 	*app
 	key, exchange, file, contentType, partitionKey string
 
+	id, messageType, correlationID string
+
 	bindingKeys []string
 	partitions  count
 
@@ -76,6 +78,11 @@ func (a *app) publishCommand() *cobra.Command {
 			} else if p.partitions > 0 && len(p.bindingKeys) > 0 {
 				return usagef("--partitions is for a queue, and --binding-keys for a super stream; leave out one of them")
 			}
+			for _, name := range []string{"type", "id", "correlation-id"} {
+				if f := cmd.Flags().Lookup(name); f.Changed && f.Value.String() == "" {
+					return usagef("--%s is empty; give it a value or leave it out", name)
+				}
+			}
 			for _, h := range headers {
 				name, value, ok := strings.Cut(h, "=")
 				if !ok || name == "" {
@@ -108,6 +115,9 @@ func (a *app) publishCommand() *cobra.Command {
 	f.StringVar(&p.split, "split", "", "`how` to cut the input into messages: lines (the default), json (each value, or each element of an array) or none")
 	f.Var(&p.maxBytes, "max-bytes", "refuse a line, JSON value or whole input of more than N bytes")
 	f.StringVar(&p.contentType, "content-type", "", "the messages' content `type`")
+	f.StringVar(&p.messageType, "type", "", "the messages' `type`")
+	f.StringVar(&p.id, "id", "", "the `ID` of the message, if the input is only one (default a new one for each)")
+	f.StringVar(&p.correlationID, "correlation-id", "", "the messages' correlation `ID`")
 	f.StringArrayVar(&headers, "header", nil, "add a string header, as `NAME=VALUE` (repeatable)")
 	f.StringVar(&p.partitionKey, "partition-key", "", "the `key` that picks the partition of a queue or a super stream")
 	f.Var(&p.partitions, "partitions", "the queue has N partitions (default as the broker says)")

@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"maps"
 	"os"
 	"strings"
@@ -39,7 +41,34 @@ func (p *publishRun) chooseSplitter() error {
 	default:
 		return usagef("--split is %q; use %s, %s or %s", p.split, byLines, byJSON, byNone)
 	}
+	if p.id != "" {
+		p.splitter = onlyOne(p.splitter)
+	}
 	return nil
+}
+
+// onlyOne refuses input with a second message before it yields the first. A consumer
+// with an inbox would drop all but one of the messages that share an ID.
+func onlyOne(split splitter) splitter {
+	return func(r io.Reader, limit int) iter.Seq[item] {
+		return func(yield func(item) bool) {
+			var first *item
+			for it := range split(r, limit) {
+				if it.err == nil && first == nil {
+					it.text = bytes.Clone(it.text)
+					first = &it
+					continue
+				} else if it.err == nil {
+					it.err = errors.New("--id is for one message, and this is a second; leave it out, or pass --split none")
+				}
+				yield(it)
+				return
+			}
+			if first != nil {
+				yield(*first)
+			}
+		}
+	}
 }
 
 // checkFile reads a regular file once beforehand, and returns the first item that is wrong, if any.
@@ -80,6 +109,7 @@ func (p *publishRun) letter(text []byte) (l dlx.Letter, err error) {
 		l.Body, l.ContentType = text, p.contentType
 		err = p.checkJSON(l.Message)
 	}
+	l.ID, l.Type, l.CorrelationID = cmp.Or(p.id, l.ID), cmp.Or(p.messageType, l.Type), cmp.Or(p.correlationID, l.CorrelationID)
 	if l.Headers == nil {
 		l.Headers = p.headers
 	} else {

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,11 +20,18 @@ type stderrWriter struct {
 	redact *strings.Replacer
 }
 
+// passwordSetting finds a password in the query of a database's URL, or among its settings.
+var passwordSetting = regexp.MustCompile(`(?i)password\s*=\s*('(\\.|[^'])*'|[^&\s]+)`)
+
 // newStderrWriter hides the password of each text that looks like a URL. It does not
 // parse them, since those that get quoted in errors are the malformed ones.
 func newStderrWriter(w io.Writer, texts []string) *stderrWriter {
 	var pairs []string
 	for _, text := range texts {
+		for _, secret := range passwordSetting.FindAllString(text, -1) {
+			quoted := strconv.Quote(secret)
+			pairs = append(pairs, secret, "password=xxxxx", quoted[1:len(quoted)-1], "password=xxxxx")
+		}
 		if _, rest, ok := strings.Cut(text, "://"); ok {
 			text = rest
 		}

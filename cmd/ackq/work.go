@@ -53,6 +53,7 @@ func (a *app) workCommand() *cobra.Command {
 	f.StringVar((*string)(&cfg.QueueOptions.Type), "queue-type", "", "the queue's `type`, quorum or classic (default as it exists, or quorum)")
 	f.Var((*count)(&cfg.Partitions), "partitions", "the queue has N partitions, which the processes share; messages of one key run in order")
 	f.BoolVar(&cfg.NoDeclare, "no-declare", false, "declare nothing: the queue, its dead-letter queue and its delay queues must exist")
+	f.BoolVar(&cfg.RemoteControl, "remote-control", false, "let 'ackq workers' see this worker, and 'ackq pause' pause it")
 	_ = cmd.RegisterFlagCompletionFunc("queue-type", cobra.FixedCompletions([]string{"quorum", "classic"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/ops/letters"
 )
 
 // These keep the environment far below what any system's exec refuses.
@@ -17,12 +18,12 @@ const (
 )
 
 // baseEnv returns what every command inherits. Nothing in it can be mistaken for a message's
-// metadata, and it has no broker password.
+// metadata, and it has no password of the broker or the database.
 func baseEnv(env []string, brokerURL string) []string {
 	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
 		name := strings.ToUpper(entry) // as Windows compares them
 		return strings.HasPrefix(name, "ACKQ_URL=") || strings.HasPrefix(name, "ACKQ_STREAM_URL=") || strings.HasPrefix(name, "ACKQ_HEADER_") ||
-			strings.HasPrefix(name, "ACKQ_MANAGEMENT_")
+			strings.HasPrefix(name, "ACKQ_MANAGEMENT_") || strings.HasPrefix(name, "ACKQ_DATABASE_URL=")
 	})
 	// Without a URL, an ackq in the command would connect to localhost instead.
 	return append(env, "ACKQ_URL="+withoutPassword(brokerURL))
@@ -58,9 +59,9 @@ func messageEnv(e *envelope.Envelope) (env []string) {
 
 	taken, bytesLeft, omitted := map[string]bool{}, maxHeaderTotal, 0
 	for _, header := range slices.Sorted(maps.Keys(e.Headers)) {
-		name, value := "HEADER_"+strings.Map(envRune, header), headerText(e.Headers[header])
+		name, value := "HEADER_"+strings.Map(envRune, header), letters.HeaderText(e.Headers[header])
 		size := len("ACKQ_=\x00") + len(name) + len(value)
-		if taken[name] || len(value) > maxHeaderValue || size > bytesLeft || strings.Contains(value, "\x00") || hasInvalidPart(e.Headers[header]) {
+		if taken[name] || len(value) > maxHeaderValue || size > bytesLeft || strings.Contains(value, "\x00") || letters.HasInvalidPart(e.Headers[header]) {
 			omitted++
 			continue
 		}

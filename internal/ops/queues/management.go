@@ -3,7 +3,7 @@ package queues
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -17,7 +17,7 @@ const (
 	checkInterval       = time.Minute
 )
 
-var errNoAPIAnswer = errors.New("the management API does not answer")
+var errNoAPIAnswer = fmt.Errorf("%w: the management API does not answer", check.ErrUnchecked)
 
 // management reads the management API in the background.
 type management struct {
@@ -96,11 +96,11 @@ func (m *management) check(ctx context.Context, b *batch, r round, names []strin
 }
 
 // findings returns those of the last check that worked, and why the API cannot be read now.
-func (m *management) findings() (_ []check.Finding, checked bool, err error) {
-	names, running := m.names.result()
-	if names.ended.IsZero() && running > maxSilence {
+func (m *management) findings(r round) (_ []check.Finding, checked bool, err error) {
+	names, listing := m.names.result()
+	report, checking := m.report.result()
+	if listing > maxSilence || r.only() && listing+checking > 0 {
 		err = errNoAPIAnswer
 	}
-	report, _ := m.report.result()
 	return report.value.findings, report.value.checked, cmp.Or(err, names.value.err, report.value.err)
 }

@@ -52,6 +52,16 @@ func (p Plan) Err() error {
 	return &obstaclesError{p.Obstacles, p.causes}
 }
 
+// Delayed returns how many of the Messages are in the shared delay queues, where they stay after a forced retire.
+func (p Plan) Delayed() (n int) {
+	for _, part := range p.Parts {
+		if part.Name == delay.Shared {
+			n += part.Messages
+		}
+	}
+	return n
+}
+
 type obstaclesError struct {
 	obstacles []string
 	causes    []error

@@ -142,7 +142,7 @@ func (m *Monitor) track(names []string) {
 // newView adds the last results of all jobs to the histories, and returns what they show.
 func (m *Monitor) newView(r round, names []string) View {
 	view := View{At: time.Now()}
-	if view.Findings, view.Checked, view.ManagementErr = m.management.findings(); view.ManagementErr != nil && !r.only() {
+	if view.Findings, view.Checked, view.ManagementErr = m.management.findings(r); view.ManagementErr != nil && !r.only() {
 		m.log.Warn("cannot read the management API", "error", view.ManagementErr)
 	}
 	waiting := m.delays.waiting()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -21,8 +22,6 @@ const (
 	// pauseGrace is how long workers have to follow a pause, before their subscriptions count as trouble.
 	pauseGrace = 3 * time.Second
 )
-
-var errNoAnswer = errors.New("the broker does not answer for it; see whether its node is down or overloaded")
 
 // A tracked is one queue of a Monitor.
 type tracked struct {
@@ -121,7 +120,7 @@ func (t *tracked) update(now time.Time, r round, waiting waitingFunc) Queue {
 	last, running := t.job.result()
 	switch {
 	case running > maxSilence || running > 0 && r.only():
-		t.last.value.status, t.last.value.err = nil, errNoAnswer
+		t.last.value.status, t.last.value.err = nil, fmt.Errorf("%w: the broker does not answer for %q; see whether its node is down or overloaded", broker.ErrUnavailable, t.name)
 		t.history = t.history.add(Sample{At: now})
 	case last.ended.After(t.last.ended):
 		if last.value.paused && !t.last.value.paused && !t.last.ended.IsZero() {
