@@ -3,15 +3,20 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/internal/ops/letters"
 )
 
-// An outcome is the result of a replay, a purge or an export to a file.
+// stopGrace is how long an interrupted change may take to put the other letters back in order.
+const stopGrace = 3 * time.Second
+
+// An outcome is the result of a replay, an edit, a purge or an export to a file.
 type outcome struct {
 	Action   string `json:"action"`
 	Queue    string `json:"queue"`
@@ -21,9 +26,9 @@ type outcome struct {
 }
 
 // report prints how far an action got, also if err stopped it, and returns err.
-func (a *app) report(o outcome, err error) error {
-	o.Complete = err == nil
-	switch what := fmt.Sprintf("%s of %s", plural(o.Count, "dead letter"), o.Queue); {
+func (a *app) report(l *letterRun, o outcome, err error) error {
+	o.Queue, o.Complete = l.cfg.Queue, err == nil
+	switch what := fmt.Sprintf("%s of %s", plural(o.Count, l.noun()), o.Queue); {
 	case o.DryRun && err != nil:
 		return err
 	case a.json:
@@ -34,6 +39,20 @@ func (a *app) report(o outcome, err error) error {
 		_ = a.out.linef("%sed %s", strings.TrimSuffix(o.Action, "e"), what)
 	}
 	return cmp.Or(err, a.out.Flush())
+}
+
+// change applies op to the selected letters, and returns how many it has taken.
+func (l *letterRun) change(ctx context.Context, perSecond rateLimit, op func(context.Context, letters.Change) (int, error)) (n int, err error) {
+	graceCtx, cancel := withGrace(ctx, stopGrace)
+	defer cancel()
+	err = l.watch(func(p *letters.Progress) (err error) {
+		n, err = op(graceCtx, letters.Change{Selection: l.selection, Rate: float64(perSecond), Stop: ctx.Done(), Progress: p})
+		return err
+	})
+	if errors.Is(err, letters.ErrStopped) {
+		return n, fmt.Errorf("%w; no letter is lost; run it again for the rest", ctx.Err())
+	}
+	return n, err
 }
 
 func (a *app) replayCommand() *cobra.Command {
@@ -48,25 +67,14 @@ func (a *app) replayCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only count what would be replayed")
 	cmd.Flags().Var(&perSecond, "rate", "replay at most N letters a second")
 	addHeaderLossFlag(cmd)
-	return a.letterCommand(cmd, 0, func(ctx context.Context, l *letters) error {
-		op := l.Count
+	return a.letterCommand(cmd, 0, func(ctx context.Context, l *letterRun) error {
 		if !dryRun {
-			op = l.Replay
-			match, wait := l.filter.Match, perSecond.limiter()
-			l.filter.Match = func(letter *dlx.Letter) bool {
-				if !match(letter) {
-					return false
-				}
-				_ = wait(ctx) // Replay checks ctx too
-				return true
-			}
+			n, err := l.change(ctx, perSecond, l.queue.Replay)
+			return a.report(l, outcome{Action: "replay", Count: n}, err)
 		}
-		n, err := l.apply(ctx, op)
-		if dryRun {
-			var unreadableErr error
-			n, unreadableErr = l.withoutUnreadable(n)
-			l.warn(unreadableErr)
-		}
-		return a.report(outcome{Action: "replay", Queue: l.source, Count: n, DryRun: dryRun}, err)
+		n, err := l.each(ctx, func(letters.Letter) error { return nil })
+		n, unreadableErr := l.withoutUnreadable(n)
+		l.warn(unreadableErr)
+		return a.report(l, outcome{Action: "replay", Count: n, DryRun: true}, err)
 	})
 }

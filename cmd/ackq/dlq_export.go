@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/internal/ops/letters"
 )
 
 func (a *app) exportCommand() *cobra.Command {
@@ -20,11 +20,11 @@ func (a *app) exportCommand() *cobra.Command {
 		Example: "  ackq dlq export payments --output dead.jsonl\n  ackq publish payments --from-export --file dead.jsonl",
 	}
 	cmd.Flags().StringVarP(&path, "output", "o", "", "write to this new `file` instead of stdout")
-	return a.letterCommand(cmd, 0, func(ctx context.Context, l *letters) error {
+	return a.letterCommand(cmd, 0, func(ctx context.Context, l *letterRun) error {
 		if path == "" || path == "-" {
 			n, err := export(ctx, l, a.out)
 			if err == nil {
-				a.errOut.printf("exported %s of %s", plural(n, "dead letter"), l.source)
+				a.errOut.printf("exported %s of %s", plural(n, l.noun()), l.cfg.Queue)
 			}
 			return err
 		}
@@ -32,18 +32,18 @@ func (a *app) exportCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.report(outcome{Action: "export", Queue: l.source, Count: n}, nil)
+		return a.report(l, outcome{Action: "export", Count: n}, nil)
 	})
 }
 
-func export(ctx context.Context, l *letters, out *output) (int, error) {
-	n, err := l.each(ctx, func(letter *dlx.Letter) error { return out.json(letter) })
+func export(ctx context.Context, l *letterRun, out *output) (int, error) {
+	n, err := l.each(ctx, func(letter letters.Letter) error { return out.json(letter.Letter) })
 	l.warnIncompleteExport()
 	return n, cmp.Or(err, out.Flush())
 }
 
 // exportFile returns nil only once the lines are on disk, since a purge may follow.
-func exportFile(ctx context.Context, l *letters, path string) (int, error) {
+func exportFile(ctx context.Context, l *letterRun, path string) (int, error) {
 	info, err := os.Stat(path)
 	regular, flags := err != nil || info.Mode().IsRegular(), os.O_WRONLY
 	if regular { // an earlier export may be the only copy of its letters

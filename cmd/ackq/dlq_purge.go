@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/internal/ops/letters"
 )
 
 // A purgeRun is one run of the purge command.
@@ -46,68 +46,52 @@ func (a *app) purgeCommand() *cobra.Command {
 	return a.letterCommand(cmd, 0, p.run)
 }
 
-func (p *purgeRun) run(ctx context.Context, l *letters) (err error) {
-	var selectExactly func(context.Context, *letters) (int, error)
+func (p *purgeRun) run(ctx context.Context, l *letterRun) (err error) {
+	var pick func(context.Context) (int, error)
 	switch {
 	case p.exportFile != "":
-		selectExactly = p.selectExported
+		pick = func(ctx context.Context) (int, error) { return p.pickExported(ctx, l) }
 	case p.byID && !p.allMatches:
-		selectExactly = p.selectByID
+		pick = func(ctx context.Context) (int, error) { return p.pickByID(ctx, l) }
 	case p.dryRun || !p.yes:
-		selectExactly = selectPresent
+		pick = l.pick
 	}
-	o := outcome{Action: "purge", Queue: l.source, DryRun: p.dryRun}
+	o := outcome{Action: "purge", DryRun: p.dryRun}
 	var unreadableErr error
-	if selectExactly != nil {
-		if o.Count, err = selectExactly(ctx, l); err != nil {
+	if pick != nil {
+		if o.Count, err = pick(ctx); err != nil {
 			return err
 		}
 		if o.Count, unreadableErr = l.withoutUnreadable(o.Count); p.dryRun {
 			l.warn(unreadableErr)
-			return p.report(o, nil)
+			return p.report(l, o, nil)
 		} else if o.Count == 0 {
-			return p.report(o, unreadableErr)
+			return p.report(l, o, unreadableErr)
 		}
 		if !p.yes {
-			if err := p.confirm(ctx, fmt.Sprintf("Delete %s of %q for good?", plural(o.Count, "dead letter"), l.source)); err != nil {
+			if err := p.confirm(ctx, fmt.Sprintf("Delete %s of %q for good?", plural(o.Count, l.noun()), l.cfg.Queue)); err != nil {
 				return err
 			}
 		}
-		l.filter.Limit = o.Count
 	}
-	o.Count, err = l.apply(ctx, l.Purge)
-	return p.report(o, cmp.Or(err, unreadableErr))
+	o.Count, err = l.change(ctx, 0, l.queue.Delete)
+	return p.report(l, o, cmp.Or(err, unreadableErr))
 }
 
-// selectPresent counts the selected letters. It narrows the filter, so that a letter that
-// arrives later is not deleted instead of one of them.
-func selectPresent(ctx context.Context, l *letters) (int, error) {
-	var latest time.Time
-	selects := l.filter.Match
-	l.filter.Match = func(letter *dlx.Letter) bool {
-		if letter.FailedAt.After(latest) {
-			latest = letter.FailedAt
-		}
-		return selects(letter)
-	}
-	n, err := l.apply(ctx, l.Count)
-	l.filter.Match = func(letter *dlx.Letter) bool { return !letter.FailedAt.After(latest) && selects(letter) }
-	return n, err
-}
-
-// selectByID narrows the filter to the letters that it selects now. It refuses an ID that different
+// pickByID narrows the selection to the letters that it selects now. It refuses an ID that different
 // messages share: one of them may be a repaired message that failed again.
-func (p *purgeRun) selectByID(ctx context.Context, l *letters) (int, error) {
-	found, byID, shared := letterSet{}, map[string]digest{}, ""
-	n, err := l.each(ctx, func(letter *dlx.Letter) error {
-		message, err := digestOf(&dlx.Letter{Message: letter.Message})
+func (p *purgeRun) pickByID(ctx context.Context, l *letterRun) (int, error) {
+	found, byID, shared := new(letters.Set), map[string]letters.Ref{}, ""
+	n, err := l.each(ctx, func(letter letters.Letter) error {
+		message := letters.RefOf(&dlx.Letter{Message: letter.Message})
 		if other, ok := byID[letter.ID]; ok && other != message {
 			shared = letter.ID
 		}
 		byID[letter.ID] = message
-		return cmp.Or(err, found.add(letter))
+		found.Add(letter.Ref)
+		return nil
 	})
-	const advice = "see them with 'dlq show --id ID --limit 0', then choose with --from-export or --before, or pass --all-matches"
+	const advice = "see them with 'dlq show --id ID --limit 0', then choose with --ref, or pass --all-matches"
 	switch {
 	case err != nil:
 		return 0, err
@@ -116,20 +100,17 @@ func (p *purgeRun) selectByID(ctx context.Context, l *letters) (int, error) {
 	case shared != "":
 		return 0, fmt.Errorf("different messages have the ID %q, and nothing was deleted; %s", shared, advice)
 	}
-	l.filter.Match = found.narrow(l.filter.Match)
+	l.selection.Set = found
 	return n, nil
 }
 
-// selectExported narrows the filter to the letters in the export.
-func (p *purgeRun) selectExported(ctx context.Context, l *letters) (int, error) {
-	exported, total, err := p.readExport(ctx)
-	if err != nil {
+// pickExported narrows the selection to the letters in the export.
+func (p *purgeRun) pickExported(ctx context.Context, l *letterRun) (_ int, err error) {
+	if l.selection.Set, err = p.readExport(ctx); err != nil {
 		return 0, fmt.Errorf("%w; nothing was deleted", err)
 	}
-	selects := l.filter.Match
-	l.filter.Match = exported.narrow(selects)
-	n, err := l.apply(ctx, l.Count)
-	l.filter.Match = exported.narrow(selects)
+	total := l.selection.Set.Len()
+	n, err := l.pick(ctx)
 	const advice = "they are gone, other flags leave them out, or the export was edited; use it as 'dlq export' wrote it"
 	switch {
 	case err != nil || n == total:
@@ -141,26 +122,31 @@ func (p *purgeRun) selectExported(ctx context.Context, l *letters) (int, error) 
 	return n, err
 }
 
-func (p *purgeRun) readExport(ctx context.Context) (_ letterSet, total int, _ error) {
+func (p *purgeRun) readExport(ctx context.Context) (*letters.Set, error) {
 	in, done, err := p.openInput(p.exportFile)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	defer done()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	set, items := letterSet{}, inBackground(ctx, asText(splitJSON)(in, int(p.maxBytes)))
-	for ; ; total++ {
+	set, items := new(letters.Set), inBackground(ctx, asText(splitJSON)(in, int(p.maxBytes)))
+	for {
 		select {
 		case <-ctx.Done():
-			return nil, 0, ctx.Err()
+			return nil, ctx.Err()
 		case it, ok := <-items:
 			if !ok {
-				return set, total, nil
+				return set, nil
 			}
-			if err := set.addExported(it); err != nil {
-				return nil, 0, fmt.Errorf("line %d: %w", it.line, err)
+			var letter dlx.Letter
+			if it.err == nil {
+				letter, it.err = readExported(it.text)
 			}
+			if it.err != nil {
+				return nil, fmt.Errorf("line %d: %w", it.line, it.err)
+			}
+			set.Add(letters.RefOf(&letter))
 		}
 	}
 }

@@ -6,13 +6,11 @@ import (
 	"path/filepath"
 	"reflect"
 	"runtime"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/envelope"
 )
 
@@ -32,19 +30,6 @@ func TestFilters(t *testing.T) {
 	s.ackq("dlq", "show", "q", "--id=b").exits(exitOK).prints("ID b", "Error declined")
 	s.ackq("dlq", "show", "q", "--id=z").exits(exitNotFound)
 	s.holds("q.dlq", "abc")
-}
-
-func TestGroupsAreBounded(t *testing.T) {
-	var gs groups
-	for i := range maxGroups + 5 {
-		gs.add(&dlx.Letter{Error: strconv.Itoa(i), FailedAt: time.Unix(int64(i), 0)})
-	}
-	gs.add(&dlx.Letter{Error: "7", FailedAt: time.Unix(3, 0)})
-	gs.add(&dlx.Letter{Error: "7"})
-	top, rest := gs.largest(1)
-	if g := top[0]; len(gs.known) != maxGroups || g.count != 3 || g.first.Unix() != 3 || g.last.Unix() != 7 || rest.count != maxGroups+4 {
-		t.Errorf("%d groups, the largest %+v, and %d other letters", len(gs.known), g, rest.count)
-	}
 }
 
 func TestReplay(t *testing.T) {

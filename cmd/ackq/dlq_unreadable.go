@@ -17,10 +17,10 @@ func addHeaderLossFlag(cmd *cobra.Command) {
 	cmd.Flags().Bool(headerLossFlag, false, "also take letters with unreadable headers, which are then lost")
 }
 
-// withoutUnreadable takes the count of the latest pass, and returns how many of those a replay
+// withoutUnreadable takes the count of the latest operation, and returns how many of those a replay
 // or a purge would take. The error reports the rest.
-func (l *letters) withoutUnreadable(selected int) (int, error) {
-	if l.unreadable == 0 || l.filter.AllowHeaderLoss {
+func (l *letterRun) withoutUnreadable(selected int) (int, error) {
+	if l.unreadable == 0 || l.selection.AllowHeaderLoss {
 		return selected, nil
 	}
 	return selected - l.unreadable, fmt.Errorf("%w: %d in all; move them with a client that can read them, or pass --%s",
@@ -28,14 +28,14 @@ func (l *letters) withoutUnreadable(selected int) (int, error) {
 }
 
 // warn prints err, if there is one, and does not fail.
-func (l *letters) warn(err error) {
+func (l *letterRun) warn(err error) {
 	if err != nil {
 		l.errOut.printf("%v", err)
 	}
 }
 
 // warnIncompleteExport warns if the export lacks unreadable headers.
-func (l *letters) warnIncompleteExport() {
+func (l *letterRun) warnIncompleteExport() {
 	if l.unreadable > 0 {
 		l.errOut.printf(`the export lacks the unreadable headers of %s, marked "unreadable": true`, plural(l.unreadable, "letter"))
 	}

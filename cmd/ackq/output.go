@@ -11,6 +11,8 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode/utf8"
+
+	"github.com/ackq/ackq/internal/ops/display"
 )
 
 // An output buffers results. It keeps its first error, and Flush returns it.
@@ -29,7 +31,7 @@ func (o *output) json(v any) error {
 }
 
 func (o *output) linef(format string, args ...any) error {
-	_, err := o.WriteString(escape(fmt.Sprintf(format, args...)) + "\n")
+	_, err := o.WriteString(display.Line(fmt.Sprintf(format, args...)) + "\n")
 	return err
 }
 
@@ -37,7 +39,7 @@ func (o *output) linef(format string, args ...any) error {
 // the widths are not padded.
 func (o *output) row(widths []int, cells ...string) error {
 	for i := range cells {
-		if cells[i] = escape(cells[i]); i < len(widths) {
+		if cells[i] = display.Line(cells[i]); i < len(widths) {
 			cells[i] += strings.Repeat(" ", max(0, widths[i]-utf8.RuneCountInString(cells[i])))
 		}
 	}
@@ -49,7 +51,7 @@ func (o *output) table(rows [][]string) error {
 	w := tabwriter.NewWriter(o, 0, 0, 2, ' ', 0)
 	for _, cells := range rows {
 		for i := range cells {
-			cells[i] = escape(cells[i])
+			cells[i] = display.Line(cells[i])
 		}
 		if _, err := fmt.Fprintln(w, strings.Join(cells, "\t")); err != nil {
 			return err

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/ackq/ackq/internal/ops/display"
 )
 
 const progressEvery = 2 * time.Second
@@ -47,13 +49,13 @@ func newStderrWriter(w io.Writer, texts []string) *stderrWriter {
 func (n *stderrWriter) Write(p []byte) (int, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	_, _ = io.WriteString(n.w, escapeText(n.redact.Replace(string(p))))
+	_, _ = io.WriteString(n.w, display.Text(n.redact.Replace(string(p))))
 	return len(p), nil
 }
 
 // printf writes one line, whatever its arguments hold.
 func (n *stderrWriter) printf(format string, args ...any) {
-	_, _ = io.WriteString(n, escape(n.redact.Replace(fmt.Sprintf(format, args...)))+"\n")
+	_, _ = io.WriteString(n, display.Line(n.redact.Replace(fmt.Sprintf(format, args...)))+"\n")
 }
 
 // progress prints what describe returns, at intervals, until stop is called.

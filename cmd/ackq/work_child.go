@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/envelope"
-	"github.com/ackq/ackq/internal/ops/letters"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/retry"
 )
 
@@ -70,7 +70,7 @@ func (w *worker) handle(ctx context.Context, e *envelope.Envelope) error {
 		cause = fmt.Errorf("%w: %s", cause, w.errOut.redact.Replace(text))
 	}
 	cause = fmt.Errorf("%s: %w", filepath.Base(w.argv[0]), cause)
-	w.log.Warn("the command failed", "id", e.ID, "attempt", e.Attempt, "error", letters.Truncate(cause.Error(), maxErrorCell))
+	w.log.Warn("the command failed", "id", e.ID, "attempt", e.Attempt, "error", display.Truncate(cause.Error(), maxErrorCell))
 	if cmd.ProcessState.ExitCode() == exitDeadLetter {
 		return retry.Permanent(cause)
 	}
@@ -83,7 +83,7 @@ func (w *worker) writeStdout(p []byte) error {
 	w.stdoutMu.Lock()
 	defer w.stdoutMu.Unlock()
 	if w.stdoutIsTerminal {
-		p = []byte(escapeText(string(p)))
+		p = []byte(display.Text(string(p)))
 	}
 	_, err := w.stdout.Write(p)
 	return err

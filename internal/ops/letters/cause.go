@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/internal/ops/display"
 )
 
 const (
@@ -27,7 +28,7 @@ type Cause struct {
 
 // CauseOf returns the Cause of l.
 func CauseOf(l *dlx.Letter) Cause {
-	return Cause{Truncate(string(l.Reason), maxReason), Truncate(mask(l.Error), maxPattern)}
+	return Cause{display.Truncate(string(l.Reason), maxReason), display.Truncate(mask(l.Error), maxPattern)}
 }
 
 // ID names the Cause, the same in every process.
@@ -143,14 +144,3 @@ func isRandom(word string) bool {
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
 func isAlphanumeric(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'z' }
-
-// Truncate cuts s to about limit bytes, between characters.
-func Truncate(s string, limit int) string {
-	if len(s) <= limit {
-		return s
-	}
-	for back := 1; back < utf8.UTFMax && !utf8.RuneStart(s[limit]); back++ {
-		limit--
-	}
-	return s[:limit] + "..."
-}

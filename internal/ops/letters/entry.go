@@ -13,10 +13,12 @@ type entry struct {
 	group    int
 	offset   int64
 
+	unreadable bool
+
 	fieldsSize, bodySize, searchedSize int
 }
 
-const entrySize = 2*len(Ref{}) + 2*8 + 5*4
+const entrySize = 2*len(Ref{}) + 2*8 + 5*4 + 1
 
 func (e *entry) appendTo(b []byte) []byte {
 	b = append(append(b, e.ref[:]...), e.shown[:]...)
@@ -25,7 +27,10 @@ func (e *entry) appendTo(b []byte) []byte {
 	for _, n := range [...]int{e.failedAt.Nanosecond(), e.group, e.fieldsSize, e.bodySize, e.searchedSize} {
 		b = binary.LittleEndian.AppendUint32(b, uint32(n))
 	}
-	return b
+	if e.unreadable {
+		return append(b, 1)
+	}
+	return append(b, 0)
 }
 
 func (e *entry) decode(b []byte) {
@@ -34,6 +39,7 @@ func (e *entry) decode(b []byte) {
 	small := func(i int) int { return int(binary.LittleEndian.Uint32(b[2*8+4*i:])) }
 	e.failedAt, e.offset = time.Unix(large(0), int64(small(0))).UTC(), large(1)
 	e.group, e.fieldsSize, e.bodySize, e.searchedSize = small(1), small(2), small(3), small(4)
+	e.unreadable = b[2*8+5*4] == 1
 }
 
 // searched returns where in the data Filter.Body is looked for.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/internal/ops/display"
 )
 
 const (
@@ -50,7 +51,7 @@ type Groups struct {
 
 // Add counts l, and returns the number of its Group.
 func (gs *Groups) Add(l *dlx.Letter) int {
-	cause, example := CauseOf(l), Truncate(l.Error, maxExample)
+	cause, example := CauseOf(l), display.Truncate(l.Error, maxExample)
 	n, known := gs.numbers[cause]
 	switch {
 	case known:

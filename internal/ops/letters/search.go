@@ -31,10 +31,11 @@ type Row struct {
 
 // A Result is what a Query selects.
 type Result struct {
-	Count  int
-	Groups *Groups
-	Rows   []Row // with no bodies
-	End    int   // see Query
+	Count      int
+	Unreadable int // of the Count; see dlx.Letter
+	Groups     *Groups
+	Rows       []Row // with no bodies
+	End        int   // see Query
 }
 
 // Search counts and groups the letters that q selects, and returns up to limit of them, after the first skip.
@@ -46,6 +47,9 @@ func (s *Snapshot) Search(q Query, skip, limit int) (Result, error) {
 			return nil
 		}
 		w.groups.all[e.group].add(1, e.failedAt, e.failedAt)
+		if e.unreadable {
+			r.Unreadable++
+		}
 		if r.Count++; r.Count <= skip || len(r.Rows) == limit {
 			return nil
 		}

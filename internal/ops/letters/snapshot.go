@@ -2,11 +2,9 @@ package letters
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math/big"
-	"mime"
 	"slices"
 	"sync"
 
@@ -58,37 +56,16 @@ func (s *Snapshot) Fill(ctx context.Context, q *Queue, redact func(*dlx.Letter),
 	return err
 }
 
-// redacted gives redact the decoded body, since it could not find anything in a compressed one.
-func redacted(e *encoder, l *dlx.Letter, redact func(*dlx.Letter)) (_ *dlx.Letter, err error) {
-	defer func() {
-		if recover() != nil { // its value may quote the letter
-			err = errors.New("the Redact function panicked")
-		}
-	}()
-	decoded := *l
-	body, differs := Decoded(&l.Message)
-	if !differs {
-		redact(l)
-		return l, nil
-	}
-	mediaType, parameters, _ := mime.ParseMediaType(l.ContentType)
-	decoded.Body = body
-	declareDecoded(&decoded.Message, mediaType, parameters)
-	_, before := e.encode(&decoded)
-	redact(&decoded)
-	if _, after := e.encode(&decoded); after == before {
-		return l, nil
-	}
-	return &decoded, nil
-}
-
 func (s *Snapshot) add(e *encoder, l Letter) error {
 	all, shown := e.encode(l.Letter)
 	searched, differs := searchedBody(l.Letter)
 	if !differs {
 		searched = nil
 	}
-	added := entry{ref: l.Ref, shown: shown, failedAt: l.FailedAt, offset: s.data.Size(), fieldsSize: len(all), bodySize: len(l.Body), searchedSize: len(searched)}
+	added := entry{
+		ref: l.Ref, shown: shown, failedAt: l.FailedAt, offset: s.data.Size(), unreadable: l.Unreadable,
+		fieldsSize: len(all), bodySize: len(l.Body), searchedSize: len(searched),
+	}
 	for _, part := range [...][]byte{all, l.Body, searched} {
 		if _, err := s.data.Write(part); err != nil {
 			return err
@@ -114,6 +91,13 @@ func (s *Snapshot) Len() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.size - s.taken
+}
+
+// Taken returns how many letters Take has returned.
+func (s *Snapshot) Taken() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.taken
 }
 
 // Bytes returns the size of its files.

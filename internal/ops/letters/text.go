@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -18,11 +17,6 @@ func Decoded(m *envelope.Message) (body []byte, differs bool) {
 		return decoded, true
 	}
 	return m.Body, false
-}
-
-// IsText reports whether body is UTF-8 with no control characters but tabs and line ends.
-func IsText(body []byte) bool {
-	return utf8.Valid(body) && !bytes.ContainsFunc(body, func(r rune) bool { return r < ' ' && !strings.ContainsRune("\t\r\n", r) })
 }
 
 // HeaderText returns a header's value as plain text, or JSON if it has parts.
