@@ -75,6 +75,8 @@ var faults = []fault{
 			_ = sleep(w.ctx, 100*time.Millisecond)
 		}
 	}},
+	{"operator-pause", 70, isSteered, operatorPause},
+	{"operator-retry", 40, isSteered, operatorRetry},
 	{"reassign", 30, isSuperStream, func(w *world, m *member, lasts time.Duration) {
 		p := m.process()
 		if r, ok := p.consumer().(*stream.Reader); ok {

@@ -28,6 +28,7 @@ func (p *process) handle(ctx context.Context, batch []*envelope.Envelope) error 
 	if p.killed.Load() {
 		return p.crashed()
 	}
+	p.checkNotPaused()
 	p.handlers.Add(1)
 	var runs []*run
 	var longest step

@@ -1,12 +1,14 @@
 // Package combination_test draws combinations of options, verdicts and faults
 // from a seed, and runs each against the embedded broker on virtual time. Every
-// run is held to five rules:
+// run is held to these rules:
 //
 //  1. Every message ends acked, parked or still queued (loss_test.go).
 //  2. One key never runs twice at once (key_test.go).
 //  3. Work progresses, or Status says why not (progress_test.go).
 //  4. A shared pool runs no more handlers than it has workers, and loses none (pool_test.go).
 //  5. Members end up with even shares of a partitioned queue (partition_test.go).
+//  6. No scheduled message runs early (schedule_test.go).
+//  7. A process that starts during an operator's pause runs no handler (operator_test.go).
 //
 // To cover a new feature, add an entry to the table in options_test.go,
 // verdicts_test.go or faults_test.go.

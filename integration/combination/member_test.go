@@ -67,6 +67,7 @@ type process struct {
 	world *world
 	name  string
 	link  *link
+	born  time.Time
 
 	running  context.Context // ends when it is told to stop
 	cancel   context.CancelFunc
@@ -89,7 +90,7 @@ type process struct {
 func (w *world) newProcess() *process {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	p := &process{world: w, name: fmt.Sprint("p", len(w.processes)), link: &link{world: w}}
+	p := &process{world: w, name: fmt.Sprint("p", len(w.processes)), link: &link{world: w}, born: time.Now()}
 	p.running, p.cancel = context.WithCancel(w.ctx)
 	p.alive, p.exit = context.WithCancel(context.Background())
 	w.processes = append(w.processes, p)
@@ -173,7 +174,7 @@ func (p *process) open(conn *broker.Conn) (reader, error) {
 	s.Acking, s.Prefetch, s.Retry, s.Workers, s.Key = q.Acking, q.Prefetch, q.Retry, q.Workers, q.Key
 	s.BatchSize, s.BatchWait, s.RateLimit, s.Breaker = q.BatchSize, q.BatchWait, q.RateLimit, q.Breaker
 	s.HandlerTimeout, s.StuckAfter, s.Drain = q.HandlerTimeout, q.StuckAfter, q.Drain
-	s.Pool, s.Weight = q.Pool, q.Weight
+	s.Pool, s.Weight, s.RemoteControl = q.Pool, q.Weight, q.RemoteControl
 	return stream.New(p.running, conn, s)
 }
 

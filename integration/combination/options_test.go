@@ -74,6 +74,7 @@ var options = []option{
 		p.streamCfg.MaxAhead, p.streamCfg.FlushCount = pick(d, 16, 32), pick(d, 1, 8)
 		return p.streamCfg.MaxAhead
 	}},
+	{"remote-control", 15, nil, to(func(p *plan) *bool { return &p.cfg.RemoteControl }, true)},
 
 	// Order.
 	{"key", 55, nil, func(p *plan, _ dice) any {

@@ -39,7 +39,7 @@ func (p *plan) routeOf(m *message) (queue, exchange, key string) {
 
 // isBookkeeping reports that a queue is for what members tell each other.
 func isBookkeeping(queue string) bool {
-	return strings.HasSuffix(queue, notesSuffix) || strings.Contains(queue, ".member.")
+	return strings.HasSuffix(queue, notesSuffix) || strings.Contains(queue, ".member.") || strings.Contains(queue, ".ackq.inbox.")
 }
 
 // partitionProducer leaves only suspects to the plain client.

@@ -56,6 +56,9 @@ func browseUnderLimit(w *world, _ *member, lasts time.Duration) {
 
 // checkNoRetryEarly adds that an attempt starts no sooner than the one before asked for.
 func (w *world) checkNoRetryEarly() {
+	if w.operator.retried.Load() {
+		return
+	}
 	type attempt struct {
 		*message
 		n int

@@ -33,6 +33,7 @@ type world struct {
 	positions positions
 	members   []*member
 	pool      poolUse
+	operator  operator
 	requests  chan func() // see atRest
 	cleanup   []func() error
 

@@ -31,8 +31,7 @@ type Observer struct {
 	key   string // the routing key of its bindings
 	calls calls
 
-	// opening is held across calls to the broker.
-	opening sync.Mutex
+	opening ioMutex
 	inbox   *inbox
 	read    chan struct{} // closed when inbox delivers no more
 
@@ -48,12 +47,18 @@ type target struct {
 	usedAt  time.Time             // guarded by Observer.mu
 	boundTo atomic.Pointer[inbox] // the one that is bound to names.Workers
 
-	mu          sync.Mutex // held across calls to the broker
+	mu          ioMutex
 	watch       pauseWatch
 	lookRefused refusal
 	bindRefused refusal
 	quietUntil  time.Time // there is no Running exchange and none can be declared, so each look would be logged
 }
+
+// An ioMutex is held across calls to the broker. A wait for a sync.Mutex would stop virtual time.
+type ioMutex chan struct{}
+
+func (m ioMutex) Lock()   { m <- struct{}{} }
+func (m ioMutex) Unlock() { <-m }
 
 // A refusal remembers that a permission is missing.
 type refusal struct {
@@ -75,7 +80,7 @@ func (r *refusal) try(f func() error) error {
 
 // NewObserver returns an Observer, which does nothing until it is asked. Call Close when done.
 func NewObserver(conn *link.Conn) *Observer {
-	return &Observer{conn: conn, key: newID(), targets: map[string]*target{}}
+	return &Observer{conn: conn, key: newID(), opening: make(ioMutex, 1), targets: map[string]*target{}}
 }
 
 // Close releases what the Observer has on the broker. It waits for that for up to a second, and is safe to call again.
@@ -177,7 +182,7 @@ func (o *Observer) target(name string) (*target, error) {
 	t := o.targets[name]
 	if t == nil {
 		names := topology.ControlOf(name)
-		t = &target{names: names, watch: pauseWatch{names: names}}
+		t = &target{names: names, mu: make(ioMutex, 1), watch: pauseWatch{names: names}}
 		o.targets[name] = t
 	}
 	t.usedAt = time.Now()

@@ -1,0 +1,301 @@
+package integration_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/delay"
+	"github.com/ackq/ackq/internal/handle"
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/pipe"
+	"github.com/ackq/ackq/internal/sendnow"
+	"github.com/ackq/ackq/internal/topology"
+	"github.com/ackq/ackq/publisher"
+)
+
+// longWait spends almost all its time in one level, and outlasts every test.
+const longWait = 256 * time.Second
+
+func (b *bed) sendNow(queues ...string) (int, error) {
+	return sendnow.Queue(b.ctx, handle.Link(b.conn), queues, nil)
+}
+
+func (b *bed) sendsNow(want int, queues ...string) {
+	b.t.Helper()
+	if n, err := b.sendNow(queues...); n != want || err != nil {
+		b.t.Fatalf("it sent %d with the error %v, want %d", n, err, want)
+	}
+}
+
+// waitingRetries puts n retries in the levels as a consumer does, for each of queues in turn. Their IDs count from 0.
+func (b *bed) waitingRetries(n int, wait time.Duration, body []byte, queues ...string) {
+	b.t.Helper()
+	conn := handle.Link(b.conn)
+	out := pipe.New(conn, 1024)
+	defer out.Abort()
+	levels := delay.NewLevels(conn, &topology.Declarer{Log: conn.Log})
+	b.must(levels.Declare(b.ctx, wait)) // first, so that it takes none of the wait
+	sender := delay.NewSender(levels, out, delay.Config{Retries: true})
+	for i := range n {
+		queue, it := queues[i%len(queues)], new(pipe.Item)
+		d := amqp.Delivery{MessageId: strconv.Itoa(i), Body: body, DeliveryMode: amqp.Persistent}
+		p, _ := header.Copy(&d, header.History{Queue: queue, RoutingKey: queue, Attempts: 1}, 1<<16)
+		header.WriteDue(p.Headers, wait)
+		b.must(sender.Prepare(b.ctx, it, delay.NewMessage(delay.Target{Key: queue}, p, wait)))
+		b.must(out.Send(b.ctx, it))
+	}
+	b.must(out.Flush(b.ctx))
+}
+
+func (b *policyBed) hasReady(queue string, n int) {
+	b.t.Helper()
+	rig.Eventually(b.t, fmt.Sprintf("%s holds %d", queue, n), func() bool { return b.mq.Ready(b.t, queue) == n })
+}
+
+func TestSendNowRunsRetriesAndLeavesScheduledMessages(t *testing.T) {
+	b := newPolicyBed(t)
+	b.must(b.conn.DeclareExchange(b.ctx, "events", broker.ExchangeOptions{Type: broker.Topic}))
+	b.cfg.QueueOptions.Bindings = []broker.Binding{{Exchange: "events", Key: "#"}}
+	b.cfg.Retry = every(time.Minute, 5)
+	c, pub := b.consumer(), b.publisherTo(publisher.Config{Exchange: "events"})
+	sent := map[string]envelope.Message{
+		"retried":   {ID: "retried", Body: []byte("body"), Type: "order", TTL: time.Hour, Headers: map[string]any{"tenant": "a"}},
+		"high":      {ID: "high", Body: []byte("body"), Priority: 9},
+		"postponed": {ID: "postponed", Body: []byte("body")},
+	}
+	for _, m := range sent {
+		b.must(pub.Publish(b.ctx, "order.new", m))
+		if e := b.next(c); e.ID == "postponed" {
+			b.must(e.Postpone(time.Minute))
+		} else {
+			b.must(e.Retry(errBoom))
+		}
+	}
+	b.scheduleAll(b.publisherTo(publisher.Config{}), b.queue, 1, time.Minute)
+	b.retrying(3)
+	b.hasReady("ackq.delay.retry.32s", 3)
+	b.hasReady("ackq.delay.retry.high.32s", 1)
+
+	var reported int
+	n, err := sendnow.Queue(b.ctx, handle.Link(b.conn), []string{b.queue}, func(sent int) { reported = sent })
+	if n != 3 || reported != 3 || err != nil {
+		t.Fatalf("it sent %d and reported %d, with the error %v", n, reported, err)
+	}
+	for range 3 {
+		e, attempt := b.next(c), 2
+		if e.ID == "postponed" {
+			attempt = 1
+		}
+		if !reflect.DeepEqual(e.Message, sent[e.ID]) || e.Attempt != attempt || e.Exchange != "events" || e.RoutingKey != "order.new" || e.Redelivered {
+			t.Errorf("got %+v", e)
+		}
+		b.must(e.Ack())
+	}
+	if left := b.sharedDelays(b.queue); left.Ready != 0 || left.Scheduled != 1 {
+		t.Errorf("the count is %+v, want only the scheduled message", left)
+	}
+	b.sendsNow(0, b.queue)
+}
+
+func TestSendNowEmptiesTiersAndLetsTheQueueBeDeleted(t *testing.T) {
+	b := newPolicyBed(t)
+	queues := []string{"orders-0", "orders-1"}
+	for _, queue := range queues {
+		b.mq.Declare(t, queue, "classic", nil)
+	}
+	b.waitingRetries(2, longWait, nil, queues...)
+	tier := topology.DelayQueue("orders-1", longWait)
+	b.mq.Declare(t, tier.Name, "quorum", tier.Args)
+	history := amqp.Table{
+		"ackq-queue": "orders-1", "ackq-attempt": int64(3), "ackq-exchange": "orders", "ackq-routing-key": "alice", "ackq-key": "alice",
+		"ackq-error": "boom", "ackq-failed-at": "2024-03-09T14:05:06.789Z", "ackq-original-expiration": "60000",
+	}
+	b.mq.Publish(t, "", tier.Name, amqp.Publishing{Headers: history, Expiration: "200000"})
+
+	b.sendsNow(3, queues...)
+	got := append(b.mq.Take(t, "orders-0", 1), b.mq.Take(t, "orders-1", 2)...)
+	for _, d := range got {
+		delete(d.Headers, "ackq-original-send-id")
+		if d.Expiration != "" || len(d.Headers) != 4 && !reflect.DeepEqual(d.Headers, history) {
+			t.Errorf("a copy has the expiration %q and the headers %v", d.Expiration, d.Headers)
+		}
+	}
+	ctx, cancel := context.WithTimeout(b.ctx, rig.Timeout) // less than longWait
+	defer cancel()
+	b.must(b.conn.DeleteQueue(ctx, "orders-0", broker.DeleteQueueOptions{}))
+}
+
+func TestSendNowKeepsTheOrderOfOtherMessages(t *testing.T) {
+	const n = 3000 // more than one batch of them is sent
+	b := newPolicyBed(t)
+	b.mq.Declare(t, b.queue, "classic", nil)
+	b.mq.Declare(t, "third", "classic", nil)
+	b.waitingRetries(n, longWait, nil, b.queue, "other", b.queue, b.queue, "third")
+	through, url := rig.ProxyTo(t, b.url)
+	conn := handle.Link(b.dial(url))
+
+	ctx, cancel := context.WithCancel(b.ctx)
+	defer cancel()
+	total, err := sendnow.Queue(ctx, conn, []string{b.queue}, func(int) { cancel() })
+	if !errors.Is(err, context.Canceled) || total == 0 || b.mq.Ready(t, b.queue) != total {
+		t.Fatalf("a cancelled call sent %d, with the error %v", total, err)
+	}
+	b.retrying(n*3/5 - total)
+
+	acked := through.CutOn(60, 80) // basic.ack
+	repeated, err := sendnow.Queue(b.ctx, conn, []string{b.queue}, nil)
+	if rig.Receive(t, "the cut", acked); err == nil || !strings.Contains(err.Error(), "run this again") {
+		t.Fatalf("a call that was cut returned %v", err)
+	}
+
+	var calls sync.WaitGroup
+	var sent atomic.Int64
+	for _, queue := range []string{b.queue, b.queue, "third"} {
+		calls.Go(func() {
+			n, err := b.sendNow(queue)
+			if sent.Add(int64(n)); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	if calls.Wait(); total+int(sent.Load()) != n*4/5 {
+		t.Errorf("%d were sent, want %d", total+int(sent.Load()), n*4/5)
+	}
+	b.hasReady(b.queue, n*3/5+repeated)
+	b.retrying(0)
+
+	level := topology.DelayQueueName(delay.Shared, longWait)
+	b.hasReady(level, n/5)
+	for i, d := range b.mq.Take(t, level, n/5) {
+		if want := strconv.Itoa(5*i + 1); d.MessageId != want {
+			t.Fatalf("message %d of the level is %s, want %s", i, d.MessageId, want)
+		}
+	}
+}
+
+func TestSendNowLeavesOtherRetriesOnTime(t *testing.T) {
+	const wait = 8 * time.Second
+	b := newPolicyBed(t)
+	b.mq.Declare(t, "mine", "classic", nil)
+	c := b.consumer()
+	b.waitingRetries(1, longWait, nil, "mine") // so that each call reads the levels
+	b.sendsNow(1, "mine")
+	start := time.Now()
+	b.waitingRetries(40, wait, nil, b.queue)
+	due := time.Now().Add(wait)
+	var last time.Time
+	for range 3 {
+		b.waitingRetries(1, longWait, nil, "mine")
+		b.sendsNow(1, "mine")
+		last = time.Now()
+	}
+	if last.After(due) {
+		due = last
+	}
+	for range 40 {
+		e := b.next(c)
+		// A message that lost its expiry would wait for the level's TTL again.
+		if now := time.Now(); now.Before(start.Add(wait)) || now.After(due.Add(wait/2)) || e.Attempt != 2 || e.Redelivered {
+			t.Fatalf("%v after it was due, got %+v", time.Since(due), e)
+		}
+		b.must(e.Ack())
+	}
+	if b.logs.Count("level=WARN") > 0 {
+		t.Error("the consumer has warned")
+	}
+}
+
+func TestSendNowSendsEachOnceWhileTheyFailAgain(t *testing.T) {
+	const n = 20
+	b := newPolicyBed(t)
+	var runs rig.Ledger
+	c := b.consumer()
+	b.waitingRetries(n, longWait, nil, b.queue)
+	level := topology.DelayQueueName(delay.Shared, longWait/4)
+	got, err := sendnow.Queue(b.ctx, handle.Link(b.conn), []string{b.queue}, func(sent int) {
+		for runs.Distinct() < min(sent, n) { // they fail again, into a level that is yet to be read
+			e := b.next(c)
+			runs.Handled(e.ID)
+			b.must(e.RetryAfter(longWait*3/8, errBoom))
+		}
+		if sent <= n {
+			b.hasReady(level, sent)
+		}
+	})
+	if got != n || err != nil {
+		t.Errorf("it sent %d with the error %v, want %d", got, err, n)
+	}
+	b.retrying(n)
+	b.sendsNow(n, b.queue)
+}
+
+func TestSendNowSendsMoreThanFitsInMemory(t *testing.T) {
+	const n = 24
+	b := newPolicyBed(t)
+	b.mq.Declare(t, b.queue, "classic", nil)
+	b.waitingRetries(n, longWait, make([]byte, 1<<20), b.queue)
+	level := topology.DelayQueueName(delay.Shared, longWait)
+	var counts []int
+	got, err := sendnow.Queue(b.ctx, handle.Link(b.conn), []string{b.queue}, func(sent int) { counts = append(counts, sent) })
+	if got != n || err != nil || !slices.IsSorted(counts) {
+		t.Fatalf("it sent %d with the error %v, and reported %v", got, err, counts)
+	}
+	b.hasReady(b.queue, n)
+	b.hasReady(level, 0)
+}
+
+func TestSendNowSaysWhyItCannot(t *testing.T) {
+	b := newPolicyBed(t)
+	b.waitingRetries(3, longWait, nil, b.queue)
+	level, left := topology.DelayQueueName(delay.Shared, longWait), 3
+	fails := func(conn *broker.Conn, want int, text string) {
+		t.Helper()
+		if n, err := sendnow.Queue(b.ctx, handle.Link(conn), []string{b.queue}, nil); n != want || !strings.Contains(fmt.Sprint(err), text) {
+			t.Errorf("it sent %d with the error %v, want %d and %q", n, err, want, text)
+		}
+		left -= want
+		b.hasReady(level, left)
+	}
+	fails(b.conn, 0, `"payments" does not exist; declare it`)
+
+	b.mq.Declare(t, b.queue, "classic", amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"})
+	fails(b.conn, 1, `"payments" is full or unavailable; make room`)
+	b.retrying(2)
+
+	user := mq.AddUser(t, "secret")
+	url := mq.URLFor(t, user, "secret", b.vhost)
+	mq.SetPermissions(t, b.vhost, user, ".*", "^$", ".*")
+	fails(b.dial(url), 0, `write permission on "amq.default"`)
+	mq.SetPermissions(t, b.vhost, user, ".*", ".*", `^(payments|ackq\.delay\.(count|send|to))`)
+	fails(b.dial(url), 0, fmt.Sprintf("%q; grant the user configure and read permission", level))
+}
+
+func TestSendNowReadsNothingDuringAnAlarm(t *testing.T) {
+	b := newBed(t, "classic")
+	mq.Declare(t, b.queue, "classic", nil)
+	tier := topology.DelayQueue(b.queue, longWait)
+	mq.Declare(t, tier.Name, "quorum", tier.Args)
+	mq.Publish(t, "", tier.Name, amqp.Publishing{Headers: amqp.Table{"ackq-queue": b.queue}})
+	clearAlarm := mq.Alarm(t)
+	if n, err := b.sendNow(b.queue); n != 0 || !strings.Contains(fmt.Sprint(err), "blocked publishing") || b.proxy.Sent(60, 20) > 0 { // basic.consume
+		t.Errorf("it sent %d with the error %v, and subscribed %d times", n, err, b.proxy.Sent(60, 20))
+	}
+	clearAlarm()
+	rig.Eventually(t, "publishing is not blocked", func() bool { return handle.Link(b.conn).PublishErr() == nil })
+	b.sendsNow(1, b.queue)
+	b.holds(b.queue, 1)
+}
