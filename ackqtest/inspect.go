@@ -159,3 +159,6 @@ func value(v wire.Value) any {
 	}
 	return nil
 }
+
+// Names returns the names of all that has been declared, each list in order. It leaves out exclusive queues.
+func (b *Broker) Names() (queues, streams, exchanges []string) { return b.server.Names() }

@@ -8,7 +8,7 @@ import (
 
 // commandVariables are those that only the ackq command reads.
 func commandVariables() []string {
-	return []string{"ACKQ_STREAM_URL", "ACKQ_MANAGEMENT_URL", "ACKQ_MANAGEMENT_TOKEN", "ACKQ_DATABASE_URL"}
+	return []string{"ACKQ_STREAM_URL", "ACKQ_MANAGEMENT_URL", "ACKQ_MANAGEMENT_TOKEN", "ACKQ_DATABASE_URL", "ACKQ_CONSOLE_PASSWORD"}
 }
 
 var (

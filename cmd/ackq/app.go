@@ -65,7 +65,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root := parentCommand("ackq", "Operate RabbitMQ queue workers",
 		a.statusCommand(), a.workersCommand(), a.checkCommand(), a.dlqCommand(),
 		a.pauseCommand(), a.resumeCommand(), a.retryCommand(), a.scheduledCommand(), a.retireCommand(),
-		a.publishCommand(), a.tailCommand(), a.offsetsCommand(), a.workCommand(), a.devCommand())
+		a.publishCommand(), a.tailCommand(), a.offsetsCommand(), a.workCommand(), a.consoleCommand(), a.devCommand())
 	root.Long = root.Short + ".\n\n" + exitCodeHelp
 	root.SilenceErrors, root.SilenceUsage = true, true
 	if info, ok := debug.ReadBuildInfo(); ok {

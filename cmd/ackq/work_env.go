@@ -23,7 +23,7 @@ func baseEnv(env []string, brokerURL string) []string {
 	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
 		name := strings.ToUpper(entry) // as Windows compares them
 		return strings.HasPrefix(name, "ACKQ_URL=") || strings.HasPrefix(name, "ACKQ_STREAM_URL=") || strings.HasPrefix(name, "ACKQ_HEADER_") ||
-			strings.HasPrefix(name, "ACKQ_MANAGEMENT_") || strings.HasPrefix(name, "ACKQ_DATABASE_URL=")
+			strings.HasPrefix(name, "ACKQ_MANAGEMENT_") || strings.HasPrefix(name, "ACKQ_DATABASE_URL=") || strings.HasPrefix(name, "ACKQ_CONSOLE_PASSWORD=")
 	})
 	// Without a URL, an ackq in the command would connect to localhost instead.
 	return append(env, "ACKQ_URL="+withoutPassword(brokerURL))

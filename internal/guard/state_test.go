@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"os/exec"
 	"slices"
 	"strings"
@@ -24,7 +25,7 @@ func changing(file *ast.File) (names []string) {
 					_, isFunc := n.(*ast.FuncLit)
 					return !isFunc
 				})
-				if declared[v] = true; (len(v.Values) == 0 || locks) && v.Names[0].Name != "_" {
+				if declared[v] = true; (len(v.Values) == 0 || locks) && v.Names[0].Name != "_" && types.ExprString(v.Type) != "embed.FS" {
 					names = append(names, v.Names[0].Name)
 				}
 			}

@@ -1,0 +1,101 @@
+package console
+
+import (
+	"fmt"
+	"html/template"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ackq/ackq/internal/ops/display"
+)
+
+func templateFuncs() template.FuncMap {
+	return template.FuncMap{
+		"text": display.Line, "lines": display.Text, "cut": func(limit int, s string) string { return display.Line(display.Truncate(s, limit)) },
+		"number": number, "total": func(n int64) string { return number(int(n)) }, "count": count, "plural": plural, "ranges": ranges,
+		"size": size, "ago": ago, "clock": clock, "timeField": timeField, "itoa": strconv.Itoa, "add": func(a, b int) int { return a + b },
+		"link": link, "values": with, "query": func(pairs ...string) url.Values { return with(nil, pairs...) },
+		"chart": newChart, "tone": tone, "reason": reason, "withinChoices": withinChoices,
+	}
+}
+
+// number writes n with commas.
+func number(n int) string {
+	digits := strconv.Itoa(n)
+	for i := len(digits) - 3; i > 0 && digits[i-1] != '-'; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+// count is number for one that may be unknown.
+func count(n *int) string {
+	if n == nil {
+		return "–"
+	}
+	return number(*n)
+}
+
+func plural(n int, noun string) string {
+	if stem, ok := strings.CutSuffix(noun, "ry"); ok && n != 1 {
+		noun = stem + "ries"
+	} else if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
+func size(bytes int) string {
+	switch {
+	case bytes < 1<<10:
+		return fmt.Sprintf("%d B", bytes)
+	case bytes < 1<<20:
+		return fmt.Sprintf("%.3g KiB", min(float64(bytes)/(1<<10), 999))
+	}
+	return fmt.Sprintf("%.3g MiB", float64(bytes)/(1<<20))
+}
+
+// ago says roughly how far t is from now.
+func ago(t time.Time) string {
+	d, format := time.Since(t), "%d %s ago"
+	if d < 0 {
+		d, format = time.Until(t), "in %d %s"
+	}
+	switch {
+	case d < 2*time.Second:
+		return "just now"
+	case d < time.Minute:
+		return fmt.Sprintf(format, d/time.Second, "s")
+	case d < time.Hour:
+		return fmt.Sprintf(format, d/time.Minute, "min")
+	case d < 48*time.Hour:
+		return fmt.Sprintf(format, d/time.Hour, "h")
+	}
+	return fmt.Sprintf(format, d/(24*time.Hour), "days")
+}
+
+func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+
+// timeField returns a time of a URL as a browser's field takes it.
+func timeField(text string) string {
+	if t, err := parseTime(text); err == nil && text != "" {
+		return t.UTC().Format("2006-01-02T15:04:05")
+	}
+	return ""
+}
+
+// ranges writes ascending numbers in the form "0–3, 7".
+func ranges(numbers []int) string {
+	var b strings.Builder
+	for i, n := range numbers {
+		switch follows, followed := i > 0 && numbers[i-1] == n-1, i+1 < len(numbers) && numbers[i+1] == n+1; {
+		case !follows:
+			fmt.Fprintf(&b, ", %d", n)
+		case !followed:
+			fmt.Fprintf(&b, "–%d", n)
+		}
+	}
+	return strings.TrimPrefix(b.String(), ", ")
+}
