@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -25,6 +26,10 @@ type letterRun struct {
 	selection letters.Selection
 	originals bool
 	errOut    *stderrWriter
+
+	// After an interrupt, an operation has stopGrace to put the letters back in order, or until forceStop ends.
+	interrupt, forceStop context.Context
+	stopGrace            time.Duration
 
 	// These are set by withLetters.
 	queue *letters.Queue
@@ -60,31 +65,48 @@ func (a *app) withLetters(ctx context.Context, l *letterRun, f func(context.Cont
 	})
 }
 
-// watch runs one operation on the letters, and shows its progress.
-func (l *letterRun) watch(op func(*letters.Progress) error) error {
-	var p letters.Progress
-	stop := l.errOut.progress(func() string {
-		switch read := int(p.Read.Load()); {
-		case p.Waiting.Load():
-			return "waiting for another operation on these letters"
-		case read > l.total: // it is unknown, or another operation held some when they were counted
-			return fmt.Sprintf("read %d letters, selected %d", read, p.Selected.Load())
-		default:
-			return fmt.Sprintf("read %d of %d letters, selected %d", read, l.total, p.Selected.Load())
+// watch runs one operation on the letters, and shows its progress. An interrupt closes the operation's
+// Stop, and ends its context only later, so that the letters stay in order.
+func (l *letterRun) watch(ctx context.Context, op func(context.Context, letters.Look) error) error {
+	graceCtx, cancel := withGrace(ctx, l.stopGrace)
+	defer cancel()
+	defer context.AfterFunc(l.forceStop, cancel)()
+	defer context.AfterFunc(ctx, func() {
+		if l.interrupt.Err() == nil { // it is an outage, so waiting would not help
+			cancel()
 		}
-	})
-	err := op(&p)
+	})()
+
+	var p letters.Progress
+	stop := l.errOut.progress(func() string { return l.describe(&p) })
+	err := op(graceCtx, letters.Look{Selection: l.selection, Stop: ctx.Done(), Progress: &p})
 	stop()
 	if l.unreadable = int(p.Unreadable.Load()); l.total >= 0 {
 		l.total = max(l.total, int(p.Read.Load()))
 	}
+	if errors.Is(err, letters.ErrStopped) {
+		return fmt.Errorf("%w; no letter is lost; run it again for the rest", ctx.Err())
+	}
 	return err
+}
+
+func (l *letterRun) describe(p *letters.Progress) string {
+	switch read := int(p.Read.Load()); {
+	case l.interrupt.Err() != nil:
+		return "putting the letters back in order; press Ctrl-C again to skip that"
+	case p.Waiting.Load():
+		return "waiting for another operation on these letters"
+	case read > l.total: // it is unknown, or another operation held some when they were counted
+		return fmt.Sprintf("read %d letters, selected %d", read, p.Selected.Load())
+	default:
+		return fmt.Sprintf("read %d of %d letters, selected %d", read, l.total, p.Selected.Load())
+	}
 }
 
 // each calls visit for each selected letter, and returns how many it visited.
 func (l *letterRun) each(ctx context.Context, visit func(letters.Letter) error) (n int, err error) {
-	err = l.watch(func(p *letters.Progress) (err error) {
-		n, err = l.queue.Each(ctx, l.selection, p, visit)
+	err = l.watch(ctx, func(ctx context.Context, look letters.Look) (err error) {
+		n, err = l.queue.Each(ctx, look, visit)
 		return err
 	})
 	return n, err
@@ -92,8 +114,8 @@ func (l *letterRun) each(ctx context.Context, visit func(letters.Letter) error) 
 
 // pick narrows the selection to the letters that it selects now, and returns how many those are.
 func (l *letterRun) pick(ctx context.Context) (int, error) {
-	err := l.watch(func(p *letters.Progress) (err error) {
-		l.selection.Set, err = l.queue.Pick(ctx, l.selection, p)
+	err := l.watch(ctx, func(ctx context.Context, look letters.Look) (err error) {
+		l.selection.Set, err = l.queue.Pick(ctx, look)
 		return err
 	})
 	return l.selection.Set.Len(), err

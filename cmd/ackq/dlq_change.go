@@ -3,18 +3,13 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/internal/ops/letters"
 )
-
-// stopGrace is how long an interrupted change may take to put the other letters back in order.
-const stopGrace = 3 * time.Second
 
 // An outcome is the result of a replay, an edit, a purge or an export to a file.
 type outcome struct {
@@ -38,20 +33,18 @@ func (a *app) report(l *letterRun, o outcome, err error) error {
 	default:
 		_ = a.out.linef("%sed %s", strings.TrimSuffix(o.Action, "e"), what)
 	}
+	if err == nil && o.Count == 0 && l.total > 0 && l.selection.Set == nil && l.unreadable == 0 {
+		a.errOut.printf("%s", l.emptyReason())
+	}
 	return cmp.Or(err, a.out.Flush())
 }
 
 // change applies op to the selected letters, and returns how many it has taken.
 func (l *letterRun) change(ctx context.Context, perSecond rateLimit, op func(context.Context, letters.Change) (int, error)) (n int, err error) {
-	graceCtx, cancel := withGrace(ctx, stopGrace)
-	defer cancel()
-	err = l.watch(func(p *letters.Progress) (err error) {
-		n, err = op(graceCtx, letters.Change{Selection: l.selection, Rate: float64(perSecond), Stop: ctx.Done(), Progress: p})
+	err = l.watch(ctx, func(ctx context.Context, look letters.Look) (err error) {
+		n, err = op(ctx, letters.Change{Selection: look.Selection, Rate: float64(perSecond), Stop: look.Stop, Progress: look.Progress})
 		return err
 	})
-	if errors.Is(err, letters.ErrStopped) {
-		return n, fmt.Errorf("%w; no letter is lost; run it again for the rest", ctx.Err())
-	}
 	return n, err
 }
 

@@ -61,8 +61,8 @@ func (e *editRun) readFlags(cmd *cobra.Command) error {
 	e.edit.SetHeaders = map[string]string{}
 	for _, h := range e.setHeaders {
 		name, value, ok := strings.Cut(h, "=")
-		if !ok || name == "" {
-			return usagef("--set-header takes NAME=VALUE")
+		if !ok || !isHeaderName(name) {
+			return usagef("--set-header takes NAME=VALUE, with no colon and no spaces around the =")
 		}
 		e.edit.SetHeaders[name] = value
 	}
@@ -131,10 +131,11 @@ func (e *editRun) replayWithBody(ctx context.Context, l *letterRun, saved []byte
 func (e *editRun) replay(ctx context.Context, l *letterRun) error {
 	return e.withLetters(ctx, l, func(ctx context.Context, l *letterRun) error {
 		n, err := l.change(ctx, 0, func(ctx context.Context, c letters.Change) (int, error) {
-			if err := l.queue.Edit(ctx, c, &e.edit); err != nil {
+			err := l.queue.Edit(ctx, c, &e.edit)
+			if err != nil && !errors.Is(err, letters.ErrStillParked) {
 				return 0, err
 			}
-			return 1, nil
+			return 1, err
 		})
 		if errors.Is(err, letters.ErrGone) {
 			err = codedError{err, exitNotFound}

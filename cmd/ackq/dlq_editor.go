@@ -39,6 +39,9 @@ func (e *editRun) replayFromEditor(ctx context.Context, l *letterRun) error {
 	err = e.runEditor(ctx, path)
 	saved, readErr := e.readBodyFile(context.WithoutCancel(ctx), path)
 	if err = cmp.Or(err, readErr); err == nil {
+		if string(saved) == string(old) {
+			e.errOut.printf(`the editor ended with nothing saved; one with a window needs a flag to wait, as in EDITOR="code --wait"`)
+		}
 		err = e.replayWithBody(ctx, l, saved)
 	}
 	if _, missing := os.Stat(path); err != nil && missing == nil && (readErr != nil || string(saved) != string(old)) {

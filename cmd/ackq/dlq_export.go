@@ -22,8 +22,8 @@ func (a *app) exportCommand() *cobra.Command {
 	cmd.Flags().StringVarP(&path, "output", "o", "", "write to this new `file` instead of stdout")
 	return a.letterCommand(cmd, 0, func(ctx context.Context, l *letterRun) error {
 		if path == "" || path == "-" {
-			n, err := export(ctx, l, a.out)
-			if err == nil {
+			n, err := a.printEach(ctx, l, func(out *output, letter letters.Letter) error { return out.json(letter.Letter) })
+			if l.warnIncompleteExport(); err == nil {
 				a.errOut.printf("exported %s of %s", plural(n, l.noun()), l.cfg.Queue)
 			}
 			return err
@@ -34,12 +34,6 @@ func (a *app) exportCommand() *cobra.Command {
 		}
 		return a.report(l, outcome{Action: "export", Count: n}, nil)
 	})
-}
-
-func export(ctx context.Context, l *letterRun, out *output) (int, error) {
-	n, err := l.each(ctx, func(letter letters.Letter) error { return out.json(letter.Letter) })
-	l.warnIncompleteExport()
-	return n, cmp.Or(err, out.Flush())
 }
 
 // exportFile returns nil only once the lines are on disk, since a purge may follow.
@@ -55,8 +49,10 @@ func exportFile(ctx context.Context, l *letterRun, path string) (int, error) {
 	} else if err != nil {
 		return 0, err
 	}
-	n, err := export(ctx, l, newOutput(ctx, f))
-	if err == nil && regular {
+	out := newOutput(ctx, f)
+	n, err := l.each(ctx, func(letter letters.Letter) error { return out.json(letter.Letter) })
+	l.warnIncompleteExport()
+	if err = cmp.Or(err, out.Flush()); err == nil && regular {
 		err = f.Sync()
 	}
 	if err = cmp.Or(err, f.Close()); err != nil {

@@ -59,6 +59,7 @@ func (a *app) filterCommand(cmd *cobra.Command, limit count, f func(context.Cont
 		l := &letterRun{
 			cfg:       letters.Config{Queue: args[0], DeadLetterQueue: s.deadQueue, AllQueues: s.allQueues},
 			selection: letters.Selection{Filter: s.filter, Limit: int(s.limit)}, originals: s.originals, errOut: a.errOut,
+			interrupt: cmd.Context(), forceStop: a.forceStop, stopGrace: a.timeout,
 		}
 		if s.originals {
 			l.cfg.DeadLetterQueue = letters.OriginalsQueue(l.cfg.Queue)
@@ -96,12 +97,17 @@ func (s *filterFlags) check() error {
 		return usagef("--cause is %q; use the 12 hex digits that 'dlq list --group' shows, or --error for a text", f.Cause)
 	case f.Reason != "" && !slices.Contains(letters.Reasons(), f.Reason):
 		return usagef("--reason is %q; use one of %s", f.Reason, strings.Join(letters.Reasons(), ", "))
-	case slices.ContainsFunc(f.Headers, func(h string) bool { return strings.HasPrefix(h, "=") }):
-		return usagef("--header has no name; use NAME or NAME=VALUE")
+	case slices.ContainsFunc(f.Headers, func(h string) bool { name, _, _ := strings.Cut(h, "="); return !isHeaderName(name) }):
+		return usagef("--header takes NAME or NAME=VALUE, with no colon and no spaces around the =")
 	case s.originals && s.deadQueue != "":
 		return usagef("--originals and --dead-letter-queue each name a queue; leave one out")
 	}
 	return nil
+}
+
+// isHeaderName refuses what is left of "=acme", "tenant = acme" and "tenant: acme".
+func isHeaderName(name string) bool {
+	return name != "" && name == strings.TrimSpace(name) && !strings.Contains(name, ": ")
 }
 
 // setTimes measures ages from the time of this call, so that a second pass selects the same letters.
@@ -132,9 +138,9 @@ func filterTime(flag, text string) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil
 	}
-	t, err := time.Parse(time.RFC3339, text)
-	if err != nil || t.IsZero() {
-		return t, usagef("--%s is %q; use a time such as 2026-01-31T09:00:00Z", flag, text)
+	var t instant
+	if t.Set(text) != nil || t.Time.IsZero() {
+		return time.Time{}, usagef("--%s is %q; use a time with its zone, such as 2026-01-31T09:00:00Z, or an age with --older-than or --newer-than", flag, text)
 	}
-	return t, nil
+	return t.Time, nil
 }

@@ -74,7 +74,10 @@ func (p *purgeRun) run(ctx context.Context, l *letterRun) (err error) {
 			}
 		}
 	}
-	o.Count, err = l.change(ctx, 0, l.queue.Delete)
+	picked := o.Count
+	if o.Count, err = l.change(ctx, 0, l.queue.Delete); err == nil && o.Count < picked {
+		p.errOut.printf("someone else has replayed or deleted %d of the %d meanwhile", picked-o.Count, picked)
+	}
 	return p.report(l, o, cmp.Or(err, unreadableErr))
 }
 

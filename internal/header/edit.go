@@ -1,6 +1,8 @@
 package header
 
 import (
+	"fmt"
+
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
@@ -25,9 +27,10 @@ func Edited(d *amqp.Delivery, m envelope.Message, frameMax int) (*amqp.Delivery,
 		}
 	}
 	for k, v := range p.Headers {
-		if isSenderHeader(k) {
-			edited.Headers[k] = v
+		if !isSenderHeader(k) {
+			return nil, fmt.Errorf("the header %q is the broker's, and a replay does not send it; use another name", k)
 		}
+		edited.Headers[k] = v
 	}
 	return &edited, nil
 }

@@ -12,8 +12,8 @@ const (
 	// binaryShare is the part of a limit that binary gets, since few people read more of it.
 	binaryShare = 32
 
-	// maxIndentDepth keeps indenting from making a body thousands of times larger.
-	maxIndentDepth = 32
+	// maxIndented bounds the size of a body times its depth, which is about what indenting can add.
+	maxIndented = 64 << 20
 )
 
 // A Body is the body of a message as people can read it.
@@ -34,7 +34,7 @@ func NewBody(body []byte, limit int) Body {
 	}
 	kind := "text"
 	var indented bytes.Buffer
-	if bracketDepth(body) <= maxIndentDepth && json.Indent(&indented, bytes.TrimSpace(body), "", "  ") == nil {
+	if int64(bracketDepth(body))*int64(len(body)) <= maxIndented && json.Indent(&indented, bytes.TrimSpace(body), "", "  ") == nil {
 		kind, body = "JSON", indented.Bytes()
 	}
 	if limit > 0 && len(body) > limit {

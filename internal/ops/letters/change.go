@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -21,9 +22,6 @@ const (
 	// turnPause lets the operation that waits go first.
 	turnPause = 5 * pollInterval
 )
-
-// ErrStopped means that a change ended early, because its Stop was closed.
-var ErrStopped = errors.New("stopped")
 
 // A Change is a replay or a deletion.
 type Change struct {
@@ -76,9 +74,10 @@ func (q *Queue) change(ctx context.Context, c Change, op operation) (done int, _
 		case !link.Sleep(ctx, turnPause):
 			return done, ctx.Err()
 		}
+		p.rest.leaveAs(c.Set)
 		c.Selection = Selection{Set: &p.rest, AllowHeaderLoss: c.AllowHeaderLoss}
 	}
-	return done, nil
+	return 0, nil
 }
 
 // A pass is one turn of a Change.
@@ -90,26 +89,22 @@ type pass struct {
 }
 
 func (q *Queue) runPass(ctx context.Context, p *pass, op operation) (n int, err error) {
-	waiting, stopWaiting := context.WithCancelCause(ctx)
-	defer stopWaiting(nil)
-	go func() {
-		select {
-		case <-p.Stop:
-			stopWaiting(ErrStopped)
-		case <-waiting.Done():
-		}
-	}()
-	err = q.turns.take(waiting, p.Progress, func(wanted <-chan struct{}) error {
+	err = q.turns.take(ctx, p.Stop, p.Progress, func(wanted <-chan struct{}) error {
 		// turn has no deadline, ahead of which the limiter would fail.
-		turn, endTurn := context.WithCancel(context.WithoutCancel(ctx))
+		turn, endTurn := withStop(context.WithoutCancel(ctx), p.Stop)
 		defer endTurn()
-		defer context.AfterFunc(waiting, endTurn)()
-		go endWhenDue(turn, endTurn, wanted)
+		defer context.AfterFunc(ctx, endTurn)()
+		// The turn is timed from its first letter. Otherwise two changes far down a long queue would never reach theirs.
+		begin := sync.OnceFunc(func() { go endWhenDue(turn, endTurn, wanted) })
 		m := newMatcher(p.Selection)
-		n, err = op(ctx, dlx.Filter{
-			Match: func(l *dlx.Letter) bool { return p.Progress.count(l, m.matches(l) && p.takes(turn, l, m.ref)) },
-			Limit: p.limit(), AllQueues: q.cfg.AllQueues, AllowHeaderLoss: p.AllowHeaderLoss,
-		})
+		match := func(l *dlx.Letter) bool {
+			if !m.matches(l) {
+				return p.Progress.count(l, false)
+			}
+			begin()
+			return p.Progress.count(l, p.takes(turn, l, m.ref))
+		}
+		n, err = op(ctx, dlx.Filter{Match: match, Limit: p.limit(), AllQueues: q.cfg.AllQueues, AllowHeaderLoss: p.AllowHeaderLoss})
 		return err
 	})
 	return n, err
@@ -138,13 +133,4 @@ func (p *pass) takes(turn context.Context, l *dlx.Letter, ref Ref) bool {
 	}
 	p.taken++
 	return true
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -17,6 +17,9 @@ import (
 // ErrGone means that a letter is no longer in the queue.
 var ErrGone = errors.New("the letter is no longer there; someone else has replayed or deleted it")
 
+// ErrStillParked means that an edited message was sent, and that removing its letter then failed.
+var ErrStillParked = errors.New("the edited message was sent, but its letter may still be parked; if it is, delete it, and do not edit it again")
+
 // An Edit is the changes to one message. What it does not name stays as it is.
 type Edit struct {
 	// Body replaces the body, unless it is nil. It is in the form that [Decoded] returns.
@@ -39,6 +42,8 @@ func (q *Queue) Edit(ctx context.Context, c Change, e *Edit) error {
 	n, err := q.change(ctx, c, func(ctx context.Context, f dlx.Filter) (int, error) { return q.dead.ReplayEdited(ctx, f, e.Apply) })
 	if n == 0 && err == nil {
 		return ErrGone
+	} else if n > 0 && err != nil {
+		return fmt.Errorf("%w (%w)", ErrStillParked, err)
 	}
 	return err
 }

@@ -118,12 +118,12 @@ func (f *fields) nextSearched() (s searched, userID []byte, ttl int64) {
 	return searched{f.nextBytes(), f.nextBytes(), f.nextBytes(), f.nextBytes(), f.nextBytes(), f.nextBytes()}, userID, ttl
 }
 
-type header struct{ name, text, exact []byte }
+type headerField struct{ name, text, exact []byte }
 
-func (s *searched) eachHeader() iter.Seq[header] {
-	return func(yield func(header) bool) {
+func (s *searched) eachHeader() iter.Seq[headerField] {
+	return func(yield func(headerField) bool) {
 		for f := s.headers; len(f) > 0; {
-			if !yield(header{f.nextBytes(), f.nextBytes(), f.nextBytes()}) {
+			if !yield(headerField{f.nextBytes(), f.nextBytes(), f.nextBytes()}) {
 				return
 			}
 		}

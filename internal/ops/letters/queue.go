@@ -75,15 +75,29 @@ type Letter struct {
 	Ref Ref
 }
 
-// Each calls visit for each selected letter, oldest first, and leaves all in place. It returns how
-// many it has visited. Other operations wait meanwhile, so visit should be quick. p may be nil.
-func (q *Queue) Each(ctx context.Context, sel Selection, p *Progress, visit func(Letter) error) (n int, err error) {
-	p = cmp.Or(p, new(Progress))
-	err = q.turns.take(ctx, p, func(<-chan struct{}) error {
-		m := newMatcher(sel)
-		match := func(l *dlx.Letter) bool { return p.count(l, m.matches(l)) }
-		for l, err := range q.dead.Browse(ctx, dlx.Filter{Match: match, Limit: sel.limit(), AllQueues: q.cfg.AllQueues}) {
-			if err == nil {
+// A Look is a reading of letters that leaves all in place.
+type Look struct {
+	Selection
+
+	// Stop and Progress are as in a Change.
+	Stop     <-chan struct{}
+	Progress *Progress
+}
+
+// Each calls visit for each selected letter, oldest first. It returns how many it has visited.
+// Other operations wait meanwhile, so visit should be quick.
+func (q *Queue) Each(ctx context.Context, look Look, visit func(Letter) error) (n int, err error) {
+	p := cmp.Or(look.Progress, new(Progress))
+	err = q.turns.take(ctx, look.Stop, p, func(<-chan struct{}) error {
+		m, stopped := newMatcher(look.Selection), false
+		match := func(l *dlx.Letter) bool {
+			stopped = isClosed(look.Stop)
+			return stopped || p.count(l, m.matches(l)) // only the loop can end the browsing
+		}
+		for l, err := range q.dead.Browse(ctx, dlx.Filter{Match: match, Limit: look.limit(), AllQueues: q.cfg.AllQueues}) {
+			if err == nil && stopped {
+				err = ErrStopped
+			} else if err == nil {
 				err = visit(Letter{l, m.ref})
 			}
 			if err != nil {
@@ -96,10 +110,10 @@ func (q *Queue) Each(ctx context.Context, sel Selection, p *Progress, visit func
 	return n, err
 }
 
-// Pick returns the letters that sel selects now, for an action that must touch no others.
-func (q *Queue) Pick(ctx context.Context, sel Selection, p *Progress) (*Set, error) {
+// Pick returns the letters that look selects now, for an action that must touch no others.
+func (q *Queue) Pick(ctx context.Context, look Look) (*Set, error) {
 	set := new(Set)
-	_, err := q.Each(ctx, sel, p, func(l Letter) error { set.Add(l.Ref); return nil })
+	_, err := q.Each(ctx, look, func(l Letter) error { set.Add(l.Ref); return nil })
 	return set, err
 }
 

@@ -5,6 +5,7 @@ import (
 	"math/big"
 	"math/bits"
 	"slices"
+	"sync"
 )
 
 const readAhead = 256 << 10
@@ -104,7 +105,7 @@ func (s *Snapshot) Take(q Query) (_ *Set, undo func(), _ error) {
 		s.taken += taken
 	}
 	toggle(set.Len())
-	undo = func() { toggle(-set.Len()) }
+	undo = sync.OnceFunc(func() { toggle(-set.Len()) })
 	if err := s.newWalk(Query{}).each(func(_ int, e *entry, _ bool) error { set.leave(e.ref); return nil }); err != nil {
 		undo()
 		return nil, nil, err

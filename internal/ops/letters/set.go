@@ -62,9 +62,23 @@ func (s *Set) leave(ref Ref) {
 	}
 }
 
+// leaveAs makes s leave the letters that whole leaves. whole may be nil.
+func (s *Set) leaveAs(whole *Set) {
+	if whole == nil {
+		return
+	}
+	for _, m := range whole.members {
+		if m.leave == 0 {
+			continue
+		} else if i, ok := s.find(m.ref); ok {
+			s.members[i].leave = m.leave
+		}
+	}
+}
+
 // matcher returns a function for one pass over the queue. It reports whether the next letter is in s.
 func (s *Set) matcher() func(Ref) bool {
-	seen := make([]int32, len(s.members))
+	seen := make([]int32, len(s.members)) // sorting never adds any
 	return func(ref Ref) bool {
 		i, ok := s.find(ref)
 		if !ok {

@@ -42,7 +42,7 @@ type Snapshot struct {
 // Closing s ends it, with the letters in order.
 func (s *Snapshot) Fill(ctx context.Context, q *Queue, redact func(*dlx.Letter), p *Progress) error {
 	var e encoder
-	_, err := q.Each(ctx, Selection{}, p, func(l Letter) (err error) {
+	_, err := q.Each(ctx, Look{Progress: p}, func(l Letter) (err error) {
 		if s.size == maxSnapshotLetters || s.Bytes() > maxSnapshotBytes { // only this goroutine changes size
 			return ErrFull
 		} else if redact != nil {

@@ -22,6 +22,11 @@ const (
 
 	pollInterval = 100 * time.Millisecond
 
+	// An operation that waits subscribes for askFor, about once in askEvery, so that the holder sees it.
+	// If it stayed subscribed, those that wait would keep each other out.
+	askFor   = 3 * pollInterval
+	askEvery = 2 * time.Second
+
 	// ownConsumers are those of an operation that has its turn: one from here, and one from package dlx.
 	ownConsumers = 2
 )
@@ -46,13 +51,17 @@ func newTurns(conn *link.Conn, deadQueue string) *turns {
 	return &turns{conn: conn, name: deadQueue, local: make(chan struct{}, 1)}
 }
 
-// take runs f once no other operation runs. wanted is closed if another one waits meanwhile.
-func (t *turns) take(ctx context.Context, p *Progress, f func(wanted <-chan struct{}) error) error {
+// take runs f once no other operation runs, unless stop is closed first. wanted is closed if another one waits meanwhile.
+func (t *turns) take(ctx context.Context, stop <-chan struct{}, p *Progress, f func(wanted <-chan struct{}) error) error {
+	ctx, cancel := withStop(ctx, stop)
+	defer cancel()
 	waiting, stopWaiting := context.WithTimeoutCause(ctx, maxWait,
 		fmt.Errorf("%w of %q, and has not ended within %v; let it finish, or stop it", ErrBusy, t.name, maxWait))
 	defer stopWaiting()
 	defer p.Waiting.Store(false)
-	if !t.takeLocal(waiting, p) {
+	if isClosed(stop) {
+		return ErrStopped
+	} else if !t.takeLocal(waiting, p) {
 		return context.Cause(waiting)
 	}
 	defer func() { <-t.local }()
@@ -65,7 +74,10 @@ func (t *turns) take(ctx context.Context, p *Progress, f func(wanted <-chan stru
 	select {
 	case <-granted:
 	case <-waiting.Done():
-		return errors.Join(context.Cause(waiting), t.conn.Consume.Err())
+		if down := t.conn.Consume.Err(); down != nil && ctx.Err() == nil { // it was not waiting for another operation
+			return down
+		}
+		return context.Cause(waiting)
 	}
 	p.Waiting.Store(false)
 	p.Read.Store(0)
@@ -100,7 +112,7 @@ func (t *turns) hold(ctx context.Context, p *Progress, granted chan<- struct{}, 
 
 // await returns a channel that is the only consumer, or nil if there can be none.
 func (t *turns) await(ctx context.Context, p *Progress) *amqp.Channel {
-	for {
+	for stay := time.Duration(0); ; {
 		s, err := t.conn.Consume.Session(ctx)
 		if err != nil {
 			return nil
@@ -109,24 +121,38 @@ func (t *turns) await(ctx context.Context, p *Progress) *amqp.Channel {
 		if ch == nil && !s.Lost() {
 			return nil
 		} else if ch != nil {
-			for range 2 + rand.IntN(4) {
-				if t.consumers(ch) == 1 {
-					return ch
-				}
-				p.Waiting.Store(ctx.Err() == nil)
-				link.Sleep(ctx, pollInterval)
+			if t.consumers(ch) == 1 {
+				return ch
 			}
-			_ = ch.Close() // or two that wait would keep each other out
+			p.Waiting.Store(ctx.Err() == nil)
+			link.Sleep(ctx, stay)
+			_ = ch.Close()
 		}
-		if !link.Sleep(ctx, rand.N(pollInterval)) {
+		if stay = 0; t.staysBusy(ctx, s) {
+			stay = askFor
+		}
+		if ctx.Err() != nil {
 			return nil
 		}
 	}
 }
 
+// staysBusy waits, without subscribing, until there is no consumer. It gives up after about askEvery.
+func (t *turns) staysBusy(ctx context.Context, s *link.Session) (busy bool) {
+	giveUp := time.Now().Add(askEvery/2 + rand.N(askEvery))
+	for link.Sleep(ctx, rand.N(2*pollInterval)) {
+		_ = s.With(func(ch *amqp.Channel) error { busy = t.consumers(ch) > 0; return nil })
+		if !busy || s.Lost() || time.Now().After(giveUp) {
+			break
+		}
+	}
+	return busy
+}
+
 // consumers counts those of the changes queue. It returns 0 if ch is lost.
+// It declares the queue, since that may have expired, and a user may be refused a passive declare.
 func (t *turns) consumers(ch *amqp.Channel) int {
 	changes, _ := topology.ChangesQueue(t.name)
-	q, _ := ch.QueueDeclarePassive(changes.Name, false, false, false, false, nil)
+	q, _ := ch.QueueDeclare(changes.Name, changes.Durable, false, false, false, changes.Args)
 	return q.Consumers
 }
