@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -32,7 +33,7 @@ func (a *app) addDatabaseFlag(cmd *cobra.Command) openStore {
 	var address string
 	cmd.PersistentFlags().StringVar(&address, "database", "", "the outbox's PostgreSQL `URL`, or the path of its SQLite file (default $ACKQ_DATABASE_URL)")
 	return func(ctx context.Context) (*transact.Store, func(), error) {
-		if address = cmp.Or(address, a.getenv("ACKQ_DATABASE_URL")); address == "" {
+		if address = strings.TrimSpace(cmp.Or(address, a.getenv("ACKQ_DATABASE_URL"))); address == "" {
 			return nil, func() {}, nil
 		}
 		db, err := a.openDatabase(address)
@@ -43,7 +44,11 @@ func (a *app) addDatabaseFlag(cmd *cobra.Command) openStore {
 			if err := db.PingContext(ctx); err != nil {
 				return nil, failf(exitUnavailable, "%w; check that the database is up, and --database or ACKQ_DATABASE_URL", err)
 			}
-			return transact.New(ctx, db, transact.Config{Logger: a.logger(slog.LevelWarn)})
+			store, err := transact.New(ctx, db, transact.Config{Logger: a.logger(slog.LevelWarn)})
+			if err != nil {
+				return nil, fmt.Errorf("%w; check that this is the outbox's database, and in PostgreSQL its search_path", err)
+			}
+			return store, nil
 		})
 		if err != nil {
 			_ = db.Close()
@@ -57,8 +62,11 @@ func isPostgresURL(text string) bool {
 	return strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://")
 }
 
+// postgresSettings matches the start of PostgreSQL's other form, such as "host=db user=app".
+var postgresSettings = regexp.MustCompile(`^(host|hostaddr|port|user|password|dbname|service|sslmode)\s*=`)
+
 func (a *app) openDatabase(address string) (*sql.DB, error) {
-	if isPostgresURL(address) {
+	if isPostgresURL(address) || postgresSettings.MatchString(address) {
 		return a.openPostgres(address)
 	}
 	path := address

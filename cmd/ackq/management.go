@@ -26,7 +26,10 @@ func (a *app) addManagementFlags(cmd *cobra.Command) (config func() (*check.Conf
 	cmd.Flags().StringVar(&cfg.ManagementURL, "management-url", "", managementURLUsage)
 	cmd.Flags().StringVar(&cfg.User, "user", "", "with the management API, also check the permissions of the workers' `user`")
 	return func() (*check.Config, error) {
-		if err := a.completeManagement(&cfg); err != nil || cfg.ManagementURL == "" {
+		switch err := a.completeManagement(&cfg); {
+		case err == nil && cfg.ManagementURL == "" && cfg.User != "":
+			return nil, usagef("--user is for the management API; give its URL with --management-url or ACKQ_MANAGEMENT_URL")
+		case err != nil || cfg.ManagementURL == "":
 			return nil, err
 		}
 		cfg.SkipPermissions = cfg.User == "" // --url has the operator's login, who need not be able to run a worker

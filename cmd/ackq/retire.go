@@ -87,6 +87,9 @@ func (r *retireRun) run(ctx context.Context, conn *broker.Conn) error {
 	for _, name := range plan.Kept {
 		r.errOut.printf("the exchange %q stays, since something else is bound to it", name)
 	}
+	if errors.Is(plan.Err(), broker.ErrInUse) {
+		r.errOut.printf("it was in use, and a worker that still runs declares it again")
+	}
 	if n := plan.Delayed(); n > 0 {
 		r.errOut.printf("the shared delay queues still hold %s for it, which will go to ackq.delay.dlq when due", plural(n, "message"))
 	}

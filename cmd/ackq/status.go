@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -38,7 +39,7 @@ func (a *app) statusCommand() *cobra.Command {
 	f.BoolVarP(&r.watch, "watch", "w", false, "show the table again every 2 s, with charts, until Ctrl-C")
 	management := a.addManagementFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 1 && !r.watch && !f.Changed("management-url") {
+		if len(args) == 1 && !r.watch && !f.Changed("management-url") && !f.Changed("user") {
 			return a.withConn(cmd.Context(), func(ctx context.Context, conn *broker.Conn) error { return r.showOne(ctx, conn, args[0]) })
 		}
 		api, err := management()
@@ -53,12 +54,27 @@ func (a *app) statusCommand() *cobra.Command {
 func (r *statusRun) showOne(ctx context.Context, conn *broker.Conn, name string) error {
 	r.Timeout = r.timeout
 	s, err := queues.ReadStatus(ctx, conn, name, r.StatusOptions)
-	if errors.Is(err, broker.ErrNotFound) && s.DeadLetters != nil { // as for a stream's group
+	if errors.Is(err, broker.ErrNotFound) && r.showGroup(ctx, conn, name) {
+		return nil
+	} else if errors.Is(err, broker.ErrNotFound) && s.DeadLetters != nil {
 		return fmt.Errorf("%w (%q does exist, with %s: see 'ackq dlq list')", err, s.DeadLetterQueue, plural(*s.DeadLetters, "letter"))
 	} else if err != nil {
 		return err
 	}
 	return r.print(s)
+}
+
+// showGroup shows the table if name is a stream's group, which has no queue to show in detail. It reports whether it did.
+func (r *statusRun) showGroup(ctx context.Context, conn *broker.Conn, name string) bool {
+	if !strings.Contains(name, "@") || r.Partitioned {
+		return false
+	}
+	view, err := queues.Read(ctx, conn, queues.Config{Names: []string{name}, DeadLetterQueues: map[string]string{name: r.DeadLetterQueue}}, r.timeout)
+	if err != nil || !view.Queues[0].Stream || view.Queues[0].Dead == nil && len(view.Queues[0].Workers) == 0 {
+		return false
+	}
+	r.printView(view)
+	return true
 }
 
 func (r *statusRun) print(s *queues.Status) error {

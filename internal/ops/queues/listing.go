@@ -24,6 +24,9 @@ type listing struct {
 // relatedSuffix is what ackq adds to the name of a queue, for the queues that belong to it.
 var relatedSuffix = regexp.MustCompile(`(\.originals)?\.(dlq\.changes|(dlq\.|retry\.)probe-[0-9]+\.dlq|dlq|dlx|suspects|handover|retry\.(high\.)?[0-9]+m?s)$`)
 
+// ownerOf returns the name of the queue that a queue of this name would belong to, or else name.
+func ownerOf(name string) string { return relatedSuffix.ReplaceAllString(name, "") }
+
 // newListing finds the queues, partitioned queues and groups among names.
 func newListing(names check.Names, at time.Time) *listing {
 	l := &listing{Names: names, at: at, targets: map[string]target{}}
@@ -41,8 +44,12 @@ func newListing(names check.Names, at time.Time) *listing {
 		}
 	}
 	for _, queue := range names.Queues {
-		owner := relatedSuffix.ReplaceAllString(queue, "")
-		if !l.addGroup(owner) && owner == queue && !isPartition[queue] && !isInternal(queue) {
+		owner := ownerOf(queue)
+		if l.addGroup(owner) || isPartition[owner] || isInternal(queue) {
+			continue
+		}
+		// One that only looks related, or has outlasted its queue, is shown under its own name.
+		if _, known := l.targets[owner]; owner == queue || !known && !has(names.Queues, owner) {
 			l.targets[queue] = target{name: queue}
 		}
 	}

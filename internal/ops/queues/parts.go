@@ -85,7 +85,9 @@ func (r *retirement) possibleParts(ctx context.Context) (parts []Part) {
 	}
 	add(kindExchange, topology.DeadExchange(r.name))
 	add(kindPause, topology.ControlOf(r.name).Paused)
-	add(kindMembers, r.name+".members")
+	if r.kind != plainQueue { // beside a plain queue, such an exchange is the user's own
+		add(kindMembers, r.name+".members")
+	}
 	if r.kind == partitionedQueue {
 		marker, count := partition.Layout{Name: r.name, Count: r.partitions}.Markers()
 		add(kindExchange, r.name, marker, count)

@@ -102,6 +102,11 @@ func newRetirement(ctx context.Context, conn *broker.Conn, name string) (*retire
 	case err != nil:
 		return nil, err
 	}
+	if owner := ownerOf(name); err == nil && owner != name && owner != "" {
+		if other, err := findTarget(ctx, conn, owner); err == nil && other.kind != bareStream {
+			return nil, fmt.Errorf("%q belongs to %q; retire that whole, or empty a dead-letter queue with 'ackq dlq purge'", name, owner)
+		}
+	}
 	r := &retirement{conn: conn, target: t}
 	if t.kind == plainQueue { // a partitioned one can have the same name, and shares the dead letters
 		if r.partitions, _ = conn.CountPartitions(ctx, name); r.partitions > 0 {

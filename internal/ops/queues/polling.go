@@ -86,11 +86,16 @@ func (c *pollingCounter) mayExist(ctx context.Context, name string) bool {
 	if c.listing != nil || len(name) > field.MaxName {
 		return false
 	}
-	// With some names the broker closes the connection rather than say that the queue is missing.
-	safe, _ := lookup(ctx, c.conn, func(s *link.Session) (bool, error) { return s.SafeInShortError(name), nil })
+	safe := c.isSafeToMiss(ctx, name)
 	if f := c.failures[name]; !safe && name == topology.DeadQueue(c.target.name) {
 		return f == nil || f.err == nil // it nearly always exists, so it is worth one try
 	}
+	return safe
+}
+
+// isSafeToMiss is false for a name at which the broker closes the connection, rather than say that it is missing.
+func (c *pollingCounter) isSafeToMiss(ctx context.Context, name string) bool {
+	safe, _ := lookup(ctx, c.conn, func(s *link.Session) (bool, error) { return s.SafeInShortError(name), nil })
 	return safe
 }
 

@@ -133,7 +133,7 @@ func (m *Monitor) track(names []string) {
 	queues := make(map[string]*tracked, len(names))
 	for _, name := range names {
 		if queues[name] = m.queues[name]; queues[name] == nil {
-			queues[name] = &tracked{name: name, deadQueue: m.cfg.DeadLetterQueues[name], count: newPollingCounter(m.conn)}
+			queues[name] = newTracked(m.conn, name, m.cfg.DeadLetterQueues[name])
 		}
 	}
 	m.queues = queues

@@ -25,17 +25,24 @@ const (
 
 // A tracked is one queue of a Monitor.
 type tracked struct {
-	name, deadQueue string
-	job             job[queueResult]
+	name      string
+	deadQueue string
+	job       job[queueResult]
 
 	// Only the job uses these.
 	count  *pollingCounter
 	target failure // of the last attempt to find it
+	held   heldLetters
 
 	// Only a reading uses these.
 	last     result[queueResult]
 	history  history
 	pausedAt time.Time // when it was seen to become paused
+}
+
+// newTracked takes "" for the usual dead-letter queue.
+func newTracked(conn *broker.Conn, name, deadQueue string) *tracked {
+	return &tracked{name: name, deadQueue: cmp.Or(deadQueue, topology.DeadQueue(name)), count: newPollingCounter(conn)}
 }
 
 // A queueResult is what the broker has said about one queue.
@@ -57,6 +64,9 @@ func (r *queueResult) mayHaveWorkers() bool {
 func (t *tracked) start(ctx context.Context, b *batch, r round, observer *remote.Observer) {
 	t.job.start(ctx, b, func(ctx context.Context) queueResult {
 		result := t.read(ctx, r)
+		if s := result.status; s != nil && s.DeadLetters != nil {
+			*s.DeadLetters = t.held.correct(ctx, t.count, t.deadQueue, *s.DeadLetters)
+		}
 		if result.mayHaveWorkers() {
 			result.paused, _ = observer.Paused(ctx, t.name) // a user who may not look sees the counts all the same
 		}
@@ -70,15 +80,17 @@ func (t *tracked) read(ctx context.Context, r round) (result queueResult) {
 	if result.target = t.count.target; result.kind == bareStream {
 		return result
 	}
-	deadQueue := cmp.Or(t.deadQueue, topology.DeadQueue(t.name))
 	if result.err != nil { // its dead letters may have outlasted it
 		result.status = &Status{}
-		if dead, err := t.count.queue(ctx, deadQueue); err == nil {
+		if dead, err := t.count.queue(ctx, t.deadQueue); err == nil {
 			result.status.DeadLetters = &dead.Ready
 		}
 		return result
 	}
-	reader := statusReader{t.count, StatusOptions{DeadLetterQueue: t.deadQueue, Partitioned: result.kind == partitionedQueue}}
+	reader := statusReader{t.count, StatusOptions{Partitioned: result.kind == partitionedQueue}}
+	if t.deadQueue != topology.DeadQueue(t.name) {
+		reader.DeadLetterQueue = t.deadQueue
+	}
 	result.status, result.err = reader.read(ctx, t.name)
 	switch {
 	case !errors.Is(result.err, broker.ErrNotFound):
@@ -131,7 +143,7 @@ func (t *tracked) update(now time.Time, r round, waiting waitingFunc) Queue {
 	}
 	seen := &t.last.value
 	q := Queue{
-		Name: t.name, DeadLetterQueue: cmp.Or(t.deadQueue, topology.DeadQueue(t.name)), Stream: seen.kind == streamGroup || seen.kind == bareStream,
+		Name: t.name, DeadLetterQueue: t.deadQueue, Stream: seen.kind == streamGroup || seen.kind == bareStream,
 		Partitions: seen.partitions, Paused: seen.paused, Err: seen.err, History: slices.Clip(t.history),
 	}
 	if len(t.history) > 0 {
@@ -170,8 +182,8 @@ func (t *tracked) facts(now time.Time, findings []check.Finding) facts {
 
 // owns reports whether name is the queue, one of its partitions, its stream, or related to one of those.
 func (t *tracked) owns(name string) bool {
-	owner, whole := relatedSuffix.ReplaceAllString(name, ""), t.name
-	if name != "" && name == t.deadQueue || owner == t.name {
+	owner, whole := ownerOf(name), t.name
+	if name == t.deadQueue || owner == t.name {
 		return true
 	}
 	if t.last.value.kind == streamGroup {

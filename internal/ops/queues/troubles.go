@@ -37,7 +37,7 @@ type severity int
 // findTroubles returns the troubles of q, worst first, and the severity of the worst.
 func findTroubles(q *Queue, f facts) (troubles []Trouble, worst severity) {
 	rules := []func(*Queue, *facts) *Trouble{
-		unreadable, noConsumers, stoppedWorkers, dangers, growingDeadLetters, deadLetters, growingBacklog, suspects, retries, paused, partlyHidden, noGroup,
+		unreadable, noConsumers, stoppedWorkers, dangers, growingDeadLetters, deadLetters, growingBacklog, suspects, retries, paused, partlyHidden, unknownGroup, noGroup,
 	}
 	worst = severity(len(rules))
 	for i, rule := range rules {
@@ -188,6 +188,14 @@ func partlyHidden(q *Queue, f *facts) *Trouble {
 		return nil
 	}
 	return &Trouble{false, "some counts are hidden", sentence(f.status.PermissionErr.Error())}
+}
+
+// unknownGroup is for a mistyped group, which would otherwise look healthy. A group in Auto mode declares no queue.
+func unknownGroup(q *Queue, f *facts) *Trouble {
+	if !f.noQueue || f.status == nil || f.status.PermissionErr != nil || q.Dead != nil || len(q.Workers) > 0 {
+		return nil
+	}
+	return &Trouble{false, "no sign of this group", "It has no dead-letter queue, and no reader with RemoteControl has answered. Check the name."}
 }
 
 func noGroup(q *Queue, f *facts) *Trouble {
