@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -52,7 +53,10 @@ func (c *Console) selection(r *request) (_ *selection, err error) {
 
 // Which says which letters they are, for the operator and the log.
 func (sel *selection) Which() string {
-	if sel.query.Numbers == nil {
+	if sel.query.Numbers == nil && sel.Filters.Has("cause") {
+		g := sel.Groups.Largest(1)[0]
+		return describeFilter(with(sel.Filters, "cause", cmp.Or(g.Pattern, g.Reason, g.ID)))
+	} else if sel.query.Numbers == nil {
 		return describeFilter(sel.Filters)
 	}
 	var names []string

@@ -39,7 +39,9 @@ func (c *Console) edit(r *request) error {
 		return nil
 	}
 	p := problemOf(err)
-	f.Error = p.Error()
+	if f.Error = p.Error(); p.Status == http.StatusBadRequest {
+		f.Error = p.Detail
+	}
 	return c.showEdit(r, f, p.Status)
 }
 
@@ -78,12 +80,12 @@ func (c *Console) applyEdit(r *request, f *editForm) error {
 	if f.NewName == "" && f.NewValue != "" {
 		return badRequest("The new header has a value and no name.")
 	} else if e.Empty() {
-		return badRequest("Nothing is changed. To send the letter as it is, use Replay.")
+		return badRequest("You have changed nothing. To send the letter as it is, use Replay.")
 	}
 	if trial := l.Message; !l.Redacted { // a mistake then costs no pass over the queue
 		trial.Headers = maps.Clone(trial.Headers)
 		if err := e.Apply(&trial); err != nil {
-			return badRequest("%v.", err)
+			return badRequest("Nothing was replayed: %v.", err)
 		}
 	}
 	set, undo, err := l.reading.Take(letters.Query{Numbers: []int{l.Number}})

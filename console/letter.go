@@ -77,7 +77,7 @@ func (c *Console) letterPage(r *request) error {
 	if err != nil {
 		return err
 	}
-	progress := rd.view(s)
+	progress := rd.view(r.Context())
 	l, err := findLetter(r, s, rd)
 	switch gone := errors.Is(err, errLetterGone); {
 	case gone && progress.Loading:

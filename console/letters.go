@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"net/url"
@@ -15,6 +16,9 @@ import (
 const (
 	pageSize  = 50
 	maxGroups = 50 // on a page
+
+	// countTimeout keeps a slow broker from holding up a page that does not need it.
+	countTimeout = 500 * time.Millisecond
 )
 
 // A source is the dead letters that a request is about: those of a queue, or the originals of its edited ones.
@@ -66,13 +70,18 @@ type readingView struct {
 	Newer            int // letters that the broker has and the reading lacks
 }
 
-func (rd *reading) view(s *source) readingView {
+func (rd *reading) view(ctx context.Context) readingView {
 	v := readingView{Began: rd.began, Loading: !isDone(rd.done), Waiting: rd.progress.Waiting.Load(), Read: int(rd.progress.Read.Load())}
-	v.Expected = max(rd.expected, v.Read)
-	if !v.Loading && rd.err != nil {
+	if v.Expected = max(rd.expected, v.Read); v.Loading {
+		return v
+	} else if rd.err != nil {
 		v.Error = rd.err.Error()
-	} else if last := len(s.History) - 1; !v.Loading && s.Tab == "letters" && last >= 0 && s.History[last].At.After(rd.began) {
-		v.Newer = max(orZero(s.Dead)-v.Read+rd.Taken(), 0)
+		return v
+	}
+	ctx, cancel := context.WithTimeout(ctx, countTimeout)
+	defer cancel()
+	if n, err := rd.queue.Len(ctx); err == nil {
+		v.Newer = max(n-rd.Len(), 0)
 	}
 	return v
 }
@@ -111,7 +120,7 @@ func (c *Console) lettersPage(r *request) error {
 	} else if err != nil {
 		return err
 	}
-	v.Reading = rd.view(s) // first, so that a reading that is done has been searched whole
+	v.Reading = rd.view(r.Context()) // first, so that a reading that is done has been searched whole
 	if err := v.search(rd, filter, r.Form.Get("page")); err != nil {
 		return err
 	}

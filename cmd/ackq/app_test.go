@@ -78,7 +78,7 @@ func TestStatus(t *testing.T) {
 
 func TestDev(t *testing.T) {
 	s := newScene(t)
-	dev := s.ackq("dev", "--listen=127.0.0.1:0")
+	dev := s.ackq("dev", "--listen=127.0.0.1:0", "--console=127.0.0.1:0")
 	dev.awaitNote("Ctrl-C")
 	s.ackq("status", "q", "--url", strings.TrimSpace(dev.stdout.String())).exits(exitNotFound)
 	dev.signal()
