@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
@@ -79,9 +81,7 @@ func TestRemotePauseReachesWorkersThatStartOrReconnect(t *testing.T) {
 			first := b.run(acker(&seen))
 			b.await(first.Consumer, health.Subscribed)
 			o.setPaused(true)
-			began := time.Now()
 			b.await(first.Consumer, health.Paused)
-			t.Log("the pause took", time.Since(began))
 			b.logged("paused by an operator")
 			o.setPaused(false)
 			b.await(first.Consumer, health.Subscribed)
@@ -291,12 +291,25 @@ func TestRemoteControlPermissions(t *testing.T) {
 	}
 }
 
-func TestRemotePauseDuringAMemoryAlarm(t *testing.T) {
+// It also covers sendnow, since no other test can run during an alarm.
+func TestRemotePauseWorksAndSendNowRefusesDuringAnAlarm(t *testing.T) {
 	b := newBed(t, "classic")
 	o := newOnCall(b, b.queue)
-	w := b.run(acker(new(rig.Ledger)))
-	b.await(w.Consumer, health.Subscribed)
+	var seen rig.Ledger
+	w := b.run(acker(&seen))
+	tier := topology.DelayQueue(b.queue, 256*time.Second)
+	mq.Declare(t, tier.Name, "quorum", tier.Args)
+	mq.Publish(t, "", tier.Name, amqp.Publishing{MessageId: "retry", Headers: amqp.Table{"ackq-queue": b.queue}})
+	seen.Sent("retry")
+	o.sees(1, "subscribed", 0)
+
 	clearAlarm := mq.Alarm(t)
+	subscriptions := b.proxy.Sent(60, 20) // basic.consume
+	if n, err := b.sendNow(b.queue); n != 0 || !strings.Contains(fmt.Sprint(err), "blocked publishing") {
+		t.Errorf("it sent %d with the error %v", n, err)
+	} else if n := b.proxy.Sent(60, 20) - subscriptions; n > 0 {
+		t.Errorf("it has subscribed %d times", n)
+	}
 	for range 2 {
 		if _, err := o.Workers(b.ctx, []string{b.queue}); err == nil || !strings.Contains(err.Error(), "blocked publishing") {
 			t.Errorf("Workers returned %v", err)
@@ -304,7 +317,11 @@ func TestRemotePauseDuringAMemoryAlarm(t *testing.T) {
 	}
 	o.setPaused(true)
 	b.await(w.Consumer, health.Paused)
+
 	clearAlarm()
-	rig.Eventually(t, "the operator may publish", func() bool { return o.conn.PublishErr() == nil })
+	rig.Eventually(t, "both may publish", func() bool { return o.conn.PublishErr() == nil && handle.Link(b.conn).PublishErr() == nil })
 	o.sees(1, "paused", 0)
+	b.sendsNow(1, b.queue)
+	o.setPaused(false)
+	seen.Wait(t)
 }

@@ -3,6 +3,7 @@ package integration_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"reflect"
 	"slices"
@@ -27,8 +28,11 @@ import (
 	"github.com/ackq/ackq/publisher"
 )
 
-// longWait spends almost all its time in one level, and outlasts every test.
-const longWait = 256 * time.Second
+const (
+	// longWait begins in longLevel, even if it takes a while to send, and stays there until the test ends.
+	longWait  = 250 * time.Second
+	longLevel = "ackq.delay.retry.128s"
+)
 
 func (b *bed) sendNow(queues ...string) (int, error) {
 	return sendnow.Queue(b.ctx, handle.Link(b.conn), queues, nil)
@@ -118,7 +122,7 @@ func TestSendNowEmptiesTiersAndLetsTheQueueBeDeleted(t *testing.T) {
 		b.mq.Declare(t, queue, "classic", nil)
 	}
 	b.waitingRetries(2, longWait, nil, queues...)
-	tier := topology.DelayQueue("orders-1", longWait)
+	tier := topology.DelayQueue("orders-1", 256*time.Second)
 	b.mq.Declare(t, tier.Name, "quorum", tier.Args)
 	history := amqp.Table{
 		"ackq-queue": "orders-1", "ackq-attempt": int64(3), "ackq-exchange": "orders", "ackq-routing-key": "alice", "ackq-key": "alice",
@@ -178,44 +182,65 @@ func TestSendNowKeepsTheOrderOfOtherMessages(t *testing.T) {
 	b.hasReady(b.queue, n*3/5+repeated)
 	b.retrying(0)
 
-	level := topology.DelayQueueName(delay.Shared, longWait)
-	b.hasReady(level, n/5)
-	for i, d := range b.mq.Take(t, level, n/5) {
+	b.hasReady(longLevel, n/5)
+	for i, d := range b.mq.Take(t, longLevel, n/5) {
 		if want := strconv.Itoa(5*i + 1); d.MessageId != want {
 			t.Fatalf("message %d of the level is %s, want %s", i, d.MessageId, want)
 		}
 	}
 }
 
-func TestSendNowLeavesOtherRetriesOnTime(t *testing.T) {
-	const wait = 8 * time.Second
+// The tests of package sendnow cut at every step. These are the ones at which a real broker could differ.
+func TestSendNowLosesNothingWhereverItIsCut(t *testing.T) {
+	const each = 40 // over the 32 acks that a quorum queue takes at once
 	b := newPolicyBed(t)
-	b.mq.Declare(t, "mine", "classic", nil)
-	c := b.consumer()
-	b.waitingRetries(1, longWait, nil, "mine") // so that each call reads the levels
-	b.sendsNow(1, "mine")
-	start := time.Now()
-	b.waitingRetries(40, wait, nil, b.queue)
-	due := time.Now().Add(wait)
-	var last time.Time
-	for range 3 {
-		b.waitingRetries(1, longWait, nil, "mine")
-		b.sendsNow(1, "mine")
-		last = time.Now()
-	}
-	if last.After(due) {
-		due = last
-	}
-	for range 40 {
-		e := b.next(c)
-		// A message that lost its expiry would wait for the level's TTL again.
-		if now := time.Now(); now.Before(start.Add(wait)) || now.After(due.Add(wait/2)) || e.Attempt != 2 || e.Redelivered {
-			t.Fatalf("%v after it was due, got %+v", time.Since(due), e)
+	b.mq.Declare(t, b.queue, "classic", nil)
+	through, url := rig.ProxyTo(t, b.url)
+	conn := handle.Link(b.dial(url))
+	for i, step := range [][2]uint16{{60, 80}, {60, 70}, {20, 40}} { // ack, get, and the close of a channel
+		b.waitingRetries(2*each, longWait, nil, b.queue, "other")
+		var cut <-chan struct{}
+		if i == 0 {
+			cut = through.CutOn(step[0], step[1])
 		}
-		b.must(e.Ack())
+		_, _ = sendnow.Queue(b.ctx, conn, []string{b.queue}, func(sent int) {
+			if cut == nil && sent == each {
+				cut = through.CutOn(step[0], step[1])
+			}
+		})
+		rig.Receive(t, "the cut", cut)
+		_, err := b.sendNow(b.queue)
+		b.must(err)
+		var seen rig.Ledger
+		for _, d := range b.mq.Take(t, b.queue, b.mq.Ready(t, b.queue)) {
+			seen.Handled(d.MessageId)
+		}
+		if seen.Distinct() != each {
+			t.Fatalf("after a cut at %v: %v", step, &seen)
+		}
+		b.retrying(0)
 	}
-	if b.logs.Count("level=WARN") > 0 {
-		t.Error("the consumer has warned")
+}
+
+// A message that has been held must not wait for its time again.
+func TestSendNowLeavesTheExpiryOfOtherMessages(t *testing.T) {
+	const expiry = 2 * time.Second
+	b := newPolicyBed(t)
+	b.mq.Declare(t, b.queue, "classic", nil)
+	b.waitingRetries(1, longWait, nil, b.queue)
+	b.mq.Publish(t, "", longLevel, amqp.Publishing{
+		MessageId: "scheduled", Expiration: strconv.FormatInt(expiry.Milliseconds(), 10), Headers: amqp.Table{"ackq-to": delay.QueueExit(b.queue).Name},
+	})
+	expired := time.After(expiry + 100*time.Millisecond)
+	if n, err := sendnow.Queue(b.ctx, handle.Link(b.conn), []string{b.queue}, func(int) { <-expired }); n != 1 || err != nil {
+		t.Fatalf("it sent %d with the error %v", n, err)
+	}
+	rig.Eventually(t, "the level has its messages back", func() bool { return b.mq.Consumers(t, longLevel) == 0 })
+	if _, waits, err := b.mq.Channel(t).Get(longLevel, false); waits || err != nil {
+		t.Fatalf("the level still has the message: %v, %v", waits, err)
+	}
+	if got := b.mq.Take(t, b.queue, 2); got[0].MessageId != "0" || got[1].MessageId != "scheduled" {
+		t.Errorf("got %s and %s", got[0].MessageId, got[1].MessageId)
 	}
 }
 
@@ -225,15 +250,14 @@ func TestSendNowSendsEachOnceWhileTheyFailAgain(t *testing.T) {
 	var runs rig.Ledger
 	c := b.consumer()
 	b.waitingRetries(n, longWait, nil, b.queue)
-	level := topology.DelayQueueName(delay.Shared, longWait/4)
 	got, err := sendnow.Queue(b.ctx, handle.Link(b.conn), []string{b.queue}, func(sent int) {
 		for runs.Distinct() < min(sent, n) { // they fail again, into a level that is yet to be read
 			e := b.next(c)
 			runs.Handled(e.ID)
-			b.must(e.RetryAfter(longWait*3/8, errBoom))
+			b.must(e.RetryAfter(longWait/2, errBoom))
 		}
 		if sent <= n {
-			b.hasReady(level, sent)
+			b.hasReady("ackq.delay.retry.64s", sent)
 		}
 	})
 	if got != n || err != nil {
@@ -248,27 +272,26 @@ func TestSendNowSendsMoreThanFitsInMemory(t *testing.T) {
 	b := newPolicyBed(t)
 	b.mq.Declare(t, b.queue, "classic", nil)
 	b.waitingRetries(n, longWait, make([]byte, 1<<20), b.queue)
-	level := topology.DelayQueueName(delay.Shared, longWait)
 	var counts []int
 	got, err := sendnow.Queue(b.ctx, handle.Link(b.conn), []string{b.queue}, func(sent int) { counts = append(counts, sent) })
 	if got != n || err != nil || !slices.IsSorted(counts) {
 		t.Fatalf("it sent %d with the error %v, and reported %v", got, err, counts)
 	}
 	b.hasReady(b.queue, n)
-	b.hasReady(level, 0)
+	b.hasReady(longLevel, 0)
 }
 
 func TestSendNowSaysWhyItCannot(t *testing.T) {
 	b := newPolicyBed(t)
 	b.waitingRetries(3, longWait, nil, b.queue)
-	level, left := topology.DelayQueueName(delay.Shared, longWait), 3
+	left := 3
 	fails := func(conn *broker.Conn, want int, text string) {
 		t.Helper()
 		if n, err := sendnow.Queue(b.ctx, handle.Link(conn), []string{b.queue}, nil); n != want || !strings.Contains(fmt.Sprint(err), text) {
 			t.Errorf("it sent %d with the error %v, want %d and %q", n, err, want, text)
 		}
 		left -= want
-		b.hasReady(level, left)
+		b.hasReady(longLevel, left)
 	}
 	fails(b.conn, 0, `"payments" does not exist; declare it`)
 
@@ -281,21 +304,25 @@ func TestSendNowSaysWhyItCannot(t *testing.T) {
 	mq.SetPermissions(t, b.vhost, user, ".*", "^$", ".*")
 	fails(b.dial(url), 0, `write permission on "amq.default"`)
 	mq.SetPermissions(t, b.vhost, user, ".*", ".*", `^(payments|ackq\.delay\.(count|send|to))`)
-	fails(b.dial(url), 0, fmt.Sprintf("%q; grant the user configure and read permission", level))
+	fails(b.dial(url), 0, fmt.Sprintf("%q; grant the user configure and read permission", longLevel))
 }
 
-func TestSendNowReadsNothingDuringAnAlarm(t *testing.T) {
-	b := newBed(t, "classic")
-	mq.Declare(t, b.queue, "classic", nil)
-	tier := topology.DelayQueue(b.queue, longWait)
-	mq.Declare(t, tier.Name, "quorum", tier.Args)
-	mq.Publish(t, "", tier.Name, amqp.Publishing{Headers: amqp.Table{"ackq-queue": b.queue}})
-	clearAlarm := mq.Alarm(t)
-	if n, err := b.sendNow(b.queue); n != 0 || !strings.Contains(fmt.Sprint(err), "blocked publishing") || b.proxy.Sent(60, 20) > 0 { // basic.consume
-		t.Errorf("it sent %d with the error %v, and subscribed %d times", n, err, b.proxy.Sent(60, 20))
+var sendNowAmong = flag.Int("send-now-among", 0, "measure sending 10,000 retries now, among this many in all")
+
+func TestSendNowSpeed(t *testing.T) {
+	const mine = 10_000
+	if *sendNowAmong < mine {
+		t.Skip("set -send-now-among to 10000 or more")
 	}
-	clearAlarm()
-	rig.Eventually(t, "publishing is not blocked", func() bool { return handle.Link(b.conn).PublishErr() == nil })
-	b.sendsNow(1, b.queue)
-	b.holds(b.queue, 1)
+	b := newPolicyBed(t)
+	b.mq.Declare(t, b.queue, "quorum", nil)
+	queues := append([]string{b.queue}, slices.Repeat([]string{"other"}, *sendNowAmong/mine-1)...)
+	b.waitingRetries(mine*len(queues), 1000*time.Second, make([]byte, 256), queues...)
+	began := time.Now()
+	b.sendsNow(mine, b.queue)
+	t.Logf("sent %d among %d in %v", mine, mine*len(queues), time.Since(began))
+	b.hasReady(b.queue, mine)
+	b.hasReady("ackq.delay.retry.512s", mine*(len(queues)-1))
+	t.Logf("the others were back after %v", time.Since(began))
+	b.retrying(0)
 }

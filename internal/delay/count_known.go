@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -21,20 +19,7 @@ func CountIn(ctx context.Context, s *link.Session, countQueues, queues []string)
 	if len(countQueues) == 0 {
 		return waiting, nil
 	}
-	err := withLock(ctx, s, CountLock, "counting", func() error {
-		for i, q := range CountQueues() {
-			if !slices.Contains(countQueues, q.Name) {
-				continue
-			}
-			t := newTally(waiting)
-			err := s.With(func(ch *amqp.Channel) error { return readNotes(ctx, ch, q.Name, t.add) })
-			if err != nil && !topology.Missing(err) {
-				return err
-			}
-			t.finish(CountTTL(i))
-		}
-		return nil
-	})
+	err := addNotes(ctx, s, waiting, func(name string) bool { return slices.Contains(countQueues, name) })
 	if err != nil {
 		return nil, fmt.Errorf("count the delayed messages: %w", topology.Explain(Shared+".count.*", err))
 	}
