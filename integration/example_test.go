@@ -64,7 +64,7 @@ func TestWorkerExample(t *testing.T) {
 }
 
 // build compiles one of the module's programs.
-func build(t *testing.T, pkg string) string {
+func build(t testing.TB, pkg string) string {
 	t.Helper()
 	program := filepath.Join(t.TempDir(), path.Base(pkg)+".exe") // Windows needs the suffix
 	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, "../"+pkg).CombinedOutput(); err != nil {
