@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -21,7 +20,7 @@ func TestCLIRepairAndInput(t *testing.T) {
 	t.Parallel()
 	program := build(t, "cmd/ackq")
 	for name, flow := range map[string]func(*cli){
-		"runbook": (*cli).runbookRepair, "shared ID": (*cli).purgeOfASharedID,
+		"repair through an export": (*cli).repairThroughAnExport, "shared ID": (*cli).purgeOfASharedID,
 		"reformatted export": (*cli).reformattedExport, "JSON file": (*cli).jsonFile,
 	} {
 		t.Run(name, func(t *testing.T) { flow(&cli{newBed(t, "quorum"), program}) })
@@ -42,19 +41,15 @@ const latePurge = `ackq() {
 }
 `
 
-// runbookRepair runs the runbook's own lines. The repaired message fails again before the purge.
-func (c *cli) runbookRepair() {
-	page, err := os.ReadFile("../docs/runbook.md")
-	c.must(err)
-	recipe := regexp.MustCompile("(?s)### Correct a message\n.*?```sh\n(.*?)```").FindSubmatch(page)
-	if recipe == nil {
-		c.t.Fatal("the runbook has no recipe")
-	}
-	dir := c.t.TempDir()
-	c.must(os.WriteFile(filepath.Join(dir, "editor.sh"), []byte(`sed s/broken/repaired/ "$1" >edited && mv edited "$1"`), 0o600))
+// repairThroughAnExport edits a copy of an export. The repaired message fails again before the purge.
+func (c *cli) repairThroughAnExport() {
+	const recipe = `ackq dlq export payments --id order-42 --output original.jsonl
+sed s/broken/repaired/ original.jsonl >repaired.jsonl
+ackq publish payments --from-export --file repaired.jsonl
+ackq dlq purge payments --from-export original.jsonl --yes`
 	c.parkEverything()
-	cmd := exec.CommandContext(c.ctx, "sh", "-ec", latePurge+strings.ReplaceAll(string(recipe[1]), "payments", c.queue))
-	cmd.Dir, cmd.Env = dir, []string{"ACKQ_URL=" + mq.URL(c.t), "EDITOR=sh editor.sh", "PROGRAM=" + c.program, "PATH=" + os.Getenv("PATH")}
+	cmd := exec.CommandContext(c.ctx, "sh", "-ec", latePurge+strings.ReplaceAll(recipe, "payments", c.queue))
+	cmd.Dir, cmd.Env = c.t.TempDir(), []string{"ACKQ_URL=" + mq.URL(c.t), "PROGRAM=" + c.program, "PATH=" + os.Getenv("PATH")}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		c.t.Fatalf("%v\n%s", err, out)
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/ops/letters"
 	"github.com/ackq/ackq/offset/brokerstore"
 	"github.com/ackq/ackq/stream"
 )
@@ -67,7 +68,7 @@ func (c *cli) park(n int) {
 	letters := make([]amqp.Publishing, n)
 	for i := range letters {
 		d := amqp.Delivery{MessageId: strconv.Itoa(i), Body: []byte(strings.Repeat("x", 256)), DeliveryMode: amqp.Persistent}
-		letters[i], _ = header.Copy(&d, header.History{Queue: c.queue, Attempts: 5, Error: fmt.Sprint("kind ", i%5), FailedAt: dlxFailedAt}, 1<<16)
+		letters[i], _ = header.Copy(&d, header.History{Queue: c.queue, Attempts: 5, Error: fmt.Sprintf("kind %c", 'A'+i%5), FailedAt: dlxFailedAt}, 1<<16)
 	}
 	for ; len(letters) > 0; letters = letters[min(5000, len(letters)):] {
 		mq.Publish(c.t, "", c.dlq, letters[:min(5000, len(letters))]...)
@@ -216,13 +217,14 @@ func TestCLIWith100000DeadLetters(t *testing.T) {
 	c.park(100_000)
 	groups := func(want ...int) (lines string) {
 		for _, kind := range want {
-			lines += fmt.Sprintf(`{"count":20000,"reason":"failed","error":"kind %d","first_failed_at":%[2]q,"last_failed_at":%[2]q}`+"\n",
-				kind, dlxFailedAt.Format(time.RFC3339Nano))
+			text := fmt.Sprintf("kind %c", 'A'+kind)
+			lines += fmt.Sprintf(`{"count":20000,"reason":"failed","error":%q,"first_failed_at":%[2]q,"last_failed_at":%[2]q,"cause":%q,"example":%[1]q}`+"\n",
+				text, dlxFailedAt.Format(time.RFC3339Nano), letters.Cause{Reason: "failed", Pattern: text}.ID())
 		}
 		return lines
 	}
 	c.measure(groups(0, 1, 2, 3, 4), "list", "--group", "--json")
-	c.measure("replayed 20000 dead letters of "+c.queue+"\n", "replay", "--error=kind 3")
+	c.measure("replayed 20000 dead letters of "+c.queue+"\n", "replay", "--error=kind D")
 	c.holds(c.queue, 20_000)
 	c.measure(groups(0, 1, 2, 4), "list", "--group", "--json")
 }

@@ -81,7 +81,7 @@ func TestPurgeSparesWhatTookThePlaceOfTheAgreed(t *testing.T) {
 	}
 	s.park("timeout", envelope.Message{ID: "d"})
 	_, _ = io.WriteString(keys, "y\n")
-	asking.exits(exitOK).prints("purged 0")
+	asking.exits(exitOK).prints("purged 0").says("someone else has replayed or deleted 3 of the 3")
 	s.holds("q.dlq", "d")
 }
 

@@ -46,6 +46,16 @@ type methods struct {
 	mu   sync.Mutex
 	sent map[methodID]int
 	cuts map[methodID][]chan struct{}
+
+	cutAt     chan struct{} // nil unless CutAfter waits
+	untilThen int
+}
+
+func (m *methods) cutAfter(n int) <-chan struct{} {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cutAt, m.untilThen = make(chan struct{}), n
+	return m.cutAt
 }
 
 func (m *methods) addCut(id methodID) <-chan struct{} {
@@ -65,8 +75,8 @@ func (m *methods) count(id methodID) int {
 	return m.sent[id]
 }
 
-// observe counts the methods in a link's next bytes. If CutOn waits for one of them, it stops
-// there and returns the channel to close once the link is cut.
+// observe counts the methods in a link's next bytes. If CutOn or CutAfter waits for one of them, it
+// stops there and returns the channel to close once the link is cut.
 func (m *methods) observe(s *scanner, data []byte) chan struct{} {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -82,6 +92,11 @@ func (m *methods) observe(s *scanner, data []byte) chan struct{} {
 		if waiting := m.cuts[id]; len(waiting) > 0 {
 			m.cuts[id] = waiting[1:]
 			return waiting[0]
+		}
+		if m.untilThen--; m.cutAt != nil && m.untilThen < 0 {
+			fired := m.cutAt
+			m.cutAt = nil
+			return fired
 		}
 		data = rest
 	}

@@ -150,6 +150,10 @@ func (p *Proxy) CutOn(class, method uint16) <-chan struct{} {
 	return p.methods.addCut(methodID{class, method})
 }
 
+// CutAfter is CutOn for whichever method follows the next n, on any plain link.
+// It replaces an earlier call that has not fired.
+func (p *Proxy) CutAfter(n int) <-chan struct{} { return p.methods.cutAfter(n) }
+
 // Sent returns how often clients have sent this AMQP method on plain links,
 // whether or not it went on to reach the broker.
 func (p *Proxy) Sent(class, method uint16) int {

@@ -39,8 +39,12 @@ func (e *Edit) Empty() bool {
 // Edit replays the first letter that c selects with the changes in e, and keeps its original in [OriginalsQueue].
 func (q *Queue) Edit(ctx context.Context, c Change, e *Edit) error {
 	c.Limit = 1
-	n, err := q.change(ctx, c, func(ctx context.Context, f dlx.Filter) (int, error) { return q.dead.ReplayEdited(ctx, f, e.Apply) })
-	if n == 0 && err == nil {
+	var refused error // returned as it is, since it is about e and not about the queue
+	apply := func(m *envelope.Message) error { refused = e.Apply(m); return refused }
+	n, err := q.change(ctx, c, func(ctx context.Context, f dlx.Filter) (int, error) { return q.dead.ReplayEdited(ctx, f, apply) })
+	if refused != nil {
+		return fmt.Errorf("%w; nothing was changed", refused)
+	} else if n == 0 && err == nil {
 		return ErrGone
 	} else if n > 0 && err != nil {
 		return fmt.Errorf("%w (%w)", ErrStillParked, err)
@@ -81,8 +85,10 @@ func setBody(m *envelope.Message, body []byte) error {
 	if m.Body = body; err != nil { // the operator has seen the bytes as they are
 		return nil
 	} else if mediaType == "application/json" || strings.HasSuffix(mediaType, "+json") {
-		if err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\uFEFF")), new(json.RawMessage)); err != nil {
-			return fmt.Errorf("the content type is %s, but the new body is not JSON: %w", mediaType, err)
+		text := bytes.TrimPrefix(body, []byte("\uFEFF"))
+		if bad := new(json.SyntaxError); errors.As(json.Unmarshal(text, new(json.RawMessage)), &bad) {
+			line := 1 + bytes.Count(text[:max(0, bad.Offset-1)], []byte("\n"))
+			return fmt.Errorf("the content type is %s, but the new body is not JSON: line %d: %w", mediaType, line, bad)
 		}
 	}
 	declareDecoded(m, mediaType, parameters)

@@ -32,7 +32,7 @@ func TestApply(t *testing.T) {
 		"null":          {edit: set("n", "null"), from: message{Headers: headers{"n": true}}, err: "has the type bool"},
 		"list":          {edit: set("n", "[]"), from: message{Headers: headers{"n": []any{}}}, err: "can be removed"},
 		"no such":       {edit: Edit{RemoveHeaders: []string{"n"}}, err: `no header "n"`},
-		"broken JSON":   {edit: Edit{Body: []byte("{")}, from: message{ContentType: "application/ld+json; charset=utf-8"}, err: "not JSON"},
+		"broken JSON":   {edit: Edit{Body: []byte("[\n1,]\n")}, from: message{ContentType: "application/ld+json"}, err: "not JSON: line 2"},
 		"unknown stays": {edit: Edit{Body: []byte("x")}, from: message{ContentEncoding: "br"}, want: message{ContentEncoding: "br", Body: []byte("x")}},
 		"remove and set": {
 			edit: Edit{RemoveHeaders: []string{"n"}, SetHeaders: map[string]string{"n": "x"}},
