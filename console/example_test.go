@@ -3,7 +3,6 @@ package console_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -24,9 +23,9 @@ func Example() {
 	ctx := context.Background()
 	svc, err := service.New(ctx, service.Config{URLs: []string{mq.URL}, RemoteControl: true})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
-	defer svc.Close()
+	defer func() { _ = svc.Close() }()
 	svc.Handle(consumer.Config{Queue: "payments"}, func(_ context.Context, e *envelope.Envelope) error { return e.Ack() })
 
 	cardNumber := regexp.MustCompile(`\b[0-9]{13,19}\b`)
@@ -41,7 +40,7 @@ func Example() {
 		},
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer c.Close()
 	mux := http.NewServeMux()
@@ -49,7 +48,7 @@ func Example() {
 
 	// A real service calls svc.Run, which declares its queues, and serves mux.
 	if err := svc.Conn().DeclareQueue(ctx, "payments", broker.QueueOptions{}); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for _, group := range []string{"sales", "on-call"} {
 		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/ops/pause?queue=payments", nil)

@@ -16,11 +16,13 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
         with: {go-version: "1.26"}
-      - run: go build ./... && go vet ./... && go -C bench vet ./...
+      - run: go build ./... && go vet ./... && go -C bench vet ./... && go -C integration/browser vet ./...
       - uses: golangci/golangci-lint-action@v8
         with: {version: v2.12.2}
       - uses: golangci/golangci-lint-action@v8
         with: {version: v2.12.2, working-directory: bench}
+      - uses: golangci/golangci-lint-action@v8
+        with: {version: v2.12.2, working-directory: integration/browser}
       - run: .ci/api
 
   # What a machine with only Go gets, on the oldest Go that go.mod allows and on the newest.
@@ -49,7 +51,7 @@ jobs:
       - run: go test -count=1 ./integration
         env: {ACKQ_TEST_URL: embedded-4.3}
 
-  # The runner has Docker and PostgreSQL.
+  # The runner has Docker, PostgreSQL and Chrome.
   rabbitmq:
     runs-on: ubuntu-24.04
     timeout-minutes: 25
@@ -64,5 +66,7 @@ jobs:
       - uses: actions/setup-go@v5
         with: {go-version: "1.26"}
       - run: go test -race -count=1 -timeout 15m ./integration/...
+      - run: go -C integration/browser test -race -count=1 .
+        env: {ACKQ_TEST_CHROMIUM: google-chrome}
       - run: go run ./integration/campaign -resume 30s
         if: matrix.image == 'rabbitmq:4.2'

@@ -38,7 +38,7 @@ func runDemo(ctx context.Context, url string) error {
 	quiet := broker.Dialer{Name: "ackq demo", Logger: slog.New(slog.DiscardHandler)}
 	shop, err := service.New(ctx, service.Config{URLs: []string{url}, Dialer: quiet, RemoteControl: true, NoSignals: true, Environ: []string{}})
 	if err == nil {
-		defer shop.Close()
+		defer func() { _ = shop.Close() }()
 		err = runShop(ctx, shop)
 	}
 	if ctx.Err() != nil {

@@ -60,6 +60,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/check"
 	"github.com/ackq/ackq/cloudevent"
+	"github.com/ackq/ackq/console"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/envelope"
