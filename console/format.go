@@ -71,9 +71,9 @@ func ago(t time.Time) string {
 	case d < time.Hour:
 		return fmt.Sprintf(format, d/time.Minute, "min")
 	case d < 48*time.Hour:
-		return fmt.Sprintf(format, d/time.Hour, "h")
+		return fmt.Sprintf(format, d.Round(time.Hour)/time.Hour, "h")
 	}
-	return fmt.Sprintf(format, d/(24*time.Hour), "days")
+	return fmt.Sprintf(format, d.Round(24*time.Hour)/(24*time.Hour), "days")
 }
 
 func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }

@@ -11,7 +11,7 @@ func TestFormats(t *testing.T) {
 	for _, c := range [][2]string{
 		{number(999), "999"}, {number(1234567), "1,234,567"}, {number(-123), "-123"}, {plural(2, "retry"), "2 retries"}, {plural(1, "letter"), "1 letter"},
 		{size(1023), "1023 B"}, {size(1536), "1.5 KiB"}, {size(16 << 20), "16 MiB"},
-		{ranges([]int{0, 1, 2, 5, 7, 8}), "0–2, 5, 7–8"}, {ago(time.Now().Add(-90 * time.Minute)), "1 h ago"}, {ago(time.Now().Add(60 * time.Hour)), "in 2 days"},
+		{ranges([]int{0, 1, 2, 5, 7, 8}), "0–2, 5, 7–8"}, {ago(time.Now().Add(-110 * time.Minute)), "2 h ago"}, {ago(time.Now().Add(55 * time.Hour)), "in 2 days"},
 		{timeField("2027-01-31T10:00:00+01:00"), "2027-01-31T09:00:00"}, {timeField(""), ""},
 		{headerFilter("a = b"), "a=b"}, {headerFilter("a: b=c"), "a=b=c"}, {headerFilter("a=b: c"), "a=b: c"}, {headerFilter("a:b"), "a:b"},
 	} {
