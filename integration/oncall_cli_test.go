@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -28,7 +29,7 @@ func TestCLIOnCall(t *testing.T) {
 	program := build(t, "cmd/ackq")
 	for name, flow := range map[string]func(*cli){
 		"steer and retire": (*cli).steerAndRetire, "whole vhost": (*cli).wholeVhost, "scheduled": (*cli).scheduled,
-		"partly unreadable": (*cli).partlyUnreadable, "held letters": (*cli).heldLetters,
+		"partly unreadable": (*cli).partlyUnreadable, "held letters": (*cli).heldLetters, "few permissions": (*cli).fewPermissions,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -145,6 +146,32 @@ func (c *cli) partlyUnreadable() {
 	c.ackq("", 4, "unavailable", "status", c.queue, c.queue, "--url", through)
 	c.ackq("", 4, "cannot be counted", "retire", c.queue, "--yes", "--url", through)
 	c.holds(c.dlq, 1)
+}
+
+func (c *cli) fewPermissions() {
+	mq.ManagementURL(c.t) // it skips the test on a broker without the API
+	user, q := c.queue, regexp.QuoteMeta(c.queue)
+	mq.CallManagementAPI(c.t, "PUT", map[string]string{"password": "secret", "tags": ""}, "users", user)
+	defer mq.CallManagementAPI(c.t, "DELETE", nil, "users", user)
+	vhost, amqpURL := mq.OwnVhost(c.t)
+	login, conn := mq.URLFor(c.t, user, "secret", vhost), c.dial(amqpURL)
+	grant := func(configure, read string) {
+		mq.CallManagementAPI(c.t, "PUT", map[string]string{"configure": configure, "write": "^$", "read": read}, "permissions", vhost, user)
+	}
+	c.must(conn.DeclareQueue(c.ctx, c.queue, broker.QueueOptions{Type: broker.Classic}))
+	c.must(stream.Declare(c.ctx, conn, "events", stream.Options{}))
+	mq.InVhost(c.t, vhost).Declare(c.t, "events@billing.dlq", "classic", nil)
+
+	grant("^"+q+"$", "^"+q)
+	c.ackq("", 0, `"stream":true`, "status", "events@billing", "--json", "--url", login)
+	c.ackq("", 1, ".ackq.", "pause", c.queue, "--url", login)
+	c.ackq("", 1, "still there; grant the user configure permission", "retire", c.queue, "--yes", "--url", login)
+	grant("^"+q, "^"+q)
+	c.ackq("", 0, "retired", "retire", c.queue, "--yes", "--url", login)
+
+	c.must(conn.DeclareQueue(c.ctx, "later", broker.QueueOptions{Type: broker.Classic}))
+	c.ackq("x", 0, "published", "publish", "later", "--in=1h", "--url", amqpURL)
+	c.eventuallyPrints("some counts are hidden", "status", "later", "later", "--url", login)
 }
 
 func (c *cli) heldLetters() {

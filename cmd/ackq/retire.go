@@ -84,6 +84,7 @@ func (r *retireRun) run(ctx context.Context, conn *broker.Conn) error {
 	default:
 		_ = r.out.linef("retired %s: %s", r.name, describePlan(plan))
 	}
+	err = r.out.Flush()
 	for _, name := range plan.Kept {
 		r.errOut.printf("the exchange %q stays, since something else is bound to it", name)
 	}
@@ -93,7 +94,7 @@ func (r *retireRun) run(ctx context.Context, conn *broker.Conn) error {
 	if n := plan.Delayed(); n > 0 {
 		r.errOut.printf("the shared delay queues still hold %s for it, which will go to ackq.delay.dlq when due", plural(n, "message"))
 	}
-	return nil
+	return err
 }
 
 func describePlan(plan queues.Plan) string {

@@ -59,19 +59,14 @@ func (d *sharedDelays) read(ctx context.Context, r round, queues []string) (map[
 	return waiting, err
 }
 
-// A waitingFunc returns how many messages wait for queues in the shared delay queues, if that is known.
-type waitingFunc func(queues []string) (retries, scheduled int, ok bool)
-
-func (d *sharedDelays) waiting() waitingFunc {
-	last, _ := d.job.result()
-	return func(queues []string) (retries, scheduled int, _ bool) {
-		for _, queue := range queues {
-			w := last.value.waiting[queue]
-			if w == nil {
-				return 0, 0, false
-			}
-			retries, scheduled = retries+w.Retries, scheduled+w.Scheduled
+// total returns how many messages wait for queues in the shared delay queues, if that is known.
+func (r delaysResult) total(queues []string) (retries, scheduled int, ok bool) {
+	for _, queue := range queues {
+		w := r.waiting[queue]
+		if w == nil {
+			return 0, 0, false
 		}
-		return retries, scheduled, true
+		retries, scheduled = retries+w.Retries, scheduled+w.Scheduled
 	}
+	return retries, scheduled, true
 }

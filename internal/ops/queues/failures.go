@@ -13,6 +13,9 @@ const (
 	firstPause       = 5 * time.Second
 	maxPause         = 5 * time.Minute
 	maxPauseWhenDown = 15 * time.Second // an operator waits to see it come back
+
+	// closingPause follows a lookup at which the broker closed the connection, which workers may share.
+	closingPause = time.Hour
 )
 
 // A failure is the last result of a lookup that keeps failing. The zero value is none.
@@ -39,7 +42,7 @@ func (f *failure) record(err error) {
 func (f *failure) due(r round, listed bool) bool {
 	missing := errors.Is(f.err, broker.ErrNotFound)
 	switch {
-	case f.err == nil, r.fresh:
+	case f.err == nil, r.fresh && f.pause != closingPause:
 		return true
 	case missing && listed && r.listing.at.After(f.at):
 		return true

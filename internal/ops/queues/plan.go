@@ -250,7 +250,7 @@ func (r *retirement) findWorkers(ctx context.Context) error {
 			processes = append(processes, w.Process)
 		}
 		r.plan.obstruct(broker.ErrInUse, "It has %s, which would declare it again: %s.", plural(len(all), "running worker"), strings.Join(slices.Compact(processes), ", "))
-	} else if err != nil && !topology.AccessRefused(err) {
+	} else if err != nil {
 		r.plan.obstruct(cmp.Or(ctx.Err(), broker.ErrInUse), "It may have paused workers, which cannot be asked: %v.", err)
 	}
 	return ctx.Err()

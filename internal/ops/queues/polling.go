@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/link"
@@ -66,10 +68,20 @@ func (c *pollingCounter) queue(ctx context.Context, name string) (broker.QueueIn
 		return broker.QueueInfo{}, f.err
 	}
 	info, err := c.conn.Inspect(ctx, name)
-	if ctx.Err() == nil {
+	if ctx.Err() != nil {
+		return info, err
+	}
+	c.record(ctx, f, name, err)
+	return info, f.err
+}
+
+// record notes in f the result of a lookup of name.
+func (c *pollingCounter) record(ctx context.Context, f *failure, name string, err error) {
+	if link.Code(err) == amqp.InternalError && !c.isSafeToMiss(ctx, name) {
+		*f = failure{notFound(name), time.Now(), closingPause}
+	} else {
 		f.record(err)
 	}
-	return info, err
 }
 
 // isWorkQueue reports whether name is the target itself, or one of its partitions.

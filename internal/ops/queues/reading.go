@@ -145,13 +145,13 @@ func (m *Monitor) newView(r round, names []string) View {
 	if view.Findings, view.Checked, view.ManagementErr = m.management.findings(r); view.ManagementErr != nil && !r.only() {
 		m.log.Warn("cannot read the management API", "error", view.ManagementErr)
 	}
-	waiting := m.delays.waiting()
+	delays, _ := m.delays.job.result()
 	for _, name := range names {
 		t := m.queues[name]
 		if !m.downSince.IsZero() {
 			t.history = t.history.add(Sample{At: m.downSince})
 		}
-		view.Queues = append(view.Queues, t.update(view.At, r, waiting))
+		view.Queues = append(view.Queues, t.update(view.At, r, delays.value))
 	}
 	m.downSince = time.Time{}
 	if last, _ := m.workers.result(); r.watched && view.At.Sub(last.ended) < maxWorkersAge {
@@ -164,7 +164,9 @@ func (m *Monitor) newView(r round, names []string) View {
 	worst := map[string]severity{}
 	for i := range view.Queues {
 		q := &view.Queues[i]
-		q.Troubles, worst[q.Name] = findTroubles(q, m.queues[q.Name].facts(view.At, view.Findings))
+		f := m.queues[q.Name].facts(view.At, view.Findings)
+		f.delaysErr = delays.value.err
+		q.Troubles, worst[q.Name] = findTroubles(q, f)
 	}
 	slices.SortStableFunc(view.Queues, func(a, b Queue) int { return cmp.Compare(worst[a.Name], worst[b.Name]) })
 	return view

@@ -2,6 +2,7 @@ package queues
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/remote"
@@ -55,7 +57,7 @@ func (r *retirement) has(kind string) bool {
 	return slices.ContainsFunc(r.plan.Parts, func(p Part) bool { return p.Kind == kind })
 }
 
-// deleteLeftover deletes p if DeleteQueue does not know it, and notes an exchange that DeleteQueue has kept.
+// deleteLeftover deletes p if DeleteQueue does not know it, and otherwise sees whether DeleteQueue has kept it.
 func (r *retirement) deleteLeftover(ctx context.Context, p Part, force bool) error {
 	switch {
 	case p.Kind == kindOriginals:
@@ -72,6 +74,9 @@ func (r *retirement) deleteLeftover(ctx context.Context, p Part, force bool) err
 		return r.conn.DeleteExchange(ctx, p.Name, broker.DeleteExchangeOptions{})
 	case p.Kind == kindExchange && r.count(ctx, &p) == nil:
 		r.plan.Kept = append(r.plan.Kept, p.Name)
+	case errors.Is(r.plan.Err(), broker.ErrInUse): // it was forced, so a worker may have declared it again
+	case p.Name != delay.Shared && holdsMessages(p.Kind) && r.count(ctx, &p) == nil: // DeleteQueue skips what it may not delete
+		return errors.New("it is still there; grant the user configure permission on that name, or stop what declares it, and repeat this")
 	}
 	return nil
 }

@@ -59,7 +59,7 @@ func findTarget(ctx context.Context, conn *broker.Conn, name string) (target, er
 	}
 	return lookup(ctx, conn, func(s *link.Session) (target, error) {
 		if stream, _, ok := splitGroup(name); ok {
-			if n, ok := findStream(s, stream); ok || err != nil && hasNamedPartitions(s, stream, name) {
+			if n, ok := findStream(s, stream); ok || err != nil && looksLikeGroup(s, stream, name) {
 				return target{name, streamGroup, n}, nil
 			}
 		}
@@ -90,10 +90,12 @@ func findStream(s *link.Session, name string) (partitions int, ok bool) {
 	}
 }
 
-// hasNamedPartitions guesses whether stream is a super stream whose partitions AMQP cannot list.
-func hasNamedPartitions(s *link.Session, stream, withGroup string) bool {
+// looksLikeGroup guesses from the dead-letter queue. It is for a stream that the user
+// may not read, and for a super stream with named partitions, which AMQP cannot list.
+func looksLikeGroup(s *link.Session, stream, withGroup string) bool {
 	dead := topology.DeadQueue(withGroup)
-	return s.SafeInShortError(dead) && topology.FindExchange(s, stream) == nil && topology.FindQueue(s, dead) == nil
+	return s.SafeInShortError(dead) && topology.FindQueue(s, dead) == nil &&
+		(topology.FindExchange(s, stream) == nil || topology.FindQueue(s, stream) == nil)
 }
 
 // findWhole is findTarget for a change to a whole queue. It refuses a name that stands for something else.

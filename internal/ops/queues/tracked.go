@@ -121,14 +121,14 @@ func (t *tracked) find(ctx context.Context, r round) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if t.target.record(err); err == nil || t.count.target.name == "" {
+	if t.count.record(ctx, &t.target, t.name, err); err == nil || t.count.target.name == "" {
 		t.count.reset(found)
 	}
-	return err
+	return t.target.err
 }
 
 // update adds the job's result to the history, if it is new, and returns the queue without its workers and troubles.
-func (t *tracked) update(now time.Time, r round, waiting waitingFunc) Queue {
+func (t *tracked) update(now time.Time, r round, delays delaysResult) Queue {
 	last, running := t.job.result()
 	switch {
 	case running > maxSilence || running > 0 && r.only():
@@ -139,7 +139,7 @@ func (t *tracked) update(now time.Time, r round, waiting waitingFunc) Queue {
 			t.pausedAt = now
 		}
 		t.last = last
-		t.history = t.history.add(Sample{now, last.value.counts(waiting)})
+		t.history = t.history.add(Sample{now, last.value.counts(delays)})
 	}
 	seen := &t.last.value
 	q := Queue{
@@ -153,7 +153,7 @@ func (t *tracked) update(now time.Time, r round, waiting waitingFunc) Queue {
 }
 
 // counts returns numbers of their own, so that a history does not keep each Status alive.
-func (r *queueResult) counts(waiting waitingFunc) (c Counts) {
+func (r *queueResult) counts(delays delaysResult) (c Counts) {
 	s := r.status
 	if s == nil {
 		return c
@@ -162,7 +162,7 @@ func (r *queueResult) counts(waiting waitingFunc) (c Counts) {
 		return c
 	}
 	c.Ready, c.Consumers, c.Suspects = clone(&s.Ready), clone(&s.Consumers), clone(s.Suspects)
-	if retries, scheduled, ok := waiting(r.queues()); ok {
+	if retries, scheduled, ok := delays.total(r.queues()); ok {
 		c.Retrying, c.Scheduled = sum(s.Retrying, &retries), &scheduled
 	}
 	return c

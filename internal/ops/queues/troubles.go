@@ -28,7 +28,8 @@ const (
 type facts struct {
 	queueResult
 	dangers    []check.Finding
-	justPaused bool // its workers may not have heard yet
+	justPaused bool  // its workers may not have heard yet
+	delaysErr  error // why the shared delay queues were not counted
 }
 
 // A severity orders queues. The lowest is the worst.
@@ -184,10 +185,17 @@ func paused(q *Queue, f *facts) *Trouble {
 const optInAdvice = "A consumer without RemoteControl goes on taking messages. Set that in its Config, or stop it."
 
 func partlyHidden(q *Queue, f *facts) *Trouble {
-	if f.status == nil || f.status.PermissionErr == nil || unreadable(q, f) != nil {
+	if f.status == nil || unreadable(q, f) != nil {
 		return nil
 	}
-	return &Trouble{false, "some counts are hidden", sentence(f.status.PermissionErr.Error())}
+	err := f.status.PermissionErr
+	if err == nil && !f.noQueue {
+		err = f.delaysErr
+	}
+	if err == nil {
+		return nil
+	}
+	return &Trouble{false, "some counts are hidden", sentence(err.Error())}
 }
 
 // unknownGroup is for a mistyped group, which would otherwise look healthy. A group in Auto mode declares no queue.
