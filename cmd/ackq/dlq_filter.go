@@ -139,7 +139,7 @@ func filterTime(flag, text string) (time.Time, error) {
 		return time.Time{}, nil
 	}
 	var t instant
-	if t.Set(text) != nil || t.Time.IsZero() {
+	if t.Set(text) != nil || t.IsZero() {
 		return time.Time{}, usagef("--%s is %q; use a time with its zone, such as 2026-01-31T09:00:00Z, or an age with --older-than or --newer-than", flag, text)
 	}
 	return t.Time, nil

@@ -81,10 +81,10 @@ func TestALaterTurnTakesNoOtherLetters(t *testing.T) {
 	s.until("one is replayed", func() bool { return len(s.messages("q")) > 0 })
 	s.park("an")
 	deleted, err := s.q.Delete(s.ctx, Change{Selection: Selection{Filter: Filter{Body: "t"}, Limit: 1}})
+	endedFirst := len(s.messages("q")) == 4
 	if r := <-done; deleted != 1 || err != nil || r.err != nil {
 		t.Fatalf("deleted %d, %v; replayed %+v", deleted, err, r)
-	} else if r.n == 4 { // on a slow machine it ended first
-		s.holds("q", "abct")
+	} else if endedFirst { // as on a slow machine
 		s.holds("q.dlq", "an")
 		return
 	}

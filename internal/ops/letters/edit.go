@@ -42,11 +42,12 @@ func (q *Queue) Edit(ctx context.Context, c Change, e *Edit) error {
 	var refused error // returned as it is, since it is about e and not about the queue
 	apply := func(m *envelope.Message) error { refused = e.Apply(m); return refused }
 	n, err := q.change(ctx, c, func(ctx context.Context, f dlx.Filter) (int, error) { return q.dead.ReplayEdited(ctx, f, apply) })
-	if refused != nil {
+	switch {
+	case refused != nil:
 		return fmt.Errorf("%w; nothing was changed", refused)
-	} else if n == 0 && err == nil {
+	case n == 0 && err == nil:
 		return ErrGone
-	} else if n > 0 && err != nil {
+	case n > 0 && err != nil:
 		return fmt.Errorf("%w (%w)", ErrStillParked, err)
 	}
 	return err

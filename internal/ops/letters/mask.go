@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -153,7 +154,7 @@ func isDayOrMonth(word string) bool {
 func isRandom(whole string) bool {
 	word := whole[strings.LastIndexAny(whole, "_-")+1:]
 	if len(word) >= 6 && (strings.Trim(word, "abcdef") == "" || strings.Trim(word, "ABCDEF") == "") {
-		return len(word) >= 8 || !strings.Contains("facade decade accede efface deface", strings.ToLower(word))
+		return len(word) >= 8 || !slices.Contains([]string{"facade", "decade", "accede", "efface", "deface"}, strings.ToLower(word))
 	} else if len(word) < 12 {
 		return false
 	}
