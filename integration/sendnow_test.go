@@ -23,6 +23,7 @@ import (
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/pipe"
+	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/internal/sendnow"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/publisher"
@@ -241,6 +242,44 @@ func TestSendNowLeavesTheExpiryOfOtherMessages(t *testing.T) {
 	}
 	if got := b.mq.Take(t, b.queue, 2); got[0].MessageId != "0" || got[1].MessageId != "scheduled" {
 		t.Errorf("got %s and %s", got[0].MessageId, got[1].MessageId)
+	}
+}
+
+// So the messages that a call has held can look redelivered.
+func TestProtocolAnExpiredMessageKeepsItsDeliveryCount(t *testing.T) {
+	r := newRaw(t, "quorum")
+	mq.Declare(t, r.d, "quorum", nil)
+	r.must(r.declare("x-dead-letter-exchange", "", "x-dead-letter-routing-key", r.d, "x-dead-letter-strategy", "at-least-once", "x-overflow", "reject-publish"))
+	deliveries := r.consume("t", 1)
+	r.must(r.Publish("", r.q, false, false, amqp.Publishing{MessageId: "a", Expiration: "200"}))
+	r.expect(deliveries, "a")
+	r.must(r.Close())
+	d := r.holds(r.d, "a")[0]
+	if kept := mq.AtLeast(t, 4, 0); d.Redelivered != kept || kept && d.Headers["x-delivery-count"] != int64(1) {
+		t.Errorf("redelivered is %v, with the headers %v", d.Redelivered, d.Headers)
+	}
+}
+
+// So a call that is cut returns a whole level, and not only the part that it has read.
+func TestProtocolAQuorumQueueFillsAWindowThatIsNotRead(t *testing.T) {
+	const n = 200
+	r := newRaw(t, "quorum")
+	r.must(r.declare())
+	mq.Publish(t, "", r.q, slices.Repeat([]amqp.Publishing{{Body: make([]byte, 64<<10)}}, n)...)
+	through, url := mq.Proxy(t)
+	conn, err := amqp.Dial(url)
+	r.must(err)
+	ch, err := conn.Channel()
+	r.must(err)
+	r.must(ch.Qos(n, 0, false))
+	through.Stall(proxy.ToClient)
+	const noWait = true
+	r.must(second(ch.Consume(r.q, "t", false, false, false, noWait, nil)))
+	rig.Eventually(t, "it has subscribed", func() bool { return mq.Consumers(t, r.q) == 1 })
+	through.Cut()
+	rig.Eventually(t, "all are back", func() bool { return mq.Consumers(t, r.q) == 0 && mq.Ready(t, r.q) == n })
+	if i := slices.IndexFunc(mq.Take(t, r.q, n), func(d amqp.Delivery) bool { return !d.Redelivered }); i >= 0 {
+		t.Errorf("message %d had not been delivered", i)
 	}
 }
 

@@ -150,7 +150,9 @@ func (ch *channel) release() {
 	stopTimer(ch.ackTimer)
 	ch.incoming = nil
 	ch.endReplies()
-	for _, sub := range ch.consumers {
+	for _, tag := range sortedKeys(ch.consumers) {
+		sub := ch.consumers[tag]
+		sub.takeUnsent()
 		sub.end()
 	}
 	ch.requeueAll(failed)

@@ -135,6 +135,18 @@ func (sub *consumer) ready() bool {
 	return !c.closing && !c.out.closing && c.out.bytes < pauseDeliveryBytes && (sub.noAck || sub.prefetch == 0 || sub.unacked < sub.prefetch)
 }
 
+// takeUnsent is for a channel that closes. A quorum queue of RabbitMQ fills a window at once, however slowly the
+// client reads. Here deliveries wait for the client, so the rest of the window counts as delivered only now.
+func (sub *consumer) takeUnsent() {
+	q := sub.queue
+	if q.kind != quorum || sub.noAck || len(q.consumers) > 1 || sub.channel.conn.out.bytes < pauseDeliveryBytes {
+		return
+	}
+	for sub.unacked < sub.prefetch && q.head() != nil {
+		sub.channel.track(q, sub, q.ready.pop(), false)
+	}
+}
+
 func (q *queue) singleActive() bool { return q.args.Get(argSingleActive).True() }
 
 // nextConsumer returns the next consumer that has room in its window, or nil.

@@ -22,6 +22,7 @@ type message struct {
 	body               []byte
 	deaths             []death // latest first
 	arrivesRedelivered bool    // a dead letter that arrives as redelivered
+	earlierReturns     int64   // how often it was requeued to the quorum queues in which it has expired
 	deathsLeft         *int    // how often it and its copies may still be dead-lettered; nil before the first time
 }
 
@@ -107,6 +108,7 @@ func (q *queue) enqueue(m *message) {
 	}
 	q.seq++
 	e := &entry{message: m, seq: q.seq, lane: q.laneOf(m), size: q.sizeOf(m), redelivered: m.arrivesRedelivered}
+	e.redelivered = e.redelivered || q.kind == quorum && m.earlierReturns > 0
 	ttl := q.ttl
 	if own, err := strconv.ParseInt(m.props.Expiration, 10, 64); err == nil && (ttl == none || own < ttl) {
 		ttl = own
@@ -158,6 +160,9 @@ func (q *queue) pushLast(e *entry, lane int) {
 func (q *queue) properties(e *entry) wire.Properties {
 	p := e.props
 	p.Headers = q.server.version.countHeaders(p.Headers, e)
+	if q.kind == quorum && e.returns == 0 { // only the first delivery shows those
+		p.Headers = withCount(p.Headers, "x-delivery-count", e.earlierReturns)
+	}
 	return p
 }
 
@@ -207,7 +212,9 @@ func (q *queue) head() *entry {
 		if e.expires.IsZero() || time.Now().Before(e.expires) {
 			return q.ready.peek()
 		}
-		q.deadLetter(q.ready.take(e).message, expired)
+		letter := *q.ready.take(e).message
+		letter.earlierReturns += e.failures
+		q.deadLetter(&letter, expired)
 	}
 	return nil
 }
