@@ -106,7 +106,7 @@ func (c *call) send(sub *subscription, batch []*retry, alive func()) error {
 		return sendErr
 	}
 	c.sent += len(confirmed)
-	ackErr := sub.ack(confirmed)
+	ackErr := sub.ack(confirmed, alive)
 	if ackErr == nil && delay.IsLevel(sub.queue) {
 		c.out.noteSent(confirmed)
 	}

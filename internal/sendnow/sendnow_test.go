@@ -9,6 +9,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -266,5 +267,40 @@ func TestAnAlarmDuringACallFreesTheLevel(t *testing.T) {
 		_, err = w.send(w.conn)
 		w.must(err)
 		w.wantRuns(2)
+	})
+}
+
+// A slowAcks is a connection to a broker that takes 50 ms over each ack.
+type slowAcks struct {
+	net.Conn
+	unanswered *atomic.Int64
+}
+
+func (c slowAcks) Write(p []byte) (int, error) {
+	c.unanswered.Add(int64(bytes.Count(p, []byte{0, 0, 0, 13, 0, 60, 0, 80}))) // the size and the method of an ack
+	return c.Conn.Write(p)
+}
+
+func (c slowAcks) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	time.Sleep(time.Duration(c.unanswered.Swap(0)) * 50 * time.Millisecond)
+	return n, err
+}
+
+func TestABrokerThatIsSlowToAckHasNotStalled(t *testing.T) {
+	virtually(t, func(w *world) {
+		const more = 1000
+		pub, err := publisher.New(w.Context(), w.conn, publisher.Config{})
+		w.must(err)
+		for range more {
+			w.must(pub.Publish(w.Context(), "mine", envelope.Message{Body: []byte("250s")}))
+		}
+		w.must(pub.Close(w.Context()))
+		time.Sleep(time.Second)
+		conn := w.dial(func(c net.Conn) net.Conn { return slowAcks{c, new(atomic.Int64)} })
+		defer conn.Close()
+		if n, err := w.send(conn); n != retries+more || err != nil {
+			w.Errorf("it sent %d with the error %v", n, err)
+		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +27,9 @@ const (
 
 	// nearlyFull is a number of messages from which a subscription may fill its window at any moment.
 	nearlyFull = window - 5000
+
+	// acksAtOnce is few, since for each ack the broker steps over all the messages that stay ahead of it.
+	acksAtOnce = 128
 
 	// ackPause is the time that the queue gets for the last acks, if it cannot be asked whether it has them.
 	ackPause = time.Second
@@ -173,16 +177,22 @@ func (s *subscription) batch(first *retry, n int) ([]*retry, error) {
 	return batch, nil
 }
 
-// ack removes retries from the delay queue.
-func (s *subscription) ack(retries []*retry) (err error) {
+// ack removes retries from the delay queue. It calls alive each time that the broker has taken some.
+func (s *subscription) ack(retries []*retry, alive func()) (err error) {
 	s.acked = true
-	s.session.Batch(func() {
-		for _, r := range retries {
-			err = cmp.Or(err, s.ch.Ack(r.tag, false))
-			s.bytes.Add(-r.size())
+	for some := range slices.Chunk(retries, acksAtOnce) {
+		s.session.Batch(func() {
+			for _, r := range some {
+				err = cmp.Or(err, s.ch.Ack(r.tag, false))
+				s.bytes.Add(-r.size())
+			}
+		})
+		if err = cmp.Or(err, s.ch.Qos(window, 0, false)); err != nil { // an ack has no reply of its own
+			return err
 		}
-	})
-	return cmp.Or(err, s.ch.Qos(window, 0, false)) // an ack has no reply of its own
+		alive()
+	}
+	return nil
 }
 
 // flushAcks keeps the close from losing acks, which a channel holds back while a quorum queue is over
