@@ -6,6 +6,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
 	"regexp"
@@ -199,4 +200,23 @@ func (c *cli) heldLetters() {
 	c.must(replay.Process.Signal(syscall.SIGTERM))
 	c.ended(replay, replay.Wait(), 130)
 	rig.Eventually(c.t, "the rest are counted", func() bool { return dead() == 2 })
+}
+
+// RabbitMQ closes the connection when it is asked for a missing queue with such a name.
+func TestAMonitorDoesNotKeepClosingItsConnection(t *testing.T) {
+	t.Parallel()
+	mq.SkipIfEmbedded(t, "it answers for every name")
+	b := newBed(t, "quorum")
+	monitor := queues.NewMonitor(b.conn, queues.Config{Names: []string{strings.Repeat("支", 78)}, Log: b.logs.Logger()})
+	rig.Eventually(t, "the queue is known to be missing", func() bool {
+		return monitor.Refresh(b.ctx) == nil && errors.Is(monitor.View().Queues[0].Err, broker.ErrNotFound)
+	})
+	b.logged("connection lost")
+	before := b.proxy.Accepted()
+	for range 3 {
+		b.must(monitor.Refresh(b.ctx))
+	}
+	if n := b.proxy.Accepted() - before; n > 0 {
+		t.Errorf("it has connected %d more times", n)
+	}
 }

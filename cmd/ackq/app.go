@@ -151,11 +151,12 @@ func someArgs(name string, least int) cobra.PositionalArgs {
 // also refuses invalid UTF-8, for which the broker closes the connection.
 func checkNames(args ...string) error {
 	for _, arg := range args {
-		if strings.HasPrefix(arg, "amqp://") || strings.HasPrefix(arg, "amqps://") {
+		switch {
+		case strings.HasPrefix(arg, "amqp://") || strings.HasPrefix(arg, "amqps://"):
 			return errors.New("an argument is a URL; pass that with --url or ACKQ_URL")
-		} else if isPostgresURL(arg) {
+		case isPostgresURL(arg):
 			return errors.New("an argument is a database's URL; pass that with --database or ACKQ_DATABASE_URL")
-		} else if !utf8.ValidString(arg) {
+		case !utf8.ValidString(arg):
 			return fmt.Errorf("%q is not UTF-8, as a name must be", arg)
 		}
 	}

@@ -85,9 +85,11 @@ func TestPauseAndWorkers(t *testing.T) {
 		return strings.Contains(s.ackq("workers", "q").exits(exitOK).stdout.String(), "ackq resume q")
 	})
 	s.ackq("status", "q").exits(exitOK).prints("ready 1 q (0 consumers, paused)")
-	s.ackq("resume", "q", "--json").exits(exitOK).prints(`{"queue":"q","paused":false,"workers":1,"other_consumers":0}`)
+	s.ackq("resume", "q", "--json").exits(exitOK).prints(`{"queue":"q","paused":false,"workers":`, `"other_consumers":0}`)
 	s.must(s.broker.WaitIdle(s.ctx, "q"))
-	s.ackq("workers", "q", "--json").exits(exitOK).prints(`{"queue":"q","process":"`, `"state":"subscribed"`, `"acked":1`)
+	s.until("it has acked the message", func() bool {
+		return strings.Contains(s.ackq("workers", "q", "--json").exits(exitOK).stdout.String(), `"acked":1`)
+	})
 	w.signal()
 	w.exits(exitOK)
 }

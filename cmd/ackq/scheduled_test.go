@@ -57,7 +57,7 @@ func TestTheDatabasesPasswordIsNeverShown(t *testing.T) {
 	s := newScene(t)
 	l, err := net.Listen("tcp", "127.0.0.1:0") // it never answers
 	s.must(err)
-	defer l.Close()
+	defer func() { _ = l.Close() }()
 	host, port, _ := net.SplitHostPort(l.Addr().String())
 	at := "@" + l.Addr().String() + "/shop"
 	for address, code := range map[string]exitCode{
@@ -75,7 +75,7 @@ func TestTheDatabasesPasswordIsNeverShown(t *testing.T) {
 			}
 		}
 	}
-	if env := baseEnv([]string{"ACKQ_DATABASE_URL=postgres://app:s3cret" + at}, defaultURL); strings.Contains(strings.Join(env, " "), "s3cret") {
+	if env := baseEnv([]string{"ACKQ_DATABASE_URL=postgres://app:s3cret" + at, "ACKQ_CONSOLE_PASSWORD=s3cret"}, defaultURL); strings.Contains(strings.Join(env, " "), "s3cret") {
 		t.Errorf("the program of work gets %q", env)
 	}
 }

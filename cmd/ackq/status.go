@@ -54,11 +54,12 @@ func (a *app) statusCommand() *cobra.Command {
 func (r *statusRun) showOne(ctx context.Context, conn *broker.Conn, name string) error {
 	r.Timeout = r.timeout
 	s, err := queues.ReadStatus(ctx, conn, name, r.StatusOptions)
-	if errors.Is(err, broker.ErrNotFound) && r.showGroup(ctx, conn, name) {
+	switch missing := errors.Is(err, broker.ErrNotFound); {
+	case missing && r.showGroup(ctx, conn, name):
 		return nil
-	} else if errors.Is(err, broker.ErrNotFound) && s.DeadLetters != nil {
+	case missing && s.DeadLetters != nil:
 		return fmt.Errorf("%w (%q does exist, with %s: see 'ackq dlq list')", err, s.DeadLetterQueue, plural(*s.DeadLetters, "letter"))
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	return r.print(s)

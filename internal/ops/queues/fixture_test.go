@@ -44,7 +44,6 @@ type scene struct {
 	conn, app *broker.Conn
 
 	logged  atomic.Int64 // the operator's errors, each of which RabbitMQ would log
-	dials   atomic.Int64
 	apiDown atomic.Bool
 }
 
@@ -61,7 +60,6 @@ func inScene(t *testing.T, f func(s *scene)) {
 
 func (s *scene) dial(logged *atomic.Int64) *broker.Conn {
 	conn, err := broker.Dialer{Logger: discard, NetDial: func(context.Context, string, string) (net.Conn, error) {
-		s.dials.Add(1)
 		conn, err := s.server.Connect()
 		return errorCounter{conn, logged}, err
 	}}.Dial(s.ctx, brokerURL)

@@ -29,12 +29,12 @@ func (h history) add(s Sample) history {
 	return append(h, s)
 }
 
-// since returns the first known value of a count at or after a time.
-func (h history) since(t time.Time, count func(Counts) *int) (n int, ok bool) {
+// since returns the first known value of a count at or after a time, or 0.
+func (h history) since(t time.Time, count func(Counts) *int) int {
 	for _, s := range h {
 		if value := count(s.Counts); value != nil && !s.At.Before(t) {
-			return *value, true
+			return *value
 		}
 	}
-	return 0, false
+	return 0
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -116,19 +115,6 @@ func TestMissingNamesAreAskedForRarely(t *testing.T) {
 
 		s.declare("typo")
 		s.shows(watch(m, 5*time.Second), "q 0 0 0 0 0 0", "typo 0 0 0 0 0 0")
-	})
-}
-
-// The broker closes the connection when it is asked for a missing queue with such a name.
-func TestALongNameThatIsNotASCIIDoesNotKeepClosingTheConnection(t *testing.T) {
-	inScene(t, func(s *scene) {
-		name := strings.Repeat("支", 78)
-		m := s.monitor(Config{Names: []string{name}})
-		watch(m, 10*time.Second)
-		before := s.dials.Load()
-		s.must(m.Refresh(s.ctx))
-		s.shows(watch(m, time.Minute), name+" - - - - - - [does not exist]")
-		s.equal("new connections", s.dials.Load()-before, 0)
 	})
 }
 

@@ -63,7 +63,9 @@ func TestOnlyAWholeQueueCanBeChanged(t *testing.T) {
 		s.must(s.app.DeclarePartitions(s.ctx, "orders", 2, broker.QueueOptions{}))
 		s.read("billing", 0)
 		before := s.names()
-		for name, want := range map[string]string{"typo": "check the name", "orders-1": "name the whole queue", "events": "events@GROUP", "ackq.delay.dlq": "all queues share"} {
+		for name, want := range map[string]string{
+			"typo": "check the name", "orders-1": "name the whole queue", "events": "events@GROUP", "ackq.delay.dlq": "all queues share", "orders\r": "line break",
+		} {
 			_, pauseErr := Pause(s.ctx, s.conn, name, true)
 			_, retryErr := SendRetries(s.ctx, s.conn, name, nil)
 			_, workersErr := Workers(s.ctx, s.conn, []string{name})

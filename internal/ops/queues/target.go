@@ -53,6 +53,9 @@ func lookup[T any](ctx context.Context, conn *broker.Conn, f func(*link.Session)
 // findTarget asks the broker what name stands for. A plain queue hides a partitioned one of the same name.
 // The error is that of [broker.Conn.Inspect]. The broker logs a few missing names for each call.
 func findTarget(ctx context.Context, conn *broker.Conn, name string) (target, error) {
+	if err := checkName(name); err != nil {
+		return target{name: name}, fmt.Errorf("%w: %w", broker.ErrNotFound, err)
+	}
 	_, err := conn.Inspect(ctx, name)
 	if err != nil && !notSeen(err) {
 		return target{name: name}, err
@@ -78,6 +81,14 @@ func findTarget(ctx context.Context, conn *broker.Conn, name string) (target, er
 	})
 }
 
+// checkName refuses a line break. RabbitMQ drops it in some calls, so the name would stand for only a part of a queue.
+func checkName(name string) error {
+	if strings.ContainsAny(name, "\r\n") {
+		return fmt.Errorf("the name %q has a line break; remove it", name)
+	}
+	return nil
+}
+
 // findStream reports whether name is a stream, or a super stream with numbered partitions.
 func findStream(s *link.Session, name string) (partitions int, ok bool) {
 	if isStream, exists := topology.IsStream(s, name); exists {
@@ -100,7 +111,9 @@ func looksLikeGroup(s *link.Session, stream, withGroup string) bool {
 
 // findWhole is findTarget for a change to a whole queue. It refuses a name that stands for something else.
 func findWhole(ctx context.Context, conn *broker.Conn, name string) (target, error) {
-	if strings.HasPrefix(name+".", delay.Shared+".") {
+	if err := checkName(name); err != nil {
+		return target{}, err
+	} else if strings.HasPrefix(name+".", delay.Shared+".") {
 		return target{}, fmt.Errorf("%q belongs to the delay queues that all queues share; name a work queue", name)
 	}
 	t, err := findTarget(ctx, conn, name)

@@ -118,7 +118,7 @@ func newDeadLetters(q *Queue) int {
 	if q.Dead == nil {
 		return 0
 	}
-	before, _ := history(q.History).since(q.History[len(q.History)-1].At.Add(-deadGrowthTime), func(c Counts) *int { return c.Dead })
+	before := history(q.History).since(q.History[len(q.History)-1].At.Add(-deadGrowthTime), func(c Counts) *int { return c.Dead })
 	return *q.Dead - before
 }
 
@@ -143,7 +143,7 @@ func growingBacklog(q *Queue, _ *facts) *Trouble {
 	}
 	now, later := q.History[len(q.History)-1].At, *q.Ready
 	for step := range backlogSteps {
-		earlier, _ := history(q.History).since(now.Add(-time.Duration(step+1)*backlogStep), func(c Counts) *int { return c.Ready })
+		earlier := history(q.History).since(now.Add(-time.Duration(step+1)*backlogStep), func(c Counts) *int { return c.Ready })
 		if earlier >= later {
 			return nil
 		}
