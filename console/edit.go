@@ -100,17 +100,19 @@ func (c *Console) applyEdit(r *request, f *editForm) error {
 	}
 	what := letters.Selection{Set: set, AllowHeaderLoss: f.Unreadable}
 	err = c.jobs.run(r, j, func(ctx context.Context) (int, error) {
-		if err := l.reading.queue.Edit(ctx, letters.Change{Selection: what, Progress: &j.progress}, e); err != nil {
-			c.changeEnded(l.reading, 0, err, undo)
-			return 0, err
+		n, err := 0, l.reading.queue.Edit(ctx, letters.Change{Selection: what, Progress: &j.progress}, e)
+		if err == nil || errors.Is(err, letters.ErrStillParked) {
+			n = 1
 		}
-		c.changeEnded(l.reading, 1, nil, undo)
-		return 1, nil
+		c.changeEnded(l.reading, n, err, undo)
+		return n, err
 	})
 	if j.done == nil || errors.Is(err, errClosed) { // it did not start
 		undo()
 	}
-	if err != nil {
+	if errors.Is(err, letters.ErrStillParked) { // the form would invite a second edit
+		return r.redirect(link("job", nil, "id", j.id))
+	} else if err != nil {
 		return err
 	}
 	return r.redirect(link("letters", l.Place, "done", j.id))

@@ -3,8 +3,6 @@ package integration_test
 import (
 	"context"
 	"os/exec"
-	"path"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -61,16 +59,6 @@ func TestWorkerExample(t *testing.T) {
 			t.Errorf("it left the exchange %s.dlx behind", queue)
 		}
 	}
-}
-
-// build compiles one of the module's programs.
-func build(t testing.TB, pkg string) string {
-	t.Helper()
-	program := filepath.Join(t.TempDir(), path.Base(pkg)+".exe") // Windows needs the suffix
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, "../"+pkg).CombinedOutput(); err != nil {
-		t.Fatalf("build: %v\n%s", err, out)
-	}
-	return program
 }
 
 func TestReplayExample(t *testing.T) {

@@ -37,6 +37,10 @@ func TestMain(m *testing.M) {
 
 // runSuite leaves the tests' own exit code to the testing package.
 func runSuite(m *testing.M) (err error) {
+	if programs.dir, err = os.MkdirTemp("", "ackq-programs"); err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(programs.dir) }()
 	if mq, err = rig.Start(); err != nil {
 		return err
 	}

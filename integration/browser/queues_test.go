@@ -96,7 +96,9 @@ func TestPauseResumeAndRetryNow(t *testing.T) {
 		acked.Add(1)
 		return e.Ack()
 	}
-	s.work(consumer.Config{Queue: "payments"}, handle)
+	first, _ := s.work(consumer.Config{Queue: "payments"}, handle)
+	s.send("payments", order(0))
+	rig.Eventually(t, "it waits for a retry", func() bool { return first.Status().Retried == 1 })
 	b := openTab(t, s.serve(s.conn, console.Config{Queues: []string{"payments"}, Allow: allowAlice})+"queue?queue=payments")
 	b.lists("#workers .badge", "subscribed")
 
@@ -114,10 +116,10 @@ func TestPauseResumeAndRetryNow(t *testing.T) {
 	b.look("queue")
 
 	b.follow("main", "Resume")
-	b.sees("#counts", "Ready 0", "Waiting for retry 3")
+	b.sees("#counts", "Ready 0", "Waiting for retry 4")
 	b.follow("main", "Send retries now")
-	b.sees("#result", "Sent 3 retries to payments")
-	rig.Eventually(t, "all are handled", func() bool { return acked.Load() == 3 })
+	b.sees("#result", "Sent 4 retries to payments")
+	rig.Eventually(t, "all are handled", func() bool { return acked.Load() == 4 })
 
 	b.follow("header", "Activity")
 	b.lists("#jobs .lead a", "Send the waiting retries of payments", "Resume payments", "Pause payments")

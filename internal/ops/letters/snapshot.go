@@ -93,13 +93,6 @@ func (s *Snapshot) Len() int {
 	return s.size - s.taken
 }
 
-// Taken returns how many letters Take has returned.
-func (s *Snapshot) Taken() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.taken
-}
-
 // Bytes returns the size of its files.
 func (s *Snapshot) Bytes() int64 { return s.index.Size() + s.data.Size() }
 

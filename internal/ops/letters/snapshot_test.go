@@ -106,7 +106,7 @@ func TestTakeAndUndo(t *testing.T) {
 	s.park("abcd")
 	snap := s.snapshot(nil)
 	set, undo, err := snap.Take(Query{Numbers: []int{3, 1, 99}})
-	if s.must(err); set.Len() != 2 || snap.Len() != 2 || snap.Taken() != 2 || len(s.rows(snap, Query{})) != 2 {
+	if s.must(err); set.Len() != 2 || snap.Len() != 2 || len(s.rows(snap, Query{})) != 2 {
 		t.Fatalf("it took %d, and %d are left", set.Len(), snap.Len())
 	}
 	if again := s.take(snap, 1, 2); again.Set.Len() != 1 {
