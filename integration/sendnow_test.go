@@ -306,20 +306,6 @@ func TestSendNowSendsEachOnceWhileTheyFailAgain(t *testing.T) {
 	b.sendsNow(n, b.queue)
 }
 
-func TestSendNowSendsMoreThanFitsInMemory(t *testing.T) {
-	const n = 24
-	b := newPolicyBed(t)
-	b.mq.Declare(t, b.queue, "classic", nil)
-	b.waitingRetries(n, longWait, make([]byte, 1<<20), b.queue)
-	var counts []int
-	got, err := sendnow.Queue(b.ctx, handle.Link(b.conn), []string{b.queue}, func(sent int) { counts = append(counts, sent) })
-	if got != n || err != nil || !slices.IsSorted(counts) {
-		t.Fatalf("it sent %d with the error %v, and reported %v", got, err, counts)
-	}
-	b.hasReady(b.queue, n)
-	b.hasReady(longLevel, 0)
-}
-
 func TestSendNowSaysWhyItCannot(t *testing.T) {
 	b := newPolicyBed(t)
 	b.waitingRetries(3, longWait, nil, b.queue)

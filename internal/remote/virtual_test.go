@@ -43,6 +43,7 @@ type world struct {
 	handled  atomic.Int32
 	notFound atomic.Int32 // errors that a real broker would log
 	offline  atomic.Bool  // workers cannot connect
+	slowLook atomic.Bool  // a question about a pause is overtaken by all that is sent in the next 2 s
 }
 
 // A slowConn takes a while over each read, so that a call to the broker takes time.
@@ -58,6 +59,15 @@ func (c slowConn) Read(p []byte) (int, error) {
 	}
 	time.Sleep(time.Millisecond)
 	return n, err
+}
+
+func (c slowConn) Write(p []byte) (int, error) {
+	if !c.w.slowLook.Load() || !bytes.Contains(p, []byte(".ackq.paused")) {
+		return c.Conn.Write(p)
+	}
+	late := bytes.Clone(p)
+	time.AfterFunc(2*time.Second, func() { _, _ = c.Conn.Write(late) })
+	return len(p), nil
 }
 
 func virtually(t *testing.T, test func(*world)) {
@@ -183,6 +193,7 @@ func TestAPauseBetweenNewAndRunIsSeenFirst(t *testing.T) {
 		r := open()
 		w.send(3)
 		w.setPaused(name, true)
+		w.slowLook.Store(true)
 		w.run(r)
 		w.must(r.Close(w.Context())) // which in Auto mode would handle what had arrived
 		w.wantHandled(0)
@@ -200,6 +211,7 @@ func TestAPauseDuringAnOutageIsSeenFirst(t *testing.T) {
 		w.mq.DropConnections()
 		w.setPaused(name, true)
 		w.send(3)
+		w.slowLook.Store(true)
 		w.offline.Store(false)
 		w.wantHandled(0)
 		if s := r.Status(); s.State != health.Paused || s.WaitingFor != "pause" || !strings.HasSuffix(s.Reason, "ackq resume "+name) {

@@ -81,7 +81,7 @@ func (w *world) dial(wrap func(net.Conn) net.Conn) *broker.Conn {
 }
 
 func (w *world) handle(_ context.Context, e *envelope.Envelope) error {
-	if wait, err := time.ParseDuration(string(e.Body)); err == nil && e.Attempt == 1 {
+	if wait, err := time.ParseDuration(e.Type); err == nil && e.Attempt == 1 {
 		return e.RetryAfter(wait, errors.New("boom"))
 	}
 	w.mu.Lock()
@@ -96,7 +96,7 @@ func (w *world) fill() {
 	for i, wait := range waits {
 		for _, queue := range []string{"mine", "other"} {
 			if m := (envelope.Message{ID: fmt.Sprint(queue, i)}); i < retries {
-				m.Body = []byte(wait.String())
+				m.Type = wait.String()
 				w.must(pub.Publish(w.Context(), queue, m))
 			} else {
 				w.must(pub.PublishAt(w.Context(), queue, m, w.began.Add(wait)))
@@ -105,6 +105,17 @@ func (w *world) fill() {
 	}
 	w.must(pub.Close(w.Context()))
 	time.Sleep(10 * time.Second) // so that a message which began its wait again would be late
+}
+
+// addRetries adds n for "mine", with no ID and a body of that size.
+func (w *world) addRetries(n, size int) {
+	pub, err := publisher.New(w.Context(), w.conn, publisher.Config{})
+	w.must(err)
+	for range n {
+		w.must(pub.Publish(w.Context(), "mine", envelope.Message{Type: "250s", Body: make([]byte, size)}))
+	}
+	w.must(pub.Close(w.Context()))
+	time.Sleep(time.Second)
 }
 
 func (w *world) send(conn *broker.Conn) (int, error) {
@@ -270,6 +281,25 @@ func TestAnAlarmDuringACallFreesTheLevel(t *testing.T) {
 	})
 }
 
+func TestRetriesThatDoNotFitInMemoryAreSentInTurns(t *testing.T) {
+	virtually(t, func(w *world) {
+		const more, fit = 40, 16
+		w.addRetries(more, 1<<20)
+		last := 0
+		n, err := sendnow.Queue(w.Context(), handle.Link(w.conn), []string{"mine"}, func(sent int) {
+			if sent-last > fit+retries {
+				w.Errorf("it has held %d at once", sent-last)
+			}
+			last = sent
+			time.Sleep(time.Second) // so that all the rest arrives
+		})
+		if n != retries+more || last != n || err != nil {
+			w.Errorf("it sent %d and reported %d, with the error %v", n, last, err)
+		}
+		w.wantRuns(1)
+	})
+}
+
 // A slowAcks is a connection to a broker that takes 50 ms over each ack.
 type slowAcks struct {
 	net.Conn
@@ -290,13 +320,7 @@ func (c slowAcks) Read(p []byte) (int, error) {
 func TestABrokerThatIsSlowToAckHasNotStalled(t *testing.T) {
 	virtually(t, func(w *world) {
 		const more = 1000
-		pub, err := publisher.New(w.Context(), w.conn, publisher.Config{})
-		w.must(err)
-		for range more {
-			w.must(pub.Publish(w.Context(), "mine", envelope.Message{Body: []byte("250s")}))
-		}
-		w.must(pub.Close(w.Context()))
-		time.Sleep(time.Second)
+		w.addRetries(more, 0)
 		conn := w.dial(func(c net.Conn) net.Conn { return slowAcks{c, new(atomic.Int64)} })
 		defer conn.Close()
 		if n, err := w.send(conn); n != retries+more || err != nil {
