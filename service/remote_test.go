@@ -29,7 +29,7 @@ func TestAnOperatorPausesEveryNamedPart(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			virtually(t, c.cfg, func(w *world) {
 				store := must(offset.OpenFile(filepath.Join(w.TempDir(), "positions")))
-				defer store.Close()
+				defer func() { check(store.Close()) }()
 				w.Handle(consumer.Config{QueueOptions: broker.QueueOptions{Exclusive: true}}, ack)
 				w.Handle(consumer.Config{Queue: "payments", Partitions: 2}, ack)
 				w.Handle(consumer.Config{Queue: "cache", QueueOptions: broker.QueueOptions{AutoDelete: true}}, ack)
