@@ -63,7 +63,7 @@ type page struct {
 	Status          int    // 0 means 200
 	Data            any    // for the Template
 
-	// Live is the URL from which the page updates itself, or empty. Fast does that twice a second.
+	// Live is the URL from which the page updates itself, or empty. Fast does that three times a second.
 	Live string
 	Fast bool
 }

@@ -18,8 +18,10 @@ import (
 	"github.com/ackq/ackq/internal/header"
 )
 
-// BenchmarkConsole opens the dead letters in a new "ackq console", and asks for its page again as a
-// browser does. It reports the median of the runs, and for paging and filtering that of the slowest page.
+// BenchmarkConsole goes from the first page of a new "ackq console" to the dead letters, and asks for
+// that page again as a browser does.
+//
+// It reports the median of the runs, and for paging and filtering that of the slowest page.
 func BenchmarkConsole(b *testing.B) {
 	program := build(b, "cmd/ackq")
 	for _, n := range []int{100_000, 1_000_000} {
@@ -69,16 +71,17 @@ func parkOrders(b *testing.B, queue string, n int) {
 func measureConsole(b *testing.B, program, queue string, n int) map[string]float64 {
 	c := startConsole(b, program, mq.URL(b), queue)
 	defer c.kill()
+	c.await("", ",000 dead letters of")
 	since := func(t time.Time) float64 { return time.Since(t).Seconds() * 1000 }
 	list, start := "letters?queue="+queue, time.Now()
 	page := c.get(list)
 	for len(linkQueries(page, "letter")) < 50 {
-		time.Sleep(400 * time.Millisecond)
+		time.Sleep(300 * time.Millisecond)
 		page = c.get(list)
 	}
 	figures := map[string]float64{"ms-first-page": since(start)}
 	for strings.Contains(page, "data-fast") {
-		time.Sleep(400 * time.Millisecond)
+		time.Sleep(300 * time.Millisecond)
 		page = c.get(list)
 	}
 	figures["ms-grouped"] = since(start)

@@ -2,7 +2,7 @@
 // So focus, typed text, ticks and the scroll position stay.
 "use strict";
 (() => {
-  const slow = 2000, fast = 400, patience = 15000; // ms
+  const slow = 2000, fast = 300, patience = 15000; // ms
 
   function copyAttributes(shown, fresh) {
     const isUsers = (name) => name === "open"; // the user has opened or closed it

@@ -1,7 +1,6 @@
 package letters
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"math/big"
@@ -38,32 +37,13 @@ type Snapshot struct {
 	types   map[string]bool
 }
 
-// Fill reads the letters of q into s, once. redact may change what is kept of each, and may be nil.
-// Closing s ends it, with the letters in order.
-func (s *Snapshot) Fill(ctx context.Context, q *Queue, redact func(*dlx.Letter), p *Progress) error {
-	var e encoder
-	_, err := q.Each(ctx, Look{Progress: p}, func(l Letter) (err error) {
-		if s.size == maxSnapshotLetters || s.Bytes() > maxSnapshotBytes { // only this goroutine changes size
-			return ErrFull
-		} else if redact != nil {
-			l.Letter, err = redacted(&e, l.Letter, redact)
-		}
-		if err != nil {
-			return err
-		}
-		return s.add(&e, l)
-	})
-	return err
-}
-
-func (s *Snapshot) add(e *encoder, l Letter) error {
-	all, shown := e.encode(l.Letter)
-	searched, differs := searchedBody(l.Letter)
+func (s *Snapshot) add(l *dlx.Letter, all fields, ref, shown Ref) error {
+	searched, differs := searchedBody(l)
 	if !differs {
 		searched = nil
 	}
 	added := entry{
-		ref: l.Ref, shown: shown, failedAt: l.FailedAt, offset: s.data.Size(), unreadable: l.Unreadable,
+		ref: ref, shown: shown, failedAt: l.FailedAt, offset: s.data.Size(), unreadable: l.Unreadable,
 		fieldsSize: len(all), bodySize: len(l.Body), searchedSize: len(searched),
 	}
 	for _, part := range [...][]byte{all, l.Body, searched} {
@@ -73,7 +53,7 @@ func (s *Snapshot) add(e *encoder, l Letter) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	added.group = s.groups.Add(l.Letter)
+	added.group = s.groups.Add(l)
 	if _, err := s.index.Write(added.appendTo(make([]byte, 0, entrySize))); err != nil {
 		return err
 	}

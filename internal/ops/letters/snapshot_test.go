@@ -77,7 +77,7 @@ func TestSearchPagesAndGroups(t *testing.T) {
 	add := func(n int) {
 		for i := range n { // enough for a file
 			l := &dlx.Letter{Message: envelope.Message{Body: make([]byte, 3000+i)}, Error: []string{"even 1", "odd"}[i%2], Attempts: i, Unreadable: i == 4}
-			if err := snap.add(&e, Letter{l, RefOf(l)}); err != nil {
+			if err := snap.store(&e, l, nil); err != nil {
 				t.Fatal(err)
 			}
 		}
