@@ -17,7 +17,7 @@ import (
 // maxListed is how many letters, or causes, a confirmation and the log name.
 const maxListed = 5
 
-var errNoneLeft = &problem{http.StatusConflict, "These letters are no longer there", "Nothing was changed. Someone has already replayed or deleted them."}
+var errNoneLeft = &problem{http.StatusConflict, "These letters are no longer there", "Nothing was changed. Someone has replayed or deleted them, or is doing that now."}
 
 // A selection is the letters of a reading that a form names.
 type selection struct {
@@ -39,6 +39,8 @@ func (c *Console) selection(r *request) (_ *selection, err error) {
 		return nil, err
 	} else if sel.Result, err = sel.reading.Search(sel.query, 0, pageSize); err != nil {
 		return nil, err
+	} else if sel.Count == 0 && sel.reading.outdated.Load() {
+		return nil, errReadingGone
 	} else if sel.Count == 0 {
 		return nil, errNoneLeft
 	}
@@ -78,6 +80,7 @@ type confirmation struct {
 	Action     string
 	Causes     []letters.Group
 	Unreadable bool
+	Redacted   bool // an export is then no backup
 	Back       string
 }
 
@@ -90,7 +93,7 @@ func (c *Console) confirmPage(r *request) error {
 	if err != nil {
 		return err
 	}
-	v := confirmation{sel, action, sel.Groups.Largest(maxListed), sel.Unreadable > 0, link("letters", sel.Place, "reading", sel.reading.id)}
+	v := confirmation{sel, action, sel.Groups.Largest(maxListed), sel.Unreadable > 0, c.cfg.Redact != nil, link("letters", sel.Place, "reading", sel.reading.id)}
 	return c.render(r, page{Template: "confirm", Title: "Confirm", Section: "queues", Data: v})
 }
 
@@ -130,8 +133,10 @@ func (c *Console) change(r *request, verb, done string, rate float64, apply func
 	}
 	what := letters.Selection{Set: set, AllowHeaderLoss: r.Form.Has("allow-header-loss")}
 	err = c.jobs.startAndShow(r, j, func(ctx context.Context) (int, error) {
+		rd.changing.Add(1)
+		defer rd.changing.Add(-1)
 		n, err := apply(rd.queue, ctx, letters.Change{Selection: what, Rate: rate, Stop: j.stopping.Done(), Progress: &j.progress})
-		c.changeEnded(rd, n, err, undo)
+		c.changeEnded(rd, n, err == nil && n == j.total, undo)
 		return n, err
 	})
 	if err != nil {
@@ -149,8 +154,8 @@ func (s *source) Letters(n int) string {
 }
 
 // changeEnded keeps the readings true after a change that has removed n of the letters that it took from rd.
-func (c *Console) changeEnded(rd *reading, n int, err error, undo func()) {
-	if err == nil {
+func (c *Console) changeEnded(rd *reading, n int, all bool, undo func()) {
+	if all {
 		c.readings.changed(rd.of.Queue, rd)
 		return
 	} else if n == 0 {

@@ -13,6 +13,8 @@ import (
 	"net/http"
 	"slices"
 
+	"sync/atomic"
+
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/check"
 	"github.com/ackq/ackq/dlx"
@@ -46,7 +48,8 @@ type Config struct {
 
 	// Redact hides secrets, by changing the Body, Headers or Error of a copy of each message. Nothing else is
 	// shown, searched, downloaded or exported. A replay still sends the real message. The Body is
-	// unpacked and converted first, as by its DecodedBody. Redact is called from several goroutines.
+	// unpacked and converted first, as by its DecodedBody; if that fails, all of it is hidden. Redact is
+	// called from several goroutines.
 	Redact func(*dlx.Letter)
 
 	// Logger gets a record of each change. Nil means [slog.Default].
@@ -69,6 +72,7 @@ type Console struct {
 	readings *readings
 	jobs     *jobs
 	tasks    *tasks
+	lookedAt atomic.Int64 // Unix time; see freshView
 }
 
 // New returns a Console, which from then on counts the queues every few seconds, for its charts.
@@ -103,6 +107,7 @@ func New(conn *broker.Conn, cfg Config) (*Console, error) {
 // ServeHTTP implements [http.Handler].
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) { c.handler.ServeHTTP(w, r) }
 
-// Close stops what is running, and frees the temporary files. No letter is lost. It takes about 5 s
-// at most, leaves the Conn open, and is safe to call again.
-func (c *Console) Close() { c.tasks.close() }
+// Close stops what is running, and frees the temporary files. No letter is lost. If dead letters are being
+// read, it waits up to 3 minutes to put them back in order; closing the Conn ends that wait.
+// It leaves the Conn open, and is safe to call again.
+func (c *Console) Close() { c.tasks.close(c.conn, c.cfg.Logger) }

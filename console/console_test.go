@@ -196,7 +196,7 @@ func TestOldReadingsAreDropped(t *testing.T) {
 func TestCloseStopsAReplayAndKeepsTheRestInOrder(t *testing.T) {
 	s := newScene(t, Config{Allow: allowAll})
 	s.fail(envelope.Message{ID: "a"}, envelope.Message{ID: "b"}, envelope.Message{ID: "c"})
-	s.console.ServeHTTP(httptest.NewRecorder(), newRequest(http.MethodPost, link("replay", s.get("letters?queue=q").query("export"), "count", "3", "rate", "0.01"), nil))
+	s.begin(link("replay", s.get("letters?queue=q").query("export"), "count", "3", "rate", "0.01"))
 	s.until("one is replayed", func() bool { return len(s.messages("q")) == 1 })
 	s.console.Close()
 	if left := s.messages("q.dlq"); len(left) != 2 || left[0].ID != "b" || left[1].ID != "c" {

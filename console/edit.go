@@ -51,16 +51,19 @@ func (c *Console) letterToEdit(r *request) (*chosen, error) {
 	if err != nil {
 		return nil, err
 	}
-	rd, err := c.shownReading(r, s)
+	if rd, err := c.shownReading(r, s); err == nil {
+		if l, err := findLetter(r, s, rd); err == nil || !rd.outdated.Load() {
+			return l, err
+		}
+	}
+	rd, err := c.readingToShow(r, s)
 	if err != nil {
-		if rd, err = c.readingToShow(r, s); err != nil {
-			return nil, err
-		}
-		select {
-		case <-rd.done:
-		case <-r.Context().Done():
-			return nil, r.Context().Err()
-		}
+		return nil, err
+	}
+	select {
+	case <-rd.done:
+	case <-r.Context().Done():
+		return nil, r.Context().Err()
 	}
 	return findLetter(r, s, rd)
 }
@@ -100,11 +103,11 @@ func (c *Console) applyEdit(r *request, f *editForm) error {
 	}
 	what := letters.Selection{Set: set, AllowHeaderLoss: f.Unreadable}
 	err = c.jobs.run(r, j, func(ctx context.Context) (int, error) {
-		n, err := 0, l.reading.queue.Edit(ctx, letters.Change{Selection: what, Progress: &j.progress}, e)
+		n, err := 0, l.reading.queue.Edit(ctx, letters.Change{Selection: what, Stop: j.stopping.Done(), Progress: &j.progress}, e)
 		if err == nil || errors.Is(err, letters.ErrStillParked) {
 			n = 1
 		}
-		c.changeEnded(l.reading, n, err, undo)
+		c.changeEnded(l.reading, n, err == nil, undo)
 		return n, err
 	})
 	if j.done == nil || errors.Is(err, errClosed) { // it did not start

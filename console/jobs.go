@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/internal/ops/letters"
 )
 
@@ -24,6 +25,9 @@ const (
 	// quickJob is how long a request waits, to show the result of a job rather than its start.
 	quickJob = 500 * time.Millisecond
 )
+
+// errUnreadable replaces that of package dlx, which quotes a letter that Redact has not seen.
+var errUnreadable = errors.New("letters with headers that cannot be read were left; to include them, tick the box when you confirm")
 
 // A job is one change. Every change is a job, so that each is logged and listed.
 type job struct {
@@ -74,6 +78,8 @@ func (js *jobs) start(r *request, j *job, f func(context.Context) (int, error)) 
 		log.Info("ackq: a change begins in the console", "what", j.title, "detail", j.detail)
 		if j.count, j.err = f(js.tasks.ctx); j.stopping.Err() != nil && errors.Is(j.err, context.Canceled) {
 			j.err = letters.ErrStopped
+		} else if errors.Is(j.err, dlx.ErrUnreadable) {
+			j.err = errUnreadable
 		}
 		if j.err != nil {
 			log.Warn("ackq: a change in the console is incomplete", "count", j.count, "error", j.err)

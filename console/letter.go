@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"net/http"
@@ -13,8 +14,11 @@ import (
 )
 
 var (
-	errLetterGone = &problem{http.StatusNotFound, "This letter is no longer there", "Someone has replayed or deleted it. If it failed again, it is a new letter in the list."}
-	errFound      = errors.New("found")
+	errLetterGone = &problem{http.StatusNotFound, "This letter is no longer there",
+		"Someone has replayed or deleted it, or is doing that now. If it failed again, it is a new letter in the list."}
+	errAmbiguous = &problem{http.StatusConflict, "Several letters look like this one",
+		"Nothing was changed. They may differ in what is hidden, so choose it from the list again."}
+	errFound = errors.New("found")
 )
 
 // A chosen letter is one that a request names.
@@ -39,6 +43,11 @@ func findLetter(r *request, s *source, rd *reading) (*chosen, error) {
 		return nil, errLetterGone
 	case !errors.Is(err, errFound):
 		return nil, err
+	}
+	if l.Redacted && q.Numbers == nil {
+		if same, err := rd.Search(q, 0, 0); err != nil || same.Count > 1 {
+			return nil, cmp.Or[error](err, errAmbiguous)
+		}
 	}
 	l.Self = with(s.Place, "ref", l.Ref.String(), "reading", rd.id, "n", strconv.Itoa(l.Number))
 	return l, nil
@@ -81,7 +90,7 @@ func (c *Console) letterPage(r *request) error {
 	l, err := findLetter(r, s, rd)
 	switch gone := errors.Is(err, errLetterGone); {
 	case gone && progress.Loading:
-		live := link("letter", s.Place, "ref", r.Form.Get("ref"), "reading", rd.id)
+		live := link("letter", s.Place, "ref", r.Form.Get("ref"), "reading", rd.id, "again", r.Form.Get("again"))
 		return c.render(r, page{Template: "searching", Title: "Looking for the letter", Section: "queues", Live: live, Fast: true, Data: progress})
 	case gone && rd.err != nil:
 		return rd.err

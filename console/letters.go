@@ -66,13 +66,14 @@ type readingView struct {
 	Began            time.Time
 	Loading, Waiting bool
 	Read, Expected   int
+	Changing         bool
 	Error            string
 	Newer            int // letters that the broker has and the reading lacks
 }
 
 func (rd *reading) view(ctx context.Context) readingView {
 	v := readingView{Began: rd.began, Loading: !isDone(rd.done), Waiting: rd.progress.Waiting.Load(), Read: int(rd.progress.Read.Load())}
-	if v.Expected = max(rd.expected, v.Read); v.Loading {
+	if v.Expected, v.Changing = max(rd.expected, v.Read), rd.changing.Load() > 0; v.Loading || v.Changing && rd.err == nil {
 		return v
 	} else if rd.err != nil {
 		v.Error = rd.err.Error()
@@ -81,7 +82,7 @@ func (rd *reading) view(ctx context.Context) readingView {
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)
 	defer cancel()
 	if n, err := rd.queue.Len(ctx); err == nil {
-		v.Newer = max(n-rd.Len(), 0)
+		v.Newer = max(n-rd.Len()-rd.others(), 0)
 	}
 	return v
 }

@@ -45,7 +45,7 @@ func (c *Console) showProblem(r *request, err error) {
 		*problem
 		Back string
 	}{problem: p}
-	if p == errReadingGone || p == errLetterGone || p == errNoneLeft {
+	if p == errReadingGone || p == errLetterGone || p == errNoneLeft || p == errAmbiguous {
 		data.Back = link("letters", nil, "queue", r.Form.Get("queue"), "originals", r.Form.Get("originals"))
 	}
 	shown := page{Template: "problem", Title: p.Title, Status: p.Status, Data: data}

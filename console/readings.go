@@ -26,7 +26,7 @@ const (
 )
 
 var errReadingGone = &problem{http.StatusConflict, "That list is no longer at hand",
-	"Nothing was changed. The console has been restarted, or has dropped the list to save room. Open the dead letters again, and choose from what is there now."}
+	"Nothing was changed. The letters have changed, or the console has been restarted or has dropped the list to save room. Open the dead letters again, and choose from what is there now."}
 
 // A reading is the letters of one dead-letter queue at one time. Pages show a reading and not the queue, so paging
 // and filtering need no broker. A change names its reading, and so touches only letters that were shown.
@@ -38,7 +38,8 @@ type reading struct {
 	began    time.Time
 	expected int // letters, or -1
 	progress letters.Progress
-	outdated atomic.Bool // it may show letters that a change has removed, or lack some that it has left
+	changing atomic.Int32 // jobs that have taken some of its letters
+	outdated atomic.Bool  // it may show letters that a change has removed, or lack some that it has left
 
 	done chan struct{} // closed once err is set
 	err  error
@@ -87,12 +88,15 @@ func (rs *readings) toShow(ctx context.Context, cfg letters.Config, id string) (
 	case r.Len() > quickReading:
 		return r, nil
 	case time.Since(r.began) < freshFor:
-		if n, err := r.queue.Len(ctx); err != nil || n == r.Len() {
+		if n, err := r.queue.Len(ctx); err != nil || n == r.Len()+r.others() {
 			return r, err
 		}
 	}
 	return rs.start(ctx, cfg)
 }
+
+// others returns how many letters belong to other queues, with which the dead-letter queue is shared.
+func (r *reading) others() int { return max(r.expected-int(r.progress.Read.Load()), 0) }
 
 func (r *reading) failed() bool { return r.err != nil && r.err != letters.ErrFull } //nolint:errorlint // it is not wrapped
 

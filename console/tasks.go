@@ -2,17 +2,21 @@ package console
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/ackq/ackq/broker"
 )
 
-// closeGrace is how long Close lets operations put letters back in order.
-const closeGrace = 5 * time.Second
+// Close lets operations put their letters back in order, which can take a pass over the whole queue.
+// It waits for longestClose, but for only shortestClose if the broker is away or blocked.
+const shortestClose, longestClose = 5 * time.Second, 3 * time.Minute
 
 // tasks are the goroutines of a Console. They outlast the requests that start them.
 type tasks struct {
 	stopping context.Context // ends at Close
-	ctx      context.Context // ends closeGrace later
+	ctx      context.Context // ends when Close stops waiting
 	stop     context.CancelFunc
 	cancel   context.CancelFunc
 
@@ -37,11 +41,29 @@ func (t *tasks) start(f func()) (started bool) {
 	return started
 }
 
-func (t *tasks) close() {
+func (t *tasks) close(conn *broker.Conn, log *slog.Logger) {
 	t.mu.Lock()
 	t.stop()
 	t.mu.Unlock()
+	var watching sync.WaitGroup
+	defer watching.Wait()
 	defer t.cancel()
-	defer time.AfterFunc(closeGrace, t.cancel).Stop()
+	watching.Go(func() { t.cancelWhenDue(conn, log) })
 	t.running.Wait()
+}
+
+func (t *tasks) cancelWhenDue(conn *broker.Conn, log *slog.Logger) {
+	for start := time.Now(); ; {
+		select {
+		case <-t.ctx.Done():
+			return
+		case <-time.After(shortestClose):
+		}
+		if s := conn.Status(); !s.Connected || s.Blocked != "" || time.Since(start) >= longestClose {
+			log.Warn("ackq: the console has stopped waiting for the broker; no dead letter is lost, but their order may have changed")
+			t.cancel()
+			return
+		}
+		log.Info("ackq: the console is putting dead letters back in order before it closes")
+	}
 }

@@ -51,11 +51,15 @@ func (a *app) consoleCommand() *cobra.Command {
 			return err
 		}
 		defer server.close()
-		var closeStore func()
-		if cfg.Outbox, closeStore, err = openStore(cmd.Context()); err != nil {
+		switch store, closeStore, err := openStore(cmd.Context()); {
+		case err == nil:
+			defer closeStore()
+			cfg.Outbox = store
+		case codeOf(err) == exitUnavailable: // the other pages are needed all the more
+			a.errOut.printf("scheduled messages are not shown until the console is restarted: %v", err)
+		default:
 			return err
 		}
-		defer closeStore()
 		if !readOnly {
 			cfg.Allow = server.access.allow
 		}
@@ -87,6 +91,7 @@ func (a *app) runConsole(ctx context.Context, server *consoleServer, url string,
 		return codedError{err, exitUnavailable}
 	}
 	defer conn.Close()
+	defer context.AfterFunc(a.forceStop, func() { _ = conn.Close() })()
 	c, err := console.New(conn, cfg)
 	if err != nil {
 		return err

@@ -37,7 +37,8 @@
   }
 
   async function refresh() {
-    const response = await fetch(document.body.dataset.live, { signal: AbortSignal.timeout(patience) });
+    const url = new URL(document.body.dataset.live, location.origin + location.pathname); // fetch refuses one with a login
+    const response = await fetch(url, { signal: AbortSignal.timeout(patience) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (!page.body.dataset.page) throw new Error("the answer is no page of the console");
     page.querySelectorAll("noscript").forEach((element) => element.remove());

@@ -102,7 +102,7 @@ func TestExportAndDeleteBesideASecondOperator(t *testing.T) {
 	s.fail(declined(3)) // it fails again, and is then a letter that nobody has seen
 
 	b.follow("main", "Delete 3 letters")
-	b.sees("#result", "Deleted 2 letters of payments. 1 had already gone")
+	b.sees("#result", "Deleted 2 letters of payments. It did not find 1 more")
 	s.wantDead(2, 3)
 
 	b.follow("main", "Back")

@@ -196,7 +196,8 @@ func TestListAndCancelScheduledMessages(t *testing.T) {
 func TestAnOutageIsShownAndEnds(t *testing.T) {
 	s := newShop(t)
 	link, through := s.mq.Proxy(t)
-	b := openTab(t, s.serve(s.dial(through), console.Config{Queues: []string{"payments"}}))
+	url := s.serve(s.dial(through), console.Config{Queues: []string{"payments"}})
+	b := openTab(t, strings.Replace(url, "//", "//alice:unused@", 1)) // as in a bookmark
 	b.lists("#queues .name", "payments")
 	link.Refuse(true)
 	link.Cut()

@@ -7,6 +7,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"errors"
+	"os"
+
 	"github.com/ackq/ackq/dlx"
 )
 
@@ -32,7 +35,7 @@ func (s *Snapshot) Fill(ctx context.Context, q *Queue, redact func(*dlx.Letter),
 		return nil
 	})
 	p = cmp.Or(p, new(Progress))
-	err := q.turns.take(ctx, nil, p, func(<-chan struct{}) error {
+	err := q.turns.take(ctx, s.closing(), p, func(<-chan struct{}) error {
 		for l, err := range q.dead.Browse(ctx, dlx.Filter{AllQueues: q.cfg.AllQueues}) {
 			if err != nil || room.Acquire(failed, weight(l)) != nil {
 				return err
@@ -45,7 +48,9 @@ func (s *Snapshot) Fill(ctx context.Context, q *Queue, redact func(*dlx.Letter),
 		}
 		return nil
 	})
-	close(pending)
+	if close(pending); errors.Is(err, ErrStopped) {
+		err = os.ErrClosed
+	}
 	return cmp.Or(storing.Wait(), err)
 }
 

@@ -22,6 +22,9 @@ func redacted(e *encoder, l *dlx.Letter, redact func(*dlx.Letter)) (_ *dlx.Lette
 			err = errors.New("the Redact function panicked")
 		}
 	}()
+	if _, err := l.DecodedBody(); err != nil {
+		l.Body = []byte("The body is hidden: it cannot be decoded, and so cannot be redacted.")
+	}
 	decoded := *l
 	body, differs := Decoded(&l.Message)
 	if !differs {

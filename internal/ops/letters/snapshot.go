@@ -35,6 +35,7 @@ type Snapshot struct {
 	taken   int
 	groups  Groups
 	types   map[string]bool
+	closed  chan struct{} // see closing
 }
 
 func (s *Snapshot) add(l *dlx.Letter, all fields, ref, shown Ref) error {
@@ -85,6 +86,22 @@ func (s *Snapshot) Types() []string {
 
 // Close frees the files. Other methods then fail with os.ErrClosed.
 func (s *Snapshot) Close() {
+	closed := s.closing()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !isClosed(closed) {
+		close(closed)
+	}
 	s.index.Close()
 	s.data.Close()
+}
+
+// closing returns the channel that Close closes.
+func (s *Snapshot) closing() chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed == nil {
+		s.closed = make(chan struct{})
+	}
+	return s.closed
 }
