@@ -27,6 +27,7 @@ type DeleteQueueOptions struct {
 	// Force deletes the queues with their messages, and cancels their consumers.
 	// A stream always needs it, since the broker cannot say that one is empty.
 	// Messages in the shared delay queues stay there, and go to ackq.delay.dlq when they are due.
+	// If a queue has the name again by then, they can be delivered to it.
 	Force bool
 
 	// KeepDeadLetters leaves Q.dlq and Q.dlx as they are.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/ackq/ackq/broker"
@@ -55,8 +56,10 @@ func (c *Console) showRetire(r *request, status int, failure string) error {
 	if err != nil {
 		return err
 	}
-	plan, err := queues.PlanRetire(r.Context(), c.conn, q.Name)
-	if err != nil {
+	plan, err := queues.PlanRetire(r.Context(), c.conn, q.Name, queues.RetireOptions{DeadLetterQueue: q.DeadLetterQueue})
+	if errors.Is(err, queues.ErrSharedName) {
+		return &problem{http.StatusConflict, "Two queues have this name", "Retire one of them with the command: 'ackq retire " + q.Name + " --plain' or 'ackq retire " + q.Name + " --partitioned'."}
+	} else if err != nil {
 		return err
 	}
 	return c.render(r, page{Template: "retire", Title: "Retire " + q.Name, Section: "queues", Status: status, Data: retirement{q.Name, plan, failure}})
@@ -71,6 +74,7 @@ func (c *Console) retire(r *request) error {
 	if force && strings.TrimSpace(r.Form.Get("name")) != strings.TrimSpace(q.Name) {
 		return c.showRetire(r, http.StatusBadRequest, "Nothing was deleted. Type the name of the queue exactly.")
 	}
+	shown, _ := strconv.Atoi(r.Form.Get("messages")) // a form without it has confirmed none
 	j := &job{queue: q.Name, title: "Retire " + q.Name, timeout: retireTimeout, result: func(n int) string {
 		return "Retired " + q.Name + ", and deleted " + plural(n, "message")
 	}}
@@ -78,16 +82,19 @@ func (c *Console) retire(r *request) error {
 		j.title += " by force"
 	}
 	err = c.jobs.run(r, j, func(ctx context.Context) (int, error) {
-		plan, err := queues.Retire(ctx, c.conn, q.Name, force)
+		plan, err := queues.Retire(ctx, c.conn, q.Name, queues.RetireOptions{Force: force, Confirmed: &shown, DeadLetterQueue: q.DeadLetterQueue})
 		if err != nil {
 			return 0, err
 		}
 		c.readings.forget(q.Name)
-		return plan.Messages, nil
+		return plan.Messages - plan.Delayed(), nil
 	})
-	if errors.Is(err, broker.ErrNotEmpty) || errors.Is(err, broker.ErrInUse) {
+	switch {
+	case errors.Is(err, queues.ErrGrown):
+		return c.showRetire(r, http.StatusConflict, "Nothing was deleted. More messages have arrived since the page was shown. Stop the publishers, and confirm the new number.")
+	case errors.Is(err, broker.ErrNotEmpty), errors.Is(err, broker.ErrInUse), errors.Is(err, queues.ErrSharedName):
 		return c.showRetire(r, http.StatusConflict, "Nothing was deleted. The queue is in use now.")
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	c.refresh(r)

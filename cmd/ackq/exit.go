@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/ops/queues"
 	"github.com/ackq/ackq/offset"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/stream"
@@ -64,7 +65,7 @@ func codeOf(err error) exitCode {
 		return exitNotFound
 	case is(stream.ErrStandby, offset.ErrLocked):
 		return exitInUse
-	case is(context.DeadlineExceeded, broker.ErrUnavailable):
+	case is(context.DeadlineExceeded, broker.ErrUnavailable), queues.Blocked(err):
 		return exitUnavailable
 	}
 	return exitFailed

@@ -46,6 +46,7 @@ func TestStatusOfAStreamsGroup(t *testing.T) {
 	s.send("events@billing.dlq", envelope.Message{})
 	s.ackq("status", "events@billing").exits(exitOK).prints("events@billing - - - - - 1 dead letters")
 	s.ackq("status", "events@typo").exits(exitNotFound)
+	s.ackq("pause", "events@typo").exits(exitOK).says("no sign of the group", "ackq resume events@typo")
 }
 
 func TestStatusWatch(t *testing.T) {
@@ -164,5 +165,14 @@ func TestJSONOutputIsOnlyJSON(t *testing.T) {
 		if !json.Valid([]byte(out)) || strings.Count(out, "\n") != 1 {
 			t.Errorf("%s printed %q", line, out)
 		}
+	}
+}
+
+func TestAnAlarmIsUnavailable(t *testing.T) {
+	s := newScene(t)
+	s.broker.BlockPublishers(true)
+	defer s.broker.BlockPublishers(false)
+	for _, c := range []*call{s.ackq("retry", "q"), s.ackq("workers", "q")} {
+		c.exits(exitUnavailable).says("blocked publishing")
 	}
 }

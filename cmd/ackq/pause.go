@@ -59,9 +59,15 @@ func (a *app) printPause(name string, paused bool, r queues.PauseResult) error {
 	if r.WorkersErr != nil {
 		a.errOut.printf("the workers are unknown: %v", r.WorkersErr)
 	}
-	if r.Others > 0 {
+	switch {
+	case r.UnknownGroup:
+		a.errOut.printf("warning: there is no sign of the group %q: it has no dead-letter queue, and no reader has answered; if the name is mistyped, undo this with 'ackq resume %s'", name, name)
+	case r.Others > 0 && r.Workers == 0 && r.WorkersErr == nil:
 		a.errOut.printf("warning: %q still has %s; workers that have not opted in go on taking messages: %s", name, plural(r.Others, "consumer"), remoteControlAdvice)
-	} else if paused && r.Workers == 0 && r.WorkersErr == nil {
+	case r.Others > 0:
+		a.errOut.printf("warning: %q still has %s: still finishing handlers, on a temporary queue, or not opted in; see 'ackq workers %s', and for workers that it does not list, %s",
+			name, plural(r.Others, "consumer"), name, remoteControlAdvice)
+	case paused && r.Workers == 0 && r.WorkersErr == nil:
 		a.errOut.printf("only workers that have opted in follow a pause: %s", remoteControlAdvice)
 	}
 	return err

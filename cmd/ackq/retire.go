@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -23,8 +24,9 @@ publishers and the workers first.`
 // A retireRun is one run of the retire command.
 type retireRun struct {
 	*app
-	name               string
-	force, yes, dryRun bool
+	queues.RetireOptions
+	name        string
+	yes, dryRun bool
 }
 
 type retireResult struct {
@@ -35,6 +37,8 @@ type retireResult struct {
 	Kept      []string      `json:"kept"`
 	DryRun    bool          `json:"dry_run"`
 	Retired   bool          `json:"retired"`
+
+	DelayedUntil time.Time `json:"delayed_until,omitzero"`
 }
 
 func (a *app) retireCommand() *cobra.Command {
@@ -44,38 +48,45 @@ func (a *app) retireCommand() *cobra.Command {
 		Example: "  ackq retire payments --dry-run\n  ackq retire payments",
 		Args:    exactArgs("QUEUE"), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if r.name = args[0]; !r.dryRun && !r.yes && !a.stdinIsTerminal {
+			if r.Plain && r.Partitioned {
+				return usagef("--plain and --partitioned each name a queue; retire one at a time")
+			} else if r.name = args[0]; !r.dryRun && !r.yes && !a.stdinIsTerminal {
 				return usagef("retire deletes queues for good, and there is no terminal to ask on; pass --yes, or --dry-run to list them")
 			}
 			return a.withConn(cmd.Context(), r.run)
 		},
 	}
 	f := cmd.Flags()
-	f.BoolVar(&r.force, "force", false, "delete it with its messages, and although it is in use")
+	f.BoolVar(&r.Force, "force", false, "delete it with its messages, and although it is in use")
 	f.BoolVarP(&r.yes, "yes", "y", false, "do not ask first")
 	f.BoolVar(&r.dryRun, "dry-run", false, "only list what would be deleted, and what is in the way")
+	f.BoolVar(&r.Plain, "plain", false, "retire the plain queue, and keep a partitioned one of the same name")
+	f.BoolVar(&r.Partitioned, "partitioned", false, "retire the partitioned queue, and keep a plain one of the same name")
+	f.StringVar(&r.DeadLetterQueue, "dead-letter-queue", "", "also refuse while this `queue` holds dead letters; it is never deleted")
 	return cmd
 }
 
 func (r *retireRun) run(ctx context.Context, conn *broker.Conn) error {
 	if r.dryRun || !r.yes {
-		plan, err := queues.PlanRetire(ctx, conn, r.name)
+		plan, err := queues.PlanRetire(ctx, conn, r.name, r.RetireOptions)
 		switch {
 		case err != nil:
 			return err
 		case r.dryRun:
 			return r.printPlan(plan)
-		case !r.force && plan.Err() != nil:
+		case !r.Force && plan.Err() != nil:
 			return r.refuse(plan)
 		}
 		r.sayObstacles(plan)
+		r.sayDelayed(plan)
+		r.Confirmed = &plan.Messages
 		if err := r.confirm(ctx, fmt.Sprintf("Delete %q for good: %s?", r.name, describePlan(plan))); err != nil {
 			return err
 		}
 	}
-	plan, err := queues.Retire(ctx, conn, r.name, r.force)
+	plan, err := queues.Retire(ctx, conn, r.name, r.RetireOptions)
 	switch {
-	case err != nil && !r.force && plan.Err() != nil:
+	case err != nil && !r.Force && plan.Err() != nil:
 		return r.refuse(plan)
 	case err != nil:
 		return err
@@ -91,10 +102,14 @@ func (r *retireRun) run(ctx context.Context, conn *broker.Conn) error {
 	if errors.Is(plan.Err(), broker.ErrInUse) {
 		r.errOut.printf("it was in use, and a worker that still runs declares it again")
 	}
-	if n := plan.Delayed(); n > 0 {
-		r.errOut.printf("the shared delay queues still hold %s for it, which will go to ackq.delay.dlq when due", plural(n, "message"))
-	}
+	r.sayDelayed(plan)
 	return err
+}
+
+func (r *retireRun) sayDelayed(plan queues.Plan) {
+	if notice := plan.DelayedNotice(); notice != "" {
+		r.errOut.printf("%s", notice)
+	}
 }
 
 func describePlan(plan queues.Plan) string {
@@ -103,7 +118,7 @@ func describePlan(plan queues.Plan) string {
 
 func (r *retireRun) result(plan queues.Plan, retired bool) retireResult {
 	return retireResult{
-		r.name, append([]queues.Part{}, plan.Parts...), append([]string{}, plan.Obstacles...), plan.Messages, append([]string{}, plan.Kept...), r.dryRun, retired,
+		r.name, append([]queues.Part{}, plan.Parts...), append([]string{}, plan.Obstacles...), plan.Messages, append([]string{}, plan.Kept...), r.dryRun, retired, plan.DelayedUntil.UTC(),
 	}
 }
 
@@ -120,8 +135,11 @@ func (r *retireRun) printPlan(plan queues.Plan) error {
 	for _, obstacle := range plan.Obstacles {
 		_ = r.out.linef("%s", obstacle)
 	}
-	if plan.Err() != nil && !r.force {
+	if plan.Err() != nil && !r.Force {
 		return r.out.linef("would refuse to retire %s without --force", r.name)
+	}
+	if notice := plan.DelayedNotice(); notice != "" {
+		_ = r.out.linef("%s", notice)
 	}
 	return r.out.linef("would retire %s: %s", r.name, describePlan(plan))
 }

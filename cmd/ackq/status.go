@@ -62,6 +62,11 @@ func (r *statusRun) showOne(ctx context.Context, conn *broker.Conn, name string)
 	case err != nil:
 		return err
 	}
+	if s.Partitions == nil {
+		if n, _ := withTimeout(ctx, r.timeout, func(ctx context.Context) (int, error) { return conn.CountPartitions(ctx, name) }); n > 0 {
+			r.errOut.printf("this is the plain queue; for the one with %s of the same name, pass --partitioned", plural(n, "partition"))
+		}
+	}
 	return r.print(s)
 }
 

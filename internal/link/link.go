@@ -61,13 +61,16 @@ func (l *Link) State() State {
 	return l.state
 }
 
+// ErrBlocked means that the broker has an alarm.
+var ErrBlocked = errors.New("the broker has blocked publishing")
+
 // Err says why the Link is making no progress, or returns nil.
 func (l *Link) Err() error {
 	switch s := l.State(); {
 	case s.Err != nil:
 		return fmt.Errorf("not connected: %w", s.Err)
 	case s.Blocked != "":
-		return fmt.Errorf("the broker has blocked publishing: %s", s.Blocked)
+		return fmt.Errorf("%w: %s", ErrBlocked, s.Blocked)
 	}
 	return nil
 }

@@ -174,12 +174,13 @@ func (o *Observer) send(ctx context.Context, q question, id string, targets []*t
 		})
 	})
 	if err != nil && sending.Err() != nil && ctx.Err() == nil {
-		return cmp.Or(o.conn.PublishErr(), errSlowBroker)
+		return cmp.Or(o.conn.PublishErr(), ErrSlowBroker)
 	}
 	return err
 }
 
-var errSlowBroker = errors.New("the broker has not taken the question in time; check its load and its alarms")
+// ErrSlowBroker is for a broker that neither takes a question nor reports an alarm.
+var ErrSlowBroker = errors.New("the broker has not taken the question in time; check its load and its alarms")
 
 // roundTrip returns the error of an earlier publish on ch, if there was one.
 func roundTrip(ch *amqp.Channel) error { return ch.Qos(0, 0, false) }

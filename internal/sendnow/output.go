@@ -60,7 +60,7 @@ func (o *output) probe(ctx context.Context) error {
 func (o *output) watch(conn *link.Conn) {
 	for link.Sleep(o.ctx, 50*time.Millisecond) {
 		if why := conn.Publish.State().Blocked; why != "" {
-			o.cancel(fmt.Errorf("the broker has blocked publishing: %s; clear that alarm, and run this again", why))
+			o.cancel(fmt.Errorf("%w: %s; clear that alarm, and run this again", link.ErrBlocked, why))
 		}
 	}
 }

@@ -34,8 +34,8 @@ func newListing(names check.Names, at time.Time) *listing {
 	for _, exchange := range names.Exchanges {
 		whole, count := cutLast(exchange, ".partitions.")
 		if n, err := strconv.Atoi(count); err == nil && n > 0 && n <= partition.Max && has(names.Exchanges, whole+".partitions") {
-			l.targets[whole] = target{whole, partitionedQueue, n}
-			for _, queue := range l.targets[whole].queues() {
+			l.targets[whole] = target{name: whole, kind: partitionedQueue, partitions: n, plainToo: has(names.Queues, whole)}
+			for _, queue := range l.targets[whole].partitionQueues() {
 				isPartition[queue] = true
 			}
 		}
@@ -45,7 +45,7 @@ func newListing(names check.Names, at time.Time) *listing {
 	}
 	for _, queue := range names.Queues {
 		owner := ownerOf(queue)
-		if l.addGroup(owner) || isPartition[owner] || isInternal(queue) {
+		if l.addGroup(owner) || isPartition[owner] || l.targets[queue].plainToo || isInternal(queue) {
 			continue
 		}
 		// One that only looks related, or has outlasted its queue, is shown under its own name.
@@ -76,7 +76,7 @@ func (l *listing) addGroup(name string) bool {
 			return false
 		}
 	}
-	l.targets[name] = target{name, streamGroup, partitions}
+	l.targets[name] = target{name: name, kind: streamGroup, partitions: partitions}
 	return true
 }
 

@@ -21,7 +21,7 @@ func TestAListingKnowsWhatBelongsTogether(t *testing.T) {
 		Exchanges: sorted("p p.partitions p.partitions.2 p.members wide s@auto.members team.members x.partitions.3"),
 	}, time.Now())
 	want := map[string]target{
-		"p": {"p", partitionedQueue, 2}, "s@g": {"s@g", streamGroup, 0}, "s@auto": {"s@auto", streamGroup, 0}, "wide@g": {"wide@g", streamGroup, 2},
+		"p": {name: "p", kind: partitionedQueue, partitions: 2}, "s@g": {name: "s@g", kind: streamGroup, partitions: 0}, "s@auto": {name: "s@auto", kind: streamGroup, partitions: 0}, "wide@g": {name: "wide@g", kind: streamGroup, partitions: 2},
 	}
 	for _, name := range sorted("q q-0 p-2 me@example.com gone.dlq shift.handover parked") {
 		want[name] = target{name: name}

@@ -84,7 +84,7 @@ func TestADangerBelongsToItsQueue(t *testing.T) {
 		findings = append(findings, check.Finding{Level: check.Danger, Queue: name})
 	}
 	for whole, want := range map[target]string{
-		{"q", plainQueue, 0}: "[q.dlq]", {"q", partitionedQueue, 2}: "[other q.dlq]", {"s@g", streamGroup, 1}: "[s-0]",
+		{name: "q", kind: plainQueue, partitions: 0}: "[q.dlq]", {name: "q", kind: partitionedQueue, partitions: 2}: "[other q.dlq]", {name: "s@g", kind: streamGroup, partitions: 1}: "[s-0]",
 	} {
 		queue := newTracked(nil, whole.name, "")
 		queue.last.value.target = whole

@@ -77,14 +77,18 @@ func (r *retirement) possibleParts(ctx context.Context) (parts []Part) {
 		add(kindExit, delay.QueueExit(queue).Name)
 		add(kindSuspects, suspectsQueue(queue))
 	}
-	add(kindDead, topology.DeadQueue(r.name))
-	add(kindChanges, changesQueue(topology.DeadQueue(r.name)))
-	if originals := topology.OriginalsQueue(r.name).Name; !r.originalsAreAnothers(ctx) {
-		add(kindOriginals, originals)
-		add(kindChanges, changesQueue(originals))
+	if !r.otherStays {
+		if !r.keepDead {
+			add(kindDead, topology.DeadQueue(r.name))
+			add(kindChanges, changesQueue(topology.DeadQueue(r.name)))
+		}
+		if originals := topology.OriginalsQueue(r.name).Name; !r.originalsAreAnothers(ctx) {
+			add(kindOriginals, originals)
+			add(kindChanges, changesQueue(originals))
+		}
+		add(kindExchange, topology.DeadExchange(r.name))
+		add(kindPause, topology.ControlOf(r.name).Paused)
 	}
-	add(kindExchange, topology.DeadExchange(r.name))
-	add(kindPause, topology.ControlOf(r.name).Paused)
 	if r.kind != plainQueue { // beside a plain queue, such an exchange is the user's own
 		add(kindMembers, r.name+".members")
 	}

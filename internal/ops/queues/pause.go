@@ -9,6 +9,7 @@ import (
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/remote"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 // A PauseResult says whom a pause, or its end, has reached.
@@ -20,10 +21,13 @@ type PauseResult struct {
 	// Others counts the subscriptions that the queue still has after a pause. It is 0 for a stream's
 	// group, whose readers the broker does not count.
 	Others int
+
+	// UnknownGroup says that a stream's group has no dead-letter queue and no reader that answers, so its name may be mistyped.
+	UnknownGroup bool
 }
 
 // Pause pauses or resumes all the workers of a queue that have RemoteControl, and those that start later. It
-// then waits a moment to see who follows. The error matches [broker.ErrNotFound] if there is no such queue.
+// then waits a moment to see who follows. The error matches [broker.ErrNotFound] if there is no such queue, and no pause to end.
 func Pause(ctx context.Context, conn *broker.Conn, name string, paused bool) (result PauseResult, _ error) {
 	t, err := setPaused(ctx, conn, name, paused)
 	if err != nil {
@@ -33,6 +37,11 @@ func Pause(ctx context.Context, conn *broker.Conn, name string, paused bool) (re
 	defer observer.Close()
 	workers, err := observer.Workers(ctx, []string{name})
 	result.Workers, result.WorkersErr = len(workers[name]), err
+	if paused && t.kind == streamGroup && result.Workers == 0 {
+		result.UnknownGroup, _ = lookup(ctx, conn, func(s *link.Session) (bool, error) {
+			return topology.QueueMissing(s, topology.DeadQueue(name)), nil
+		})
+	}
 	if !paused || t.kind == streamGroup {
 		return result, nil
 	}
@@ -46,8 +55,9 @@ func Pause(ctx context.Context, conn *broker.Conn, name string, paused bool) (re
 }
 
 func setPaused(ctx context.Context, conn *broker.Conn, name string, paused bool) (target, error) {
-	t, err := findWhole(ctx, conn, name)
-	if err != nil {
+	t, err := findSteered(ctx, conn, name)
+	// A pause outlasts a temporary queue, and would hold for the next worker.
+	if err != nil && (paused || checkName(name) != nil || !isPaused(ctx, conn, name)) {
 		return t, err
 	}
 	if err := remote.SetPaused(ctx, handle.Link(conn), name, paused); err != nil {

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
@@ -36,6 +38,9 @@ type Plan struct {
 
 	// Messages is how many a forced retire loses.
 	Messages int
+
+	// DelayedUntil is when the last of [Plan.Delayed] has left the shared delay queues. It is zero if that is unknown.
+	DelayedUntil time.Time
 
 	// Kept names the exchanges that [Retire] has left, since something else is bound to them.
 	Kept []string
@@ -62,6 +67,19 @@ func (p Plan) Delayed() (n int) {
 	return n
 }
 
+// DelayedNotice says in sentences what a forced retire does to the delayed messages. It is empty if there are none.
+func (p Plan) DelayedNotice() string {
+	if p.Delayed() == 0 {
+		return ""
+	}
+	until := "then"
+	if !p.DelayedUntil.IsZero() {
+		until = p.DelayedUntil.Add(time.Second).UTC().Format(time.RFC3339) // rounded up
+	}
+	return fmt.Sprintf("%s cannot be deleted from the shared delay queues. Each goes to ackq.delay.dlq when it is due, "+
+		"but is delivered if a queue has this name again. To avoid that, do not use the name before %s.", plural(p.Delayed(), "message"), until)
+}
+
 type obstaclesError struct {
 	obstacles []string
 	causes    []error
@@ -80,8 +98,8 @@ func (p *Plan) obstruct(cause error, format string, args ...any) {
 // PlanRetire returns what the broker has for a queue, a partitioned queue or a stream's group, and
 // what is in the way of deleting it. The error matches [broker.ErrNotFound] if there is nothing.
 // The broker logs some 70 missing names for each queue or partition.
-func PlanRetire(ctx context.Context, conn *broker.Conn, name string) (Plan, error) {
-	r, err := newRetirement(ctx, conn, name)
+func PlanRetire(ctx context.Context, conn *broker.Conn, name string, opts RetireOptions) (Plan, error) {
+	r, err := newRetirement(ctx, conn, name, opts)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -92,44 +110,38 @@ func PlanRetire(ctx context.Context, conn *broker.Conn, name string) (Plan, erro
 type retirement struct {
 	conn *broker.Conn
 	target
+	opts RetireOptions
 	plan Plan
+
+	otherStays bool // a queue of the same name stays, and with it the dead letters and the pause
+	keepDead   bool // NAME.dlq holds the originals of another queue
 }
 
-func newRetirement(ctx context.Context, conn *broker.Conn, name string) (*retirement, error) {
-	t, err := findWhole(ctx, conn, name)
-	switch {
-	case errors.Is(err, broker.ErrNotFound), errors.Is(err, broker.ErrUnavailable): // the other parts may be there
-	case err != nil:
+func newRetirement(ctx context.Context, conn *broker.Conn, name string, opts RetireOptions) (*retirement, error) {
+	r := &retirement{conn: conn, opts: opts}
+	if err := r.findScope(ctx, name); err != nil {
 		return nil, err
 	}
-	if owner := ownerOf(name); err == nil && owner != name && owner != "" {
-		if other, err := findTarget(ctx, conn, owner); err == nil && other.kind != bareStream {
-			return nil, fmt.Errorf("%q belongs to %q; retire that whole, or empty a dead-letter queue with 'ackq dlq purge'", name, owner)
-		}
-	}
-	r := &retirement{conn: conn, target: t}
-	if t.kind == plainQueue { // a partitioned one can have the same name, and shares the dead letters
-		if r.partitions, _ = conn.CountPartitions(ctx, name); r.partitions > 0 {
-			r.kind = partitionedQueue
-		}
-	}
-	for _, step := range []func(context.Context) error{r.findDelayed, r.findParts, r.findWorkers} {
+	for _, step := range []func(context.Context) error{r.findDelayed, r.findParts, r.findOtherDead, r.findWorkers} {
 		if err := step(ctx); err != nil {
 			return nil, fmt.Errorf("see what %q has: %w", name, err)
 		}
 	}
-	if len(r.plan.Parts) == 0 && len(r.plan.Obstacles) == 0 {
-		return nil, notFound(name)
+	switch {
+	case len(r.plan.Parts) > 0 || len(r.plan.Obstacles) > 0:
+		return r, nil
+	case r.keepDead:
+		return nil, fmt.Errorf("%w: %q; to delete the originals of edited letters, run 'ackq dlq purge %s --originals'", broker.ErrNotFound, name, ownerOf(topology.DeadQueue(name)))
 	}
-	return r, nil
+	return nil, notFound(name)
 }
 
 // workQueues returns the names that can have related queues of their own.
 func (r *retirement) workQueues() []string {
-	if r.kind == partitionedQueue {
-		return append(r.queues(), r.name)
+	if r.kind == partitionedQueue && r.otherStays {
+		return r.partitionQueues()
 	}
-	return r.queues()
+	return append(r.partitionQueues(), r.name) // a plain queue may have left some behind
 }
 
 // findDelayed comes first, since a message passes from the shared delay queues to the others.
@@ -142,6 +154,9 @@ func (r *retirement) findDelayed(ctx context.Context) error {
 	var retries, scheduled int
 	for _, w := range waiting {
 		retries, scheduled = retries+w.Retries, scheduled+w.Scheduled
+		if w.Until.After(r.plan.DelayedUntil) {
+			r.plan.DelayedUntil = w.Until
+		}
 	}
 	for _, p := range []Part{{delay.Shared, kindRetries, retries, 0}, {delay.Shared, kindScheduled, scheduled, 0}} {
 		if p.Messages > 0 {
@@ -182,6 +197,23 @@ func (r *retirement) findParts(ctx context.Context) error {
 			uncounted[p.Kind] = true
 			r.plan.obstruct(err, "%q cannot be counted: %s.", p.Name, strings.TrimPrefix(err.Error(), fmt.Sprintf("broker: inspect %q: ", p.Name)))
 		}
+	}
+	return nil
+}
+
+// findOtherDead looks at a dead-letter queue of another name. That is never deleted, since other queues may use it.
+func (r *retirement) findOtherDead(ctx context.Context) error {
+	p := Part{Name: r.opts.DeadLetterQueue, Kind: kindDead}
+	if p.Name == "" || p.Name == topology.DeadQueue(r.name) || r.otherStays || len(r.plan.Parts) == 0 {
+		return nil
+	}
+	switch err := r.count(ctx, &p); {
+	case cannotCount(err), errors.Is(err, errUnsafeName):
+		r.plan.obstruct(err, "%q cannot be counted: %v.", p.Name, err)
+	case err != nil && !errors.Is(err, broker.ErrNotFound):
+		return err
+	case p.Messages > 0:
+		r.plan.obstruct(broker.ErrNotEmpty, "%q holds %s. That queue is kept, but a letter cannot be replayed to a retired queue.", p.Name, holds(p))
 	}
 	return nil
 }
@@ -244,7 +276,13 @@ func (r *retirement) findWorkers(ctx context.Context) error {
 	observer := remote.NewObserver(handle.Link(r.conn))
 	defer observer.Close()
 	workers, err := observer.Workers(ctx, []string{r.name})
-	if all := workers[r.name]; len(all) > 0 {
+	all := workers[r.name]
+	if r.otherStays { // one that runs may be the other queue's; if not, it shows as a consumer or a member
+		all = slices.DeleteFunc(all, func(w Worker) bool {
+			return len(w.Partitions) > 0 || w.State == health.Subscribed.String() || w.State == health.Standby.String()
+		})
+	}
+	if len(all) > 0 {
 		var processes []string
 		for _, w := range all[:min(len(all), 5)] {
 			processes = append(processes, w.Process)

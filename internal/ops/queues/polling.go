@@ -88,7 +88,7 @@ func (c *pollingCounter) record(ctx context.Context, f *failure, name string, er
 func (c *pollingCounter) isWorkQueue(name string) bool {
 	if c.target.kind == partitionedQueue {
 		_, ok := partition.Layout{Name: c.target.name}.Number(name)
-		return ok
+		return ok || c.target.plainToo && name == c.target.name
 	}
 	return c.target.kind == plainQueue && name == c.target.name
 }
@@ -117,7 +117,7 @@ func (c *pollingCounter) partitions(ctx context.Context, name string) (broker.Pa
 		return info, notFound(name)
 	}
 	exists := false
-	for _, queue := range c.target.queues() {
+	for _, queue := range c.target.partitionQueues() {
 		p := broker.PartitionInfo{Queue: queue, Backlog: -1}
 		if p.QueueInfo, p.Err = c.queue(ctx, queue); ctx.Err() != nil {
 			return info, ctx.Err()

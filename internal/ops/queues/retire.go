@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -17,18 +16,42 @@ import (
 	"github.com/ackq/ackq/internal/topology"
 )
 
+// RetireOptions are the options of [PlanRetire] and [Retire].
+type RetireOptions struct {
+	// Force deletes the queue in spite of obstacles.
+	Force bool
+
+	// Confirmed, if it is set, is the Plan.Messages that the user has agreed to lose.
+	Confirmed *int
+
+	// Plain or Partitioned says which queue is meant. One is needed while both have the name.
+	// What the two share then stays: the dead letters, the originals and the pause.
+	Plain, Partitioned bool
+
+	// DeadLetterQueue is NAME.dlq by default. Letters in another one are an obstacle, but that queue is kept.
+	DeadLetterQueue string
+}
+
+// ErrGrown means that a retire would lose more than [RetireOptions.Confirmed].
+var ErrGrown = errors.New("more messages have arrived")
+
 // Retire deletes a queue and all that was declared for it, and returns what that was. For STREAM@GROUP it
 // deletes only what is the group's own. Unless forced, it deletes nothing if the Plan has an
 // obstacle, and returns [Plan.Err]. After any other error, a second call deletes the rest.
 //
-// Messages in the shared delay queues cannot be deleted. They go to ackq.delay.dlq when they are due.
-func Retire(ctx context.Context, conn *broker.Conn, name string, force bool) (Plan, error) {
-	r, err := newRetirement(ctx, conn, name)
+// Messages in the shared delay queues cannot be deleted: see [Plan.DelayedNotice].
+func Retire(ctx context.Context, conn *broker.Conn, name string, opts RetireOptions) (Plan, error) {
+	r, err := newRetirement(ctx, conn, name, opts)
 	if err != nil {
 		return Plan{}, err
 	}
-	if err = r.plan.Err(); err == nil || force {
-		err = r.delete(ctx, force)
+	switch {
+	case !opts.Force && r.plan.Err() != nil:
+		err = r.plan.Err()
+	case opts.Confirmed != nil && r.plan.Messages > *opts.Confirmed:
+		err = fmt.Errorf("%w, so nothing was deleted: it has %d, and you confirmed %d; stop its publishers, and run this again", ErrGrown, r.plan.Messages, *opts.Confirmed)
+	default:
+		err = r.delete(ctx, opts.Force)
 	}
 	if err != nil {
 		return r.plan, fmt.Errorf("retire %q: %w", name, err)
@@ -37,12 +60,9 @@ func Retire(ctx context.Context, conn *broker.Conn, name string, force bool) (Pl
 }
 
 func (r *retirement) delete(ctx context.Context, force bool) error {
-	if r.kind == partitionedQueue && r.has(kindQueue) { // DeleteQueue takes one of the two at a time
-		if err := r.conn.DeleteQueue(ctx, r.name, broker.DeleteQueueOptions{Force: force, KeepPartitions: true}); err != nil {
-			return err
-		}
-	}
-	if err := r.conn.DeleteQueue(ctx, r.name, broker.DeleteQueueOptions{Force: force}); err != nil {
+	partitioned := r.kind == partitionedQueue
+	opts := broker.DeleteQueueOptions{Force: force, KeepDeadLetters: r.keepDead, KeepPlain: r.otherStays && partitioned, KeepPartitions: r.otherStays && !partitioned}
+	if err := r.conn.DeleteQueue(ctx, r.name, opts); err != nil {
 		return err
 	}
 	for _, p := range r.plan.Parts {
@@ -50,11 +70,10 @@ func (r *retirement) delete(ctx context.Context, force bool) error {
 			return fmt.Errorf("delete %q: %w", p.Name, err)
 		}
 	}
+	if r.otherStays {
+		return nil
+	}
 	return remote.Remove(ctx, handle.Link(r.conn), r.name) // last, so that a pause lasts until the queue is gone
-}
-
-func (r *retirement) has(kind string) bool {
-	return slices.ContainsFunc(r.plan.Parts, func(p Part) bool { return p.Kind == kind })
 }
 
 // deleteLeftover deletes p if DeleteQueue does not know it, and otherwise sees whether DeleteQueue has kept it.

@@ -18,7 +18,7 @@ import (
 func (s *scene) refuses(name string, cause error, want string) {
 	s.Helper()
 	before := s.names()
-	if _, err := Retire(s.ctx, s.conn, name, false); !errors.Is(err, cause) || !strings.Contains(err.Error(), want) {
+	if _, err := Retire(s.ctx, s.conn, name, RetireOptions{}); !errors.Is(err, cause) || !strings.Contains(err.Error(), want) {
 		s.Errorf("retiring %q returned %v, want %q", name, err, want)
 	}
 	s.equal("the names after a refusal", s.names(), before)
@@ -26,7 +26,7 @@ func (s *scene) refuses(name string, cause error, want string) {
 
 func (s *scene) retire(name string, force bool) Plan {
 	s.Helper()
-	plan, err := Retire(s.ctx, s.conn, name, force)
+	plan, err := Retire(s.ctx, s.conn, name, RetireOptions{Force: force})
 	s.must(err)
 	return plan
 }
@@ -109,7 +109,7 @@ func TestRetireDeletesAllOfAQueueAndNothingElse(t *testing.T) {
 			s.operate(name + ".originals.dlq")()
 			s.pause(name, true)
 			s.equal("the exchanges that are kept", s.retire(name, false).Kept, []string{})
-			if _, err := PlanRetire(s.ctx, s.conn, name); !errors.Is(err, broker.ErrNotFound) {
+			if _, err := PlanRetire(s.ctx, s.conn, name, RetireOptions{}); !errors.Is(err, broker.ErrNotFound) {
 				s.Errorf("after %q is retired, its plan returns %v", name, err)
 			}
 		}
@@ -121,7 +121,7 @@ func TestRetireLeavesWhatAnotherQueueUses(t *testing.T) {
 	inScene(t, func(s *scene) {
 		s.declare("q", "q.originals")
 		s.must(s.app.DeclareQueue(s.ctx, "audit", broker.QueueOptions{NoDeadLetter: true, Bindings: []broker.Binding{{Exchange: "q.dlx"}}}))
-		if _, err := Retire(s.ctx, s.conn, "q.dlq", true); err == nil || !strings.Contains(err.Error(), `belongs to "q"`) {
+		if _, err := Retire(s.ctx, s.conn, "q.dlq", RetireOptions{Force: true}); err == nil || !strings.Contains(err.Error(), `belongs to "q"`) {
 			s.Errorf("retiring a dead-letter queue returned %v", err)
 		}
 		s.equal("the exchanges that are kept", s.retire("q", true).Kept, []string{"q.dlx"})
@@ -133,11 +133,9 @@ func TestRetireLeavesWhatAnotherQueueUses(t *testing.T) {
 func TestRetireFinishesWhatWasHalfDeleted(t *testing.T) {
 	inScene(t, func(s *scene) {
 		empty := s.names()
-		s.declare("q", "both")
+		s.declare("q")
 		s.must(s.app.DeleteQueue(s.ctx, "q", broker.DeleteQueueOptions{KeepDeadLetters: true}))
-		s.must(s.app.DeclarePartitions(s.ctx, "both", 2, broker.QueueOptions{}))
 		s.retire("q", false)
-		s.retire("both", false)
 		s.equal("what is left", s.names(), empty)
 	})
 }

@@ -16,12 +16,12 @@ import (
 //
 // progress may be nil. It gets the number so far, and must be quick. Once ctx ends, the rest go on waiting.
 func SendRetries(ctx context.Context, conn *broker.Conn, name string, progress func(sent int)) (int, error) {
-	t, err := findWhole(ctx, conn, name)
+	t, err := findSteered(ctx, conn, name)
 	if err != nil {
 		return 0, err
 	}
 	sent := 0
-	if t.kind != streamGroup || hasQueue(ctx, conn, name) { // a reader's retries all wait in the reader
+	if !t.exclusive && (t.kind != streamGroup || hasQueue(ctx, conn, name)) { // otherwise they all wait in the worker
 		if sent, err = sendnow.Queue(ctx, handle.Link(conn), t.queues(), progress); err != nil {
 			return sent, fmt.Errorf("send the retries of %q: %w", name, err)
 		}

@@ -1,6 +1,11 @@
 package queues
 
-import "context"
+import (
+	"context"
+	"errors"
+
+	"github.com/ackq/ackq/broker"
+)
 
 // A Partition is one partition in a [Status]. A number that is not known is nil.
 type Partition struct {
@@ -49,6 +54,20 @@ func (r statusReader) readPartitions(ctx context.Context, s *Status) error {
 		s.Partitions = append(s.Partitions, row)
 	}
 	return nil
+}
+
+// addPlain adds to s, which is of a partitioned queue, the plain queue of the same name. It returns nil if that is gone.
+func (r statusReader) addPlain(ctx context.Context, s *Status) (*Status, error) {
+	info, err := r.count.queue(ctx, s.Queue)
+	if errors.Is(err, broker.ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	retrying, suspects, err := r.readRelated(ctx, s, s.Queue)
+	s.Ready, s.Consumers = s.Ready+info.Ready, s.Consumers+info.Consumers
+	s.Retrying, s.Suspects = sum(s.Retrying, retrying), sum(s.Suspects, suspects)
+	return &Status{Ready: info.Ready, Consumers: info.Consumers}, err
 }
 
 // sum is nil if either number is.

@@ -28,7 +28,7 @@ func TestPauseSaysWhoFollows(t *testing.T) {
 		s.equal("the group", s.pause("events@billing", true), PauseResult{Workers: 1})
 
 		m := s.monitor(Config{Names: []string{"events@billing", "orders", "q"}})
-		s.shows(m.View(), "events@billing - - - - - 0 [paused]", "orders 0 0 0 0 0 0 [paused]", "q 0 1 0 0 0 0 [paused, but 1 consumer has not opted in]")
+		s.shows(m.View(), "events@billing - - - - - 0 [paused]", "orders 0 0 0 0 0 0 [paused]", "q 0 1 0 0 0 0 [paused, but still has 1 consumer]")
 		stopOther()
 		s.send("q", "a")
 		s.must(m.Pause(s.ctx, "events@billing", false))
@@ -69,7 +69,7 @@ func TestOnlyAWholeQueueCanBeChanged(t *testing.T) {
 			_, pauseErr := Pause(s.ctx, s.conn, name, true)
 			_, retryErr := SendRetries(s.ctx, s.conn, name, nil)
 			_, workersErr := Workers(s.ctx, s.conn, []string{name})
-			_, retireErr := Retire(s.ctx, s.conn, name, true)
+			_, retireErr := Retire(s.ctx, s.conn, name, RetireOptions{Force: true})
 			for i, err := range []error{pauseErr, retryErr, workersErr, retireErr} {
 				if err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, broker.ErrNotFound) != (name == "typo") {
 					s.Errorf("call %d for %q returned %v", i, name, err)
@@ -77,5 +77,65 @@ func TestOnlyAWholeQueueCanBeChanged(t *testing.T) {
 			}
 		}
 		s.equal("the names afterwards", s.names(), before)
+	})
+}
+
+func TestAPartOfAQueueIsSteeredOnlyIfItHasWorkers(t *testing.T) {
+	inScene(t, func(s *scene) {
+		s.declare("q")
+		_, pauseErr := Pause(s.ctx, s.conn, "q.dlq", true)
+		_, retryErr := SendRetries(s.ctx, s.conn, "q.dlq", nil)
+		for _, err := range []error{pauseErr, retryErr} {
+			if err == nil || !strings.Contains(err.Error(), "ackq dlq replay q") {
+				s.Errorf("got %v", err)
+			}
+		}
+		s.work(consumer.Config{Queue: "q.dlq", NoDeclare: true, RemoteControl: true})
+		s.equal("the workers that pause", s.pause("q.dlq", true).Workers, 1)
+		s.equal("the workers that resume", s.pause("q.dlq", false).Workers, 1)
+	})
+}
+
+func TestASharedNameStandsForBothQueues(t *testing.T) {
+	inScene(t, func(s *scene) {
+		_, stop := s.work(consumer.Config{Queue: "q"})
+		s.send("q", "retry")
+		time.Sleep(time.Second)
+		stop()
+		s.work(consumer.Config{Queue: "q", Partitions: 2, RemoteControl: true})
+		s.send("q-0", "retry")
+		s.send("q", "a")
+		time.Sleep(time.Second)
+		for _, cfg := range []Config{{Names: []string{"q"}}, {Management: s.api()}} {
+			s.shows(s.monitor(cfg).View(), "q 1 2 1 0 0 0 [the plain queue has no consumer]")
+		}
+		sent, err := SendRetries(s.ctx, s.conn, "q", nil)
+		s.must(err)
+		s.equal("sent", sent, 2)
+		s.work(consumer.Config{Queue: "q", Partitions: 2})
+		s.pause("q", true)
+		time.Sleep(10 * time.Second)
+		s.equal("the consumers that go on", s.pause("q", true).Others, 2)
+	})
+}
+
+func TestTemporaryQueuesCanBeSteered(t *testing.T) {
+	inScene(t, func(s *scene) {
+		s.work(consumer.Config{Queue: "mine", QueueOptions: broker.QueueOptions{Exclusive: true}, RemoteControl: true})
+		s.send("mine", "retry")
+		time.Sleep(time.Second)
+		sent, err := SendRetries(s.ctx, s.conn, "mine", nil)
+		s.must(err)
+		workers, err := Workers(s.ctx, s.conn, []string{"mine"})
+		s.must(err)
+		s.equal("sent, listed, paused and resumed", []int{sent, len(workers["mine"]), s.pause("mine", true).Workers, s.pause("mine", false).Workers}, []int{1, 1, 1, 1})
+
+		c, stop := s.work(consumer.Config{Queue: "brief", QueueOptions: broker.QueueOptions{AutoDelete: true}, RemoteControl: true})
+		s.pause("brief", true)
+		stop()
+		s.must(c.Close(s.ctx))
+		s.equal("it exists", hasQueue(s.ctx, s.conn, "brief"), false)
+		s.pause("brief", false)
+		s.equal("it is paused", isPaused(s.ctx, s.conn, "brief"), false)
 	})
 }

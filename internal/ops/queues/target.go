@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/handle"
@@ -29,14 +31,25 @@ type target struct {
 	name       string
 	kind       kind
 	partitions int // of the queue or the stream; 0 also for a super stream with named partitions
+
+	plainToo  bool // a plain queue has the name of this partitioned one, as in a migration
+	exclusive bool // to another connection, so it cannot be counted
 }
 
 // queues returns the queues that hold its messages. For a stream's group that is the one which gets its replayed letters.
 func (t target) queues() []string {
-	if t.kind == partitionedQueue {
-		return partition.Layout{Name: t.name, Count: t.partitions}.QueueNames()
+	if t.kind == partitionedQueue && !t.plainToo {
+		return t.partitionQueues()
 	}
-	return []string{t.name}
+	return append(t.partitionQueues(), t.name)
+}
+
+// partitionQueues returns nothing unless it is a partitioned queue.
+func (t target) partitionQueues() []string {
+	if t.kind != partitionedQueue {
+		return nil
+	}
+	return partition.Layout{Name: t.name, Count: t.partitions}.QueueNames()
 }
 
 // splitGroup takes STREAM@GROUP apart. A group has no @ in it, but a stream may.
@@ -50,32 +63,32 @@ func lookup[T any](ctx context.Context, conn *broker.Conn, f func(*link.Session)
 	return link.Lookup(ctx, handle.Link(conn).Consume, f)
 }
 
-// findTarget asks the broker what name stands for. A plain queue hides a partitioned one of the same name.
+// findTarget asks the broker what name stands for.
 // The error is that of [broker.Conn.Inspect]. The broker logs a few missing names for each call.
 func findTarget(ctx context.Context, conn *broker.Conn, name string) (target, error) {
 	if err := checkName(name); err != nil {
 		return target{name: name}, fmt.Errorf("%w: %w", broker.ErrNotFound, err)
 	}
 	_, err := conn.Inspect(ctx, name)
-	if err != nil && !notSeen(err) {
+	if link.Code(err) == amqp.ResourceLocked {
+		return target{name: name, exclusive: true}, nil
+	} else if err != nil && !notSeen(err) {
 		return target{name: name}, err
 	}
 	return lookup(ctx, conn, func(s *link.Session) (target, error) {
 		if stream, _, ok := splitGroup(name); ok {
 			if n, ok := findStream(s, stream); ok || err != nil && looksLikeGroup(s, stream, name) {
-				return target{name, streamGroup, n}, nil
+				return target{name: name, kind: streamGroup, partitions: n}, nil
 			}
 		}
-		if err != nil {
-			switch n, countErr := partition.Count(s, name); {
-			case countErr == nil && n > 0:
-				return target{name, partitionedQueue, n}, nil
-			case countErr != nil && !errors.Is(countErr, broker.ErrNoPermission):
-				return target{name: name}, fmt.Errorf("count the partitions of %q: %w", name, countErr)
-			}
+		switch n, countErr := partition.Count(s, name); {
+		case countErr == nil && n > 0:
+			return target{name: name, kind: partitionedQueue, partitions: n, plainToo: err == nil}, nil
+		case countErr != nil && err != nil && !errors.Is(countErr, broker.ErrNoPermission):
+			return target{name: name}, fmt.Errorf("count the partitions of %q: %w", name, countErr)
 		}
 		if n, ok := findStream(s, name); ok {
-			return target{name, bareStream, n}, nil
+			return target{name: name, kind: bareStream, partitions: n}, nil
 		}
 		return target{name: name}, err
 	})
@@ -128,6 +141,38 @@ func findWhole(ctx context.Context, conn *broker.Conn, name string) (target, err
 		}
 	}
 	return t, nil
+}
+
+// findSteered is findWhole for a call to the workers. It also refuses a part of another queue, unless that part has workers.
+func findSteered(ctx context.Context, conn *broker.Conn, name string) (target, error) {
+	t, err := findWhole(ctx, conn, name)
+	if err != nil {
+		return t, err
+	}
+	owner, ok := findOwner(ctx, conn, name)
+	switch {
+	case !ok || countConsumers(ctx, conn, t) > 0 || hasExchange(ctx, conn, topology.ControlOf(name).Workers):
+		return t, nil
+	case name == topology.DeadQueue(owner):
+		return t, fmt.Errorf("%q holds the dead letters of %q, and has no workers; name that queue, or send its letters back with 'ackq dlq replay %s'", name, owner, owner)
+	}
+	return t, fmt.Errorf("%q belongs to %q, and has no workers; name that queue", name, owner)
+}
+
+// findOwner returns the queue that name was declared for, if that exists.
+func findOwner(ctx context.Context, conn *broker.Conn, name string) (owner string, ok bool) {
+	if owner = ownerOf(name); owner == name || owner == "" {
+		return "", false
+	}
+	t, err := findTarget(ctx, conn, owner)
+	return owner, err == nil && t.kind != bareStream
+}
+
+func hasExchange(ctx context.Context, conn *broker.Conn, name string) bool {
+	exists, _ := lookup(ctx, conn, func(s *link.Session) (bool, error) {
+		return s.SafeInShortError(name) && topology.FindExchange(s, name) == nil, nil
+	})
+	return exists
 }
 
 func nameAGroup(stream string) string {

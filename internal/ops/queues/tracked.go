@@ -54,6 +54,9 @@ type queueResult struct {
 
 	// noQueue says that a stream's group has no queue for replayed letters, and so only dead letters to count.
 	noQueue bool
+
+	// plain is the plain queue that has the name of a partitioned one. Its numbers are in status too.
+	plain *Status
 }
 
 // mayHaveWorkers is false for a queue that is missing, since asking for its workers would declare an exchange.
@@ -91,7 +94,9 @@ func (t *tracked) read(ctx context.Context, r round) (result queueResult) {
 	if t.deadQueue != topology.DeadQueue(t.name) {
 		reader.DeadLetterQueue = t.deadQueue
 	}
-	result.status, result.err = reader.read(ctx, t.name)
+	if result.status, result.err = reader.read(ctx, t.name); result.err == nil && result.plainToo {
+		result.plain, result.err = reader.addPlain(ctx, result.status)
+	}
 	switch {
 	case !errors.Is(result.err, broker.ErrNotFound):
 	case result.status.Suspects != nil: // it was counted, so only its dead-letter queue is missing

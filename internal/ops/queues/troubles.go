@@ -80,6 +80,8 @@ func noConsumers(q *Queue, f *facts) *Trouble {
 		return &Trouble{true, "no consumers", fmt.Sprintf("Replayed letters wait in the queue %q. Run a consumer on it.", q.Name)}
 	case *q.Consumers == 0 && value(q.Ready) > 0:
 		return &Trouble{true, "no consumers", "Messages are ready, and nothing reads them. Start a worker, or see why one has paused itself."}
+	case f.plain != nil && f.plain.Consumers == 0 && f.plain.Ready > 0:
+		return &Trouble{true, "the plain queue has no consumer", "Messages are ready in the plain queue of this name, and only the partitions are read. Run a worker without Partitions."}
 	}
 	for _, p := range f.status.Partitions {
 		if value(p.Ready) > 0 && *p.Consumers == 0 {
@@ -175,6 +177,9 @@ func paused(q *Queue, f *facts) *Trouble {
 		return nil
 	case n == 0 || f.justPaused:
 		return &Trouble{false, "paused", "Workers with RemoteControl take no messages until it is resumed."}
+	case len(q.Workers) > 0 || q.WorkersErr != nil: // the broker does not say whose the subscriptions are
+		return &Trouble{false, "paused, but still has " + plural(n, "consumer"),
+			"A worker stays subscribed while it finishes its handlers, and on a temporary queue. Or one has not opted in. " + optInAdvice}
 	case n == 1:
 		return &Trouble{false, "paused, but 1 consumer has not opted in", optInAdvice}
 	default:

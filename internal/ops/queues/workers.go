@@ -19,7 +19,7 @@ const maxWorkersAge = 10 * time.Second
 // ask only about some of the names, it returns their workers with the error.
 func Workers(ctx context.Context, conn *broker.Conn, names []string) (map[string][]Worker, error) {
 	for _, name := range names {
-		if _, err := findWhole(ctx, conn, name); err != nil {
+		if _, err := findSteered(ctx, conn, name); err != nil {
 			return nil, err
 		}
 	}
