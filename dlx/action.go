@@ -58,6 +58,7 @@ func (p *purger) settle(_ context.Context, remove func([]uint64) error) error {
 }
 
 type replayer struct {
+	verb         string // of the operation, for errors
 	conn         *link.Conn
 	finder       *finder
 	pipe         *pipe.Pipe
@@ -73,8 +74,8 @@ type replay struct {
 	tag  uint64
 }
 
-func newReplayer(q *Queue) *replayer {
-	return &replayer{conn: q.conn, finder: newFinder(q), pipe: pipe.New(q.conn, maxWindow)}
+func newReplayer(q *Queue, verb string) *replayer {
+	return &replayer{verb: verb, conn: q.conn, finder: newFinder(q), pipe: pipe.New(q.conn, maxWindow)}
 }
 
 func (r *replayer) take(ctx context.Context, _ *Letter, d *amqp.Delivery, h header.History) error {
@@ -125,7 +126,7 @@ func (r *replayer) settle(ctx context.Context, remove func([]uint64) error) erro
 		if err := r.pipe.Wait(ctx, c.item); err == nil {
 			tags = append(tags, c.tag)
 		} else if failure == nil {
-			failure = fmt.Errorf("a letter stays parked; replay again once queue %q exists and can take it: %w", c.item.Key, err)
+			failure = fmt.Errorf("a letter stays parked; %s again once queue %q exists and can take it: %w", r.verb, c.item.Key, err)
 		}
 	}
 	r.sent = nil

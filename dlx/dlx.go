@@ -154,7 +154,7 @@ func (q *Queue) replay(ctx context.Context, verb string, f Filter, wrap func(*re
 		return 0, q.explain(verb, err)
 	}
 	defer reserved.Release()
-	r := newReplayer(q)
+	r := newReplayer(q, verb)
 	defer r.pipe.Abort()
 	err = q.scan(ctx, f, wrap(r), r.pipe, r.finder)
 	return r.confirmed, q.explain(verb, cmp.Or(err, r.withoutQueueError()))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,7 +36,8 @@ type letterRun struct {
 	queue *letters.Queue
 	total int // selected or not; -1 if the user may not count them
 
-	unreadable int // unreadable letters that the latest operation selected
+	unreadable   int // unreadable letters that the latest operation selected
+	warnedOfRefs bool
 }
 
 // letterCommand completes cmd with the filter flags, and makes it call f with the dead-letter queue open.
@@ -86,8 +88,19 @@ func (l *letterRun) watch(ctx context.Context, op func(context.Context, letters.
 	}
 	if errors.Is(err, letters.ErrStopped) {
 		return fmt.Errorf("%w; no letter is lost; run it again for the rest", ctx.Err())
+	} else if err == nil {
+		l.warnOfMissingRefs(int(p.Selected.Load()))
 	}
 	return err
+}
+
+// warnOfMissingRefs leaves it to emptyReason if no letter was selected.
+func (l *letterRun) warnOfMissingRefs(selected int) {
+	refs := len(slices.Compact(slices.Sorted(slices.Values(l.selection.Filter.Refs))))
+	if selected > 0 && selected < refs && selected != l.selection.Limit && !l.warnedOfRefs {
+		l.warnedOfRefs = true
+		l.errOut.printf("warning: found only %s for %d refs; the others are gone, mistyped, or left out by a filter: see 'ackq dlq list'", plural(selected, l.noun()), refs)
+	}
 }
 
 func (l *letterRun) describe(p *letters.Progress) string {

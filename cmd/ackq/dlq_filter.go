@@ -33,7 +33,7 @@ func (a *app) filterCommand(cmd *cobra.Command, limit count, f func(context.Cont
 	s := &filterFlags{limit: limit}
 	flags := cmd.Flags()
 	flags.StringVar(&s.filter.Cause, "cause", "", "only letters with this cause `ID`, from 'list --group'")
-	flags.StringVar(&s.filter.Error, "error", "", "only letters whose error contains this `text`")
+	flags.StringVar(&s.filter.Error, "error", "", "only letters whose error contains this `text`, or has this pattern from 'list --group'")
 	flags.StringVar(&s.filter.Reason, "reason", "", "only letters with this `reason`: "+strings.Join(letters.Reasons(), ", "))
 	flags.StringArrayVar(&s.filter.Refs, "ref", nil, "only the letter with this `ref`, from 'list' (repeatable)")
 	flags.StringArrayVar(&s.filter.IDs, "id", nil, "only letters with this message `ID` (repeatable)")

@@ -29,6 +29,7 @@ type Filter struct {
 	Headers []string
 
 	// Error and Body must be contained in those of a letter. Case matters.
+	// Error can also be the whole Pattern of its Cause.
 	Error, Body string
 
 	// A letter must have failed between these. One with no time matches neither.
@@ -57,7 +58,15 @@ func (f *Filter) needsFields() bool {
 func (f *Filter) matchesFields(all fields) bool {
 	s, _, _ := all.nextSearched()
 	return (f.Reason == "" || f.Reason == string(s.reason)) && isOneOf(s.kind, f.Types) && isOneOf(s.id, f.IDs) && isOneOf(s.key, f.RoutingKeys) &&
-		contains(s.error, f.Error) && !slices.ContainsFunc(f.Headers, func(want string) bool { return !s.hasHeader(want) })
+		f.matchesError(s.error) && !slices.ContainsFunc(f.Headers, func(want string) bool { return !s.hasHeader(want) })
+}
+
+func (f *Filter) matchesError(text []byte) bool {
+	if contains(text, f.Error) {
+		return true
+	}
+	// A pattern that is neither masked, cut nor joined is a part of its error.
+	return (strings.Contains(f.Error, masked) || strings.Contains(f.Error, "...")) && pattern(string(text)) == f.Error
 }
 
 func (s *searched) hasHeader(want string) bool {
