@@ -60,6 +60,11 @@ func (o *onCall) setPaused(want bool) {
 // sees waits until n workers answer, all in that state and with that many partitions.
 func (o *onCall) sees(n int, state string, partitions int) (reports []remote.Report) {
 	o.b.t.Helper()
+	defer func() {
+		if o.b.t.Failed() {
+			o.b.t.Logf("the last answers were %+v", reports)
+		}
+	}()
 	rig.Eventually(o.b.t, fmt.Sprintf("%d workers are %s", n, state), func() bool {
 		all, err := o.Workers(o.b.ctx, []string{o.name})
 		o.b.must(err)

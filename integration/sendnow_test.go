@@ -204,13 +204,13 @@ func TestSendNowLosesNothingWhereverItIsCut(t *testing.T) {
 		if i == 0 {
 			cut = through.CutOn(step[0], step[1])
 		}
-		_, _ = sendnow.Queue(b.ctx, conn, []string{b.queue}, func(sent int) {
-			if cut == nil && sent == each {
+		n, err := sendnow.Queue(b.ctx, conn, []string{b.queue}, func(sent int) {
+			if cut == nil && sent >= each { // more if the last cut has lost acks
 				cut = through.CutOn(step[0], step[1])
 			}
 		})
-		rig.Receive(t, "the cut", cut)
-		_, err := b.sendNow(b.queue)
+		rig.Receive(t, fmt.Sprintf("the cut at %v, after it had sent %d with the error %v", step, n, err), cut)
+		_, err = b.sendNow(b.queue)
 		b.must(err)
 		var seen rig.Ledger
 		for _, d := range b.mq.Take(t, b.queue, b.mq.Ready(t, b.queue)) {
