@@ -183,13 +183,22 @@ func (t *transport) unbind(ch *amqp.Channel, queue string) {
 }
 
 // bind declares the group's exchange, which the broker deletes with its last binding, and binds queue to it.
-func (t *transport) bind(ch *amqp.Channel, queue string) error {
+//
+// If the exchange is deleted during a bind, RabbitMQ 4.2 can keep that binding and never route by it.
+// So a first binding only keeps the exchange from being deleted while the real ones are made.
+func (t *transport) bind(ch *amqp.Channel, queue string) (err error) {
+	const hold = "hold"
 	exchange := exchangeName(t.g.cfg.Name)
-	err := ch.ExchangeDeclare(exchange, amqp.ExchangeDirect, false, true, false, false, nil)
-	for _, key := range []string{everyone, t.id} {
+	for _, key := range []string{hold, everyone, t.id} {
+		if err == nil && key != t.id {
+			err = ch.ExchangeDeclare(exchange, amqp.ExchangeDirect, false, true, false, false, nil)
+		}
 		if err == nil {
 			err = ch.QueueBind(queue, key, exchange, false, nil)
 		}
+	}
+	if err == nil {
+		err = ch.QueueUnbind(queue, hold, exchange, nil)
 	}
 	if err != nil {
 		return fmt.Errorf("listen to exchange %q: %w", exchange, err)
