@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
-
 	"sync/atomic"
 
 	"github.com/ackq/ackq/broker"
@@ -46,7 +45,7 @@ type Config struct {
 	// also called for each page, which offers changes only if it may. Nil means read-only.
 	Allow func(*http.Request) (operator string, ok bool)
 
-	// Redact hides secrets, by changing the Body, Headers or Error of a copy of each message. Nothing else is
+	// Redact hides secrets, by changing the Body, Headers or Error of a copy of each message. Only that copy is
 	// shown, searched, downloaded or exported. A replay still sends the real message. The Body is
 	// unpacked and converted first, as by its DecodedBody; if that fails, all of it is hidden. Redact is
 	// called from several goroutines.

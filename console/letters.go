@@ -72,11 +72,15 @@ type readingView struct {
 }
 
 func (rd *reading) view(ctx context.Context) readingView {
-	v := readingView{Began: rd.began, Loading: !isDone(rd.done), Waiting: rd.progress.Waiting.Load(), Read: int(rd.progress.Read.Load())}
-	if v.Expected, v.Changing = max(rd.expected, v.Read), rd.changing.Load() > 0; v.Loading || v.Changing && rd.err == nil {
-		return v
-	} else if rd.err != nil {
+	v := readingView{
+		Began: rd.began, Loading: !isDone(rd.done), Waiting: rd.progress.Waiting.Load(),
+		Changing: rd.changing.Load() > 0, Read: int(rd.progress.Read.Load()),
+	}
+	v.Expected = max(rd.expected, v.Read)
+	if !v.Loading && rd.err != nil {
 		v.Error = rd.err.Error()
+	}
+	if v.Loading || v.Changing || v.Error != "" { // the broker's count would then say nothing about newer letters
 		return v
 	}
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)

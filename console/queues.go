@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-
 	"time"
 
 	"github.com/ackq/ackq/internal/ops/queues"

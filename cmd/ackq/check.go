@@ -11,6 +11,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/check"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/stream"
 )
 
@@ -101,12 +102,12 @@ func (a *app) check(ctx context.Context, cfg check.Config) error {
 		levels[f.Level]++
 	}
 	summary := fmt.Sprintf("%s and %s for user %q in vhost %q, on RabbitMQ %s",
-		plural(levels[check.Danger], "danger"), plural(levels[check.Warning], "warning"), report.User, report.Vhost, report.Version)
+		display.Plural(levels[check.Danger], "danger"), display.Plural(levels[check.Warning], "warning"), report.User, report.Vhost, report.Version)
 	if cfg.SkipPermissions {
 		summary += "; permissions were left out"
 	}
 	if n := levels[check.Unchecked]; n > 0 {
-		summary += "; " + plural(n, "part") + " could not be checked"
+		summary += "; " + display.Plural(n, "part") + " could not be checked"
 	}
 	switch {
 	case errors.Is(err, check.ErrDanger):

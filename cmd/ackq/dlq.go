@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/letters"
 )
 
@@ -99,7 +100,7 @@ func (l *letterRun) warnOfMissingRefs(selected int) {
 	refs := len(slices.Compact(slices.Sorted(slices.Values(l.selection.Filter.Refs))))
 	if selected > 0 && selected < refs && selected != l.selection.Limit && !l.warnedOfRefs {
 		l.warnedOfRefs = true
-		l.errOut.printf("warning: found only %s for %d refs; the others are gone, mistyped, or left out by a filter: see 'ackq dlq list'", plural(selected, l.noun()), refs)
+		l.errOut.printf("warning: found only %s for %d refs; the others are gone, mistyped, or left out by a filter: see 'ackq dlq list'", display.Plural(selected, l.noun()), refs)
 	}
 }
 
@@ -149,5 +150,5 @@ func (l *letterRun) emptyReason() string {
 	} else if l.total < 0 {
 		return fmt.Sprintf("no %ss of %q wait, or the filters select none", l.noun(), l.cfg.Queue)
 	}
-	return fmt.Sprintf("none of the %s was selected; check the filters", plural(l.total, l.noun()))
+	return fmt.Sprintf("none of the %s was selected; check the filters", display.Plural(l.total, l.noun()))
 }

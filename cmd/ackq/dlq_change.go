@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/letters"
 )
 
@@ -23,7 +24,7 @@ type outcome struct {
 // report prints how far an action got, also if err stopped it, and returns err.
 func (a *app) report(l *letterRun, o outcome, err error) error {
 	o.Queue, o.Complete = l.cfg.Queue, err == nil
-	switch what := fmt.Sprintf("%s of %s", plural(o.Count, l.noun()), o.Queue); {
+	switch what := fmt.Sprintf("%s of %s", display.Plural(o.Count, l.noun()), o.Queue); {
 	case o.DryRun && err != nil:
 		return err
 	case a.json:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/letters"
 )
 
@@ -24,7 +25,7 @@ func (a *app) exportCommand() *cobra.Command {
 		if path == "" || path == "-" {
 			n, err := a.printEach(ctx, l, func(out *output, letter letters.Letter) error { return out.json(letter.Letter) })
 			if l.warnIncompleteExport(); err == nil {
-				a.errOut.printf("exported %s of %s", plural(n, l.noun()), l.cfg.Queue)
+				a.errOut.printf("exported %s of %s", display.Plural(n, l.noun()), l.cfg.Queue)
 			}
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/letters"
 )
 
@@ -69,7 +70,7 @@ func (p *purgeRun) run(ctx context.Context, l *letterRun) (err error) {
 			return p.report(l, o, unreadableErr)
 		}
 		if !p.yes {
-			if err := p.confirm(ctx, fmt.Sprintf("Delete %s of %q for good?", plural(o.Count, l.noun()), l.cfg.Queue)); err != nil {
+			if err := p.confirm(ctx, fmt.Sprintf("Delete %s of %q for good?", display.Plural(o.Count, l.noun()), l.cfg.Queue)); err != nil {
 				return err
 			}
 		}

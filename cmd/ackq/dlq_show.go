@@ -62,7 +62,7 @@ func (s *showRun) print(out *output, l letters.Letter) error {
 	if s.shown++; s.shown > 1 {
 		_ = out.WriteByte('\n')
 	}
-	size := plural(len(l.Body), "byte")
+	size := display.Plural(len(l.Body), "byte")
 	if decoded {
 		size += ", shown decoded"
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/internal/ops/display"
 )
 
 const headerLossFlag = "allow-header-loss"
@@ -37,6 +38,6 @@ func (l *letterRun) warn(err error) {
 // warnIncompleteExport warns if the export lacks unreadable headers.
 func (l *letterRun) warnIncompleteExport() {
 	if l.unreadable > 0 {
-		l.errOut.printf(`the export lacks the unreadable headers of %s, marked "unreadable": true`, plural(l.unreadable, "letter"))
+		l.errOut.printf(`the export lacks the unreadable headers of %s, marked "unreadable": true`, display.Plural(l.unreadable, "letter"))
 	}
 }

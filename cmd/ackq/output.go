@@ -100,10 +100,3 @@ func jsonTime(t time.Time) *time.Time {
 	}
 	return &t
 }
-
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

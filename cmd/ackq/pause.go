@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/queues"
 )
 
@@ -48,7 +49,7 @@ func (a *app) printPause(name string, paused bool, r queues.PauseResult) error {
 		text = "paused " + name
 	}
 	if r.WorkersErr == nil {
-		line.Workers, text = &r.Workers, text+", with "+plural(r.Workers, "worker")+" following"
+		line.Workers, text = &r.Workers, text+", with "+display.Plural(r.Workers, "worker")+" following"
 	}
 	if a.json {
 		_ = a.out.json(line)
@@ -63,10 +64,10 @@ func (a *app) printPause(name string, paused bool, r queues.PauseResult) error {
 	case r.UnknownGroup:
 		a.errOut.printf("warning: there is no sign of the group %q: it has no dead-letter queue, and no reader has answered; if the name is mistyped, undo this with 'ackq resume %s'", name, name)
 	case r.Others > 0 && r.Workers == 0 && r.WorkersErr == nil:
-		a.errOut.printf("warning: %q still has %s; workers that have not opted in go on taking messages: %s", name, plural(r.Others, "consumer"), remoteControlAdvice)
+		a.errOut.printf("warning: %q still has %s; workers that have not opted in go on taking messages: %s", name, display.Plural(r.Others, "consumer"), remoteControlAdvice)
 	case r.Others > 0:
 		a.errOut.printf("warning: %q still has %s: still finishing handlers, on a temporary queue, or not opted in; see 'ackq workers %s', and for workers that it does not list, %s",
-			name, plural(r.Others, "consumer"), name, remoteControlAdvice)
+			name, display.Plural(r.Others, "consumer"), name, remoteControlAdvice)
 	case paused && r.Workers == 0 && r.WorkersErr == nil:
 		a.errOut.printf("only workers that have opted in follow a pause: %s", remoteControlAdvice)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/stream"
 )
@@ -184,7 +185,7 @@ func (p *publishRun) run(ctx context.Context, conn *broker.Conn) error {
 	results := make(chan sendResult, maxInFlight)
 	go p.sendAll(sending, results)
 
-	describe := func() string { return "published " + plural(int(p.confirmed.Load()), "message") }
+	describe := func() string { return "published " + display.Plural(int(p.confirmed.Load()), "message") }
 	stopProgress := func() {}
 	if !p.stdinIsTerminal || p.file != "" {
 		stopProgress = p.errOut.progress(describe)
@@ -217,7 +218,7 @@ func (p *publishRun) run(ctx context.Context, conn *broker.Conn) error {
 	if err := p.out.Flush(); failed.err == nil {
 		return err
 	}
-	sent := plural(int(p.confirmed.Load())-later, "message") + " before it published"
+	sent := display.Plural(int(p.confirmed.Load())-later, "message") + " before it published"
 	if later > 0 {
 		sent += fmt.Sprintf(", and %d after it, up to line %d", later, lastLine)
 	}

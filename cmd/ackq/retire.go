@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/queues"
 )
 
@@ -113,7 +114,7 @@ func (r *retireRun) sayDelayed(plan queues.Plan) {
 }
 
 func describePlan(plan queues.Plan) string {
-	return plural(len(plan.Parts), "part") + " and " + plural(plan.Messages, "message")
+	return display.Plural(len(plan.Parts), "part") + " and " + display.Plural(plan.Messages, "message")
 }
 
 func (r *retireRun) result(plan queues.Plan, retired bool) retireResult {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/queues"
 )
 
@@ -31,7 +32,7 @@ func (a *app) retryCommand() *cobra.Command {
 }
 
 func (a *app) sendRetries(ctx context.Context, conn *broker.Conn, name string) error {
-	describe := func(n int) string { return fmt.Sprintf("sent %s of %s", plural(n, "waiting message"), name) }
+	describe := func(n int) string { return fmt.Sprintf("sent %s of %s", display.Plural(n, "waiting message"), name) }
 	var soFar atomic.Int64
 	stopProgress := a.errOut.progress(func() string { return describe(int(soFar.Load())) })
 	sent, err := queues.SendRetries(ctx, conn, name, func(sent int) { soFar.Store(int64(sent)) })

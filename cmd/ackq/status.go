@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/queues"
 )
 
@@ -58,13 +59,13 @@ func (r *statusRun) showOne(ctx context.Context, conn *broker.Conn, name string)
 	case missing && r.showGroup(ctx, conn, name):
 		return nil
 	case missing && s.DeadLetters != nil:
-		return fmt.Errorf("%w (%q does exist, with %s: see 'ackq dlq list')", err, s.DeadLetterQueue, plural(*s.DeadLetters, "letter"))
+		return fmt.Errorf("%w (%q does exist, with %s: see 'ackq dlq list')", err, s.DeadLetterQueue, display.Plural(*s.DeadLetters, "letter"))
 	case err != nil:
 		return err
 	}
 	if s.Partitions == nil {
 		if n, _ := withTimeout(ctx, r.timeout, func(ctx context.Context) (int, error) { return conn.CountPartitions(ctx, name) }); n > 0 {
-			r.errOut.printf("this is the plain queue; for the one with %s of the same name, pass --partitioned", plural(n, "partition"))
+			r.errOut.printf("this is the plain queue; for the one with %s of the same name, pass --partitioned", display.Plural(n, "partition"))
 		}
 	}
 	return r.print(s)
@@ -103,12 +104,12 @@ func (r *statusRun) print(s *queues.Status) error {
 const hidden = " (no permission)"
 
 func statusRows(s *queues.Status, skipRetries bool) [][]string {
-	readers, related := plural(s.Consumers, "consumer"), s.Queue
+	readers, related := display.Plural(s.Consumers, "consumer"), s.Queue
 	if s.Partitions != nil {
 		if related += "-*"; s.OwnersError == "" {
-			readers = plural(len(s.Members), "member")
+			readers = display.Plural(len(s.Members), "member")
 		}
-		readers = plural(len(s.Partitions), "partition") + ", " + readers
+		readers = display.Plural(len(s.Partitions), "partition") + ", " + readers
 	}
 	if s.Paused {
 		readers += ", paused"

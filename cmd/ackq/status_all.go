@@ -11,6 +11,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/check"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/queues"
 )
 
@@ -125,7 +126,7 @@ func (r *statusRun) printView(view queues.View) {
 	if !r.watch {
 		r.printFindings(slices.Clone(view.Findings))
 	} else if len(view.Findings) > 0 { // they could fill the screen
-		_ = r.out.linef("check has %s, which status shows without --watch. The first is %v", plural(len(view.Findings), "finding"), view.Findings[0])
+		_ = r.out.linef("check has %s, which status shows without --watch. The first is %v", display.Plural(len(view.Findings), "finding"), view.Findings[0])
 	}
 }
 

@@ -183,24 +183,9 @@ func (t *transport) unbind(ch *amqp.Channel, queue string) {
 }
 
 // bind declares the group's exchange, which the broker deletes with its last binding, and binds queue to it.
-//
-// If the exchange is deleted during a bind, RabbitMQ 4.2 can keep that binding and never route by it.
-// So a first binding only keeps the exchange from being deleted while the real ones are made.
-func (t *transport) bind(ch *amqp.Channel, queue string) (err error) {
-	const hold = "hold"
+func (t *transport) bind(ch *amqp.Channel, queue string) error {
 	exchange := exchangeName(t.g.cfg.Name)
-	for _, key := range []string{hold, everyone, t.id} {
-		if err == nil && key != t.id {
-			err = ch.ExchangeDeclare(exchange, amqp.ExchangeDirect, false, true, false, false, nil)
-		}
-		if err == nil {
-			err = ch.QueueBind(queue, key, exchange, false, nil)
-		}
-	}
-	if err == nil {
-		err = ch.QueueUnbind(queue, hold, exchange, nil)
-	}
-	if err != nil {
+	if err := topology.BindAutoDelete(ch, queue, exchange, everyone, t.id); err != nil {
 		return fmt.Errorf("listen to exchange %q: %w", exchange, err)
 	}
 	return nil

@@ -21,9 +21,6 @@ const (
 
 	// bindTries is high, since many workers can start at once.
 	bindTries = 20
-
-	// holdKey is that of a binding to which nobody publishes.
-	holdKey = "hold"
 )
 
 // An inbox is the exclusive queue of a worker or an observer. Its bindings keep the Running and
@@ -60,9 +57,6 @@ func openInbox(s *link.Session, c topology.Control, open func() (*amqp.Channel, 
 }
 
 // bind declares an exchange that the broker deletes with its last binding, and binds the inbox to it.
-//
-// If the exchange is deleted during a bind, RabbitMQ 4.2 can keep that binding and never route by it.
-// So a first binding only keeps the exchange from being deleted while the real one is made.
 func (in *inbox) bind(exchange, key string) (err error) {
 	for range bindTries { // another's unbind can delete it between the two calls
 		err = in.session.With(func(ch *amqp.Channel) error {
@@ -70,14 +64,7 @@ func (in *inbox) bind(exchange, key string) (err error) {
 			if err := ch.ExchangeUnbind(exchange, "", exchange, false, nil); err != nil {
 				return err
 			}
-			for _, key := range [...]string{holdKey, key} {
-				if err := ch.ExchangeDeclare(exchange, amqp.ExchangeDirect, false, true, false, false, nil); err != nil {
-					return err
-				} else if err := ch.QueueBind(in.queue, key, exchange, false, nil); err != nil {
-					return err
-				}
-			}
-			return ch.QueueUnbind(in.queue, holdKey, exchange, nil)
+			return topology.BindAutoDelete(ch, in.queue, exchange, key)
 		})
 		if !topology.Missing(err) {
 			break

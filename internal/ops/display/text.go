@@ -41,3 +41,11 @@ func Truncate(s string, limit int) string {
 	}
 	return s[:limit] + "..."
 }
+
+// Plural returns n and the noun, with an s unless n is 1.
+func Plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return strconv.Itoa(n) + " " + noun + "s"
+}

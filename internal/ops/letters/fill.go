@@ -3,12 +3,11 @@ package letters
 import (
 	"cmp"
 	"context"
+	"errors"
+	"os"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
-
-	"errors"
-	"os"
 
 	"github.com/ackq/ackq/dlx"
 )

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/ackq/ackq/dlx"
+	"github.com/ackq/ackq/internal/engine"
 )
 
 const (
@@ -89,7 +90,7 @@ func (s *Snapshot) Close() {
 	closed := s.closing()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !isClosed(closed) {
+	if !engine.IsClosed(closed) {
 		close(closed)
 	}
 	s.index.Close()

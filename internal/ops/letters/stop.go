@@ -20,12 +20,3 @@ func withStop(ctx context.Context, stop <-chan struct{}) (context.Context, conte
 	}()
 	return ctx, func() { cancel(nil) }
 }
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/field"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/partition"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -44,15 +45,15 @@ func holds(p Part) string {
 	case p.Kind == kindRetries:
 		return fmt.Sprintf("%d retries", p.Messages)
 	case p.Kind == kindScheduled:
-		return plural(p.Messages, "scheduled message")
+		return display.Plural(p.Messages, "scheduled message")
 	case p.Kind == kindSuspects:
-		return plural(p.Messages, "crash suspect")
+		return display.Plural(p.Messages, "crash suspect")
 	case p.Kind == kindDead:
-		return plural(p.Messages, "dead letter")
+		return display.Plural(p.Messages, "dead letter")
 	case p.Kind == kindOriginals:
-		return plural(p.Messages, "original") + " of edited dead letters"
+		return display.Plural(p.Messages, "original") + " of edited dead letters"
 	}
-	return plural(p.Messages, "message")
+	return display.Plural(p.Messages, "message")
 }
 
 // possibleParts returns every name that ackq can have declared for the target. See docs/formats.md.

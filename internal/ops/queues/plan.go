@@ -17,6 +17,7 @@ import (
 	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/remote"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -77,7 +78,7 @@ func (p Plan) DelayedNotice() string {
 		until = p.DelayedUntil.Add(time.Second).UTC().Format(time.RFC3339) // rounded up
 	}
 	return fmt.Sprintf("%s cannot be deleted from the shared delay queues. Each goes to ackq.delay.dlq when it is due, "+
-		"but is delivered if a queue has this name again. To avoid that, do not use the name before %s.", plural(p.Delayed(), "message"), until)
+		"but is delivered if a queue has this name again. To avoid that, do not use the name before %s.", display.Plural(p.Delayed(), "message"), until)
 }
 
 type obstaclesError struct {
@@ -262,7 +263,7 @@ func (r *retirement) add(p Part) {
 	if p.Consumers > 0 && p.Kind == kindChanges {
 		plan.obstruct(broker.ErrInUse, "An operation is reading %q, and holds letters that cannot be counted.", strings.TrimSuffix(p.Name, ".changes"))
 	} else if p.Consumers > 0 {
-		plan.obstruct(broker.ErrInUse, "%q has %s.", p.Name, plural(p.Consumers, "consumer"))
+		plan.obstruct(broker.ErrInUse, "%q has %s.", p.Name, display.Plural(p.Consumers, "consumer"))
 	}
 }
 
@@ -287,7 +288,7 @@ func (r *retirement) findWorkers(ctx context.Context) error {
 		for _, w := range all[:min(len(all), 5)] {
 			processes = append(processes, w.Process)
 		}
-		r.plan.obstruct(broker.ErrInUse, "It has %s, which would declare it again: %s.", plural(len(all), "running worker"), strings.Join(slices.Compact(processes), ", "))
+		r.plan.obstruct(broker.ErrInUse, "It has %s, which would declare it again: %s.", display.Plural(len(all), "running worker"), strings.Join(slices.Compact(processes), ", "))
 	} else if err != nil {
 		r.plan.obstruct(cmp.Or(ctx.Err(), broker.ErrInUse), "It may have paused workers, which cannot be asked: %v.", err)
 	}

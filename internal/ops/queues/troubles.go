@@ -10,6 +10,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/check"
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/ops/display"
 )
 
 const (
@@ -102,7 +103,7 @@ func stoppedWorkers(q *Queue, _ *facts) *Trouble {
 			}
 		}
 		if n > 0 {
-			return &Trouble{true, fmt.Sprintf("%s %v", plural(n, "worker"), state), first.Process + ": " + cmp.Or(first.Error, first.Reason, first.State)}
+			return &Trouble{true, fmt.Sprintf("%s %v", display.Plural(n, "worker"), state), first.Process + ": " + cmp.Or(first.Error, first.Reason, first.State)}
 		}
 	}
 	return nil
@@ -112,7 +113,7 @@ func dangers(_ *Queue, f *facts) *Trouble {
 	if len(f.dangers) == 0 {
 		return nil
 	}
-	return &Trouble{true, "check found " + plural(len(f.dangers), "danger"), fmt.Sprintf("%q: %s.", f.dangers[0].Queue, f.dangers[0].Problem)}
+	return &Trouble{true, "check found " + display.Plural(len(f.dangers), "danger"), fmt.Sprintf("%q: %s.", f.dangers[0].Queue, f.dangers[0].Problem)}
 }
 
 // newDeadLetters returns how many more there are than deadGrowthTime ago.
@@ -161,7 +162,7 @@ func suspects(q *Queue, _ *facts) *Trouble {
 	if value(q.Suspects) == 0 {
 		return nil
 	}
-	return &Trouble{false, "crash suspects", fmt.Sprintf("%s may have crashed a worker, and will run alone.", plural(*q.Suspects, "message"))}
+	return &Trouble{false, "crash suspects", fmt.Sprintf("%s may have crashed a worker, and will run alone.", display.Plural(*q.Suspects, "message"))}
 }
 
 func retries(q *Queue, _ *facts) *Trouble {
@@ -178,7 +179,7 @@ func paused(q *Queue, f *facts) *Trouble {
 	case n == 0 || f.justPaused:
 		return &Trouble{false, "paused", "Workers with RemoteControl take no messages until it is resumed."}
 	case len(q.Workers) > 0 || q.WorkersErr != nil: // the broker does not say whose the subscriptions are
-		return &Trouble{false, "paused, but still has " + plural(n, "consumer"),
+		return &Trouble{false, "paused, but still has " + display.Plural(n, "consumer"),
 			"A worker stays subscribed while it finishes its handlers, and on a temporary queue. Or one has not opted in. " + optInAdvice}
 	case n == 1:
 		return &Trouble{false, "paused, but 1 consumer has not opted in", optInAdvice}
@@ -232,11 +233,4 @@ func sentence(text string) string {
 		text = strings.ToUpper(text[:1]) + text[1:]
 	}
 	return text + "."
-}
-
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
