@@ -20,19 +20,19 @@ import (
 )
 
 // retriesInLevels lets a new worker retry a message of q after a delay. It reports whether that used the shared queues.
-func (s *site) retriesInLevels(delay time.Duration) bool {
+func (s *site) retriesInLevels(wait time.Duration) bool {
 	s.Helper()
 	conn := s.dial()
 	defer func() { _ = conn.Close() }()
 	c, err := consumer.New(s.Context(), conn, consumer.Config{Queue: "q"})
 	s.must(err)
-	s.start(c.Run, func(_ context.Context, e *envelope.Envelope) error { return e.RetryAfter(delay, errBoom) })
+	s.start(c.Run, func(_ context.Context, e *envelope.Envelope) error { return e.RetryAfter(wait, errBoom) })
 	s.mq.Fill(s.T, "q", 1)
 	waitsIn := func(queue string) bool { return s.mq.Exists(s, queue) && s.mq.Ready(s, queue) > 0 }
 	var shared bool
 	rig.Eventually(s, "the retry waits", func() bool {
-		shared = waitsIn("ackq.delay.retry." + delay.String())
-		return shared || waitsIn("q.retry."+delay.String())
+		shared = slices.ContainsFunc(delay.LevelsFor(wait), waitsIn) // it starts lower if declaring took long
+		return shared || waitsIn("q.retry."+wait.String())
 	})
 	return shared
 }

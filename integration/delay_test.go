@@ -293,8 +293,11 @@ func TestDeletingEmptyDelayQueuesLosesNothingAndMakesNothingEarly(t *testing.T) 
 	b.must(retry.Declare(b.ctx, b.conn, b.queue, 8*time.Second))
 	b.mq.Declare(t, "plain", "classic", nil)
 	c, pub := b.consumer(), b.publisherTo(publisher.Config{})
+	b.scheduleAll(pub, "plain", 1, time.Millisecond) // declares, which may take long
+	b.mq.Take(t, "plain", 1)
 	b.send("retried")
-	const wait = 6000 * time.Millisecond // the levels of 4 s and 2 s
+	// The time until a message is sent counts toward its delay. Anything from 6 s up to this uses the levels of 4 s and 2 s.
+	const wait = 7875 * time.Millisecond
 	e, due := b.next(c), time.Now().Add(wait)
 	b.must(errors.Join(e.RetryAfter(wait, errBoom), e.Commit(b.ctx)))
 	b.must(pub.PublishAt(b.ctx, "plain", envelope.Message{}, time.Now().Add(wait)))
