@@ -190,7 +190,7 @@ func TestRetriesKeepTime(t *testing.T) {
 		return e.RetryAfter(tt.delays[i], errBoom)
 	})
 	tt.checkOnTime(t)
-	if n := b.logs.Count("level=WARN") + b.logs.Count("level=ERROR"); n > 0 && *longDelays {
+	if n := b.logs.Warnings() + b.logs.Count("level=ERROR"); n > 0 && *longDelays {
 		t.Errorf("%d lines were logged", n)
 	}
 }

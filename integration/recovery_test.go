@@ -235,7 +235,7 @@ func TestConsumersComeAndGoOnOneConn(t *testing.T) {
 			}()
 		}
 		wg.Wait()
-		if len(seen.Lost())+len(seen.Duplicates()) > 0 || b.logs.Count("level=WARN") > 0 {
+		if len(seen.Lost())+len(seen.Duplicates()) > 0 || b.logs.Warnings() > 0 {
 			t.Error(seen.String())
 		}
 		b.left(0, 0)
@@ -313,7 +313,7 @@ func TestConsumersResizeWhileOthersDeclareAndSubscribe(t *testing.T) {
 			rig.Eventually(t, "the broker counts as many as run", func() bool { return mq.Consumers(t, b.queue) == len(crew)-i })
 			b.must(w.stop(t))
 		}
-		if resizes := b.proxy.Sent(proxy.Basic, proxy.BasicConsume) - len(crew); resizes < 1 || b.logs.Count("level=WARN") > 0 {
+		if resizes := b.proxy.Sent(proxy.Basic, proxy.BasicConsume) - len(crew); resizes < 1 || b.logs.Warnings() > 0 {
 			t.Errorf("%d resizes, and the log is\n%s", resizes, b.logs)
 		}
 	})

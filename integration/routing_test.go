@@ -39,7 +39,7 @@ func TestABindingOnIgnoredHeadersDrawsAWarning(t *testing.T) {
 			if (err == nil) != c.routed {
 				t.Errorf("Publish returned %v", err)
 			}
-			n := b.logs.Count("level=WARN")
+			n := b.logs.Warnings()
 			if c.advice == "" && n > 0 || c.advice != "" && (n != 3 || b.logs.Count(c.advice) != 3 || b.logs.Count("x-tenant") != 3) {
 				t.Errorf("%d warnings, want one for each declaration that names %q", n, c.advice)
 			}

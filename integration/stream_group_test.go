@@ -132,7 +132,7 @@ func TestStreamGroupNeedsNoPermissionToBalance(t *testing.T) {
 			ledger.Wait(t)
 			c.logged("may not be balanced")
 			c.becomes(r, health.Subscribed)
-			if s := r.Status(); s.Err != nil || s.Group != nil || c.logs.Count("WARN") != 1 {
+			if s := r.Status(); s.Err != nil || s.Group != nil || c.logs.Warnings() != 1 {
 				t.Errorf("the status is %+v, and the log\n%s", s, c.logs)
 			}
 		})

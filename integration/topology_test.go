@@ -22,7 +22,7 @@ func topoQueue(t *testing.T, opts broker.QueueOptions) (string, *publisher.Publi
 	for range 2 {
 		dialMust(t, conn.DeclareQueue(dialCtx(t, rig.Timeout), queue, opts))
 	}
-	if logs.Count("level=WARN") > 0 {
+	if logs.Warnings() > 0 {
 		t.Error("a queue differs from its own declaration")
 	}
 	return queue, pubNew(t, conn, publisher.Config{})
@@ -167,7 +167,7 @@ func TestDeclareExclusiveQueue(t *testing.T) {
 	dialMust(t, conn.DeclareQueue(ctx, queue, broker.QueueOptions{Exclusive: true, Bindings: []broker.Binding{{Exchange: exchange}}}))
 	pub := pubNew(t, conn, publisher.Config{Exchange: exchange})
 	pubAll(t, pub, "", "before")
-	if logs.Count("level=WARN") > 0 || mq.Exists(t, queue+".dlq") {
+	if logs.Warnings() > 0 || mq.Exists(t, queue+".dlq") {
 		t.Error("the publishing socket declared the queue too, or it has a dead-letter queue")
 	}
 

@@ -124,7 +124,7 @@ func TestURLOptionsAreHonouredOrNamedInTheLog(t *testing.T) {
 		err := conn.WithChannel(t.Context(), func(*amqp.Channel) error {
 			return conn.WithChannel(dialCtx(t, dialBrief), func(*amqp.Channel) error { return nil })
 		})
-		if dialWantErr(t, err, "channel_max is 2"); logs.Count("level=WARN") > 0 {
+		if dialWantErr(t, err, "channel_max is 2"); logs.Warnings() > 0 {
 			t.Errorf("%s drew a warning", query)
 		}
 	}

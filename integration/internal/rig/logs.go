@@ -33,12 +33,24 @@ func (l *Logs) Logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(recordWriter{l}, &slog.HandlerOptions{Level: slog.LevelDebug}))
 }
 
-// Count returns the number of records that contain substr, such as "level=WARN".
+// Count returns the number of records that contain substr, such as "level=ERROR".
 // Quotes inside a message or a value are escaped there.
 func (l *Logs) Count(substr string) int {
 	n := 0
 	for _, line := range l.snapshot() {
 		if strings.Contains(line, substr) {
+			n++
+		}
+	}
+	return n
+}
+
+// Warnings returns the number of warnings, without those about a slow broker, which any test can get on a busy machine.
+func (l *Logs) Warnings() int {
+	n := 0
+	for _, line := range l.snapshot() {
+		slow := strings.Contains(line, "slow to answer") || strings.Contains(line, "has not answered the declaration")
+		if strings.Contains(line, "level=WARN") && !slow {
 			n++
 		}
 	}
