@@ -99,7 +99,7 @@ func TestExistingQueueIsFoundOut(t *testing.T) {
 				pubNew(t, conn, publisher.Config{}) // its socket declares too
 				verified := size == topoShort || !c.unreadable
 				n, most := logs.Warnings(), 1+logs.Count("has not answered") // a declaration that is begun again can warn again
-				if n < 1 || n > most || logs.Count("risk=") != n || verified && logs.Count(c.says) < 1 {
+				if n < 1 || n > most || logs.Count("risk=") != n || verified && logs.Count(c.says) != n {
 					t.Errorf("want one warning, with %q", c.says)
 				}
 
