@@ -38,7 +38,8 @@ type cli struct {
 func (c *cli) command(args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*rig.Timeout)
 	c.t.Cleanup(cancel)
-	cmd := exec.CommandContext(ctx, c.program, args...)
+	// Beside the other scenarios, one answer of the broker can take longer than the default timeout.
+	cmd := exec.CommandContext(ctx, c.program, append([]string{"--timeout=" + rig.Timeout.String()}, args...)...)
 	cmd.Env, cmd.Stderr = []string{"ACKQ_URL=" + mq.URL(c.t), "PATH=" + os.Getenv("PATH")}, new(strings.Builder)
 	return cmd
 }

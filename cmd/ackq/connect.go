@@ -13,6 +13,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/environ"
+	"github.com/ackq/ackq/internal/ops/silence"
 )
 
 const defaultURL = "amqp://localhost:5672/"
@@ -54,7 +55,7 @@ func (a *app) dial(ctx context.Context, d broker.Dialer) (_ *broker.Conn, err er
 	if d.TLS, err = a.tlsConfig(); err != nil {
 		return nil, err
 	}
-	d.Name, d.Timeout = "ackq", a.timeout
+	d.Name, d.Timeout, d.NetDial = "ackq", a.timeout, a.netDial
 	conn, err := withTimeout(ctx, a.timeout, func(ctx context.Context) (*broker.Conn, error) { return d.Dial(ctx, a.url) })
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, failf(exitUnavailable, "%w; check that the broker is up, and --url or ACKQ_URL", err)
@@ -112,6 +113,13 @@ func awaitOutage(ctx context.Context, conn *broker.Conn, limit time.Duration) er
 // withTimeout calls f with a timeout.
 func withTimeout[T any](ctx context.Context, limit time.Duration, f func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return f(ctx)
+}
+
+// whileAnswered calls f, which may make many calls on conn, with a timeout for each answer.
+func whileAnswered[T any](ctx context.Context, conn *broker.Conn, limit time.Duration, f func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := silence.WithTimeout(ctx, conn, limit)
 	defer cancel()
 	return f(ctx)
 }

@@ -49,7 +49,7 @@ func (a *app) letterCommand(cmd *cobra.Command, limit count, f func(context.Cont
 // withLetters connects, opens the dead-letter queue of l, and calls f.
 func (a *app) withLetters(ctx context.Context, l *letterRun, f func(context.Context, *letterRun) error) error {
 	return a.withConn(ctx, func(ctx context.Context, conn *broker.Conn) (err error) {
-		l.total, err = withTimeout(ctx, a.timeout, func(ctx context.Context) (_ int, err error) {
+		l.total, err = whileAnswered(ctx, conn, a.timeout, func(ctx context.Context) (_ int, err error) {
 			if l.queue, err = letters.Open(ctx, conn, l.cfg); err != nil {
 				return 0, err
 			}

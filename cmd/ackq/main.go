@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"syscall"
@@ -22,6 +23,8 @@ type process struct {
 	stdinIsTerminal, stdoutIsTerminal bool
 
 	forceStop context.Context // ends at the second signal
+
+	netDial func(ctx context.Context, network, addr string) (net.Conn, error) // nil means TCP
 }
 
 func main() {

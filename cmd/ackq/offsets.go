@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/ops/silence"
 	"github.com/ackq/ackq/offset"
 	"github.com/ackq/ackq/stream"
 )
@@ -123,18 +124,18 @@ func (o *offsetsRun) move(ctx context.Context, conn *broker.Conn, store offset.S
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	ctx, cancel := silence.WithTimeout(ctx, conn, o.timeout)
 	defer cancel()
 	return cmp.Or(r.Rewind(ctx, to), o.closeReader(r))
 }
 
 func (o *offsetsRun) load(ctx context.Context, store offset.Store, partitions []stream.Progress) ([]positionLine, error) {
-	ctx, cancel := context.WithTimeout(ctx, o.timeout)
-	defer cancel()
 	lines := make([]positionLine, len(partitions))
 	for i, p := range partitions {
 		lines[i] = positionLine{Group: o.group, Stream: p.Stream, Partition: p.Partition}
-		position, found, err := store.Load(ctx, o.group, p.Stream)
+		limited, cancel := context.WithTimeout(ctx, o.timeout)
+		position, found, err := store.Load(limited, o.group, p.Stream)
+		cancel()
 		if err != nil {
 			return nil, fmt.Errorf("read the position: %w", err)
 		} else if next := position + 1; found {

@@ -14,6 +14,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/ops/display"
+	"github.com/ackq/ackq/internal/ops/silence"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/stream"
 )
@@ -130,7 +131,7 @@ func (a *app) publishCommand() *cobra.Command {
 
 // open finds out what KEY names. Closing the connection closes the publisher.
 func (p *publishRun) open(ctx context.Context, conn *broker.Conn) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, p.timeout)
+	ctx, cancel := silence.WithTimeout(ctx, conn, p.timeout)
 	defer cancel()
 	var missing error
 	if p.exchange == "" {

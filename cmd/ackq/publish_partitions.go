@@ -9,6 +9,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/ops/silence"
 	"github.com/ackq/ackq/publisher"
 )
 
@@ -44,7 +45,7 @@ func (p *publishRun) sendFirst(ctx context.Context, conn *broker.Conn, m envelop
 	if err != nil {
 		return nil, err
 	}
-	limited, cancel := context.WithTimeout(ctx, p.timeout)
+	limited, cancel := silence.WithTimeout(ctx, conn, p.timeout)
 	defer cancel()
 	switch err := receipt.Wait(limited); {
 	case ctx.Err() != nil || err == nil: // run waits a little longer after an interrupt

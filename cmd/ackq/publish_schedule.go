@@ -37,6 +37,7 @@ func (s *schedule) check() error {
 type scheduler struct {
 	*publisher.Publisher
 	schedule
+	conn    *broker.Conn
 	timeout time.Duration
 }
 
@@ -45,7 +46,7 @@ func (s scheduler) Send(ctx context.Context, key string, m envelope.Message) (*p
 	if s.in.set {
 		at = time.Now().Add(time.Duration(s.in.age))
 	}
-	return withTimeout(ctx, s.timeout, func(ctx context.Context) (*publisher.Receipt, error) { return s.SendAt(ctx, key, m, at) })
+	return whileAnswered(ctx, s.conn, s.timeout, func(ctx context.Context) (*publisher.Receipt, error) { return s.SendAt(ctx, key, m, at) })
 }
 
 // openPublisher opens the sender for anything but a super stream.
@@ -56,7 +57,7 @@ func (p *publishRun) openPublisher(ctx context.Context, conn *broker.Conn, cfg p
 		return err
 	}
 	if p.sender = pub; p.when.isSet() {
-		p.sender = scheduler{pub, p.when, p.timeout}
+		p.sender = scheduler{pub, p.when, conn, p.timeout}
 	}
 	if p.when.at.set && time.Until(p.when.at.Time) < 0 {
 		p.errOut.printf("the time of --at has passed, so the messages go at once")

@@ -64,7 +64,7 @@ func (r *statusRun) showOne(ctx context.Context, conn *broker.Conn, name string)
 		return err
 	}
 	if s.Partitions == nil {
-		if n, _ := withTimeout(ctx, r.timeout, func(ctx context.Context) (int, error) { return conn.CountPartitions(ctx, name) }); n > 0 {
+		if n, _ := whileAnswered(ctx, conn, r.timeout, func(ctx context.Context) (int, error) { return conn.CountPartitions(ctx, name) }); n > 0 {
 			r.errOut.printf("this is the plain queue; for the one with %s of the same name, pass --partitioned", display.Plural(n, "partition"))
 		}
 	}

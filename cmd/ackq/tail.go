@@ -102,9 +102,9 @@ func (a *app) printEntry(widths []int, e *envelope.Envelope) error {
 // openReader returns a Reader that declares no stream and dead-letters nothing.
 func (a *app) openReader(ctx context.Context, conn *broker.Conn, cfg stream.Config) (*stream.Reader, error) {
 	cfg.NoDeclare, cfg.Acking = true, acking.Auto
-	r, err := withTimeout(ctx, a.timeout, func(ctx context.Context) (*stream.Reader, error) { return stream.New(ctx, conn, cfg) })
+	r, err := whileAnswered(ctx, conn, a.timeout, func(ctx context.Context) (*stream.Reader, error) { return stream.New(ctx, conn, cfg) })
 	if err != nil && strings.Contains(err.Error(), "x-stream-offset") {
-		if n, _ := withTimeout(ctx, a.timeout, func(ctx context.Context) (int, error) { return conn.CountPartitions(ctx, cfg.Stream) }); n > 0 {
+		if n, _ := whileAnswered(ctx, conn, a.timeout, func(ctx context.Context) (int, error) { return conn.CountPartitions(ctx, cfg.Stream) }); n > 0 {
 			return nil, fmt.Errorf("%q is a partitioned queue, not a super stream; see 'ackq status', 'ackq work --partitions %d' and 'ackq dlq'", cfg.Stream, n)
 		}
 		return nil, fmt.Errorf("%q is a queue, not a stream; see 'ackq status' and 'ackq dlq' for queues", cfg.Stream)

@@ -66,7 +66,7 @@ func (a *app) work(ctx context.Context, cfg consumer.Config, argv []string) erro
 		return err
 	}
 	defer conn.Close()
-	c, err := withTimeout(ctx, a.timeout, func(ctx context.Context) (*consumer.Consumer, error) {
+	c, err := whileAnswered(ctx, conn, a.timeout, func(ctx context.Context) (*consumer.Consumer, error) {
 		if cfg.NoDeclare && cfg.Partitions == 0 { // the consumer would wait for a mistyped queue for ever
 			if _, err := conn.Inspect(ctx, cfg.Queue); errors.Is(err, broker.ErrNotFound) {
 				if n, _ := conn.CountPartitions(ctx, cfg.Queue); n > 0 {

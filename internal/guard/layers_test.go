@@ -16,7 +16,7 @@ var layers = [][]string{
 	{"cmd", "examples", "integration"},
 	{"ackqtest", "telemetry/exporter", "console"},
 	{"internal/ops/queues", "internal/ops/letters"},
-	{"service", "internal/ops/display"},
+	{"service", "internal/ops/display", "internal/ops/silence"},
 	{"transact", "transact/cron", "check", "telemetry", "cloudevent", "offset/brokerstore", "offset/offsettest"},
 	{"rpc", "environ"},
 	{"consumer", "stream"},

@@ -61,6 +61,8 @@ type Conn struct {
 	last      atomic.Int32 // the endpoint that worked last
 	dialed    atomic.Bool
 
+	lastAnswer atomic.Pointer[time.Time]
+
 	credentialSlots chan struct{} // the slots of credentials
 
 	ctx   context.Context
@@ -117,3 +119,17 @@ func (c *Conn) spawn(run func()) {
 
 // PublishErr says why the broker takes no publishes, or returns nil.
 func (c *Conn) PublishErr() error { return c.Publish.Err() }
+
+// LastAnswer returns when the broker last finished a call that has its own channel, such as a lookup
+// or a declaration. Heartbeats and messages do not count. It is the zero time before the first.
+func (c *Conn) LastAnswer() time.Time {
+	if at := c.lastAnswer.Load(); at != nil {
+		return *at
+	}
+	return time.Time{}
+}
+
+func (c *Conn) recordAnswer() {
+	now := time.Now()
+	c.lastAnswer.Store(&now)
+}

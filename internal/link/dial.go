@@ -91,7 +91,7 @@ func (c *Conn) login(ctx context.Context, e *endpoint, creds secret, role string
 		_ = raw.Close()
 		return nil, explain(err, e, c.explainLogin(creds))
 	}
-	s.endpoint, s.secret = e, creds
+	s.endpoint, s.secret, s.onAnswer = e, creds, c.recordAnswer
 	return s, nil
 }
 

@@ -30,6 +30,7 @@ type Session struct {
 
 	reconnected bool   // it is not its Link's first
 	onSlow      func() // called when a slow call is repeated
+	onAnswer    func() // called when the broker has finished a call of With
 	ctx         context.Context
 
 	closes chan *amqp.Error
@@ -60,7 +61,11 @@ func (s *Session) with(ctx context.Context, f func(*amqp.Channel) error) error {
 	if err != nil {
 		return err
 	}
-	return closeAfter(ch, f)
+	err = closeAfter(ch, f)
+	if !s.Lost() {
+		s.onAnswer()
+	}
+	return err
 }
 
 func closeAfter(ch *amqp.Channel, f func(*amqp.Channel) error) error {

@@ -68,15 +68,20 @@ func (b *batch) run(f func()) {
 	})
 }
 
-// wait returns when all the jobs have ended, or none has for as long as patience.
-func (b *batch) wait(ctx context.Context, patience time.Duration) {
-	for ; b.running > 0; b.running-- {
-		select {
-		case <-b.ended:
-		case <-time.After(patience):
-			return
-		case <-ctx.Done():
-			return
-		}
+// wait returns when all the jobs have ended, or the round has no more patience for the next.
+func (b *batch) wait(ctx context.Context, r round) {
+	for b.running > 0 && b.waitForOne(ctx, r) {
+		b.running--
+	}
+}
+
+func (b *batch) waitForOne(ctx context.Context, r round) bool {
+	ctx, cancel := r.patience(ctx)
+	defer cancel()
+	select {
+	case <-b.ended:
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }

@@ -58,7 +58,7 @@ func (m *management) list(ctx context.Context, goroutines *sync.WaitGroup, r rou
 			return listResult{listing: newListing(names, at)}
 		})
 		if r.fresh || last.ended.IsZero() {
-			b.wait(ctx, r.patience())
+			b.wait(ctx, r)
 			last, _ = m.names.result()
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/ackq/ackq/check"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/handle"
+	"github.com/ackq/ackq/internal/ops/silence"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/remote"
 )
@@ -145,7 +146,10 @@ func (m *Monitor) Pause(ctx context.Context, name string, paused bool) error {
 func Read(ctx context.Context, conn *broker.Conn, cfg Config, timeout time.Duration) (View, error) {
 	m := NewMonitor(conn, cfg)
 	defer m.observer.Close()
-	err := m.readOnce(ctx, round{watched: true, fresh: true, timeout: timeout})
+	whileAnswered := func(ctx context.Context) (context.Context, context.CancelFunc) {
+		return silence.WithTimeout(ctx, conn, timeout)
+	}
+	err := m.readOnce(ctx, round{watched: true, fresh: true, timeout: whileAnswered})
 	return m.View(), err
 }
 

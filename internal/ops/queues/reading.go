@@ -25,16 +25,22 @@ type round struct {
 	fresh   bool // something has just changed, so nothing is left for later
 
 	// timeout is set for the only reading of a Monitor. That one leaves nothing
-	// out, and has this much patience.
-	timeout time.Duration
+	// out, and waits for its next job until this context ends.
+	timeout func(context.Context) (context.Context, context.CancelFunc)
 
 	listing     *listing  // nil without the management API
 	searchUntil time.Time // ends this reading's part of the search for delay queues
 }
 
-func (r *round) only() bool { return r.timeout > 0 }
+func (r *round) only() bool { return r.timeout != nil }
 
-func (r *round) patience() time.Duration { return cmp.Or(r.timeout, patience) }
+// patience returns a context that ends when the reading should stop waiting for its next job.
+func (r *round) patience(ctx context.Context) (context.Context, context.CancelFunc) {
+	if r.only() {
+		return r.timeout(ctx)
+	}
+	return context.WithTimeout(ctx, patience)
+}
 
 // read makes one reading, and publishes its View. Jobs that are slow go on after it, in goroutines.
 func (m *Monitor) read(ctx context.Context, goroutines *sync.WaitGroup, r round) error {
@@ -76,7 +82,7 @@ func (m *Monitor) runJobs(ctx context.Context, goroutines *sync.WaitGroup, r rou
 	for _, name := range names {
 		m.queues[name].start(ctx, b, r, m.observer)
 	}
-	b.wait(ctx, r.patience())
+	b.wait(ctx, r)
 
 	var existing, queues []string
 	for _, name := range names {
@@ -93,7 +99,7 @@ func (m *Monitor) runJobs(ctx context.Context, goroutines *sync.WaitGroup, r rou
 			return result
 		})
 	}
-	b.wait(ctx, r.patience())
+	b.wait(ctx, r)
 }
 
 // brokerErr returns an error if no reading can be made now.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/ops/silence"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/retry"
 )
@@ -48,7 +49,7 @@ type StatusOptions struct {
 	DeadLetterQueue string        // NAME.dlq by default; one that is named must exist
 	Partitioned     bool          // read the partitioned queue, even if a plain one has the same name
 	SkipRetries     bool          // leave Retrying nil
-	Timeout         time.Duration // for each lookup; it must be positive
+	Timeout         time.Duration // how long the broker may answer nothing; it must be positive
 }
 
 // ReadStatus reads one queue or partitioned queue. It looks for every name that the queue can have,
@@ -58,7 +59,7 @@ type StatusOptions struct {
 func ReadStatus(ctx context.Context, conn *broker.Conn, name string, opts StatusOptions) (*Status, error) {
 	s, err := statusReader{directCounter{conn, opts.Timeout}, opts}.read(ctx, name)
 	if err == nil {
-		ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
+		ctx, cancel := silence.WithTimeout(ctx, conn, opts.Timeout)
 		defer cancel()
 		s.Paused = isPaused(ctx, conn, name)
 	}
@@ -79,19 +80,19 @@ type directCounter struct {
 }
 
 func (c directCounter) queue(ctx context.Context, name string) (broker.QueueInfo, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	ctx, cancel := silence.WithTimeout(ctx, c.conn, c.timeout)
 	defer cancel()
 	return c.conn.Inspect(ctx, name)
 }
 
 func (c directCounter) partitions(ctx context.Context, name string) (broker.PartitionsInfo, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	ctx, cancel := silence.WithTimeout(ctx, c.conn, c.timeout)
 	defer cancel()
 	return c.conn.InspectPartitions(ctx, name)
 }
 
 func (c directCounter) retries(ctx context.Context, queue string) ([]retry.DelayQueue, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	ctx, cancel := silence.WithTimeout(ctx, c.conn, c.timeout)
 	defer cancel()
 	return retry.Inspect(ctx, c.conn, queue)
 }
