@@ -117,7 +117,7 @@ func withTimeout[T any](ctx context.Context, limit time.Duration, f func(context
 	return f(ctx)
 }
 
-// whileAnswered calls f, which may make many calls on conn, with a timeout for each answer.
+// whileAnswered calls f, which may make many calls on conn, with a timeout for each lookup or declaration.
 func whileAnswered[T any](ctx context.Context, conn *broker.Conn, limit time.Duration, f func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := silence.WithTimeout(ctx, conn, limit)
 	defer cancel()

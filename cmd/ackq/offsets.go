@@ -5,11 +5,11 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/broker"
-	"github.com/ackq/ackq/internal/ops/silence"
 	"github.com/ackq/ackq/offset"
 	"github.com/ackq/ackq/stream"
 )
@@ -115,6 +115,9 @@ func (o *offsetsRun) findPartitions(ctx context.Context, conn *broker.Conn, name
 	return r.Progress(), o.closeReader(r)
 }
 
+// A move gets one more --timeout for this many partitions.
+const partitionsPerTimeout = 4
+
 // move goes through a Reader, which takes the group's locks as any member would.
 func (o *offsetsRun) move(ctx context.Context, conn *broker.Conn, store offset.Store, name string, to stream.Point) error {
 	// If there is no position yet, From is stored first. So it must be the same point.
@@ -124,7 +127,8 @@ func (o *offsetsRun) move(ctx context.Context, conn *broker.Conn, store offset.S
 	if err != nil {
 		return err
 	}
-	ctx, cancel := silence.WithTimeout(ctx, conn, o.timeout)
+	// Rewind tries again by itself, so the broker's answers do not show progress.
+	ctx, cancel := context.WithTimeout(ctx, o.timeout*time.Duration(1+len(r.Progress())/partitionsPerTimeout))
 	defer cancel()
 	return cmp.Or(r.Rewind(ctx, to), o.closeReader(r))
 }

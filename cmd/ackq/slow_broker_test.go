@@ -11,10 +11,13 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/ackq/ackq/ackqtest"
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/bubble"
+	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/offset"
 	"github.com/ackq/ackq/stream"
 )
@@ -27,7 +30,7 @@ type lateConn struct {
 
 func (c lateConn) Read(p []byte) (int, error) { return c.late.Read(p) }
 
-func newLateConn(c net.Conn, delay time.Duration) lateConn {
+func newLateConn(c net.Conn, late time.Duration) lateConn {
 	type answer struct {
 		data []byte
 		due  time.Time
@@ -41,7 +44,7 @@ func newLateConn(c net.Conn, delay time.Duration) lateConn {
 			if err != nil {
 				return
 			}
-			answers <- answer{data[:n], time.Now().Add(delay)}
+			answers <- answer{data[:n], time.Now().Add(late)}
 		}
 	}()
 	r, w := io.Pipe()
@@ -59,7 +62,7 @@ func newLateConn(c net.Conn, delay time.Duration) lateConn {
 
 // Each of these makes many calls in one step, which together take longer than --timeout.
 func TestTheTimeoutIsForEachAnswer(t *testing.T) {
-	const timeout, delay = 3 * time.Second, 100 * time.Millisecond
+	const timeout, roundTrip = 3 * time.Second, 100 * time.Millisecond
 	for command, want := range map[string]string{
 		"publish q --in 1h":                    "published 1 message",
 		"publish orders --partition-key k":     "published 1 message",
@@ -67,7 +70,7 @@ func TestTheTimeoutIsForEachAnswer(t *testing.T) {
 		"publish events --partition-key k":     "published 1 message",
 		"status q":                             "ready 0 q",
 		"status orders":                        "orders-11",
-		"status q orders":                      "orders 0 0",
+		"status q other":                       "other 0 0",
 		"tail events --from first --limit 1":   "first body",
 		"offsets set events first --file FILE": "events-11",
 		"work orders --partitions 12 -- true":  "",
@@ -81,7 +84,7 @@ func TestTheTimeoutIsForEachAnswer(t *testing.T) {
 					if err != nil {
 						return nil, err
 					}
-					return newLateConn(c, delay), nil
+					return newLateConn(c, roundTrip), nil
 				}
 				args := append([]string{"--timeout", timeout.String()}, strings.Fields(command)...)
 				if last := len(args) - 1; args[last] == "FILE" {
@@ -104,7 +107,29 @@ func TestTheTimeoutIsForEachAnswer(t *testing.T) {
 	}
 }
 
-// newVirtualScene is a scene for a bubble. It also has the queue "orders" and the stream "events", with partitions.
+// A refusal is no progress, however often the command asks.
+func TestALockThatIsHeldEndsAfterTheTimeout(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		s := newVirtualScene(t)
+		p := input("x")
+		p.netDial = s.broker.NetDial
+		s.start(p, "publish", "q", "--in=1h").exits(exitOK)
+		s.must(s.conn.WithChannel(s.ctx, func(ch *amqp.Channel) error {
+			_, err := ch.QueueDeclare(delay.CountLock, true, false, false, false, amqp.Table{"x-queue-type": "classic", "x-expires": int64(60000)})
+			s.must(err)
+			_, err = ch.Consume(delay.CountLock, "", false, true, false, false, nil)
+			s.must(err)
+			began := time.Now()
+			if s.start(p, "status", "q").exits(exitUnavailable); time.Since(began) > 15*time.Second {
+				t.Errorf("it took %v", time.Since(began))
+			}
+			return nil
+		}))
+	})
+}
+
+// newVirtualScene is a scene for a bubble. It also has the queue "other", and with partitions
+// the queue "orders" and the stream "events".
 func newVirtualScene(t *testing.T) *scene {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	s := &scene{T: t, ctx: ctx, broker: ackqtest.NewInMemoryBroker()}
@@ -118,6 +143,7 @@ func newVirtualScene(t *testing.T) *scene {
 		time.Sleep(time.Minute) // for the late answers
 	})
 	s.must(s.conn.DeclareQueue(ctx, "q", broker.QueueOptions{}))
+	s.must(s.conn.DeclareQueue(ctx, "other", broker.QueueOptions{}))
 	s.must(s.conn.DeclarePartitions(ctx, "orders", 12, broker.QueueOptions{}))
 	s.must(stream.Declare(ctx, s.conn, "events", stream.Options{Partitions: 12}))
 	s.send("events-0", envelope.Message{Body: []byte("first body")})

@@ -121,7 +121,7 @@ func (c *Conn) spawn(run func()) {
 func (c *Conn) PublishErr() error { return c.Publish.Err() }
 
 // LastAnswer returns when the broker last finished a call that has its own channel, such as a lookup
-// or a declaration. Heartbeats and messages do not count. It is the zero time before the first.
+// or a declaration. Of its refusals, only "not found" counts. It is the zero time before the first.
 func (c *Conn) LastAnswer() time.Time {
 	if at := c.lastAnswer.Load(); at != nil {
 		return *at

@@ -62,7 +62,7 @@ func (s *Session) with(ctx context.Context, f func(*amqp.Channel) error) error {
 		return err
 	}
 	err = closeAfter(ch, f)
-	if !s.Lost() {
+	if err == nil || Code(err) == amqp.NotFound { // other refusals are retried, as that of a lock is
 		s.onAnswer()
 	}
 	return err

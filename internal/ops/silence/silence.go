@@ -15,10 +15,10 @@ import (
 )
 
 // maxTimeouts bounds the whole work, since the answers may be to other work on the connection.
-const maxTimeouts = 100
+const maxTimeouts = 30
 
 // WithTimeout returns a context that ends with [context.DeadlineExceeded] once the broker has answered
-// no lookup or declaration on conn for as long as timeout. It also ends after about 100 timeouts.
+// no lookup or declaration on conn for as long as timeout. It also ends after about 30 timeouts.
 func WithTimeout(parent context.Context, conn *broker.Conn, timeout time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(parent)
 	start := time.Now()
@@ -30,24 +30,24 @@ func WithTimeout(parent context.Context, conn *broker.Conn, timeout time.Duratio
 			}
 		}
 	}()
-	return timeoutContext{parent, ctx}, func() { cancel(nil) }
+	return timeoutContext{ctx, context.WithoutCancel(parent)}, func() { cancel(nil) }
 }
 
 var errSilent = errors.New("the broker is silent")
 
-// A timeoutContext ends with limited, but reports a timeout as a deadline does. Its values come
-// from the parent, since a context derived from it would otherwise take limited's error.
+// A timeoutContext reports a timeout as a deadline does.
 type timeoutContext struct {
 	context.Context
-	limited context.Context
+	values context.Context
 }
 
-func (c timeoutContext) Done() <-chan struct{} { return c.limited.Done() }
-
 func (c timeoutContext) Err() error {
-	err := c.limited.Err()
-	if err != nil && errors.Is(context.Cause(c.limited), errSilent) {
+	err := c.Context.Err()
+	if err != nil && errors.Is(context.Cause(c.Context), errSilent) {
 		return context.DeadlineExceeded
 	}
 	return err
 }
+
+// Value hides the embedded context from derived ones, which would otherwise take its error.
+func (c timeoutContext) Value(key any) any { return c.values.Value(key) }

@@ -23,7 +23,7 @@ func TestWithTimeout(t *testing.T) {
 	}{
 		"heartbeats are no answers":     {want: timeout, wantErr: context.DeadlineExceeded},
 		"each answer renews it":         {lookups: 10, want: 40*time.Second + timeout, wantErr: context.DeadlineExceeded},
-		"answers do not go on for ever": {lookups: 1000, want: 100 * timeout, wantErr: context.DeadlineExceeded},
+		"answers do not go on for ever": {lookups: 1000, want: 30 * timeout, wantErr: context.DeadlineExceeded},
 		"the parent ends":               {cancelAt: time.Second, want: time.Second, wantErr: context.Canceled},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -48,7 +48,7 @@ func TestWithTimeout(t *testing.T) {
 				defer cancelDerived()
 				for i := 0; i < c.lookups && ctx.Err() == nil; i++ {
 					time.Sleep(4 * time.Second)
-					_, _ = conn.Inspect(ctx, "missing") // a refusal is an answer too
+					_, _ = conn.Inspect(ctx, "missing") // "not found" is an answer too
 				}
 				<-derived.Done()
 				slack := time.Duration(0)
