@@ -50,7 +50,8 @@ func run(m *testing.M) (err error) {
 
 func startChromium() (stop func(), _ error) {
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(cmp.Or(os.Getenv("ACKQ_TEST_CHROMIUM"), "chromium")),
-		chromedp.DisableGPU, chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true))
+		chromedp.DisableGPU, chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
+		chromedp.WSURLReadTimeout(3*rig.Timeout)) // a first start on a busy machine is slow
 	if os.Geteuid() == 0 { // as root it does not start otherwise
 		options = append(options, chromedp.NoSandbox)
 	}

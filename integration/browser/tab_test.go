@@ -108,25 +108,34 @@ func (b *tab) lists(selector string, want ...string) {
 }
 
 // click clicks the first element that the selector matches, and whose text starts with label.
+// A live page can move it just before the click. Then the click has no effect, and is made again.
 func (b *tab) click(selector, label string) {
 	b.Helper()
-	var at []float64
-	b.until(fmt.Sprintf("there is %s %q", selector, label), func() bool {
-		at = eval[[]float64](b, `{
+	b.until(fmt.Sprintf("%s %q is clicked", selector, label), func() bool {
+		at := eval[[]float64](b, `{
 			const e = [...document.querySelectorAll(%q)].find(e => e.checkVisibility() && e.innerText.trim().startsWith(%q));
 			e.scrollIntoView({block: "center"});
+			window.aim?.abort();
+			window.aim = new AbortController();
+			addEventListener("click", (click) => {
+				aim.missed = !e.contains(click.target);
+				if (aim.missed) click.preventDefault(), click.stopPropagation();
+			}, {capture: true, once: true, signal: aim.signal});
 			const r = e.getClientRects()[0];
 			[r.x + r.width / 2, r.y + r.height / 2];
 		}`, selector, label)
-		return at != nil
+		if at == nil {
+			return false
+		}
+		b.do(chromedp.MouseClickXY(at[0], at[1]))
+		return !eval[bool](b, "aim.abort(), aim.missed === true")
 	})
-	b.do(chromedp.MouseClickXY(at[0], at[1]))
 }
 
 // leads runs f, and waits for the page that it leads to.
 func (b *tab) leads(f func()) {
 	b.Helper()
-	eval[bool](b, "window.left = true")
+	b.until("the page is marked", func() bool { return eval[bool](b, "window.left = true") })
 	f()
 	b.until("the next page has loaded", func() bool { return eval[bool](b, `!window.left && document.readyState == "complete"`) })
 }
