@@ -75,7 +75,7 @@ func TestSendNowRunsRetriesAndLeavesScheduledMessages(t *testing.T) {
 	b := newPolicyBed(t)
 	b.must(b.conn.DeclareExchange(b.ctx, "events", broker.ExchangeOptions{Type: broker.Topic}))
 	b.cfg.QueueOptions.Bindings = []broker.Binding{{Exchange: "events", Key: "#"}}
-	b.cfg.Retry = every(time.Minute, 5)
+	b.cfg.Retry = every(longWait, 5)
 	c, pub := b.consumer(), b.publisherTo(publisher.Config{Exchange: "events"})
 	sent := map[string]envelope.Message{
 		"retried":   {ID: "retried", Body: []byte("body"), Type: "order", TTL: time.Hour, Headers: map[string]any{"tenant": "a"}},
@@ -85,15 +85,15 @@ func TestSendNowRunsRetriesAndLeavesScheduledMessages(t *testing.T) {
 	for _, m := range sent {
 		b.must(pub.Publish(b.ctx, "order.new", m))
 		if e := b.next(c); e.ID == "postponed" {
-			b.must(e.Postpone(time.Minute))
+			b.must(e.Postpone(longWait))
 		} else {
 			b.must(e.Retry(errBoom))
 		}
 	}
-	b.scheduleAll(b.publisherTo(publisher.Config{}), b.queue, 1, time.Minute)
+	b.scheduleAll(b.publisherTo(publisher.Config{}), b.queue, 1, longWait)
 	b.retrying(3)
-	b.hasReady("ackq.delay.retry.32s", 3)
-	b.hasReady("ackq.delay.retry.high.32s", 1)
+	b.hasReady(longLevel, 3)
+	b.hasReady("ackq.delay.retry.high.128s", 1)
 
 	var reported int
 	n, err := sendnow.Queue(b.ctx, handle.Link(b.conn), []string{b.queue}, func(sent int) { reported = sent })

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp/kb"
+
 	"github.com/ackq/ackq/console"
 	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/envelope"
@@ -66,8 +68,8 @@ func TestCausesFiltersAndPages(t *testing.T) {
 	b.sees("main", "No letter matches")
 	b.look("letters-no-match")
 	b.follow(".chips", "before")
-	b.click("[name=within]", "")
-	b.press("in the last h\r")
+	eval[bool](b, `document.querySelector("[name=within]").focus()`)
+	b.press(kb.ArrowDown + kb.ArrowDown)
 	b.follow("#filters", "Filter")
 	b.sees("main", "within: 1h", "65 letters of 65")
 	s.wantDead(numbers...)
