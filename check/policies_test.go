@@ -31,7 +31,7 @@ const (
 func (a *api) expect(t *testing.T, cfg check.Config, want ...string) check.Report {
 	t.Helper()
 	report, err := a.run(t, cfg)
-	slices.Sort(want)
+	want = slices.Sorted(slices.Values(want)) // a copy, since parallel cases share one slice
 	if got := brief(report); got != strings.Join(want, ", ") {
 		t.Fatalf("found %s\n want %s\n%v", got, strings.Join(want, ", "), report.Findings)
 	}

@@ -94,7 +94,7 @@ func (s *site) finds(level check.Level, want ...string) []check.Finding {
 	for _, f := range findings {
 		got[strings.TrimSpace(f.Queue+" "+f.Key+" "+f.Policy)] = true
 	}
-	if slices.Sort(want); !slices.Equal(slices.Sorted(maps.Keys(got)), want) {
+	if want = slices.Sorted(slices.Values(want)); !slices.Equal(slices.Sorted(maps.Keys(got)), want) {
 		s.Fatalf("found %q\nwant %q\n%v", slices.Sorted(maps.Keys(got)), want, findings)
 	}
 	return findings
