@@ -25,7 +25,7 @@ const (
 
 var (
 	brokerURL   = flag.String("url", "", "the broker's `URL`")
-	storeURL    = flag.String("stream-url", "", "the `URL` of its stream plugin, for the broker's store of positions")
+	storeURL    = flag.String("stream-url", "", "the `URL` of its stream plugin, for the broker's store of positions and the native sections")
 	postgresURL = flag.String("postgres", "", "the `URL` of a PostgreSQL database, for the transact and relay sections")
 	ctl         = flag.String("ctl", "", "the `command` that runs rabbitmqctl on the broker, for the delay-queues section")
 	only        = flag.String("only", "", "comma-separated `sections` to run; all by default")
@@ -34,9 +34,11 @@ var (
 	handlers    = flag.String("handlers", "0,1ms,50ms", "comma-separated handler `times` of the window section")
 	rounds      = flag.Int("rounds", 5, "how often each client runs")
 	messages    = flag.Int("messages", 60_000, "messages in each consume and publish run")
+	streamed    = flag.Int("stream-messages", 2_000_000, "messages in each run of the native sections")
 	chartFile   = flag.String("chart", "", "write the consume results to this SVG `file`")
 	profile     = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	child       = flag.String("child", "", "internal: the consumer whose memory is measured")
+	slowReader  = flag.String("slow-reader", "", "internal: the stream whose reader's memory is measured")
 	replicaOf   = flag.String("replica", "", "internal: the queue that a replica consumes")
 )
 
@@ -52,7 +54,8 @@ var sections = []section{
 	{name: "consume", run: benchConsume}, {name: "publish", run: benchPublish}, {name: "latency", run: benchLatency},
 	{name: "keys", run: benchKeys}, {name: "window", run: benchWindow}, {name: "share", run: benchShare},
 	{name: "pool", run: benchPool}, {name: "queues", run: benchQueues}, {name: "replicas", run: benchReplicas},
-	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"}, {name: "transact", run: benchTransact, kind: "quorum"},
+	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"},
+	{name: "native", run: benchNative, kind: "stream"}, {name: "native-memory", run: benchNativeMemory, kind: "stream"}, {name: "transact", run: benchTransact, kind: "quorum"},
 	{name: "relay", run: benchRelay, kind: "quorum"},
 	{name: "schedule", run: benchSchedule, kind: "quorum"}, {name: "delay-queues", run: benchDelayQueues, kind: "quorum"},
 }
@@ -60,11 +63,15 @@ var sections = []section{
 func main() {
 	log.SetFlags(0)
 	flag.Parse()
-	if *brokerURL == "" || *rounds < 1 || *messages < 1 {
-		log.Fatal("give -url, the URL of a RabbitMQ that nothing else is using; -rounds and -messages must be positive")
+	if *brokerURL == "" || *rounds < 1 || *messages < 1 || *streamed < 1 {
+		log.Fatal("give -url, the URL of a RabbitMQ that nothing else is using; -rounds and the numbers of messages must be positive")
 	}
 	if *child != "" {
 		runMemoryChild(*child)
+		return
+	}
+	if *slowReader != "" {
+		runSlowReader(*slowReader)
 		return
 	}
 	if *replicaOf != "" {

@@ -79,6 +79,11 @@ type client struct {
 
 // compare runs the clients in turn, each round starting with a different one.
 func compare(q *queue, all []client, before func(n int)) map[string]*result {
+	return compareOn(q, *messages, all, before)
+}
+
+// compareOn is compare with another number of messages.
+func compareOn(q *queue, messages int, all []client, before func(n int)) map[string]*result {
 	results := map[string]*result{}
 	for _, c := range all {
 		results[c.name] = new(result)
@@ -89,7 +94,7 @@ func compare(q *queue, all []client, before func(n int)) map[string]*result {
 	for round := range *rounds {
 		for i := range all {
 			c := all[(round+i)%len(all)]
-			n := max(*messages/c.divisor, 1)
+			n := max(messages/c.divisor, 1)
 			q.purge()
 			before(n)
 			runtime.GC()
@@ -101,7 +106,7 @@ func compare(q *queue, all []client, before func(n int)) map[string]*result {
 	_, _ = fmt.Fprintln(table, "  client\tmsg/s\tCPU µs/msg\tallocs/msg")
 	for _, c := range all {
 		r := results[c.name]
-		_, _ = fmt.Fprintf(table, "  %s\t%s\t%s\t%.1f\n", c.name, r.rate.format("%.0f"), r.cpu.format("%.1f"), r.allocs.median())
+		_, _ = fmt.Fprintf(table, "  %s\t%s\t%s\t%.1f\n", c.name, r.rate.format("%.0f"), r.cpu.format("%.2f"), r.allocs.median())
 	}
 	check(table.Flush())
 	return results

@@ -86,6 +86,10 @@ func runMemoryChild(spec string) {
 	if !errors.As(err, new(*health.DrainError)) {
 		check(err)
 	}
+	printPeakMemory()
+}
+
+func printPeakMemory() {
 	kib := regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(must(os.ReadFile("/proc/self/status")))[1]
 	fmt.Printf("%d MiB", must(strconv.Atoi(string(kib)))>>10)
 }

@@ -85,6 +85,7 @@ type report struct {
 	Dropped      int64     `json:"dropped,omitempty"`
 	Losses       int64     `json:"losses,omitempty"`
 	Group        *Group    `json:"group,omitempty"`
+	Lag          *Lag      `json:"lag,omitempty"`
 }
 
 func newReport(s Status) report {
@@ -92,7 +93,7 @@ func newReport(s Status) report {
 		Name: s.Name, State: s.State.String(), Err: errorText(s.Err), LastErr: errorText(s.LastErr), LastErrAt: s.LastErrAt.UTC(),
 		Reason: s.Reason, WaitingFor: s.WaitingFor, Window: s.Window, Active: s.Active, Waiting: s.Waiting, HandedOut: s.HandedOut,
 		Acked: s.Acked, Retried: s.Retried, Postponed: s.Postponed, Requeued: s.Requeued, DeadLettered: s.DeadLettered, Dropped: s.Dropped,
-		Losses: s.Losses, LastLoss: errorText(s.LastLoss), Group: s.Group,
+		Losses: s.Losses, LastLoss: errorText(s.LastLoss), Group: s.Group, Lag: s.Lag,
 	}
 }
 

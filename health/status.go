@@ -117,6 +117,9 @@ type Status struct {
 	// or a super stream in a group that balances its partitions.
 	Group *Group
 
+	// Lag is nil unless this reads a stream with a Transport, and knows where one of its partitions ends.
+	Lag *Lag
+
 	Counters
 }
 

@@ -55,10 +55,7 @@ var (
 	ErrClosed = pipe.ErrClosed
 )
 
-const (
-	defaultMaxInFlight = 2048
-	maxMaxInFlight     = 1 << 16
-)
+const defaultMaxInFlight = 2048
 
 // Config holds a Publisher's options. The zero value publishes straight to queues.
 type Config struct {
@@ -105,10 +102,7 @@ func New(ctx context.Context, conn *broker.Conn, cfg Config) (*Publisher, error)
 	if conn == nil {
 		return nil, errors.New("publisher: conn is nil; get one from broker.Dial")
 	}
-	if cfg.MaxInFlight < 0 || cfg.MaxInFlight > maxMaxInFlight {
-		return nil, fmt.Errorf("publisher: Config.MaxInFlight is %d; use 1 to %d, or 0 for the default", cfg.MaxInFlight, maxMaxInFlight)
-	}
-	if err := topology.CheckExchangeName("Config.Exchange", cfg.Exchange); err != nil {
+	if err := cmp.Or(pipe.CheckLimit("Config.MaxInFlight", cfg.MaxInFlight), topology.CheckExchangeName("Config.Exchange", cfg.Exchange)); err != nil {
 		return nil, fmt.Errorf("publisher: %w", err)
 	}
 	c := handle.Link(conn)
@@ -157,25 +151,13 @@ func (p *Publisher) Publish(ctx context.Context, key string, m envelope.Message)
 // ctx covers only the wait for room. After that the message is resent across
 // reconnects until it has an outcome or the Publisher is closed.
 func (p *Publisher) Send(ctx context.Context, key string, m envelope.Message) (*Receipt, error) {
-	r := &Receipt{pipe: p.pipe}
-	done, err := p.prepare(ctx, &r.item, key, &m)
-	if r.id = m.ID; err == nil {
-		p.partitions.repairAfter(&r.item, key)
-		r.item.AddOnResult(done)
-		err = p.pipe.Send(ctx, &r.item)
-	}
-	return r.orError(err, done)
-}
-
-// orError returns r if its message was accepted. Otherwise it gives err to the hook, and returns that.
-func (r *Receipt) orError(err error, done func(error)) (*Receipt, error) {
+	r, it := p.pipe.NewReceipt()
+	done, err := p.prepare(ctx, it, key, &m)
 	if err == nil {
-		return r, nil
+		p.partitions.repairAfter(it, key)
 	}
-	if done != nil {
-		done(err)
-	}
-	return nil, err
+	r, err = r.Send(ctx, done, err)
+	return (*Receipt)(r), err
 }
 
 // prepare fills it from m. It returns the hook's callback for the outcome, or nil.
@@ -224,19 +206,15 @@ func (p *Publisher) Close(ctx context.Context) error {
 }
 
 // A Receipt is the outcome, still to come, of one [Publisher.Send].
-type Receipt struct {
-	pipe *pipe.Pipe
-	id   string
-	item pipe.Item
-}
+type Receipt pipe.Receipt
 
 // ID returns the message's ID, which Send filled in if it was empty.
-func (r *Receipt) ID() string { return r.id }
+func (r *Receipt) ID() string { return (*pipe.Receipt)(r).ID() }
 
 // Done returns a channel that is closed once [Receipt.Wait] no longer blocks: the
 // message has its outcome, or the Publisher or its Conn was closed without one.
-func (r *Receipt) Done() <-chan struct{} { return r.pipe.NotifyDone(&r.item) }
+func (r *Receipt) Done() <-chan struct{} { return (*pipe.Receipt)(r).Done() }
 
 // Wait returns what Publish would have. If ctx ends first it returns
 // [ErrUnconfirmed], the message stays in flight, and Wait can be called again.
-func (r *Receipt) Wait(ctx context.Context) error { return r.pipe.Wait(ctx, &r.item) }
+func (r *Receipt) Wait(ctx context.Context) error { return (*pipe.Receipt)(r).Wait(ctx) }

@@ -58,13 +58,10 @@ func (p *Publisher) SendAt(ctx context.Context, key string, m envelope.Message, 
 	if time.Until(at) <= 0 {
 		return p.Send(ctx, key, m)
 	}
-	r := &Receipt{pipe: p.pipe}
-	_, done, err := p.prepareAt(ctx, &r.item, key, &m, at)
-	if r.id = m.ID; err == nil {
-		r.item.AddOnResult(done)
-		err = p.pipe.Send(ctx, &r.item)
-	}
-	return r.orError(err, done)
+	r, it := p.pipe.NewReceipt()
+	_, done, err := p.prepareAt(ctx, it, key, &m, at)
+	r, err = r.Send(ctx, done, err)
+	return (*Receipt)(r), err
 }
 
 // prepareAt is prepare for a scheduled message.

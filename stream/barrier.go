@@ -110,7 +110,7 @@ func (sub *subscription) atBarrier() bool { return sub.barrier != nil && sub.las
 func (sub *subscription) skipBarrier() error {
 	p, next := sub.p, sub.barrier.next
 	gap := GapError{Stream: p.name, Position: sub.last, Next: max(next, sub.last+1), Compressed: true}
-	if p.gaps.tail.reportedAfter != sub.last && !sub.gaps.reportGap(gap) {
+	if p.gaps.tail.reportedAfter != sub.last && !sub.reportGap(gap) {
 		return nil
 	}
 	if next > 0 {

@@ -128,7 +128,7 @@ func (g *gapFinder) checkCompressedTail() error {
 		tail.seenAfter, tail.due = g.sub.last, time.Time{}
 	default:
 		tail.reportedAfter = g.sub.last
-		g.reportGap(GapError{Position: g.sub.last, Next: g.sub.last + 1, Compressed: true})
+		g.sub.reportGap(GapError{Position: g.sub.last, Next: g.sub.last + 1, Compressed: true})
 	}
 	return nil
 }

@@ -39,6 +39,13 @@ type Config struct {
 	// of a Group still declares its locks, and what it needs to hear the others.
 	NoDeclare bool
 
+	// Transport, when set, delivers the messages in place of AMQP, and much faster. See package native.
+	// It also reads compressed batches, and gives Status its Lag. The Reader does not close it.
+	Transport Transport
+
+	// Filter, when set, picks the messages to read. It needs a Transport. All members of a Group need the same.
+	Filter Filter
+
 	// Group names the readers that share positions, and needs a Store that they
 	// all reach. They share the partitions evenly, and one at a time reads each.
 	// Those that are left over stand by. With no Group, every Reader gets every message.
@@ -95,7 +102,7 @@ type Config struct {
 	OnGap func(*GapError) error
 
 	// Inspector lets the Reader report every compressed batch as a gap, and find
-	// named partitions. The default is the Store, if that is a brokerstore.Store.
+	// named partitions. The default is the Transport, or the Store if that is a brokerstore.Store.
 	// The Reader does not close it.
 	Inspector Inspector
 
@@ -198,7 +205,7 @@ func (cfg *Config) check() error {
 	if err := topology.CheckQueueName(cfg.groupedName(cfg.Stream)); err != nil {
 		return fmt.Errorf("Config.Stream and Group name a queue together: %w", err)
 	}
-	if err := cfg.options().Validate(cfg.Acking); err != nil {
+	if err := cmp.Or(cfg.options().Validate(cfg.Acking), cfg.Filter.check(cfg.Transport)); err != nil {
 		return err
 	} else if _, err := cfg.limits(); err != nil {
 		return fmt.Errorf("Config.Prefetch: %w", err)

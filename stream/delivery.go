@@ -15,22 +15,37 @@ import (
 
 // A delivery is a message as it arrived. It is an engine.Delivery.
 type delivery struct {
-	task     engine.Task
-	pass     *pass
-	raw      amqp.Delivery
-	offset   int64
-	index    int64
-	size     int
-	frameMax int
+	task   engine.Task
+	pass   *pass
+	offset int64
+	index  int64
+	size   int32
+	letter *letter // nil unless it is dead-lettered
 
-	// Set by a dead letter. copied is closed when it is confirmed or has failed.
-	copied  chan struct{}
-	copyErr error
+	// From a Transport it keeps only the stored form, which is far smaller.
+	raw    *amqp.Delivery
+	stored []byte
+}
+
+// A letter is the copy of a message on its way to the dead-letter queue.
+type letter struct {
+	done chan struct{} // closed when it is confirmed or has failed
+	err  error
+}
+
+// message returns d as AMQP delivers it.
+func (d *delivery) message() *amqp.Delivery {
+	if d.raw != nil {
+		return d.raw
+	}
+	raw := new(amqp.Delivery)
+	d.pass.decode(raw, d.stored)
+	return raw
 }
 
 func (d *delivery) Open(e *envelope.Envelope) {
 	p := d.pass.p
-	header.FillEnvelope(e, &d.raw, p.r.deadLetters.name)
+	header.FillEnvelope(e, d.message(), p.r.deadLetters.name)
 	e.Queue, e.Stream, e.Partition, e.Offset = p.r.cfg.Stream, p.name, p.number, d.offset
 }
 
@@ -52,20 +67,21 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 		return false
 	}
 	r := d.pass.p.r
-	d.copied = make(chan struct{})
+	d.letter = &letter{done: make(chan struct{})}
 	r.runner.Copies.Add(1)
 	d.pass.copies.Add(1)
 	go func() { // the window bounds these
 		defer r.runner.Copies.Add(-1)
 		defer d.pass.copies.Add(-1)
 		defer r.deadLetters.waits.begin()()
-		if d.copyErr = r.deadLetters.copier.DeadLetterFromStream(d.pass.ctx, &d.raw, d.pass.p.name, d.offset, v, attempt, d.frameMax); d.copyErr == nil {
+		d.letter.err = r.deadLetters.copier.DeadLetterFromStream(d.pass.ctx, d.message(), d.pass.p.name, d.offset, v, attempt, d.pass.frameMax)
+		if d.letter.err == nil {
 			d.pass.settle(d)
 		}
 		if attempt > 0 { // otherwise it was never pushed
 			d.task.Confirm()
 		}
-		close(d.copied)
+		close(d.letter.done)
 	}()
 	return true
 }
@@ -82,10 +98,10 @@ func (d *delivery) Origin() hook.Origin {
 }
 
 func (d *delivery) Commit(ctx context.Context) error {
-	if d.copied != nil {
-		if !engine.Await(d.copied, ctx.Done()) {
+	if d.letter != nil {
+		if !engine.Await(d.letter.done, ctx.Done()) {
 			return ctx.Err()
-		} else if d.copyErr != nil {
+		} else if d.letter.err != nil {
 			return envelope.ErrStale
 		}
 	}

@@ -9,10 +9,6 @@ import (
 )
 
 const (
-	// recreatedAfterChecks is how many checks in a row must find a position beyond the end before the
-	// stream counts as made again. A replica can be behind, and the leader's count is refreshed every 5 s.
-	recreatedAfterChecks = 6
-
 	// maxLeadingOffsets is how many offsets a new stream may use for stored positions
 	// before its first message. Such a hole is no loss.
 	maxLeadingOffsets = 32
@@ -74,8 +70,6 @@ type gapFinder struct {
 	longestWithoutLoss int64     // the longest hole that retention did not cause
 	checkedAt          time.Time // when removedBefore last asked the broker
 	lagged             bool      // the pass has had no room at some time since checkedAt
-	beyondEndCount     int       // checks in a row that found the position beyond the end
-	positionExists     bool      // the stream is known to reach the position
 }
 
 func newGapFinder(sub *subscription) gapFinder {
@@ -101,13 +95,13 @@ func (g *gapFinder) checkHole(next int64) (bool, error) {
 		g.logUnchecked(next, err)
 	case err != nil:
 		return false, err
-	case removed && !g.reportGap(GapError{Position: g.sub.last, Next: holeEnd}):
+	case removed && !g.sub.reportGap(GapError{Position: g.sub.last, Next: holeEnd}):
 		return false, nil
 	}
 	switch {
 	case g.tail.reportedAfter == g.sub.last: // checkCompressedTail or skipBarrier has reported this hole
 	case batches.Next != 0:
-		return g.reportGap(GapError{Position: batches.First - 1, Next: batches.Next, Compressed: true}), nil
+		return g.sub.reportGap(GapError{Position: batches.First - 1, Next: batches.Next, Compressed: true}), nil
 	case unchecked != nil && (!removed || g.sub.last < 0):
 		g.logUnchecked(next, unchecked)
 	}
@@ -142,64 +136,10 @@ func (g *gapFinder) removedBefore(next int64) (bool, error) {
 
 // checkIdle runs after each second in which the pass had room and nothing arrived.
 func (g *gapFinder) checkIdle() error {
-	if g.sub.tag == 0 && g.sub.last >= 0 && !g.positionExists && g.tail.reportedAfter != g.sub.last {
-		if err := g.checkRecreated(); err != nil || g.beyondEndCount > 0 || g.sub.ctx.Err() != nil {
+	if g.sub.tag == 0 && g.sub.last >= 0 && !g.sub.positionExists && g.tail.reportedAfter != g.sub.last {
+		if err := g.sub.checkRecreated(); err != nil || g.sub.beyondEndCount > 0 || g.sub.ctx.Err() != nil {
 			return err
 		}
 	}
 	return g.checkCompressedTail()
-}
-
-// checkRecreated finds out whether the stream was deleted and made again, when the message at the
-// position has not arrived. The broker would wait until the new stream had grown that far.
-func (g *gapFinder) checkRecreated() error {
-	seen, err := g.p.r.prober.bounds(g.sub.ctx, g.sub.session, g.p.name, time.Time{})
-	switch {
-	case errors.Is(err, errCompressedCrash):
-		g.positionExists = true // assumed, since it cannot be checked
-	case err != nil:
-		return err
-	case seen.last >= g.sub.last:
-		g.beyondEndCount, g.positionExists = 0, true
-	case max(seen.first, 0)+seen.count > g.sub.last, seen.last < 0 && seen.compressedTail:
-		g.beyondEndCount = 0
-	case g.beyondEndCount+1 < recreatedAfterChecks:
-		g.beyondEndCount++
-	default:
-		g.restartFromBeginning()
-	}
-	return nil
-}
-
-// restartFromBeginning reads a new stream of the same name from its beginning.
-func (g *gapFinder) restartFromBeginning() {
-	if p := g.p; g.reportGap(GapError{Position: g.sub.last}) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if p.pass == g.sub.pass && !p.leaving {
-			p.beginPass(-1)
-		}
-	}
-}
-
-// reportGap logs a gap and calls Config.OnGap. If that returns an error, it closes
-// the Reader, waits for the end of the pass, and reports false.
-func (g *gapFinder) reportGap(gap GapError) bool {
-	r := g.p.r
-	gap.Stream = g.p.name
-	r.stats.NoteLoss(&gap)
-	message := "messages are gone from the stream"
-	if gap.Compressed {
-		message = "messages in the stream cannot be read"
-	}
-	r.log.Error(message, "error", &gap)
-	if r.cfg.OnGap == nil {
-		return true
-	}
-	err := r.cfg.OnGap(&gap)
-	if err != nil {
-		r.runner.Stop(err)
-		<-g.sub.ctx.Done()
-	}
-	return err == nil
 }

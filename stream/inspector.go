@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/internal/chunks"
+	"github.com/ackq/ackq/internal/streamproto"
 )
 
 // An Inspector looks into a stream through RabbitMQ's stream plugin, which shows
@@ -34,6 +35,8 @@ func (pr *prober) inspector(stream string) *chunks.Client {
 	cfg := &pr.r.cfg
 	if cfg.Inspector != nil {
 		return chunks.Of(cfg.Inspector.Inspection())
+	} else if pr.r.transport != nil {
+		return pr.r.transport.Inspector()
 	} else if store, ok := cfg.Store.(Inspector); ok {
 		return chunks.Of(store.Inspection())
 	}
@@ -52,14 +55,14 @@ func askInspector[T any](ctx context.Context, pr *prober, stream string, ask fun
 		return answer, failed.err
 	}
 	answer, err = ask(client, ctx, stream)
-	if err != nil && ctx.Err() == nil && !errors.Is(err, chunks.ErrNoStream) {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, streamproto.ErrNoStream) {
 		err = fmt.Errorf("the Inspector has failed: %w", err)
 		pr.failure.Store(&inspectorFailure{err, time.Now()})
 	}
 	return answer, err
 }
 
-func (pr *prober) readChunks(ctx context.Context, stream string, from chunks.Start, n uint16) ([]chunks.Chunk, error) {
+func (pr *prober) readChunks(ctx context.Context, stream string, from streamproto.Start, n uint16) ([]chunks.Chunk, error) {
 	return askInspector(ctx, pr, stream, func(c *chunks.Client, ctx context.Context, stream string) ([]chunks.Chunk, error) {
 		return c.Read(ctx, stream, from, n)
 	})
@@ -69,7 +72,7 @@ func (pr *prober) readChunks(ctx context.Context, stream string, from chunks.Sta
 // false or the stream ends. It asks for few at first, since one is often enough.
 func (pr *prober) walkChunks(ctx context.Context, stream string, from int64, more func(chunks.Chunk) bool) error {
 	for n := uint16(1); ; n = min(4*n, maxChunks) {
-		read, err := pr.readChunks(ctx, stream, chunks.AtOffset(from), n)
+		read, err := pr.readChunks(ctx, stream, streamproto.AtOffset(from), n)
 		if err != nil || len(read) == 0 || read[len(read)-1].Next <= from {
 			return err
 		}
@@ -84,12 +87,12 @@ func (pr *prober) walkChunks(ctx context.Context, stream string, from int64, mor
 // boundsFromInspector counts a compressed message like any other. It reports false
 // if the Inspector cannot answer, or has found no message.
 func (pr *prober) boundsFromInspector(ctx context.Context, stream string, from time.Time) (bounds, bool) {
-	start := chunks.First()
+	start := streamproto.First()
 	if !from.IsZero() {
-		start = chunks.AtTime(from)
+		start = streamproto.AtTime(from)
 	}
 	// In this order, a chunk that is written in between does not seem to be before from.
-	tail, err := pr.readChunks(ctx, stream, chunks.Last(), 1)
+	tail, err := pr.readChunks(ctx, stream, streamproto.Last(), 1)
 	if err != nil || len(tail) == 0 {
 		return bounds{}, false
 	}

@@ -25,7 +25,7 @@ func (sub *subscription) startIntake(deliveries <-chan amqp.Delivery) *intake {
 	// Twice the window, since RabbitMQ 3.13 overshoots it.
 	in := &intake{out: make(chan *delivery, 2*sub.window.count), stop: make(chan struct{})}
 	go func() {
-		in.fill(deliveries, sub.pass, sub.session.FrameMax(), 2*limits.Min, 2*int64(limits.bytes))
+		in.fill(deliveries, sub.pass, 2*limits.Min, 2*int64(limits.bytes))
 		close(in.out)
 		for range deliveries { // until the channel is closed
 		}
@@ -34,13 +34,18 @@ func (sub *subscription) startIntake(deliveries <-chan amqp.Delivery) *intake {
 }
 
 // fill copies deliveries to out. It overflows when out has both count deliveries and that many bytes.
-func (in *intake) fill(deliveries <-chan amqp.Delivery, ps *pass, frameMax, count int, bytes int64) {
+func (in *intake) fill(deliveries <-chan amqp.Delivery, ps *pass, count int, bytes int64) {
 	for raw := range deliveries {
 		if len(in.out) >= count && in.bytes.Load() >= bytes {
 			in.overflowed.Store(true)
 			return
 		}
-		d := &delivery{pass: ps, raw: raw, frameMax: frameMax, size: field.DeliverySize(&raw)}
+		both := &struct { // so that they take one allocation
+			delivery
+			amqp amqp.Delivery
+		}{delivery{pass: ps, size: int32(field.DeliverySize(&raw))}, raw}
+		d := &both.delivery
+		d.raw = &both.amqp
 		in.bytes.Add(int64(d.size))
 		if offset, ok := raw.Headers[header.KeyStreamOffset].(int64); ok {
 			in.lastOffset.Store(offset)

@@ -84,4 +84,12 @@ func openLayout(ctx context.Context, conn *broker.Conn, name string, opts Option
 	return l, l.create(ctx)
 }
 
+// exchange returns the one that routes to the partitions: for a plain stream, the default exchange.
+func (l *layout) exchange() string {
+	if l.partitions == 0 {
+		return ""
+	}
+	return l.name
+}
+
 func partitionName(name string, partition int) string { return name + "-" + strconv.Itoa(partition) }

@@ -20,7 +20,10 @@ type partition struct {
 	r      *Reader
 	number int
 	name   string
-	gaps   gapHistory // used only by the goroutine of run
+
+	// Used only by the goroutine of run.
+	gaps     gapHistory
+	timeouts int // see transport.Request
 
 	ctx    context.Context // ends when it should free its lock
 	cancel context.CancelFunc

@@ -5,8 +5,12 @@ import (
 	"sync"
 	"sync/atomic"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/transport"
 )
 
 // A pass reads a partition from one position on, until the connection is lost
@@ -20,6 +24,10 @@ type pass struct {
 	copies    engine.Counter  // its dead letters that are not confirmed yet
 	started   atomic.Int64    // the highest offset that has been handed out; written with the Scheduler locked
 
+	// Of the Session, which lasts as long as the pass. They are set before its first message.
+	frameMax int
+	decoder  transport.Decoder // nil with no Transport
+
 	mu               sync.Mutex
 	tracker          tracker
 	bytes            int   // of the messages that are unsettled
@@ -27,18 +35,25 @@ type pass struct {
 	storedAt         int64 // that position
 	flushRequestedAt int64 // tracker.completed at the latest request
 	blocked          bool
+	end              int64 // the offset after the stream's last message, or unknown
 }
 
 // inPlace lists the outcomes that wait in place, since a stream cannot take a message back.
 var inPlace = []envelope.Outcome{envelope.Retried, envelope.Postponed, envelope.Requeued}
 
-// hasRoom reports whether another message may be taken from the subscription.
-func (ps *pass) hasRoom(window int) bool {
+// A room is how much more a pass may take. The last message may exceed bytes.
+type room struct{ messages, bytes int }
+
+// roomLeft returns zero if the pass is at a limit. It then signals roomFreed when that may have changed.
+func (ps *pass) roomLeft(window int) room {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	ps.blocked = ps.limitReached(window) != noLimit
-	ps.requestFlushIfDue()
-	return !ps.blocked
+	if ps.requestFlushIfDue(); ps.blocked {
+		return room{}
+	}
+	ahead := int(ps.tracker.arrived() - ps.stored)
+	return room{min(window-ps.tracker.unsettled, ps.p.r.cfg.MaxAhead-ahead), max(ps.p.r.window.bytes-ps.bytes, 1)}
 }
 
 func (ps *pass) limitReached(window int) limit {
@@ -64,13 +79,25 @@ func (ps *pass) requestFlushIfDue() {
 	}
 }
 
+// decode converts a message from a Transport.
+func (ps *pass) decode(d *amqp.Delivery, stored []byte) {
+	ps.decoder(d, ps.p.name, stored)
+	header.RestoreKey(d)
+}
+
+// track records that messages have arrived.
+func (ps *pass) track(deliveries ...*delivery) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for _, d := range deliveries {
+		d.index = ps.tracker.add(d.offset)
+		ps.bytes += int(d.size)
+	}
+}
+
 // push hands a delivery to the Scheduler.
 func (ps *pass) push(d *delivery) {
-	ps.mu.Lock()
-	d.index = ps.tracker.add(d.offset)
-	ps.bytes += d.size
-	ps.mu.Unlock()
-	if !d.settleIfUnreadable() {
+	if ps.track(d); !d.settleIfUnreadable() {
 		ps.epoch.Push(&d.task, d)
 	}
 }
@@ -79,7 +106,7 @@ func (ps *pass) settle(d *delivery) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	ps.tracker.settle(d.index)
-	ps.bytes -= d.size
+	ps.bytes -= int(d.size)
 	ps.requestFlushIfDue()
 	ps.wake()
 }

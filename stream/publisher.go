@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,7 +9,9 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/header"
+	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/publisher"
 )
 
@@ -21,30 +24,55 @@ type PublisherConfig struct {
 	// NoDeclare declares nothing, for a user without configure permission.
 	NoDeclare bool
 
-	// MaxInFlight is as in [publisher.Config].
+	// MaxInFlight is as in [publisher.Config]. With a Transport, zero means 16,384.
 	MaxInFlight int
+
+	// Transport, when set, sends the messages in place of AMQP, and much faster. See package native. A
+	// message that is sent again after a lost connection is then stored once. The Publisher does not close it.
+	Transport Transport
+
+	// Producer is the name, of up to 255 bytes, under which the broker remembers the numbers
+	// of [Publisher.SendSequence]. It needs a Transport. Publish and Send do not use it.
+	Producer string
 }
 
 // A Publisher appends to a stream, or by key to the partitions of a super
 // stream. It is a [publisher.Publisher] in all else, errors included.
 type Publisher struct {
-	layout *layout
-	out    *publisher.Publisher
+	layout   *layout
+	out      sender
+	numbered *transportPublisher // nil with no Producer
+}
+
+// A sender publishes by routing key.
+type sender interface {
+	Publish(ctx context.Context, route string, m envelope.Message) error
+	Send(ctx context.Context, route string, m envelope.Message) (*publisher.Receipt, error)
+	Flush(context.Context) error
+	Close(context.Context) error
 }
 
 // NewPublisher declares the stream, now and after every reconnect, and returns
 // its Publisher. After it returns, ctx has no effect on the Publisher.
 func NewPublisher(ctx context.Context, conn *broker.Conn, cfg PublisherConfig) (*Publisher, error) {
+	if conn == nil {
+		return nil, fmt.Errorf("stream: %w", errNoConn)
+	}
+	t, s, err := openTransport(ctx, handle.Link(conn), cfg.Transport)
+	if err = cmp.Or(err, cfg.checkProducer(), pipe.CheckLimit("PublisherConfig.MaxInFlight", cfg.MaxInFlight)); err != nil {
+		return nil, fmt.Errorf("stream: %w", err)
+	}
 	l, err := declareLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare)
 	if err != nil {
 		return nil, fmt.Errorf("stream: %w", err)
 	}
-	out := publisher.Config{MaxInFlight: cfg.MaxInFlight}
-	if l.partitions > 0 {
-		out.Exchange = l.name
-	}
 	p := &Publisher{layout: l}
-	if p.out, err = publisher.New(ctx, conn, out); err != nil {
+	if t != nil {
+		out := newTransportPublisher(l, t, s, &cfg)
+		if p.out = out; cfg.Producer != "" {
+			p.numbered = out
+		}
+	} else if p.out, err = publisher.New(ctx, conn, publisher.Config{Exchange: l.exchange(), MaxInFlight: cfg.MaxInFlight}); err != nil {
 		return nil, err
 	}
 	return p, nil

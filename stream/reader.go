@@ -1,5 +1,5 @@
 // Package stream reads and writes RabbitMQ streams and super streams, over
-// AMQP 0-9-1.
+// AMQP 0-9-1, or over the faster stream protocol with package native.
 //
 // A [Reader] hands out the same Envelopes as a queue's consumer, to the same
 // handlers. A verdict removes nothing: it lets the Reader's position advance,
@@ -28,6 +28,7 @@ import (
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/remote"
 	"github.com/ackq/ackq/internal/topology"
+	"github.com/ackq/ackq/internal/transport"
 	"github.com/ackq/ackq/observe"
 )
 
@@ -40,6 +41,8 @@ type Reader struct {
 	cfg             Config // with its defaults filled in
 	window          windowLimits
 	conn            *link.Conn
+	transport       transport.Transport // nil for AMQP
+	matcher         *matcher            // nil with no Config.Filter
 	log             *quiet.Logger
 	layout          *layout
 	runner          *engine.Runner
@@ -80,6 +83,10 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 	}
 	r := &Reader{cfg: cfg.withDefaults(), conn: handle.Link(conn), deadLetters: deadLetters{name: cfg.groupedName(cfg.Stream)}}
 	r.log = r.conn.Log.With("stream", cfg.Stream)
+	if r.transport, _, err = openTransport(ctx, r.conn, cfg.Transport); err != nil {
+		return nil, err
+	}
+	r.matcher = newMatcher(r)
 	r.positions, r.prober = newPositions(r), &prober{r: r, slots: semaphore.NewWeighted(maxParallelQueries)}
 	if r.layout, err = openLayout(ctx, conn, cfg.Stream, cfg.Options, cfg.NoDeclare, r.prober.inspector(cfg.Stream)); err != nil {
 		return nil, err
@@ -122,7 +129,9 @@ func newReader(ctx context.Context, conn *broker.Conn, cfg Config) (_ *Reader, e
 		r.membership = newMembership(r)
 		all = append(all, r.membership) // last, so that the partitions start first
 	}
-	return r, r.runner.Add(all...)
+	err = r.runner.Add(all...)
+	r.stopWithTransport()
+	return r, err
 }
 
 // stopGrace is the least time that a shutdown gives the Store to take the last positions.
@@ -135,7 +144,12 @@ func (r *Reader) newRunner() {
 		Source: observe.Source{Name: r.cfg.Stream, Group: r.cfg.Group},
 		Owner: engine.Owner{
 			Package: "stream", ErrClosed: ErrClosed, StopGrace: stopGrace,
-			Explain: func(s *health.Status) { r.explainBlockage(s); r.membership.explain(s); r.remote.Explain(s) },
+			Explain: func(s *health.Status) {
+				r.explainBlockage(s)
+				r.membership.explain(s)
+				r.remote.Explain(s)
+				s.Lag = r.lag()
+			},
 			OnStart: func() {
 				r.deadLetters.copier.WatchDeadLetters()
 				go r.positions.flushLoop(flushing)

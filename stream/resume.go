@@ -101,7 +101,7 @@ func (p *partition) beginPass(position int64) {
 		r.positions.table.Remove(p.name) // so that it is saved, whatever the Store is thought to have
 	}
 	epoch := r.runner.Scheduler.Begin(engine.Rules{InPlace: inPlace, InPlaceWithKey: inPlace})
-	p.pass = &pass{p: p, epoch: epoch, ctx: epoch.Context(), stored: -1, roomFreed: make(chan struct{}, 1), tracker: tracker{last: position}}
+	p.pass = &pass{p: p, epoch: epoch, ctx: epoch.Context(), stored: -1, end: unknown, roomFreed: make(chan struct{}, 1), tracker: tracker{last: position}}
 	p.pass.started.Store(position)
 	p.known.unstored = false
 	r.positions.table.Set(p.name, position)

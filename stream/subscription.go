@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -18,9 +17,7 @@ var errCancelled = errors.New("the broker cancelled the subscription: the stream
 // only asks for more, so each delivery is acked as it is taken. While the pass has
 // no room, none is taken, and up to a window of them waits in the intake.
 type subscription struct {
-	*pass
-	session *link.Session
-	lock    context.Context // ends when the group's lock is lost
+	cursor
 	ch      *amqp.Channel
 	closes  <-chan *amqp.Error
 	intake  *intake
@@ -28,32 +25,15 @@ type subscription struct {
 	gaps    gapFinder
 	barrier *barrier // nil unless one is known to be ahead
 
-	last       int64  // the latest offset that the pass has
 	tag, acked uint64 // of the latest delivery, and of the latest ack
 }
 
-// subscribeAndRead runs one subscription. It returns nil if ps has ended, or needs another window.
-func (p *partition) subscribeAndRead(lock context.Context, s *link.Session, ps *pass) error {
-	missing, err := p.r.layout.ensure(s, p.number)
-	if missing {
-		p.gaps.missingAt = ps.lastOffset()
-	}
-	if err != nil {
-		return err
-	}
-	ch, err := s.ReservedChannel()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = ch.Close() }()
-	sub := &subscription{pass: ps, session: s, lock: lock, ch: ch, closes: ch.NotifyClose(make(chan *amqp.Error, 1)), last: ps.lastOffset()}
+// readOverAMQP is subscribeAndRead with no Transport.
+func readOverAMQP(c cursor, ch *amqp.Channel) (err error) {
+	p, ps := c.p, c.pass
+	sub := &subscription{cursor: c, ch: ch, closes: ch.NotifyClose(make(chan *amqp.Error, 1))}
 	sub.window = windowSizer{windowSize: p.window, limits: p.r.window} // only this goroutine writes p.window
 	sub.gaps = newGapFinder(sub)
-	missingAt := p.gaps.missingAt
-	if p.gaps.missingAt = -1; missingAt >= 0 && missingAt == sub.last {
-		sub.gaps.restartFromBeginning()
-		return nil
-	}
 	// Ask for the latest message again. Its arrival shows that the stream has it.
 	from, prefetch := max(sub.last, 0), sub.window.count
 	if p.gaps.connCrashed {
@@ -89,7 +69,7 @@ func (sub *subscription) serve() error {
 	ended, lost := sub.ctx.Done(), sub.lock.Done()
 	for tagAtTick := uint64(0); ; {
 		from := sub.intake.out
-		if !sub.hasRoom(sub.window.count) {
+		if sub.roomLeft(sub.window.count).messages == 0 {
 			from, sub.gaps.lagged = nil, true
 		}
 		select {
@@ -133,19 +113,18 @@ func (sub *subscription) serve() error {
 
 // take passes d to the pass. It reports false if the subscription must be replaced.
 func (sub *subscription) take(d *delivery) (keepReading bool, err error) {
-	if d.offset, err = offsetOf(&d.raw, sub.p.name); err != nil {
+	if d.offset, err = offsetOf(d.raw, sub.p.name); err != nil {
 		return false, err
 	}
-	if sub.tag = d.raw.DeliveryTag; sub.tag == 1 && sub.gaps.beyondEndCount > 0 {
-		sub.p.r.log.Warn("the stream ended before the position, and has now reached it; if it was deleted and made again, rewind to its first message",
-			"partition", sub.p.name, "position", sub.last)
+	if sub.tag = d.raw.DeliveryTag; sub.tag == 1 {
+		sub.reachedPosition()
 	}
 	if d.offset > sub.last+1 {
 		if keepReading, err := sub.gaps.checkHole(d.offset); !keepReading || err != nil {
 			return false, err
 		}
 	}
-	sub.window.add(d.size)
+	sub.window.add(int(d.size))
 	sub.intake.bytes.Add(-int64(d.size))
 	if d.offset > sub.last {
 		sub.last = d.offset

@@ -31,7 +31,7 @@ type metrics struct {
 	sent, consumed, verdicts, dropped, losses, reconnects metric.Int64Counter
 	operation, process                                    metric.Float64Histogram
 	inFlight, window, consumers, waiting                  metric.Int64ObservableGauge
-	partitionOwned, partitionBacklog                      metric.Int64ObservableGauge
+	partitionOwned, partitionBacklog, streamLag           metric.Int64ObservableGauge
 	blockedTime                                           metric.Float64ObservableCounter
 
 	exchanges, queues, groups labelLimiter
@@ -82,9 +82,10 @@ func newMetrics(meter metric.Meter) *metrics {
 	}
 	m.partitionOwned = gauge("ackq.partition.owned", "{partition}", "1 if this process has the partition, and otherwise 0.")
 	m.partitionBacklog = gauge("ackq.partition.backlog", "{message}", "Messages that wait in a partition or have no verdict yet. Only its owner reports it.")
+	m.streamLag = gauge("ackq.stream.lag", "{message}", "Messages in a stream's partition that have no verdict yet, read or not. Only its reader reports it.")
 	var err error
 	m.blockedTime, err = meter.Float64ObservableCounter("ackq.blocked.time", metric.WithUnit("s"), metric.WithDescription("Time for which the broker has blocked publishing."))
-	_, registerErr := meter.RegisterCallback(m.observe, m.inFlight, m.window, m.consumers, m.waiting, m.partitionOwned, m.partitionBacklog, m.blockedTime)
+	_, registerErr := meter.RegisterCallback(m.observe, m.inFlight, m.window, m.consumers, m.waiting, m.partitionOwned, m.partitionBacklog, m.streamLag, m.blockedTime)
 	if err := errors.Join(append(errs, err, registerErr)...); err != nil {
 		otel.Handle(err)
 	}
@@ -127,6 +128,11 @@ func (m *metrics) source(from observe.Source) source {
 		s.labels = append(s.labels, semconv.MessagingConsumerGroupName(m.groups.label(from.Group)))
 	}
 	return s
+}
+
+// isOther reports that s stands for several queues, whose partitions' numbers would mix.
+func (s source) isOther() bool {
+	return slices.ContainsFunc(s.labels, func(label attribute.KeyValue) bool { return label.Value.AsString() == otherLabel })
 }
 
 func (s source) with(label attribute.KeyValue) metric.MeasurementOption {
@@ -195,18 +201,20 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 		states           map[health.State]int64
 		waits            map[string]int64
 		partitions       partitionTotals
+		lags             lagTotals
 	}
 	totals := map[attribute.Distinct]*total{}
 	for _, r := range all {
 		set, s := attribute.NewSet(slices.Clone(r.labels)...), r.status()
 		t := totals[set.Equivalent()]
 		if t == nil {
-			t = &total{source: r.source, states: map[health.State]int64{}, waits: map[string]int64{}}
+			t = &total{source: r.source, states: map[health.State]int64{}, waits: map[string]int64{}, lags: lagTotals{}}
 			totals[set.Equivalent()] = t
 		}
 		t.inFlight += s.Active + s.Waiting
 		t.window += s.Window
 		t.partitions.add(s.Group)
+		t.lags.add(s.Lag)
 		if t.states[s.State]++; s.WaitingFor != "" {
 			t.waits[s.WaitingFor]++
 		}
@@ -215,6 +223,7 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 		o.ObserveInt64(m.inFlight, int64(t.inFlight), metric.WithAttributes(t.labels...))
 		o.ObserveInt64(m.window, int64(t.window), metric.WithAttributes(t.labels...))
 		m.observePartitions(o, t.source, t.partitions)
+		m.observeLags(o, t.source, t.lags)
 		for state, n := range t.states {
 			o.ObserveInt64(m.consumers, n, t.with(attribute.String("ackq.state", state.String())))
 		}

@@ -38,10 +38,8 @@ func (t *partitionTotals) add(g *health.Group) {
 
 // observePartitions reports a 0 for the partitions of others, so that one with no owner still has a series.
 func (m *metrics) observePartitions(o metric.Observer, from source, totals partitionTotals) {
-	for _, label := range from.labels {
-		if label.Value.AsString() == otherLabel { // the numbers of different queues would mix
-			return
-		}
+	if from.isOther() {
+		return
 	}
 	for i, t := range totals {
 		labels := from.with(semconv.MessagingDestinationPartitionID(strconv.Itoa(i)))

@@ -7,11 +7,11 @@ package chunks
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"time"
+
+	"github.com/ackq/ackq/internal/streamproto"
 )
 
 // A Span is the offsets from First up to, but not including, Next.
@@ -23,86 +23,57 @@ type Chunk struct {
 	Compressed []Span // in order
 }
 
-// A Start says where to read chunks from.
-type Start struct {
-	kind uint16
-	at   int64
-}
-
-// The kinds of Start, as the protocol numbers them.
-const (
-	startFirst  = 1
-	startLast   = 2
-	startOffset = 4
-	startTime   = 5
-)
-
-// First is the oldest chunk.
-func First() Start { return Start{kind: startFirst} }
-
-// Last is the newest chunk.
-func Last() Start { return Start{kind: startLast} }
-
-// AtOffset is the chunk that holds offset, or else the next one.
-func AtOffset(offset int64) Start { return Start{startOffset, offset} }
-
-// AtTime is the first chunk that was written at t or later.
-func AtTime(t time.Time) Start { return Start{startTime, t.UnixMilli()} }
-
-// A Node is where the stream plugin listens, and the login for it.
-type Node struct {
-	Address string
-	TLS     *tls.Config // nil without TLS
-	Vhost   string
-	Login   func(context.Context) (user, password string, err error) // called for each connection
-}
-
 // A Client connects on first use. Its calls run one at a time.
 type Client struct {
+	// OnReplica, if set before the first call, runs f on a node with a replica when the Client's own have none.
+	OnReplica func(ctx context.Context, stream string, f func(*streamproto.Conn) error) error
+
 	ctx     context.Context
-	nodes   []Node
+	nodes   []streamproto.Node
 	timeout time.Duration
 
-	lock  chan struct{} // holding it guards the fields below
-	conns []*conn       // by node; nil if there is none
-	next  int           // the node that answered last
+	lock  chan struct{}       // holding it guards the fields below
+	conns []*streamproto.Conn // by node; nil if there is none
+	next  int                 // the node that answered last
 }
 
 // New returns a Client whose connections close when ctx ends. timeout is how long to
 // wait for data from a node.
-func New(ctx context.Context, nodes []Node, timeout time.Duration) *Client {
-	return &Client{ctx: ctx, nodes: nodes, timeout: timeout, lock: make(chan struct{}, 1), conns: make([]*conn, len(nodes))}
+func New(ctx context.Context, nodes []streamproto.Node, timeout time.Duration) *Client {
+	return &Client{ctx: ctx, nodes: nodes, timeout: timeout, lock: make(chan struct{}, 1), conns: make([]*streamproto.Conn, len(nodes))}
 }
 
 // Read returns up to n chunks of a stream. It does not wait for any to be written.
-func (c *Client) Read(ctx context.Context, stream string, from Start, n uint16) (read []Chunk, err error) {
-	err = c.do(ctx, func(conn *conn) (err error) {
-		read, err = conn.read(stream, from, n)
+func (c *Client) Read(ctx context.Context, stream string, from streamproto.Start, n uint16) (read []Chunk, err error) {
+	readFrom := func(conn *streamproto.Conn) (err error) {
+		read, err = readChunks(conn, stream, from, n)
 		return err
-	})
+	}
+	if err = c.do(ctx, readFrom); errors.Is(err, streamproto.ErrNoReplica) && c.OnReplica != nil {
+		err = c.OnReplica(ctx, stream, readFrom)
+	}
 	return read, err
 }
 
 // FirstOffset returns the lowest offset that a stream has kept. It may be that of a stored position.
 func (c *Client) FirstOffset(ctx context.Context, stream string) (offset int64, err error) {
-	err = c.do(ctx, func(conn *conn) (err error) {
-		offset, err = conn.firstOffset(stream)
-		return err
+	err = c.do(ctx, func(conn *streamproto.Conn) error {
+		return conn.Call(streamproto.AskStats(stream), func(f *streamproto.Frame) { offset = f.Stats().First })
 	})
 	return offset, err
 }
 
 // Partitions returns the streams of a super stream, in order.
 func (c *Client) Partitions(ctx context.Context, name string) (streams []string, err error) {
-	err = c.do(ctx, func(conn *conn) (err error) {
-		streams, err = conn.partitions(name)
+	err = c.do(ctx, func(conn *streamproto.Conn) (err error) {
+		streams, err = conn.Partitions(name)
 		return err
 	})
 	return streams, err
 }
 
 // do tries each node, since only one with a replica of a stream can serve it.
-func (c *Client) do(ctx context.Context, f func(*conn) error) error {
+func (c *Client) do(ctx context.Context, f func(*streamproto.Conn) error) error {
 	select {
 	case c.lock <- struct{}{}:
 		defer func() { <-c.lock }()
@@ -125,45 +96,29 @@ func (c *Client) do(ctx context.Context, f func(*conn) error) error {
 	return errors.Join(errs...)
 }
 
-func (c *Client) try(ctx context.Context, f func(*conn) error) (err error) {
+func (c *Client) try(ctx context.Context, f func(*streamproto.Conn) error) (err error) {
 	conn := c.conns[c.next]
 	if conn == nil {
 		if conn, err = c.dial(ctx, c.nodes[c.next]); err != nil {
 			return err
 		}
 	}
-	stop := context.AfterFunc(ctx, conn.close)
+	stop := context.AfterFunc(ctx, conn.Close)
 	err = f(conn)
 	// A refusal of access may come from a token that has expired.
-	if usable := err == nil || errors.Is(err, ErrNoStream) || errors.Is(err, errNoReplica); !stop() || !usable {
-		conn.close()
+	if usable := err == nil || errors.Is(err, streamproto.ErrNoStream) || errors.Is(err, streamproto.ErrNoReplica); !stop() || !usable {
+		conn.Close()
 		conn = nil
 	}
 	c.conns[c.next] = conn
 	return err
 }
 
-func (c *Client) dial(ctx context.Context, node Node) (*conn, error) {
+func (c *Client) dial(ctx context.Context, node streamproto.Node) (*streamproto.Conn, error) {
 	if c.ctx.Err() != nil {
-		return nil, errors.New("the store is closed")
+		return nil, errors.New("it is closed")
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*c.timeout)
-	defer cancel()
-	user, password, err := node.Login(ctx)
-	if err != nil {
-		return nil, err
-	}
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", node.Address)
-	if err != nil {
-		return nil, err
-	}
-	conn := newConn(c.ctx, socket, node.TLS, c.timeout)
-	defer context.AfterFunc(ctx, conn.close)()
-	if err := conn.open(user, password, node.Vhost); err != nil {
-		conn.close()
-		return nil, err
-	}
-	return conn, nil
+	return streamproto.Dial(ctx, node, streamproto.Options{Name: "ackq (inspector)", Timeout: c.timeout, Lifetime: c.ctx})
 }
 
 // A Handle carries a Client through the public API. It has no methods, so that those of Client stay internal.

@@ -47,19 +47,35 @@ func (e *Epoch) Push(t *Task, from Delivery) (full bool) {
 	s := e.s
 	t.open(e, from)
 	s.mu.Lock()
-	switch {
-	case e.ended:
-	case s.claimKey(t):
-		s.makeReady(t)
-	default:
-		s.waitForKey(t, false)
-	}
+	e.queue(t)
 	full, lost := s.backlog.full, s.drain.phase == halted && e.rules.OnlyCopy
 	s.mu.Unlock()
 	if lost {
 		s.Stats.Drop(1)
 	}
 	return full
+}
+
+// Open and PushOpened are Push in two steps, for a source that gets many deliveries at once. Its Rules must not say OnlyCopy.
+func (e *Epoch) Open(t *Task, from Delivery) { t.open(e, from) }
+
+// PushOpened queues Tasks that have been through Open.
+func (e *Epoch) PushOpened(tasks []*Task) {
+	e.s.mu.Lock()
+	defer e.s.mu.Unlock()
+	for _, t := range tasks {
+		e.queue(t)
+	}
+}
+
+func (e *Epoch) queue(t *Task) {
+	switch s := e.s; {
+	case e.ended:
+	case s.claimKey(t):
+		s.makeReady(t)
+	default:
+		s.waitForKey(t, false)
+	}
 }
 
 // An Ahead is a delivery for PushAhead.

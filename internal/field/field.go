@@ -19,10 +19,10 @@ const (
 	// MaxName is the length limit of an AMQP short string.
 	MaxName = 255
 
-	// MaxEntries and maxDepth are what amqp091-go can read back. The broker
+	// MaxEntries and MaxDepth are what amqp091-go can read back. The broker
 	// accepts more, and such a message then disconnects other Go consumers.
 	MaxEntries = 8192
-	maxDepth   = 32
+	MaxDepth   = 32
 )
 
 // CheckName reports a value that does not fit an AMQP short string.
@@ -69,8 +69,8 @@ func (e *encoder) reserve(n int) error {
 
 func (e *encoder) beginContainer(entries, depth int) error {
 	switch {
-	case depth > maxDepth:
-		return fmt.Errorf(" is nested more than %d deep; flatten it", maxDepth)
+	case depth > MaxDepth:
+		return fmt.Errorf(" is nested more than %d deep; flatten it", MaxDepth)
 	case entries > MaxEntries:
 		return fmt.Errorf(" has %d entries; the limit is %d", entries, MaxEntries)
 	}

@@ -71,7 +71,7 @@ func TestEncodeNamesWhatItRefuses(t *testing.T) {
 		`H["v"] has 8193 entries`:             make([]bool, MaxEntries+1),
 		`H["v"] does not fit`:                 strings.Repeat("x", 1<<20),
 		`H["v"] has no text form`:             net.IP{1},
-		`[0] is nested more than 32 deep`:     nested(maxDepth + 1),
+		`[0] is nested more than 32 deep`:     nested(MaxDepth + 1),
 		`["c"] is nested more than 32 deep`:   cycle,
 		`has a name of 256 bytes; AMQP allow`: map[string]int{strings.Repeat("k", 256): 1},
 	} {
@@ -79,7 +79,7 @@ func TestEncodeNamesWhatItRefuses(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
-	if _, err := Encode("H", map[string]any{"v": nested(maxDepth), "w": make([]bool, MaxEntries)}, 1<<17); err != nil {
+	if _, err := Encode("H", map[string]any{"v": nested(MaxDepth), "w": make([]bool, MaxEntries)}, 1<<17); err != nil {
 		t.Errorf("at the limits: %v", err)
 	}
 }

@@ -21,7 +21,7 @@ const (
 
 // What amqp091-go refuses in a value. Each text follows the name of a header.
 var (
-	errTooDeep        = fmt.Errorf("is nested more than %d deep", maxDepth)
+	errTooDeep        = fmt.Errorf("is nested more than %d deep", MaxDepth)
 	errTooManyEntries = fmt.Errorf("has more than %d entries", MaxEntries)
 	errMalformed      = errors.New("is cut short or has an unknown type")
 )
@@ -132,7 +132,7 @@ func scanValue(b []byte, depth int) (size int, err error) {
 }
 
 func scanContainer(b []byte, named bool, depth int) (err error) {
-	if depth > maxDepth {
+	if depth > MaxDepth {
 		return errTooDeep
 	}
 	for count, size := 0, 0; len(b) > 0 && err == nil; b, count = b[size:], count+1 {

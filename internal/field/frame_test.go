@@ -63,7 +63,7 @@ func TestReadableLeavesWhatCanBeRead(t *testing.T) {
 	for name, headers := range map[string]wire.Table{
 		"no headers":   nil,
 		"every type":   everyType(),
-		"deepest":      {wireField("v", wireNested(maxDepth))},
+		"deepest":      {wireField("v", wireNested(MaxDepth))},
 		"longest":      {wireField("v", wireList(MaxEntries)), wireField("w", wireFields(MaxEntries).Value())},
 		"most":         wireFields(MaxEntries),
 		"a full frame": {wireText("big", room), wireText("x-death", 500), wireText("x-first-death-queue", 9), wireField("x-delivery-count", wire.Int(1))},
@@ -82,7 +82,7 @@ func TestReadableLeavesWhatCanBeRead(t *testing.T) {
 func TestReadableReplacesTheRest(t *testing.T) {
 	offset := wireField("x-stream-offset", wire.Int(3))
 	for cause, headers := range map[string]wire.Table{
-		`"v" is nested more than 32 deep (1 of 2 left out)`:  {wireField("v", wireNested(maxDepth+1))},
+		`"v" is nested more than 32 deep (1 of 2 left out)`:  {wireField("v", wireNested(MaxDepth+1))},
 		`"v" has more than 8192 entries (1 of 2 left out)`:   {wireField("v", wireList(MaxEntries+1))},
 		`"w" has more than 8192 entries (1 of 2 left out)`:   {wireField("w", wireFields(MaxEntries+1).Value())},
 		`"v" is cut short or has an unknown type`:            {wireField("v", wire.Array(wire.Value{Type: '?'}))},

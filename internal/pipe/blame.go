@@ -38,7 +38,7 @@ func (s *sender) requeueInFlight(cause error) {
 	}
 	if len(s.inFlight) == 1 {
 		if err := s.finalError(s.inFlight[0], suspect, cause); err != nil {
-			s.resolve(s.inFlight[0], err)
+			s.Resolve(err, s.inFlight[0])
 			s.inFlight = nil
 		}
 	}

@@ -57,14 +57,14 @@ func TestFlushIgnoresLaterItems(t *testing.T) {
 		early := send(t, p, item("early"))
 		flushed := blocked(t, p.Flush)
 		failing, slow := send(t, p, item("failing")), send(t, p, item("slow"))
-		p.resolve(failing, ErrRefused)
+		p.Resolve(ErrRefused, failing)
 		if synctest.Wait(); len(flushed) > 0 {
 			t.Fatal("the result of a later Item ended the Flush")
 		}
-		p.resolve(early, nil)
+		p.Resolve(nil, early)
 		wantError(t, <-flushed, nil, "")
 
-		p.resolve(slow, nil)
+		p.Resolve(nil, slow)
 		wantError(t, p.Flush(t.Context()), ErrRefused, `message "failing"`)
 		if len(p.flushes) > 0 {
 			t.Error("a Flush that has returned is still listed")
@@ -77,11 +77,11 @@ func TestOverlappingFlushesBothReportAFailure(t *testing.T) {
 		p := manualPipe(t)
 		a, b := send(t, p, item("a")), send(t, p, item("b"))
 		first := blocked(t, p.Flush)
-		p.resolve(a, ErrRefused)
+		p.Resolve(ErrRefused, a)
 		c := send(t, p, item("c"))
 		second := blocked(t, p.Flush)
-		p.resolve(c, ErrUnroutable)
-		p.resolve(b, nil)
+		p.Resolve(ErrUnroutable, c)
+		p.Resolve(nil, b)
 		wantError(t, <-first, ErrRefused, `message "a"`)
 		wantError(t, <-second, ErrRefused, "2 messages failed")
 		wantError(t, p.Flush(t.Context()), nil, "")
@@ -94,14 +94,14 @@ func TestNotifyDoneDoesNotNeedThePipesGoroutine(t *testing.T) {
 		confirmed, before, after := send(t, p, item("a")), send(t, p, item("b")), send(t, p, item("c"))
 		p.NotifyDone(confirmed)
 		done := p.NotifyDone(before)
-		if p.resolve(confirmed, nil); len(p.notify) != 1 {
+		if p.Resolve(nil, confirmed); len(p.notify) != 1 {
 			t.Errorf("%d Items are listed, want 1", len(p.notify))
 		}
 		p.Abort()
 		<-done
 		<-p.NotifyDone(after)
 		<-p.NotifyDone(confirmed)
-		p.resolve(before, nil) // too late to change the result
+		p.Resolve(nil, before) // too late to change the result
 		wantError(t, before.Err(), ErrUnconfirmed, "closed first")
 		wantError(t, after.Err(), ErrUnconfirmed, "closed first")
 		wantError(t, confirmed.Err(), nil, "")

@@ -33,11 +33,23 @@ var errAborted = errors.New("the publisher was closed first")
 // maxBytes bounds the bodies and headers in flight. A larger message is sent alone.
 const maxBytes = 64 << 20
 
+// CheckLimit reports a limit on Items that is out of range. 0 stands for a default.
+func CheckLimit(name string, limit int) error {
+	const maxLimit = 1 << 16
+	if limit < 0 || limit > maxLimit {
+		return fmt.Errorf("%s is %d; use 1 to %d, or 0 for the default", name, limit, maxLimit)
+	}
+	return nil
+}
+
 // An Item is one message to publish, and its result.
 type Item struct {
 	Exchange, Key string
 	Mandatory     bool
 	Message       amqp.Publishing
+
+	// Carrier, if set, publishes the Item in place of the Pipe's channel.
+	Carrier Carrier
 
 	// OnResult, if set, is called once with the result of an Item that Send has accepted.
 	OnResult func(error)
@@ -85,6 +97,9 @@ type Pipe struct {
 	// AfterWrite after each batch of Items, and BeforeIdle before the last Item in flight gets its result.
 	// What they publish is sent once, and has no result.
 	AfterWrite, BeforeIdle func(publish func(queue string, m amqp.Publishing))
+
+	// CarrierErr, if set before the first Send, says why the Carriers of its Items cannot publish, or returns nil.
+	CarrierErr func() error
 
 	conn     *link.Conn
 	limit    int64
@@ -139,15 +154,18 @@ func (p *Pipe) Send(ctx context.Context, it *Item) error {
 		return err
 	}
 	if !acquired {
-		return fmt.Errorf("%w: it was not sent: %w", ErrUnconfirmed, p.conn.Publish.ContextErr(ctx))
+		return fmt.Errorf("%w: it was not sent: %w", ErrUnconfirmed, p.contextErr(ctx))
 	}
 	if it.pending = true; it.OnResult != nil {
 		p.pendingCallbacks.Store(it, nil)
 	}
 	p.lastSeq++
 	it.seq = p.lastSeq
+	if p.pending++; it.Carrier != nil {
+		it.Carrier.Carry(it)
+		return nil
+	}
 	p.incoming = append(p.incoming, it)
-	p.pending++
 	if !p.started {
 		p.started = true
 		go (&sender{Pipe: p}).run()
@@ -213,7 +231,7 @@ func (p *Pipe) Wait(ctx context.Context, it *Item) error {
 	default:
 	}
 	if ctx.Err() != nil {
-		return fmt.Errorf("%w: %w", ErrUnconfirmed, p.conn.Publish.ContextErr(ctx))
+		return fmt.Errorf("%w: %w", ErrUnconfirmed, p.contextErr(ctx))
 	}
 	return p.abortError()
 }
@@ -275,9 +293,19 @@ func (p *Pipe) Close(ctx context.Context) error {
 func (p *Pipe) stillInFlight(ctx context.Context, n int, call string) error {
 	cause := context.Cause(p.ctx)
 	if ctx.Err() != nil {
-		cause = p.conn.Publish.ContextErr(ctx)
+		cause = p.contextErr(ctx)
 	}
 	return fmt.Errorf("%w: %d in flight at %s: %w", ErrUnconfirmed, n, call, cause)
+}
+
+// contextErr returns the error of ctx, with the reason why nothing is being published, if one is known.
+func (p *Pipe) contextErr(ctx context.Context) error {
+	if p.CarrierErr == nil {
+		return p.conn.Publish.ContextErr(ctx)
+	} else if why := p.CarrierErr(); why != nil {
+		return fmt.Errorf("%w (%w)", ctx.Err(), why)
+	}
+	return ctx.Err()
 }
 
 // Abort fails every Item that has no result, and stops the Pipe.
@@ -300,12 +328,9 @@ func (p *Pipe) takeIncoming(queue []*Item) []*Item {
 	return queue
 }
 
-// resolve sets the result of an Item. One lock covers all the changes, so Close
+// resolveLocked sets the result of an Item. One lock covers all the changes, so Close
 // and Flush see all of them or none.
-func (p *Pipe) resolve(it *Item, err error) {
-	p.runCallback(it, err)
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (p *Pipe) resolveLocked(it *Item, err error) {
 	if err != nil && !it.published {
 		p.recordFailure(it, err)
 	}

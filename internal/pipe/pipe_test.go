@@ -228,7 +228,7 @@ func TestSendWaitsForRoom(t *testing.T) {
 		}
 		next := func(ctx context.Context) error { return p.Send(ctx, item("next")) }
 		sent := blocked(t, next)
-		p.resolve(large, nil)
+		p.Resolve(nil, large)
 		wantError(t, <-sent, nil, "")
 		if large.Message.Body != nil {
 			t.Error("an Item with a result keeps its body")
@@ -247,7 +247,7 @@ func TestCloseWaitsForResults(t *testing.T) {
 		it := send(t, p, item("a"))
 		closed := blocked(t, p.Close)
 		wantError(t, p.Send(t.Context(), item("late")), ErrClosed, "")
-		p.resolve(it, ErrRefused)
+		p.Resolve(ErrRefused, it)
 		wantError(t, <-closed, nil, "")
 	})
 }

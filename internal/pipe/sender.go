@@ -68,14 +68,8 @@ func (s *sender) run() {
 		}
 	}
 
-	// These stay counted as pending, so that Close and Flush can report them.
 	s.queue = s.takeIncoming(s.queue)
-	for _, it := range slices.Concat(s.inFlight, s.queue) {
-		s.runCallback(it, s.abortError())
-		s.mu.Lock()
-		s.release(it, s.abortError())
-		s.mu.Unlock()
-	}
+	s.GiveUp(slices.Concat(s.inFlight, s.queue))
 	s.endProbe()
 	if s.ch != nil {
 		s.ping.closeChannel(s.ch) // may block, so it comes last
@@ -192,7 +186,7 @@ func (s *sender) write() (wrote bool) {
 		for ; n < len(s.queue); n++ {
 			it := s.queue[n]
 			if it.abandoned.Load() {
-				s.resolve(it, ErrUnconfirmed)
+				s.Resolve(ErrUnconfirmed, it)
 				continue
 			}
 			if s.ctx.Err() != nil || s.mustWait() || s.returnIsAmbiguous(it) {
@@ -205,7 +199,7 @@ func (s *sender) write() (wrote bool) {
 			if err != nil && (s.ch.IsClosed() || s.session.Lost()) {
 				return // serve gets the reason from s.closes
 			} else if err != nil {
-				s.resolve(it, fmt.Errorf("%w: %w", ErrInvalid, err))
+				s.Resolve(fmt.Errorf("%w: %w", ErrInvalid, err), it)
 				continue
 			}
 			it.confirm, it.returned, wrote = confirm, false, true
@@ -281,6 +275,6 @@ func (s *sender) resolveIfConfirmed(it *Item) bool {
 	}
 	s.progressed = true
 	s.results, s.replacements = s.results+1, 0
-	s.resolve(it, err)
+	s.Resolve(err, it)
 	return true
 }

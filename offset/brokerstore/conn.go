@@ -3,6 +3,7 @@ package brokerstore
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"time"
@@ -34,8 +35,8 @@ type queryResult struct {
 	found    bool
 }
 
-func openConn(n node, timeout time.Duration) (*conn, error) {
-	options := client.NewEnvironmentOptions().SetUri(n.uri).SetTLSConfig(n.tls).SetRPCTimeout(timeout)
+func openConn(uri string, config *tls.Config, timeout time.Duration) (*conn, error) {
+	options := client.NewEnvironmentOptions().SetUri(uri).SetTLSConfig(config).SetRPCTimeout(timeout)
 	c := &conn{timeout: timeout}
 	err := recoverAsLost(func() (err error) {
 		if c.env, err = client.NewEnvironment(options); err == nil {

@@ -3,11 +3,7 @@ package brokerstore
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/url"
 )
-
-type credentials = func(ctx context.Context) (user, password string, err error)
 
 // DialWithCredentials is [Dialer.Dial] for a password that changes, such as an OAuth
 // token. credentials replaces the user and password of the URLs, and is called for
@@ -23,24 +19,4 @@ func (d Dialer) DialWithCredentials(
 		return nil, errors.New("brokerstore: credentials is nil: pass a function, or use Dial")
 	}
 	return d.dial(ctx, credentials, urls)
-}
-
-// withLogin returns n with the present credentials.
-func (s *Store) withLogin(ctx context.Context, n node) (_ node, err error) {
-	if s.credentials == nil {
-		return n, nil
-	}
-	defer func() { // this goroutine is not the caller's
-		if value := recover(); value != nil {
-			err = fmt.Errorf("the credentials function panicked: %v", value)
-		}
-	}()
-	user, password, err := s.credentials(ctx)
-	if err != nil {
-		return n, fmt.Errorf("get the credentials: %w", err)
-	}
-	u, _ := url.Parse(n.uri) // parseNode made it
-	u.User = url.UserPassword(user, password)
-	n.uri = u.String()
-	return n, nil
 }

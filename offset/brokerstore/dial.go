@@ -10,7 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ackq/ackq/internal/urls"
+	"github.com/ackq/ackq/internal/chunks"
+	"github.com/ackq/ackq/internal/streamproto"
 )
 
 const defaultTimeout = 5 * time.Second
@@ -45,44 +46,23 @@ func (d Dialer) Dial(ctx context.Context, urls ...string) (*Store, error) {
 	return d.dial(ctx, nil, urls)
 }
 
-func (d Dialer) dial(ctx context.Context, login credentials, urls []string) (*Store, error) {
-	if len(urls) == 0 {
-		return nil, errors.New("brokerstore: no URL: pass one such as rabbitmq-stream://user:password@host:5552/")
+func (d Dialer) dial(ctx context.Context, login streamproto.Credentials, urls []string) (*Store, error) {
+	nodes, err := streamproto.ParseNodes(urls, d.TLS, login)
+	if err != nil {
+		return nil, fmt.Errorf("brokerstore: %w", err)
 	}
 	if d.Timeout < 0 {
 		return nil, fmt.Errorf("brokerstore: Dialer.Timeout is %v: it cannot be negative", d.Timeout)
 	}
-	s := &Store{credentials: login, timeout: cmp.Or(d.Timeout, defaultTimeout), lock: make(chan struct{}, 1)}
-	for i, text := range urls {
-		nodes, err := parseNodes(text, d.TLS)
-		if err != nil {
-			return nil, fmt.Errorf("brokerstore: URL %d: %w", i+1, err)
-		}
-		s.nodes = append(s.nodes, nodes...)
-	}
+	s := &Store{nodes: nodes, timeout: cmp.Or(d.Timeout, defaultTimeout), lock: make(chan struct{}, 1)}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.inspector = s.newInspector()
+	s.inspector = chunks.New(s.ctx, nodes, s.timeout)
 	s.close = sync.OnceValue(s.shutDown)
 	if err := s.do(ctx, func(context.Context, *conn) error { return nil }); err != nil {
 		go func() { _ = s.Close() }() // it may have to wait, and ctx may have ended
 		return nil, fmt.Errorf("brokerstore: %w", err)
 	}
 	return s, nil
-}
-
-// parseNodes returns a node for each host in text.
-func parseNodes(text string, config *tls.Config) ([]node, error) {
-	each, err := urls.Split(text)
-	if err != nil {
-		return nil, err
-	}
-	nodes := make([]node, len(each))
-	for i, raw := range each {
-		if nodes[i], err = parseNode(raw, config); err != nil {
-			return nil, err
-		}
-	}
-	return nodes, nil
 }
 
 // connect ignores the caller's context, or calls with short deadlines would never
@@ -97,7 +77,7 @@ func (s *Store) connect() error {
 				return nil
 			}
 		}
-		errs = append(errs, fmt.Errorf("connect to %s: %w", n.address, err))
+		errs = append(errs, fmt.Errorf("connect to %s: %w", n.Address, err))
 		s.next = (s.next + 1) % len(s.nodes)
 	}
 	return errors.Join(errs...)
@@ -105,14 +85,14 @@ func (s *Store) connect() error {
 
 // probe checks that a node is up before the client dials it. The client's own dial and
 // TLS handshake have no timeout, and it hides why a handshake failed.
-func (s *Store) probe(n node) error {
+func (s *Store) probe(n streamproto.Node) error {
 	ctx, cancel := context.WithTimeout(s.ctx, s.timeout)
 	defer cancel()
 	dial := new(net.Dialer).DialContext
-	if n.tls != nil {
-		dial = (&tls.Dialer{Config: n.tls}).DialContext
+	if n.TLS != nil {
+		dial = (&tls.Dialer{Config: n.TLSConfig()}).DialContext
 	}
-	c, err := dial(ctx, "tcp", n.address)
+	c, err := dial(ctx, "tcp", n.Address)
 	if err != nil {
 		// Not wrapped, so that this deadline is not taken for the caller's.
 		return fmt.Errorf("%s; check that the node is up, with the rabbitmq_stream plugin on this port", err.Error())
@@ -123,7 +103,7 @@ func (s *Store) probe(n node) error {
 
 // open gives up on a client that is stuck. It gets stuck only on a node that answered
 // a moment before, so an outage does not leak many goroutines.
-func (s *Store) open(n node) (*conn, error) {
+func (s *Store) open(n streamproto.Node) (*conn, error) {
 	type result struct {
 		conn *conn
 		err  error
@@ -133,9 +113,9 @@ func (s *Store) open(n node) (*conn, error) {
 	opened := make(chan result)
 	s.dialing.Go(func() {
 		var c *conn
-		n, err := s.withLogin(ctx, n)
+		uri, err := clientURI(ctx, n)
 		if err == nil {
-			c, err = openConn(n, s.timeout)
+			c, err = openConn(uri, n.TLSConfig(), s.timeout)
 		}
 		select {
 		case opened <- result{c, err}:

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/ackq/ackq/internal/streamproto"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -27,19 +29,23 @@ func TestBadURLsAreRefusedWithoutQuotingThem(t *testing.T) {
 		"amqp://u:s3cret@host/",
 		"u:s3cret@host",
 	} {
-		if _, err := parseNode(raw, nil); err == nil || strings.Contains(err.Error(), "s3cret") {
+		if _, err := streamproto.ParseNodes([]string{raw}, nil, nil); err == nil || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%s: %v", raw, err)
 		}
 	}
-	if _, err := parseNode("rabbitmq-stream://host", &tls.Config{}); err == nil {
+	if _, err := streamproto.ParseNodes([]string{"rabbitmq-stream://host"}, &tls.Config{}, nil); err == nil {
 		t.Error("a plain URL was accepted beside a TLS configuration")
 	}
 }
 
 func TestURLDefaults(t *testing.T) {
-	n, err := parseNode("rabbitmq-stream+tls://host", nil)
-	if err != nil || n.uri != "rabbitmq-stream+tls://guest:guest@host:5551/"+url.PathEscape("%2F") || n.tls.ServerName != "host" {
-		t.Fatalf("got %+v, %v", n, err)
+	nodes, err := streamproto.ParseNodes([]string{"rabbitmq-stream+tls://host"}, nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	uri, err := clientURI(t.Context(), nodes[0])
+	if err != nil || uri != "rabbitmq-stream+tls://guest:guest@host:5551/"+url.PathEscape("%2F") || nodes[0].TLSConfig().ServerName != "host" {
+		t.Fatalf("got %s, %v", uri, err)
 	}
 }
 

@@ -25,6 +25,7 @@ import (
 
 	"github.com/ackq/ackq/internal/chunks"
 	"github.com/ackq/ackq/internal/hook"
+	"github.com/ackq/ackq/internal/streamproto"
 	"github.com/ackq/ackq/offset"
 )
 
@@ -43,9 +44,8 @@ var errClosed = errors.New("the store is closed")
 type Store struct {
 	inspector *chunks.Client
 
-	nodes       []node
-	timeout     time.Duration
-	credentials credentials // nil if the URLs have them
+	nodes   []streamproto.Node
+	timeout time.Duration
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc

@@ -1,4 +1,4 @@
-package chunks
+package streamproto
 
 import (
 	"bufio"
@@ -9,21 +9,31 @@ import (
 
 // delivery is a chunk at offset 7: a message, 3 in a gzip batch, and 2 in a plain one.
 func delivery() []byte {
-	c := append(begin(keyDeliver), 0, 0x50, 0).uint16(3).uint32(6).uint64(0).uint64(1).uint64(7).uint64(0).uint64(0)
+	c := append(begin(KeyDeliver), 0, 0x50, 0).uint16(3).uint32(6).uint64(0).uint64(1).uint64(7).uint32(0).uint32(30).uint64(0)
 	c = append(c.uint32(2), "hi"...)
 	c = append(append(c, 0x90).uint16(3).uint32(99).uint32(1), 'z')
 	c = append(append(c, 0x80).uint16(2).uint32(1).uint32(1), 'p')
 	return c.appendFrame(nil)
 }
 
-func parse(data []byte) (Chunk, error) {
-	f := nextFrame(bufio.NewReader(bytes.NewReader(data)))
-	c := f.chunk()
-	return c, f.err
+// parse returns a chunk's offsets, and then the messages in each entry: negative if compressed.
+func parse(data []byte) ([]int64, error) {
+	f := &Frame{in: bufio.NewReader(bytes.NewReader(data))}
+	f.next()
+	h := f.ChunkHeader()
+	got := []int64{h.First, h.Next}
+	for range h.Entries {
+		messages, compressed := f.SkipEntry()
+		if compressed {
+			messages = -messages
+		}
+		got = append(got, messages)
+	}
+	return got, f.err
 }
 
 func TestChunkOfMixedEntries(t *testing.T) {
-	want := Chunk{Span{7, 13}, []Span{{8, 11}}}
+	want := []int64{7, 13, 1, -3, 2}
 	if got, err := parse(delivery()); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}

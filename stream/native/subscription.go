@@ -1,0 +1,167 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"sync"
+	"time"
+
+	"github.com/ackq/ackq/internal/chunks"
+	"github.com/ackq/ackq/internal/streamproto"
+	"github.com/ackq/ackq/internal/transport"
+)
+
+// The subscriptions on a reader's connection.
+const (
+	readingID = 0
+	lastID    = 1 // asks for the last chunk, to learn where the stream ends
+)
+
+// maxDoublings bounds the timeout of a subscription with a filter.
+const maxDoublings = 8
+
+// A subscription reads one stream, on a connection of its own.
+type subscription struct {
+	transport.Request
+	conn    *streamproto.Conn
+	buffers *bufferPool
+	timeout time.Duration
+	beat    time.Duration // how often the broker must hear from it
+
+	ctx     context.Context // ends when it fails or is closed
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	chunks  chan transport.Chunk
+	failed  chan error
+
+	calling chan struct{} // held during a request
+	answers chan answer
+
+	mu      sync.Mutex
+	credit  creditWindow
+	next    int64 // the offset after the latest chunk that was passed on
+	dropped bool  // a chunk had no room, so no later one is passed on
+	oldest  oldestOffset
+}
+
+func (c *client) Subscribe(ctx context.Context, r transport.Request) (transport.Subscription, error) {
+	s := &subscription{
+		Request: r, buffers: &c.buffers, timeout: c.timeout, beat: c.heartbeat() / 2, credit: creditWindow{budget: r.Bytes},
+		chunks: make(chan transport.Chunk, maxChunks+1), failed: make(chan error, 1), calling: make(chan struct{}, 1), answers: make(chan answer, 1),
+	}
+	s.ctx, s.cancel = context.WithCancel(ctx)
+	opts := c.options(s.ctx, "ackq (reading "+r.Stream+")")
+	if s.filtered() { // the broker is silent, and hears nothing, for as long as it passes over chunks
+		opts.Heartbeat, s.timeout = 0, s.timeout<<min(r.Timeouts, maxDoublings)
+	}
+	var err error
+	s.conn, err = c.findReplica(s.ctx, opts, r.Stream, func(conn *streamproto.Conn) error {
+		return conn.Call(streamproto.Subscribe(readingID, r.Stream, streamproto.AtOffset(r.From), 0, r.Filter), nil)
+	})
+	if err != nil {
+		s.cancel()
+		return nil, err
+	}
+	s.conn.SetTimeout(s.timeout)
+	s.locked(func() {})
+	s.running.Go(func() { s.fail(s.receive()) })
+	s.running.Go(func() { s.fail(s.watchEnd()) })
+	return s, nil
+}
+
+func (s *subscription) Chunks() <-chan transport.Chunk { return s.chunks }
+func (s *subscription) Failed() <-chan error           { return s.failed }
+func (s *subscription) filtered() bool                 { return len(s.Filter.Values) > 0 }
+
+func (s *subscription) Close() {
+	s.cancel()
+	s.running.Wait()
+}
+
+// fail reports the first error. The others follow from it.
+func (s *subscription) fail(err error) {
+	select {
+	case s.failed <- err:
+	default:
+	}
+	s.cancel()
+}
+
+// locked runs f with mu held, and then sends any credit that is due.
+func (s *subscription) locked(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if f(); s.dropped {
+		return
+	}
+	if n := s.credit.grant(); n > 0 {
+		if err := s.conn.Send(streamproto.Credit(readingID, uint16(n))); err != nil {
+			s.fail(err)
+		}
+	}
+}
+
+// receive reads frames until the connection fails. It never waits for the reader, so that the broker does not wait for it.
+func (s *subscription) receive() error {
+	for last := (chunks.Span{}); ; {
+		f, err := s.conn.Next()
+		if err != nil {
+			return err
+		}
+		switch f.Key {
+		case streamproto.KeyDeliver:
+			if h := f.ChunkHeader(); h.Subscription == lastID {
+				last = chunks.Span{First: h.First, Next: h.Next}
+			} else if f.Err() == nil {
+				err = s.receiveChunk(f, h)
+			}
+		case streamproto.KeyStats + streamproto.Response:
+			if err = f.Refusal(); err == nil {
+				err = s.deliver(answer{stats: f.Stats()}, f)
+			}
+		case streamproto.KeyUnsubscribe + streamproto.Response:
+			if err = f.Refusal(); err == nil {
+				err, last = s.deliver(answer{last: last}, f), chunks.Span{}
+			}
+		case streamproto.KeySubscribe + streamproto.Response:
+			err = f.Refusal()
+		case streamproto.KeyCredit + streamproto.Response: // only a refusal is answered
+			err = streamproto.ErrMoved
+		}
+		if err = errors.Join(err, f.Err()); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *subscription) receiveChunk(f *streamproto.Frame, h streamproto.ChunkHeader) error {
+	var admitted bool
+	s.locked(func() {
+		if admitted = s.credit.admit(bufferSize(h.Size)) && !s.dropped; !admitted && !s.dropped {
+			s.dropped = true
+			close(s.chunks)
+		}
+	})
+	if !admitted {
+		return nil
+	}
+	c := &chunk{sub: s, span: chunks.Span{First: h.First, Next: h.Next}, buffer: s.buffers.get(h.Size)}
+	if f.Fill(*c.buffer); f.Err() != nil {
+		return nil
+	}
+	if crc32.ChecksumIEEE(*c.buffer) != h.Checksum || countMessages(*c.buffer) != h.Next-h.First {
+		return fmt.Errorf("the chunk at offset %d is damaged; if that repeats, check the disk of %s", h.First, s.conn.Advertised)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.passOn(c)
+	return nil
+}
+
+// passOn never blocks, since the credit leaves room. Call it with mu held.
+func (s *subscription) passOn(c *chunk) {
+	c.arrivedAt, s.next = time.Now(), c.span.Next
+	s.chunks <- c
+}
