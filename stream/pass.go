@@ -21,12 +21,15 @@ type pass struct {
 	epoch     *engine.Epoch
 	ctx       context.Context // that of epoch
 	roomFreed chan struct{}   // signalled when a blocked pass may have room again
-	copies    engine.Counter  // its dead letters that are not confirmed yet
-	started   atomic.Int64    // the highest offset that has been handed out; written with the Scheduler locked
 
 	// Of the Session, which lasts as long as the pass. They are set before its first message.
 	frameMax int
 	decoder  transport.Decoder // nil with no Transport
+
+	_ engine.CacheLinePad
+
+	copies  engine.Counter // its dead letters that are not confirmed yet
+	started atomic.Int64   // the highest offset that has been handed out; written with the Scheduler locked
 
 	mu               sync.Mutex
 	tracker          tracker

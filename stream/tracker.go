@@ -4,9 +4,10 @@ package stream
 // one on. It counts them in order of arrival, so holes in the offsets do not matter.
 type tracker struct {
 	entries   []trackerEntry
-	last      int64 // the latest offset, or the position that the pass began at
-	completed int64 // how many messages are at or below the position
-	unsettled int   // how many are unsettled
+	array     []trackerEntry // empty, at the start of the memory that entries moves through
+	last      int64          // the latest offset, or the position that the pass began at
+	completed int64          // how many messages are at or below the position
+	unsettled int            // how many are unsettled
 }
 
 type trackerEntry struct {
@@ -16,6 +17,12 @@ type trackerEntry struct {
 
 // add records an arrival, and returns its index in the pass.
 func (t *tracker) add(offset int64) int64 {
+	if n := len(t.entries); n == cap(t.entries) {
+		if 2*n >= cap(t.array) {
+			t.array = make([]trackerEntry, 0, 2*n+16)
+		}
+		t.entries = append(t.array, t.entries...)
+	}
 	t.entries, t.last = append(t.entries, trackerEntry{offset: offset}), offset
 	t.unsettled++
 	return t.arrived() - 1

@@ -16,6 +16,8 @@ type Epoch struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
+	_ CacheLinePad
+
 	// Guarded by Scheduler.mu.
 	ended        bool
 	handedOut    counter

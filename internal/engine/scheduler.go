@@ -8,8 +8,6 @@ import (
 
 // A Scheduler decides which message may start next. It is safe for concurrent use.
 type Scheduler struct {
-	Stats Stats
-
 	cfg    Config
 	born   time.Time
 	ctx    context.Context // the parent of handlers' contexts
@@ -18,6 +16,10 @@ type Scheduler struct {
 	pool   *poolGate // nil if its workers are its own
 
 	onDelayed func() // called, locked, when a Task begins a wait in place
+
+	_ CacheLinePad
+
+	Stats Stats
 
 	mu      sync.Mutex
 	more    sync.Cond       // signalled when a Task may be able to start, and at the end

@@ -6,6 +6,10 @@ import (
 	"time"
 )
 
+// A CacheLinePad goes between fields that a source reads for each message, and those that
+// a worker writes for each. Otherwise their cores take the same memory from each other.
+type CacheLinePad [128]byte
+
 // Signal wakes the receiver of c, which has a buffer of one. It never blocks.
 func Signal(c chan<- struct{}) {
 	select {

@@ -1,15 +1,16 @@
 package native
 
-import (
-	"math/bits"
-	"sync"
-)
+import "math/bits"
 
 // sizeClasses is how many sizes of buffer are reused: the powers of two up to 4 MiB.
 const sizeClasses = 23
 
-// A bufferPool holds the buffers for chunks that are not in use.
-type bufferPool [sizeClasses]sync.Pool
+// A bufferPool holds the buffers for chunks that are not in use. A sync.Pool would lose them at
+// each garbage collection, and a fast reader causes a hundred of those in a second.
+type bufferPool struct {
+	free  [sizeClasses][][]byte
+	bytes int
+}
 
 func sizeClass(size int) int { return bits.Len(uint(max(size, 1) - 1)) }
 
@@ -21,19 +22,23 @@ func bufferSize(size int) int {
 	return size
 }
 
-func (p *bufferPool) get(size int) *[]byte {
-	if class := sizeClass(size); class < sizeClasses {
-		if b, ok := p[class].Get().(*[]byte); ok {
-			*b = (*b)[:size]
-			return b
-		}
+func (p *bufferPool) get(size int) []byte {
+	class := sizeClass(size)
+	if class >= sizeClasses || len(p.free[class]) == 0 {
+		return make([]byte, size, bufferSize(size))
 	}
-	b := make([]byte, size, bufferSize(size))
-	return &b
+	last := len(p.free[class]) - 1
+	b := p.free[class][last]
+	p.free[class][last], p.free[class], p.bytes = nil, p.free[class][:last], p.bytes-cap(b)
+	return b[:size]
 }
 
-func (p *bufferPool) put(b *[]byte) {
-	if class := sizeClass(cap(*b)); class < sizeClasses {
-		p[class].Put(b)
+// put keeps b, and no more than limit bytes in all. To make room it drops all others, whose sizes may be out of use.
+func (p *bufferPool) put(b []byte, limit int) {
+	if p.bytes+cap(b) > limit {
+		*p = bufferPool{}
+	}
+	if class := sizeClass(cap(b)); class < sizeClasses && cap(b) <= limit {
+		p.free[class], p.bytes = append(p.free[class], b), p.bytes+cap(b)
 	}
 }

@@ -15,7 +15,7 @@ import (
 type chunk struct {
 	sub       *subscription
 	span      chunks.Span
-	buffer    *[]byte // its entries; nil if it has none
+	buffer    []byte // its entries; nil if it has none
 	arrivedAt time.Time
 }
 
@@ -27,18 +27,17 @@ func (c *chunk) Oldest(ctx context.Context) (int64, error) {
 
 func (c *chunk) Release() {
 	if c.buffer != nil {
-		size := cap(*c.buffer)
-		c.sub.buffers.put(c.buffer)
-		c.sub.locked(func() { c.sub.credit.release(size) })
+		s := c.sub
+		s.locked(func() {
+			s.credit.release(cap(c.buffer))
+			s.buffers.put(c.buffer, 2*s.credit.budget-s.credit.heldBytes)
+		})
 	}
 }
 
 func (c *chunk) Messages(from int64) iter.Seq[transport.Message] {
 	return func(yield func(transport.Message) bool) {
-		if c.buffer == nil {
-			return
-		}
-		for offset, rest := c.span.First, *c.buffer; len(rest) > 0; {
+		for offset, rest := c.span.First, c.buffer; len(rest) > 0; {
 			var e entry
 			switch e, rest, _ = nextEntry(rest); {
 			case offset+e.messages <= from:

@@ -19,7 +19,6 @@ type client struct {
 	cluster   *streamproto.Cluster
 	timeout   time.Duration
 	inspector *chunks.Client
-	buffers   bufferPool
 }
 
 func newClient(nodes []streamproto.Node, timeout time.Duration) *client {

@@ -26,7 +26,6 @@ const maxDoublings = 8
 type subscription struct {
 	transport.Request
 	conn    *streamproto.Conn
-	buffers *bufferPool
 	timeout time.Duration
 	beat    time.Duration // how often the broker must hear from it
 
@@ -41,6 +40,7 @@ type subscription struct {
 
 	mu      sync.Mutex
 	credit  creditWindow
+	buffers bufferPool
 	next    int64 // the offset after the latest chunk that was passed on
 	dropped bool  // a chunk had no room, so no later one is passed on
 	oldest  oldestOffset
@@ -48,7 +48,7 @@ type subscription struct {
 
 func (c *client) Subscribe(ctx context.Context, r transport.Request) (transport.Subscription, error) {
 	s := &subscription{
-		Request: r, buffers: &c.buffers, timeout: c.timeout, beat: c.heartbeat() / 2, credit: creditWindow{budget: r.Bytes},
+		Request: r, timeout: c.timeout, beat: c.heartbeat() / 2, credit: creditWindow{budget: r.Bytes},
 		chunks: make(chan transport.Chunk, maxChunks+1), failed: make(chan error, 1), calling: make(chan struct{}, 1), answers: make(chan answer, 1),
 	}
 	s.ctx, s.cancel = context.WithCancel(ctx)
@@ -137,21 +137,24 @@ func (s *subscription) receive() error {
 }
 
 func (s *subscription) receiveChunk(f *streamproto.Frame, h streamproto.ChunkHeader) error {
-	var admitted bool
+	c := &chunk{sub: s, span: chunks.Span{First: h.First, Next: h.Next}}
 	s.locked(func() {
-		if admitted = s.credit.admit(bufferSize(h.Size)) && !s.dropped; !admitted && !s.dropped {
+		switch admitted := s.credit.admit(bufferSize(h.Size)); {
+		case s.dropped:
+		case admitted:
+			c.buffer = s.buffers.get(h.Size)
+		default:
 			s.dropped = true
 			close(s.chunks)
 		}
 	})
-	if !admitted {
+	if c.buffer == nil {
 		return nil
 	}
-	c := &chunk{sub: s, span: chunks.Span{First: h.First, Next: h.Next}, buffer: s.buffers.get(h.Size)}
-	if f.Fill(*c.buffer); f.Err() != nil {
+	if f.Fill(c.buffer); f.Err() != nil {
 		return nil
 	}
-	if crc32.ChecksumIEEE(*c.buffer) != h.Checksum || countMessages(*c.buffer) != h.Next-h.First {
+	if crc32.ChecksumIEEE(c.buffer) != h.Checksum || countMessages(c.buffer) != h.Next-h.First {
 		return fmt.Errorf("the chunk at offset %d is damaged; if that repeats, check the disk of %s", h.First, s.conn.Advertised)
 	}
 	s.mu.Lock()
