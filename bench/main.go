@@ -55,7 +55,8 @@ var sections = []section{
 	{name: "keys", run: benchKeys}, {name: "window", run: benchWindow}, {name: "share", run: benchShare},
 	{name: "pool", run: benchPool}, {name: "queues", run: benchQueues}, {name: "replicas", run: benchReplicas},
 	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"},
-	{name: "native", run: benchNative, kind: "stream"}, {name: "native-memory", run: benchNativeMemory, kind: "stream"}, {name: "transact", run: benchTransact, kind: "quorum"},
+	{name: "native-publish", run: onStream(benchNativePublish), kind: "stream"}, {name: "native-read", run: onStream(benchNativeRead), kind: "stream"},
+	{name: "native-memory", run: onStream(benchNativeMemory), kind: "stream"}, {name: "transact", run: benchTransact, kind: "quorum"},
 	{name: "relay", run: benchRelay, kind: "quorum"},
 	{name: "schedule", run: benchSchedule, kind: "quorum"}, {name: "delay-queues", run: benchDelayQueues, kind: "quorum"},
 }

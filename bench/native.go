@@ -26,33 +26,37 @@ const (
 	nativeBatch                 = 100
 )
 
-func newStream(kind string) *queue {
-	q := &queue{name: "ackq-bench-" + uuid.NewString()[:8], kind: kind, conn: must(broker.Dial(ctx, *brokerURL))}
-	q.emptyStream()
-	return q
-}
-
 func (q *queue) emptyStream() {
 	q.with(func(ch *amqp.Channel) { must(ch.QueueDelete(q.name, false, false, false)) })
 	check(stream.Declare(ctx, q.conn, q.name, stream.Options{}))
 }
 
-// benchNative compares ackq on the stream protocol with RabbitMQ's own Go client.
-func benchNative(kind string) {
-	if *storeURL == "" {
-		fmt.Println("  skipped: it needs -stream-url")
-		return
+// onStream returns a section that runs f on a stream of its own, if the stream plugin's URL was given.
+func onStream(f func(q *queue)) func(kind string) {
+	return func(kind string) {
+		if *storeURL == "" {
+			fmt.Println("  skipped: it needs -stream-url")
+			return
+		}
+		q := &queue{name: "ackq-bench-" + uuid.NewString()[:8], kind: kind, conn: must(broker.Dial(ctx, *brokerURL))}
+		defer q.remove()
+		f(q)
 	}
-	q := newStream(kind)
-	defer q.remove()
-	writers := []client{{ackqSend, 1, sendNative}, {officialSend, 1, sendOfficial(1)}, {officialBatch, 1, sendOfficial(nativeBatch)}}
-	r := compareOn(q, *streamed, writers, func(int) { q.emptyStream() })
-	for _, theirs := range writers[1:] {
+}
+
+var streamWriters = []client{{ackqSend, 1, sendNative}, {officialSend, 1, sendOfficial(1)}, {officialBatch, 1, sendOfficial(nativeBatch)}}
+
+// benchNativePublish compares ackq on the stream protocol with RabbitMQ's own Go client.
+func benchNativePublish(q *queue) {
+	r := compareOn(q, *streamed, streamWriters, func(int) { q.emptyStream() })
+	for _, theirs := range streamWriters[1:] {
 		report("Send over "+theirs.name, r[ackqSend].rate.dividedBy(r[theirs.name].rate), ">= 0.9")
 	}
+}
 
-	// The official client's messages have no ID and no header, so it reads them far faster.
-	for _, writer := range writers[:2] {
+// benchNativeRead reads what each has written. The official client's messages have no ID and no header, so it reads those far faster.
+func benchNativeRead(q *queue) {
+	for _, writer := range streamWriters[:2] {
 		fmt.Printf("  reading what %s wrote\n", writer.name)
 		q.emptyStream()
 		writer.run(q, *streamed)
@@ -121,13 +125,7 @@ func viaNative(cfg stream.Config) subscriber {
 }
 
 // benchNativeMemory measures a reader that cannot keep up, behind two sizes of backlog.
-func benchNativeMemory(kind string) {
-	if *storeURL == "" {
-		fmt.Println("  skipped: it needs -stream-url")
-		return
-	}
-	q := newStream(kind)
-	defer q.remove()
+func benchNativeMemory(q *queue) {
 	for _, backlog := range []int{*streamed / 2, 5 * *streamed} {
 		q.emptyStream()
 		sendNative(q, backlog)
