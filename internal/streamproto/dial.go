@@ -36,7 +36,7 @@ func Dial(ctx context.Context, node Node, opts Options) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	socket, err := (&net.Dialer{Timeout: opts.Timeout}).DialContext(limited, "tcp", node.Address)
+	socket, err := node.connect(limited, opts.Timeout)
 	if err != nil {
 		// Not wrapped, so that this deadline is not taken for the caller's.
 		return nil, fmt.Errorf("%s; %s", err.Error(), pluginHint)
@@ -60,6 +60,15 @@ func Dial(ctx context.Context, node Node, opts Options) (*Conn, error) {
 		err = fmt.Errorf("%w; %s", err, pluginHint)
 	}
 	return nil, err
+}
+
+func (n Node) connect(ctx context.Context, timeout time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if n.NetDial != nil {
+		return n.NetDial(ctx, "tcp", n.Address)
+	}
+	return new(net.Dialer).DialContext(ctx, "tcp", n.Address)
 }
 
 func (c *Conn) open(user, password, vhost string, opts Options) error {

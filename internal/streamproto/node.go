@@ -28,6 +28,8 @@ type Node struct {
 	TLS     *tls.Config // nil without TLS
 	Vhost   string
 	Login   Credentials
+
+	NetDial func(ctx context.Context, network, addr string) (net.Conn, error) // nil means TCP
 }
 
 // TLSConfig returns what a connection to the node uses, or nil. It expects the

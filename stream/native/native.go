@@ -11,6 +11,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 
@@ -39,6 +40,9 @@ type Dialer struct {
 	// each connection: pass the function that broker.Dialer.Credentials has. It must return
 	// when its context ends, and keep secrets out of its errors.
 	Credentials func(ctx context.Context) (user, password string, err error)
+
+	// NetDial opens each network connection, below any TLS. Nil means TCP.
+	NetDial func(ctx context.Context, network, addr string) (net.Conn, error)
 }
 
 // A Transport is for stream.Config.Transport and stream.PublisherConfig.Transport. Any number
@@ -71,6 +75,9 @@ func (d Dialer) Dial(ctx context.Context, urls ...string) (*Transport, error) {
 		return nil, fmt.Errorf("native: Dialer.Timeout is %v; use %v or more, or 0 for the default", d.Timeout, minTimeout)
 	case slices.ContainsFunc(nodes, func(n streamproto.Node) bool { return n.Vhost != nodes[0].Vhost }):
 		return nil, errors.New("native: the URLs have different vhosts; give each the same")
+	}
+	for i := range nodes {
+		nodes[i].NetDial = d.NetDial
 	}
 	c := newClient(nodes, cmp.Or(d.Timeout, defaultTimeout))
 	conn, err := c.cluster.Find(ctx, c.options(c.ctx, "ackq"), func(*streamproto.Conn) error { return nil })
