@@ -37,7 +37,8 @@ type Message struct {
 
 	// UserID, when set, must be the user that the publisher logged in as; the
 	// broker refuses anything else. It is empty once a message has been through
-	// a delay queue or a replay: see [Envelope.OriginalUserID].
+	// a delay queue or a replay: see [Envelope.OriginalUserID]. The broker does not
+	// check it for a publisher on the stream protocol.
 	UserID string
 
 	// Timestamp travels in whole seconds.

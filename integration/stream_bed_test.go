@@ -15,6 +15,7 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/stream"
 )
 
@@ -57,6 +58,8 @@ type creek struct {
 	cfg   stream.Config
 	store *memStore
 	sent  int
+
+	streamProxy *proxy.Proxy // in front of cfg.Transport, if that is set
 }
 
 func newCreek(t *testing.T, opts stream.Options) *creek {
@@ -68,6 +71,7 @@ func newCreek(t *testing.T, opts stream.Options) *creek {
 func newCreekOn(b *bed, opts stream.Options) *creek {
 	c := &creek{bed: b, store: &memStore{kept: map[string]int64{}}}
 	c.cfg = stream.Config{Stream: b.queue, Options: opts, Store: c.store}
+	c.pickTransport()
 	b.t.Cleanup(func() {
 		_ = b.conn.Close() // or it might declare them again
 		ch := mq.Channel(b.t)

@@ -32,8 +32,8 @@ func (c *creek) layOutAgain(partitions int) {
 func (c *creek) refuses(partitions int, noDeclare bool, says ...string) {
 	c.t.Helper()
 	opts := stream.Options{Partitions: partitions}
-	_, publishing := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Stream: c.queue, Options: opts, NoDeclare: noDeclare})
-	_, reading := stream.New(c.ctx, c.conn, stream.Config{Stream: c.queue, Options: opts, NoDeclare: noDeclare})
+	_, publishing := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Transport: c.cfg.Transport, Stream: c.queue, Options: opts, NoDeclare: noDeclare})
+	_, reading := stream.New(c.ctx, c.conn, stream.Config{Transport: c.cfg.Transport, Stream: c.queue, Options: opts, NoDeclare: noDeclare})
 	for _, err := range []error{publishing, reading} {
 		for _, want := range says {
 			if err == nil || !strings.Contains(err.Error(), want) {
@@ -46,7 +46,7 @@ func (c *creek) refuses(partitions int, noDeclare bool, says ...string) {
 // keysSpreadOver checks where a new Publisher's keys go, and that a new Reader gets them all.
 func (c *creek) keysSpreadOver(partitions int, opts stream.Options) {
 	c.t.Helper()
-	pub, err := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Stream: c.queue, Options: opts})
+	pub, err := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Transport: c.cfg.Transport, Stream: c.queue, Options: opts})
 	c.must(err)
 	for i := range 20 {
 		c.must(pub.Publish(c.ctx, strconv.Itoa(i), envelope.Message{}))
@@ -103,7 +103,7 @@ func TestSuperStreamMadeAgainMayBeSmaller(t *testing.T) {
 
 func TestPartitionDeletedUnderAPublisherFailsItsKeys(t *testing.T) {
 	c := newCreek(t, stream.Options{Partitions: 2})
-	pub, err := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Stream: c.queue})
+	pub, err := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Transport: c.cfg.Transport, Stream: c.queue})
 	c.must(err)
 	mq.Delete(t, c.partition(1))
 	for i := range 8 {

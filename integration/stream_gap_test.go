@@ -7,6 +7,7 @@ import (
 
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/offset/brokerstore"
 	"github.com/ackq/ackq/prefetch"
 	"github.com/ackq/ackq/stream"
@@ -72,7 +73,13 @@ func TestStreamReportsBeingOvertakenButNotTheGapsBetweenSegments(t *testing.T) {
 	if at := r.Progress()[0].Position; at <= 11 || len(gaps.all()) > 0 {
 		t.Fatalf("12 messages ended at offset %d, with the gaps %+v", at, gaps.all())
 	}
-	c.overflow(60)
+	if c.streamProxy == nil {
+		c.overflow(60)
+	} else { // with credit it would read all of this ahead
+		c.streamProxy.Stall(proxy.ToBroker)
+		c.overflow(200)
+		c.streamProxy.Resume()
+	}
 	for last := r.Progress()[0].Position; ; {
 		e := c.take(r, 1)[0]
 		if c.ack(e); e.Offset > last+2 {

@@ -38,11 +38,11 @@ func TestStreamIsReadByAUserWhoMayNotDeclarePassively(t *testing.T) {
 			c.must(r.Rewind(c.ctx, stream.AtOffset(1), max(partitions-1, 0)))
 			c.expect(r, 1)
 
-			_, err := stream.New(c.ctx, c.conn, stream.Config{Stream: c.queue + "x", NoDeclare: true})
+			_, err := stream.New(c.ctx, c.conn, stream.Config{Transport: c.cfg.Transport, Stream: c.queue + "x", NoDeclare: true})
 			dialWantErr(t, err, broker.ErrNotFound.Error())
 			mq.Declare(t, c.dlq, "quorum", nil)
 			mq.Fill(t, c.dlq, 1)
-			_, err = stream.New(c.ctx, c.conn, stream.Config{Stream: c.dlq, NoDeclare: true})
+			_, err = stream.New(c.ctx, c.conn, stream.Config{Transport: c.cfg.Transport, Stream: c.dlq, NoDeclare: true})
 			if dialWantErr(t, err, "not a stream"); mq.Take(t, c.dlq, 1)[0].Redelivered {
 				t.Error("the look-up took a message from a queue")
 			}
@@ -60,7 +60,7 @@ func TestSuperStreamWhoseOtherNamesAreHidden(t *testing.T) {
 	})
 	c.redial()
 	c.refuses(0, false, "more than 2 partitions", "set Options.Partitions")
-	pub, err := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Stream: c.queue, Options: c.cfg.Options})
+	pub, err := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Transport: c.cfg.Transport, Stream: c.queue, Options: c.cfg.Options})
 	c.must(err)
 	c.must(pub.Publish(c.ctx, "k", envelope.Message{ID: "0"}))
 	c.must(pub.Close(c.ctx))

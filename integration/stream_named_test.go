@@ -44,6 +44,7 @@ func newNamedCreek(t *testing.T) *creek {
 	c := &creek{bed: newBed(t, "stream")}
 	c.queue = mq.Exchange(t)
 	c.cfg.Stream = c.queue
+	c.pickTransport()
 	c.cleanUpNamed(c.queue, "eu", "us")
 	ch := mq.Channel(t)
 	c.must(ch.ExchangeDeclare(c.queue, "direct", true, false, false, false, amqp.Table{"x-super-stream": true}))
@@ -74,7 +75,7 @@ func TestNamedPartitionsAreRefusedWithoutTheirKeys(t *testing.T) {
 	}
 	c.cfg.Options.BindingKeys = []string{"eu", "uk"}
 	_, reading := stream.New(c.ctx, c.conn, c.cfg)
-	_, publishing := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Stream: c.queue, Options: c.cfg.Options})
+	_, publishing := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Transport: c.cfg.Transport, Stream: c.queue, Options: c.cfg.Options})
 	for _, err := range []error{reading, publishing} {
 		if dialWantErr(t, err, c.queue+"-uk"); !errors.Is(err, broker.ErrNotFound) {
 			t.Errorf("a wrong key gave %v", err)
@@ -86,7 +87,7 @@ func TestNamedPartitionsAreReadAndWrittenByTheirKeys(t *testing.T) {
 	c := newNamedCreek(t)
 	defer c.nothingWasAdded()
 	c.cfg.Options.BindingKeys = []string{"eu", "us"}
-	pub, err := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Stream: c.queue, Options: c.cfg.Options})
+	pub, err := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Transport: c.cfg.Transport, Stream: c.queue, Options: c.cfg.Options})
 	c.must(err)
 	r := c.reader()
 	for i, key := range c.cfg.Options.BindingKeys {

@@ -22,7 +22,7 @@ import (
 
 func TestStreamKeysGoWhereTheOfficialClientSendsThem(t *testing.T) {
 	c := newCreek(t, stream.Options{Partitions: 3, MaxAge: time.Hour})
-	pub, err := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Stream: c.queue})
+	pub, err := stream.NewPublisher(c.ctx, c.conn, stream.PublisherConfig{Transport: c.cfg.Transport, Stream: c.queue})
 	c.must(err)
 	for i := range 60 {
 		c.must(pub.Publish(c.ctx, strings.Repeat("é", i%7)+fmt.Sprint(i), envelope.Message{Headers: map[string]any{"n": i}}))

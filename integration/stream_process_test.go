@@ -20,6 +20,7 @@ import (
 	"github.com/ackq/ackq/offset"
 	"github.com/ackq/ackq/offset/brokerstore"
 	"github.com/ackq/ackq/stream"
+	"github.com/ackq/ackq/stream/native"
 )
 
 const childFlushCount, childMaxAhead = 500, 2000
@@ -53,8 +54,14 @@ func childReader(args []string) error {
 	if err != nil {
 		return err
 	}
+	var fast stream.Transport
+	if streamURL := args[4]; streamURL != "" {
+		if fast, err = native.Dial(ctx, streamURL); err != nil {
+			return err
+		}
+	}
 	r, err := stream.New(ctx, conn, stream.Config{
-		Stream: name, Group: "g", Store: store, Workers: 8, FlushCount: childFlushCount, MaxAhead: childMaxAhead,
+		Stream: name, Transport: fast, Group: "g", Store: store, Workers: 8, FlushCount: childFlushCount, MaxAhead: childMaxAhead,
 		OnGap: func(gap *stream.GapError) error { return gap },
 	})
 	if err != nil {
@@ -98,7 +105,11 @@ func eachStore(t *testing.T, opts stream.Options, f func(t *testing.T, s *shoal)
 }
 
 func (s *shoal) spawn() *exec.Cmd {
-	cmd := childCommand(s.t, "reader", mq.URL(s.t), s.queue, s.where, s.path)
+	streamURL := ""
+	if s.cfg.Transport != nil {
+		streamURL = mq.StreamURL(s.t)
+	}
+	cmd := childCommand(s.t, "reader", mq.URL(s.t), s.queue, s.where, s.path, streamURL)
 	cmd.Stderr = os.Stderr
 	s.must(cmd.Start())
 	return cmd

@@ -14,7 +14,7 @@ import (
 // the offsets, just like that of stored positions. For RabbitMQ 3, see barrier.go.
 
 const compressionFix = "which RabbitMQ does not deliver over AMQP; " +
-	"turn compression off in their publisher (batches without it are fine), and read these with a stream client"
+	"read them with a Config.Transport from package native, or turn compression off in their publisher (batches without it are fine)"
 
 // maxTailInterval is the longest time between two checks of the end of an idle stream.
 const maxTailInterval = 30 * time.Second

@@ -31,7 +31,7 @@ type GapError struct {
 	Next int64
 
 	// Compressed says that the messages are still in the stream, in compressed
-	// batches, which RabbitMQ does not deliver over AMQP. If it is not known yet
+	// batches, which only a Config.Transport can read. If it is not known yet
 	// where those end, Next is Position+1.
 	Compressed bool
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/ackq/ackq/prefetch"
 	"github.com/ackq/ackq/retry"
 	"github.com/ackq/ackq/stream"
+	"github.com/ackq/ackq/stream/native"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -33,6 +34,10 @@ func TestBadConfigNamesItsField(t *testing.T) {
 		"is already set":           {Stream: "s", Options: stream.Options{Args: map[string]any{"x-queue-type": "quorum"}}},
 		"remove the other Options": {Stream: "s", Options: stream.Options{Partitions: 1, BindingKeys: []string{"eu"}}},
 		"empty or repeated":        {Stream: "s", Options: stream.Options{BindingKeys: []string{"eu", "us", "eu"}}},
+		"needs a Config.Transport": {Stream: "s", Filter: stream.Filter{Values: []string{"eu"}}},
+		"Filter has no Values":     {Stream: "s", Filter: stream.Filter{Unfiltered: true}},
+		"set Unfiltered":           {Stream: "s", Transport: new(native.Transport), Filter: stream.Filter{Values: []string{"eu", ""}}},
+		"has 1001 Values":          {Stream: "s", Transport: new(native.Transport), Filter: stream.Filter{Values: make([]string, 1001)}},
 		"conn is nil":              {Stream: "s"},
 	} {
 		_, err := stream.New(t.Context(), nil, cfg)
@@ -44,6 +49,18 @@ func TestBadConfigNamesItsField(t *testing.T) {
 		}
 		if got := cfg.Validate(); fmt.Sprint(got) != fmt.Sprint(err) {
 			t.Errorf("%s: Validate gave %v, want %v", want, got, err)
+		}
+	}
+}
+
+func TestTransportThatWasNotDialledIsRefused(t *testing.T) {
+	ctx, conn, stop := start(stream.Options{})
+	defer stop()
+	for _, transport := range []*native.Transport{nil, {}} {
+		_, reading := stream.New(ctx, conn, stream.Config{Stream: "orders", Transport: transport})
+		_, publishing := stream.NewPublisher(ctx, conn, stream.PublisherConfig{Stream: "orders", Transport: transport})
+		if strings.Count(fmt.Sprint(reading, publishing), "native.Dial") != 2 {
+			t.Errorf("got %v and %v", reading, publishing)
 		}
 	}
 }

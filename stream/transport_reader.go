@@ -97,8 +97,8 @@ func (cr *chunkReader) serve() (err error) {
 // read passes on those messages of a chunk that the pass does not have yet.
 func (cr *chunkReader) read(chunk transport.Chunk) error {
 	span, matcher := chunk.Span(), cr.p.r.matcher
-	if span.Next <= cr.last {
-		return nil
+	if err := cr.ctx.Err(); err != nil || span.Next <= cr.last {
+		return err
 	}
 	if !cr.positionExists {
 		cr.reachedPosition()

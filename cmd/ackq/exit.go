@@ -87,6 +87,7 @@ var flagNames = strings.NewReplacer(
 	"Config.Exchange", "--exchange",
 	"Config.Group", "--group",
 	"Config.Inspector", "--stream-url",
+	"read them with a Config.Transport from package native, or ", "",
 	"Options.BindingKeys", "--binding-keys",
 	"; otherwise use another name, delete the exchange, or bind a plain stream to it with Options.Bindings", "",
 	"Config.Partitions", "--partitions",

@@ -74,6 +74,7 @@ import (
 	"github.com/ackq/ackq/rpc"
 	"github.com/ackq/ackq/service"
 	"github.com/ackq/ackq/stream"
+	"github.com/ackq/ackq/stream/native"
 	"github.com/ackq/ackq/telemetry"
 	"github.com/ackq/ackq/transact"
 )
@@ -86,6 +87,7 @@ var (
 	url         string
 	payments    *consumer.Consumer
 	orders      *stream.Reader
+	fast        *native.Transport
 	svc         *service.Service
 	handle      envelope.Handler
 	charge      func(context.Context, []byte) error

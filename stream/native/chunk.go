@@ -54,7 +54,7 @@ func (c *chunk) Messages(from int64) iter.Seq[transport.Message] {
 }
 
 func yieldBatch(batch entry, offset, from int64, yield func(transport.Message) bool) bool {
-	rest, err := unpack(batch)
+	rest, err := unpack(batch, maxUnpacked)
 	for end := offset + batch.messages; offset < end; offset++ {
 		var e entry
 		if e, rest, _ = nextEntry(rest); offset >= from && !yield(transport.Message{Offset: offset, Stored: e.data, Err: err}) {

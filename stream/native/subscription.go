@@ -52,6 +52,8 @@ func (c *client) Subscribe(ctx context.Context, r transport.Request) (transport.
 		chunks: make(chan transport.Chunk, maxChunks+1), failed: make(chan error, 1), calling: make(chan struct{}, 1), answers: make(chan answer, 1),
 	}
 	s.ctx, s.cancel = context.WithCancel(ctx)
+	stop := context.AfterFunc(c.ctx, s.cancel)
+	context.AfterFunc(s.ctx, func() { stop() })
 	opts := c.options(s.ctx, "ackq (reading "+r.Stream+")")
 	if s.filtered() { // the broker is silent, and hears nothing, for as long as it passes over chunks
 		opts.Heartbeat, s.timeout = 0, s.timeout<<min(r.Timeouts, maxDoublings)

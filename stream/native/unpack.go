@@ -23,9 +23,9 @@ const (
 // maxUnpacked is the largest batch that is read. Compressed, a batch has to fit a frame, which is 1 MiB by default.
 const maxUnpacked = 256 << 20
 
-// unpack returns the entries in a batch.
-func unpack(batch entry) ([]byte, error) {
-	entries, err := decompress(batch)
+// unpack returns the entries in a batch, which may take up to limit bytes.
+func unpack(batch entry, limit int64) ([]byte, error) {
+	entries, err := decompress(batch, limit)
 	if err == nil && !holdsMessages(entries, batch.messages) {
 		err = fmt.Errorf("it does not hold the %d messages that it should", batch.messages)
 	}
@@ -45,7 +45,7 @@ func holdsMessages(entries []byte, n int64) bool {
 	return true
 }
 
-func decompress(batch entry) (_ []byte, err error) {
+func decompress(batch entry, limit int64) (_ []byte, err error) {
 	var r io.Reader
 	switch packed := bytes.NewReader(batch.data); batch.codec {
 	case codecNone:
@@ -72,8 +72,8 @@ func decompress(batch entry) (_ []byte, err error) {
 	// The size that the publisher gives is only a hint: some leave out the sizes of the messages.
 	var out bytes.Buffer
 	out.Grow(int(min(batch.unpacked, 1<<20)) + 4*int(batch.messages) + bytes.MinRead)
-	if n, err := out.ReadFrom(io.LimitReader(r, maxUnpacked+1)); n > maxUnpacked {
-		return nil, fmt.Errorf("it has over %d MiB; publish smaller batches", maxUnpacked>>20)
+	if n, err := out.ReadFrom(io.LimitReader(r, limit+1)); n > limit {
+		return nil, fmt.Errorf("it has over %d MiB; publish smaller batches", limit>>20)
 	} else if err != nil {
 		return nil, err
 	}

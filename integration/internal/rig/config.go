@@ -22,6 +22,7 @@ var brokerEnv = []string{
 }
 
 const tlsConf = `listeners.ssl.default = 5671
+stream.listeners.ssl.1 = 5551
 ssl_options.cacertfile = ` + configDir + `/ca.pem
 ssl_options.certfile = ` + configDir + `/server.pem
 ssl_options.keyfile = ` + configDir + `/server.key

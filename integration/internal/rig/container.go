@@ -34,6 +34,7 @@ type container struct {
 	image, name       string
 	amqpPort, tlsPort string
 	streamPort        string
+	streamTLSPort     string
 	managementPort    string
 	certs             *certificates
 	addCertUser       func() error
@@ -105,6 +106,7 @@ func (c *container) tls() (TLS, error) {
 	return TLS{
 		URL:         c.secureURL(),
 		ExternalURL: "amqps://127.0.0.1:" + c.tlsPort + "/?auth_mechanism=external",
+		StreamURL:   "rabbitmq-stream+tls://guest:guest@127.0.0.1:" + c.streamTLSPort + "/",
 		User:        certUser,
 		Config:      c.certs.clientConfig(),
 	}, c.addCertUser()
@@ -126,11 +128,11 @@ func (c *container) create() error {
 	if err := c.pull(); err != nil {
 		return err
 	}
-	ports, err := freePorts(4)
+	ports, err := freePorts(5)
 	if err != nil {
 		return err
 	}
-	c.amqpPort, c.tlsPort, c.streamPort, c.managementPort = ports[0], ports[1], ports[2], ports[3]
+	c.amqpPort, c.tlsPort, c.streamPort, c.managementPort, c.streamTLSPort = ports[0], ports[1], ports[2], ports[3], ports[4]
 	_, err = c.pool.Client.CreateContainer(docker.CreateContainerOptions{
 		Name: c.name,
 		Config: &docker.Config{
@@ -138,13 +140,14 @@ func (c *container) create() error {
 			Hostname:     "rabbit",
 			Env:          brokerEnv,
 			Labels:       map[string]string{"ackq-test": ""},
-			ExposedPorts: map[docker.Port]struct{}{"5672/tcp": {}, "5671/tcp": {}, "5552/tcp": {}, "15672/tcp": {}},
+			ExposedPorts: map[docker.Port]struct{}{"5672/tcp": {}, "5671/tcp": {}, "5552/tcp": {}, "5551/tcp": {}, "15672/tcp": {}},
 			StopSignal:   "SIGWINCH", // Expire needs a signal that the broker ignores
 		},
 		HostConfig: &docker.HostConfig{PortBindings: map[docker.Port][]docker.PortBinding{
 			"5672/tcp":  {{HostIP: "127.0.0.1", HostPort: c.amqpPort}},
 			"5671/tcp":  {{HostIP: "127.0.0.1", HostPort: c.tlsPort}},
 			"5552/tcp":  {{HostIP: "127.0.0.1", HostPort: c.streamPort}},
+			"5551/tcp":  {{HostIP: "127.0.0.1", HostPort: c.streamTLSPort}},
 			"15672/tcp": {{HostIP: "127.0.0.1", HostPort: c.managementPort}},
 		}},
 	})

@@ -20,6 +20,8 @@ type TLS struct {
 	URL string
 	// ExternalURL has no credentials and asks for the EXTERNAL mechanism.
 	ExternalURL string
+	// StreamURL is the rabbitmq-stream+tls URL of the stream plugin, with a password.
+	StreamURL string
 	// User is who EXTERNAL logs in as. It may do anything in URL's vhost.
 	User string
 	// Config trusts the server and holds the client certificate. It is the caller's to change.
