@@ -51,12 +51,11 @@ func readChunks(c cursor, ch *amqp.Channel) error {
 	if cr.from, err = r.transport.Subscribe(ctx, request); err == nil {
 		defer cr.from.Close()
 		p.setState(health.Subscribed, nil)
-		err = cr.serve()
-	}
-	if cr.last > c.last {
-		p.timeouts = 0
-	} else if errors.Is(err, streamproto.ErrSilent) {
-		p.timeouts++
+		if err = cr.serve(); cr.last > c.last {
+			p.timeouts = 0
+		} else if errors.Is(err, streamproto.ErrSilent) { // a silent dial does not count, since no filter causes that
+			p.timeouts++
+		}
 	}
 	switch {
 	case c.lock.Err() != nil:
