@@ -25,9 +25,9 @@ type fault struct {
 const brokerNotices = 35 * time.Second
 
 var faults = []fault{
-	{"cut", 25, nil, func(_ *world, m *member, _ time.Duration) { m.process().link.cut(allSockets) }},
+	{"cut", 25, nil, func(w *world, m *member, _ time.Duration) { w.cut(m, allSockets) }},
 	{"cut-consuming", 10, nil, func(_ *world, m *member, _ time.Duration) { m.process().link.cut(consumingSockets) }},
-	{"cut-publishing", 10, nil, func(_ *world, m *member, _ time.Duration) { m.process().link.cut(publishingSockets) }},
+	{"cut-publishing", 10, nil, func(w *world, m *member, _ time.Duration) { w.cut(m, publishingSockets) }},
 	{"cut-unseen", 10, isManual, func(w *world, m *member, _ time.Duration) {
 		w.unseenCuts.Add(1)
 		defer w.unseenCuts.Add(-1)
@@ -38,11 +38,16 @@ var faults = []fault{
 		w.during(&w.outages, lasts, func(on bool) {
 			for _, m := range w.members {
 				if on {
-					m.process().link.cut(allSockets)
+					w.cut(m, allSockets)
 				}
 			}
 		})
 	}},
+	{"stream-cut", 30, isNative, func(w *world, m *member, _ time.Duration) { w.cut(m, streamSockets) }},
+	{"stream-refused", 20, isNative, refuseStreams},
+	{"stream-stall", 25, isNative, stallStreams},
+	{"stream-silent", 20, isNative, silenceStreams},
+	{"leader-change", 30, isNative, func(w *world, _ *member, lasts time.Duration) { w.during(&w.elections, lasts, w.front.Elect) }},
 	{"alarm", 20, nil, func(w *world, _ *member, lasts time.Duration) { w.during(&w.alarms, lasts, w.broker.BlockPublishers) }},
 	{"nacks", 15, nil, func(w *world, _ *member, lasts time.Duration) { w.during(&w.nacks, lasts, w.broker.NackPublishes) }},
 	{"store-down", 30, isStream, func(w *world, _ *member, lasts time.Duration) { w.during(&w.storeDown, lasts, nil) }},
@@ -164,6 +169,12 @@ func (w *world) during(c *condition, d time.Duration, set func(on bool)) {
 	change(1)
 	_ = sleep(w.ctx, d)
 	change(-1)
+}
+
+// cut also cuts the link of a producer with a Transport, which is the only producer that has one.
+func (w *world) cut(m *member, which sockets) {
+	m.process().link.cut(which)
+	w.producerLink.cut(streamSockets)
 }
 
 func (w *world) pause(m *member, d time.Duration) {

@@ -35,7 +35,8 @@ func (p *process) handle(ctx context.Context, batch []*envelope.Envelope) error 
 	var slowest *envelope.Envelope
 	for _, e := range batch {
 		w.checkNotEarly(w.byID[e.ID])
-		r := h.start(p, w.byID[e.ID], e)
+		w.checkPicked(w.byID[e.ID])
+		r := h.start(ctx, p, w.byID[e.ID], e)
 		if runs = append(runs, r); r.step.takes >= longest.takes {
 			longest, slowest = r.step, e
 		}

@@ -1,6 +1,7 @@
 package combination_test
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -29,6 +30,7 @@ type history struct {
 // A run is one message's time in a handler.
 type run struct {
 	*message
+	ctx      context.Context // of its handler
 	process  *process
 	envelope *envelope.Envelope
 	step     step
@@ -72,10 +74,10 @@ func (h *history) failed() bool {
 	return len(h.failures) > 0
 }
 
-func (h *history) start(p *process, m *message, e *envelope.Envelope) *run {
+func (h *history) start(ctx context.Context, p *process, m *message, e *envelope.Envelope) *run {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	r := &run{message: m, process: p, envelope: e, step: p.world.step(m, h.runsOf[m]), start: h.tick(), began: time.Now()}
+	r := &run{message: m, ctx: ctx, process: p, envelope: e, step: p.world.step(m, h.runsOf[m]), start: h.tick(), began: time.Now()}
 	h.runs = append(h.runs, r)
 	h.runsOf[m]++
 	h.addLine("%s starts %s key=%q attempt=%d: %s after %v", p.name, m.id, m.key, e.Attempt, r.step.name, r.step.takes)

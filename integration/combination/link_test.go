@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ackq/ackq/integration/internal/streamfront"
 )
 
 // A link is the network between one process and the broker.
@@ -18,6 +20,9 @@ type link struct {
 	mu      sync.Mutex
 	sockets []*socket
 	down    bool // for good
+
+	resumes       []func() // of the sockets that are stalled
+	losesConfirms *dice    // nil unless it does
 }
 
 type sockets int
@@ -26,6 +31,7 @@ const (
 	allSockets sockets = iota
 	consumingSockets
 	publishingSockets
+	streamSockets // those for the stream protocol, which also count as consuming
 )
 
 func (l *link) dial(context.Context, string, string) (net.Conn, error) {
@@ -47,12 +53,12 @@ func (l *link) cut(which sockets) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, s := range l.sockets {
-		if which == allSockets || s.publishes.Load() == (which == publishingSockets) {
+		if s.isOf(which) {
 			s.wasCut.Store(true)
 			_ = s.Close()
 		}
 	}
-	if which != publishingSockets {
+	if which == allSockets || which == consumingSockets {
 		l.wasCut.Store(true)
 		l.world.linkWasCut.Store(true)
 	}
@@ -78,8 +84,16 @@ func (l *link) cutForGood() {
 // A socket delays what it reads, so that a cut can lose what is in transit.
 type socket struct {
 	net.Conn
+	stream                    *streamfront.Conn // nil for AMQP
 	latency                   time.Duration
 	publishes, wasCut, unseen atomic.Bool
+}
+
+func (s *socket) isOf(which sockets) bool {
+	if which == streamSockets {
+		return s.stream != nil
+	}
+	return which == allSockets || s.publishes.Load() == (which == publishingSockets)
 }
 
 func (s *socket) Close() error {

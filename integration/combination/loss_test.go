@@ -25,7 +25,7 @@ func (w *world) checkNothingLost() {
 	var lost, dropped []string
 	for _, m := range w.messages[:w.published.Load()] {
 		switch {
-		case kept[m.id], w.inTransit[m]:
+		case kept[m.id], w.inTransit[m], w.leavesOut(m):
 		case isAuto(w.plan), w.cfg.QueueOptions.NoDeadLetter && deadLettered[m]:
 			dropped = append(dropped, m.id)
 		default:

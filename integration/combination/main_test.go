@@ -9,6 +9,9 @@
 //  5. Members end up with even shares of a partitioned queue (partition_test.go).
 //  6. No scheduled message runs early (schedule_test.go).
 //  7. A process that starts during an operator's pause runs no handler (operator_test.go).
+//  8. A publisher with a Transport stores each message once, and in order (native_producer_test.go).
+//  9. What a filter leaves out reaches no handler, and the position passes it (filter_test.go).
+//  10. Lag counts all unsettled messages that a reader holds, and ends at 0 (lag_test.go).
 //
 // To cover a new feature, add an entry to the table in options_test.go,
 // verdicts_test.go or faults_test.go.
@@ -105,6 +108,7 @@ func runPlan(t *testing.T, p *plan) {
 		w.checkNoFalseLoss()
 		w.checkNoRetryEarly()
 		w.checkKeys()
+		w.checkStoredOnce()
 		w.checkPoolWhole()
 	})
 }

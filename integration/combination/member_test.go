@@ -127,7 +127,17 @@ func (p *process) live() {
 		return
 	}
 	defer conn.Close()
-	r, err := p.open(conn)
+	var transport stream.Transport
+	if readsNatively(w.plan) {
+		t, err := p.link.transport(p.running)
+		if err != nil {
+			w.history.logf("%s cannot dial: %v", p.name, err)
+			return
+		}
+		defer func() { _ = t.Close() }()
+		transport = t
+	}
+	r, err := p.open(conn, transport)
 	if err != nil {
 		w.history.logf("%s cannot start: %v", p.name, err)
 		return
@@ -156,7 +166,7 @@ func (p *process) live() {
 	workers.Wait()
 }
 
-func (p *process) open(conn *broker.Conn) (reader, error) {
+func (p *process) open(conn *broker.Conn, transport stream.Transport) (reader, error) {
 	q := p.world.cfg
 	if exchange := q.QueueOptions.DeadLetterExchange; exchange != "" {
 		parking := broker.QueueOptions{NoDeadLetter: true, Bindings: []broker.Binding{{Exchange: exchange}}}
@@ -170,7 +180,7 @@ func (p *process) open(conn *broker.Conn) (reader, error) {
 		return consumer.New(p.running, conn, q)
 	}
 	s := p.world.streamCfg
-	s.Stream, s.Store = source, store{p}
+	s.Stream, s.Store, s.Transport = source, store{p}, transport
 	s.Acking, s.Prefetch, s.Retry, s.Workers, s.Key = q.Acking, q.Prefetch, q.Retry, q.Workers, q.Key
 	s.BatchSize, s.BatchWait, s.RateLimit, s.Breaker = q.BatchSize, q.BatchWait, q.RateLimit, q.Breaker
 	s.HandlerTimeout, s.StuckAfter, s.Drain = q.HandlerTimeout, q.StuckAfter, q.Drain

@@ -48,6 +48,16 @@ var options = []option{
 	{"rabbitmq-4.3", 35, nil, nil},
 	{"latency", 40, nil, to(func(p *plan) *time.Duration { return &p.latency }, time.Millisecond, 20*time.Millisecond)},
 
+	// The stream protocol.
+	{"native-reader", 50, isStream, nil},
+	{"native-publisher", 40, isStream, nil},
+	{"native-timeout", 25, isNative, to(func(p *plan) *time.Duration { return &p.nativeTimeout }, 2*time.Second, 5*time.Second)},
+	{"producer", 50, publishesNatively, nil},
+	{"lost-confirms", 50, publishesNatively, nil},
+	{"filter", 45, readsNatively, drawFilter},
+	{"unfiltered", 40, isFiltered, to(func(p *plan) *bool { return &p.streamCfg.Filter.Unfiltered }, true)},
+	{"filter-value", 40, isFiltered, drawFilterValue},
+
 	// Who takes the messages, and how.
 	{"members", 35, nil, to(func(p *plan) *int { return &p.members }, 2)},
 	{"more-members", 70, isPartitioned, to(func(p *plan) *int { return &p.members }, 2, 3)},

@@ -35,6 +35,8 @@ type plan struct {
 	latency   time.Duration // of all that the broker sends them
 	stopAfter int           // handler runs, if the run ends with work left
 
+	nativeTimeout time.Duration // of each Transport
+
 	poolSize        int // of cfg.Pool, which all members share
 	neighbourWeight int // of one more user of that pool, or 0 for none
 
@@ -53,6 +55,8 @@ type message struct {
 
 	wait time.Duration // if it is scheduled
 	due  atomic.Int64  // in ns since 1970
+
+	filterValue, kind string // its header for a filter, and its Type
 
 	suspect bool // it starts in the queue of suspects
 }
@@ -141,6 +145,12 @@ func isRun(p *plan) bool    { return !isPulled(p) }
 func isQuorum(p *plan) bool { return isQueue(p) && p.cfg.QueueOptions.Type != broker.Classic }
 
 func isScheduled(p *plan) bool { return p.drawn["scheduled"] }
+
+func readsNatively(p *plan) bool     { return p.drawn["native-reader"] }
+func publishesNatively(p *plan) bool { return p.drawn["native-publisher"] }
+func isNative(p *plan) bool          { return readsNatively(p) || publishesNatively(p) }
+func isNumbered(p *plan) bool        { return p.drawn["producer"] }
+func isFiltered(p *plan) bool        { return p.drawn["filter"] }
 
 func isPartitioned(p *plan) bool { return p.cfg.Partitions > 0 }
 

@@ -10,13 +10,12 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
-	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/stream"
 )
 
 // newProducer declares the source, publishes what is there before the members
 // start, and returns how to publish the rest.
-func (w *world) newProducer() (publish func(*message) error) {
+func (w *world) newProducer() (produce func()) {
 	ctx := context.Background()
 	dialer := broker.Dialer{
 		NetDial: func(context.Context, string, string) (net.Conn, error) { return w.broker.Connect() },
@@ -28,22 +27,22 @@ func (w *world) newProducer() (publish func(*message) error) {
 	}
 	w.cleanup = append(w.cleanup, conn.Close)
 
+	var publish func(*message) error
 	if isStream(w.plan) {
-		keys := w.streamCfg.Options.BindingKeys
-		for _, key := range keys {
+		for _, key := range w.streamCfg.Options.BindingKeys {
 			w.check(conn.DeclareExchange(ctx, source, broker.ExchangeOptions{Type: broker.Direct}))
 			w.check(stream.Declare(ctx, conn, source+"-"+key, stream.Options{Bindings: []broker.Binding{{Exchange: source, Key: key}}}))
+		}
+		if publishesNatively(w.plan) {
+			return w.startNativeProducer(conn)
 		}
 		pub, err := stream.NewPublisher(ctx, conn, stream.PublisherConfig{Stream: source, Options: w.streamCfg.Options})
 		if err != nil {
 			w.t.Fatal(err)
 		}
 		publish = func(m *message) error {
-			key := m.key
-			if keys != nil {
-				key = keys[stream.Partition(key, len(keys))]
-			}
-			return pub.Publish(ctx, key, envelope.Message{ID: m.id, CorrelationID: m.key})
+			key, out := w.forStream(m)
+			return pub.Publish(ctx, key, out)
 		}
 	} else {
 		if exchange := w.cfg.QueueOptions.DeadLetterExchange; exchange != "" {
@@ -69,7 +68,7 @@ func (w *world) newProducer() (publish func(*message) error) {
 		w.published.Add(1)
 	}
 	w.handBack()
-	return publish
+	return func() { w.produce(publish) }
 }
 
 // handBack raises the delivery count of the first messages in the queue.

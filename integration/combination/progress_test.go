@@ -33,6 +33,7 @@ func (w *world) checkStatus() {
 		anyAlive = true
 		s := c.Status()
 		p.checkLongJobs(s)
+		p.checkLag(s)
 		if s.Waiting > 0 && p.hasIdleWorker() && s.State != health.Closed && (s.Reason == "" || s.WaitingFor == "") {
 			w.history.failf("rule 3: %s has messages in hand and an idle worker, and gives no reason: %s", p.name, describe(s))
 		}
@@ -69,7 +70,15 @@ func (w *world) lasts(p *process, silent bool) bool {
 	if p != nil {
 		still = time.Since(time.Unix(0, p.lastRun.Load()))
 	}
-	return min(time.Since(since), still) > longestSilence
+	return min(time.Since(since), still) > w.longestSilence()
+}
+
+// longestSilence allows for a reader with a filter, which doubles its timeout each time that a subscription goes silent.
+func (w *world) longestSilence() time.Duration {
+	if isFiltered(w.plan) {
+		return longestSilence << max(w.silencings.Load()-1, 0)
+	}
+	return longestSilence
 }
 
 // backlog counts the messages that any member could take, and the others that

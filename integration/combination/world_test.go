@@ -13,6 +13,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/integration/internal/streamfront"
 	"github.com/ackq/ackq/internal/server"
 )
 
@@ -37,11 +38,16 @@ type world struct {
 	requests  chan func() // see atRest
 	cleanup   []func() error
 
+	front        *streamfront.Front // nil unless the plan has a Transport
+	producerLink *link              // has sockets only for the stream protocol
+
+	streamOutages, streamStalls, elections                                         condition
 	outages, unseenCuts, unassigned, alarms, nacks, storeDown, failing, requeueing condition
 
 	published  atomic.Int32 // how many of the messages
 	linkWasCut atomic.Bool  // since the last look
 	browsed    atomic.Bool
+	silencings atomic.Int32 // faults so far that made the stream protocol silent
 
 	// These belong to the goroutine of play.
 	readLetters []string          // the IDs in a dead-letter queue that was then deleted
@@ -67,6 +73,9 @@ func newWorld(t *testing.T, p *plan, h *history) *world {
 	if p.drawn["rabbitmq-4.3"] {
 		w.broker.SetVersion(server.V43)
 	}
+	if w.producerLink = (&link{world: w}); isNative(p) {
+		w.front = streamfront.New(w.broker, p.seed)
+	}
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	for _, m := range p.messages {
 		w.byID[m.id] = m
@@ -83,6 +92,9 @@ func (w *world) close() {
 	w.stop()
 	for _, f := range w.cleanup {
 		_ = f()
+	}
+	if w.front != nil {
+		w.front.Close()
 	}
 	w.broker.Close()
 	time.Sleep(time.Minute) // for goroutines that end on a timer
@@ -119,19 +131,19 @@ func (w *world) channel() *amqp.Channel {
 // play runs the plan until all is done or a rule is broken, and stops the members.
 func (w *world) play() {
 	w.admin = w.channel()
-	publish := w.newProducer()
+	produce := w.newProducer()
 	w.startPool()
 	var events, members sync.WaitGroup
 	for _, m := range w.members {
 		members.Go(func() { m.supervise(w) })
 	}
-	events.Go(func() { w.produce(publish) })
+	events.Go(produce)
 	for _, f := range w.faults {
 		events.Go(func() { w.inject(f) })
 	}
 
 	eventsOver := whenDone(&events)
-	overAt := time.Now()
+	overAt, finished := time.Now(), false
 	w.watch(func() bool {
 		if runs, _ := w.history.progress(); w.history.failed() || w.stopAfter > 0 && runs >= w.stopAfter {
 			return true
@@ -140,8 +152,12 @@ func (w *world) play() {
 			overAt = time.Now()
 			return false
 		}
-		return w.checkFinished(time.Since(overAt))
+		finished = w.checkFinished(time.Since(overAt))
+		return finished
 	})
+	if finished {
+		w.checkLagEnds()
+	}
 	w.checkBalance()
 	w.stop()
 	membersOver := whenDone(&members)
