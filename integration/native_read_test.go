@@ -240,7 +240,9 @@ func TestNativeCreditBoundsWhatASlowHandlerIsSent(t *testing.T) {
 	c.cfg.Assign = []int{0}
 	r := c.reader()
 	first := c.take(r, 1)[0]
-	c.lagBecomes(r, n) // the answer comes behind all that the broker has credit for
+	c.lagBecomes(r, n)
+	c.append(c.partition(0), 1, 0)
+	c.lagBecomes(r, n+1) // this answer comes behind all that the broker has credit for
 	if got := c.streamProxy.Traffic().BytesToClient; got > n*size/2 {
 		t.Errorf("%d of %d bytes have arrived", got, n*size)
 	}
