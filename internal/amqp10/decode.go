@@ -23,11 +23,11 @@ var errNoBody = errors.New("it has no body section")
 type decoder struct {
 	Rules
 	to      *amqp.Delivery
-	failed  bool  // the message is malformed
-	tooMuch error // the first reason for which AMQP 0-9-1 cannot carry a part of it
-	room    int   // bytes that the headers may still take
+	failed  bool // the message is malformed
+	leftOut bool // a header has an error as its value
+	room    int  // how many more items the lists and maps in headers may have
 
-	hasDurable, hasPriority bool
+	hasDurable, hasPriority, hasRoutingKey bool
 }
 
 // Decode fills d from a message that was read from stream. d.Body may be a part of stored.
@@ -38,8 +38,8 @@ func (r Rules) Decode(d *amqp.Delivery, stream string, stored []byte) {
 	if err := c.sections(stored); err != nil {
 		*d = amqp.Delivery{RoutingKey: stream, Body: stored, DeliveryMode: amqp.Persistent}
 		field.MarkUnreadable(d, err)
-	} else if c.checkSizes(); c.tooMuch != nil {
-		field.MarkUnreadable(d, c.tooMuch)
+	} else {
+		c.checkSizes()
 	}
 }
 
@@ -65,7 +65,7 @@ func (c *decoder) sections(stored []byte) error {
 		}
 	}
 	switch {
-	case body.count == 0:
+	case body.count == 0 && c.JoinsData:
 		return errNoBody
 	case !body.encoded && (body.count == 1 || c.JoinsData):
 		c.to.Body = body.data
@@ -73,6 +73,9 @@ func (c *decoder) sections(stored []byte) error {
 		c.to.Body, c.to.Type = slices.Clip(stored[body.from:]), encodedType
 	default:
 		c.to.Body, c.to.Type = slices.Clip(stored[body.from:body.to]), encodedType
+		if rewritten, ok := c.rewriteBody(c.to.Body); ok {
+			c.to.Body = rewritten
+		}
 	}
 	return nil
 }
@@ -163,10 +166,16 @@ func (c *decoder) id(v value, header string) string {
 }
 
 func (c *decoder) replyTo(address string) string {
-	if queue, ok := strings.CutPrefix(address, queuePrefix); ok && c.QueueAddress {
-		address, _ = url.PathUnescape(queue) // the broker too drops one that is not valid
+	queue, ok := strings.CutPrefix(address, queuePrefix)
+	if !ok || !c.QueueAddress {
+		return address
 	}
-	return address
+	// The broker drops one that is not a valid segment of a path.
+	if strings.ContainsFunc(queue, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune("\"#/<>?[\\]^`{|}", r) }) {
+		return ""
+	}
+	queue, _ = url.PathUnescape(queue)
+	return queue
 }
 
 func shortString(v value) string {
@@ -183,19 +192,16 @@ func isText(b []byte) bool { return utf8.Valid(b) && bytes.IndexByte(b, 0) < 0 }
 // checkSizes removes what would not fit into a dead letter.
 func (c *decoder) checkSizes() {
 	d := c.to
+	var tooLong error
 	for _, text := range [...]*string{&d.ContentType, &d.ContentEncoding, &d.Type, &d.Expiration, &d.Exchange, &d.RoutingKey} {
 		if len(*text) > field.MaxName {
-			c.leaveOut(fmt.Errorf("the property %.32q... is over %d bytes long", *text, field.MaxName))
-			*text = ""
+			*text, tooLong = "", fmt.Errorf("the property %.32q... is over %d bytes long", *text, field.MaxName)
 		}
 	}
-	if c.tooMuch == nil && len(d.Headers) > 0 {
-		c.tooMuch = field.CheckFit(d, c.FrameMax)
+	if c.leftOut || len(d.Headers) > 0 && !field.Fits(d, c.FrameMax) {
+		field.KeepReadable(d, c.FrameMax)
 	}
-}
-
-func (c *decoder) leaveOut(why error) {
-	if c.tooMuch == nil {
-		c.tooMuch = why
+	if tooLong != nil {
+		field.MarkUnreadable(d, tooLong)
 	}
 }

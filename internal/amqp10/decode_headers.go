@@ -25,23 +25,22 @@ var (
 
 // setHeader keeps the first value of a name, so an annotation wins over an application property.
 func (c *decoder) setHeader(name string, v any) {
-	if c.to.Headers == nil {
+	name = field.NotTheMarker(name)
+	if _, has := c.to.Headers[name]; has || name == keyOffset { // the broker replaces a sender's offset
+		return
+	} else if c.to.Headers == nil {
 		c.to.Headers = amqp.Table{}
 	}
-	name = field.NotTheMarker(name)
-	if _, has := c.to.Headers[name]; !has {
-		c.to.Headers[name] = v
-	}
+	_, isError := v.(error)
+	c.to.Headers[name], c.leftOut = v, c.leftOut || isError
 }
 
 func (c *decoder) convertHeader(name string, v value) {
-	room := c.room
 	switch converted, err := c.convert(v, 0); {
 	case err == nil:
 		c.setHeader(name, converted)
 	case !errors.Is(err, errNoForm):
-		c.leaveOut(fmt.Errorf("%.64q %w", name, err))
-		c.room = room / 2 // some for the other headers, but a limit to the work
+		c.setHeader(name, err) // for field.KeepReadable
 	}
 }
 
@@ -69,25 +68,30 @@ func (c *decoder) annotations(section value) {
 func (c *decoder) annotation(key []byte, v value) {
 	switch d := c.to; string(key) {
 	case keyExchange:
-		d.Exchange = v.text()
+		if v.kind() == codeString {
+			d.Exchange = v.text()
+		}
 	case keyRoutingKey:
 		if v.kind() == codeString {
-			d.RoutingKey = v.text()
+			d.RoutingKey, c.hasRoutingKey = v.text(), true
 		}
 	case keyType:
-		d.Type = v.text()
+		d.Type = cmp.Or(d.Type, v.text())
 	case "x-basic-delivery-mode":
 		if !c.hasDurable {
-			d.DeliveryMode = uint8(v.uint())
+			d.DeliveryMode = lowByte(v)
 		}
-	case "x-basic-priority":
+	case keyPriority:
 		if !c.hasPriority {
-			d.Priority = uint8(v.uint())
+			d.Priority = lowByte(v)
 		}
-	case "x-basic-expiration":
+	case keyExpiration:
 		d.Expiration = cmp.Or(d.Expiration, v.text())
-	case "x-cc":
+	case keyCC:
 		c.convertHeader("CC", v)
+		if keys := v.items(codeList); keys.more() && !c.hasRoutingKey {
+			d.RoutingKey, c.hasRoutingKey = keys.next().text(), true
+		}
 	case "x-opt-deaths":
 		c.deaths(v)
 	case "x-death":
@@ -100,9 +104,23 @@ func (c *decoder) annotation(key []byte, v value) {
 	}
 }
 
+// lowByte returns 0 for anything but an integer.
+func lowByte(v value) uint8 {
+	converted, _ := scalar(v)
+	n, _ := field.Int(converted)
+	return uint8(n)
+}
+
 // deaths converts the record of a message that was dead-lettered into the stream.
 func (c *decoder) deaths(v value) {
-	converted, _ := c.convert(v, 0)
+	if s := v.items(codeArray); v.kind() != codeArray || s.more() && s.code&^wide != codeMap {
+		return
+	}
+	converted, err := c.convert(v, 0)
+	if err != nil {
+		c.setHeader("x-death", err)
+		return
+	}
 	deaths, _ := converted.([]any)
 	for _, death := range deaths {
 		if t, ok := death.(amqp.Table); ok {
@@ -115,14 +133,11 @@ func (c *decoder) deaths(v value) {
 			}
 		}
 	}
-	if len(deaths) > 0 {
-		c.setHeader("x-death", deaths)
-	}
+	c.setHeader("x-death", deaths)
 }
 
-// convert returns v as amqp091-go would. It counts no more against the room than v takes in a frame.
+// convert returns v as amqp091-go would.
 func (c *decoder) convert(v value, depth int) (any, error) {
-	c.room--
 	switch v.kind() {
 	case codeList0, codeList:
 		return c.list(v.items(codeList), depth+1)
@@ -130,24 +145,21 @@ func (c *decoder) convert(v value, depth int) (any, error) {
 		return c.list(v.items(codeArray), depth+1)
 	case codeMap:
 		return c.table(v.items(codeMap), depth+1)
-	case codeBinary, codeString, codeSymbol:
-		c.room -= len(v.data)
-	}
-	if c.room < 0 {
-		return nil, errTooLarge
 	}
 	return scalar(v)
 }
 
+// checkContainer limits the work: an array of a few bytes can have any number of items, and each takes a byte or more of a frame.
 func (c *decoder) checkContainer(entries, depth int) error {
 	switch {
 	case depth > field.MaxDepth:
 		return errTooDeep
 	case entries > field.MaxEntries:
 		return errTooMany
-	case c.room < 0:
+	case entries > c.room:
 		return errTooLarge
 	}
+	c.room -= entries
 	return nil
 }
 
@@ -173,7 +185,8 @@ func (c *decoder) table(s scanner, depth int) (amqp.Table, error) {
 			return nil, errLongName
 		}
 		name := key.text()
-		if number, err := scalar(key); name == "" && err == nil { // which RabbitMQ cannot convert at all
+		if key.kind() < codeBinary { // which RabbitMQ cannot convert at all
+			number, _ := scalar(key)
 			name = fmt.Sprint(number)
 		}
 		var item any

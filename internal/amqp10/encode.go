@@ -1,6 +1,7 @@
 package amqp10
 
 import (
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"math"
@@ -14,14 +15,26 @@ import (
 	"github.com/ackq/ackq/internal/field"
 )
 
+// maxExpiration is the longest TTL that RabbitMQ accepts, in milliseconds.
+const maxExpiration = 10 * 365 * 24 * 3600 * 1000
+
+var errNotSections = errors.New(`the Type "` + encodedType + `" tells RabbitMQ that Body is AMQP 1.0 sections, and it is not any that this version can convert; use another Type`)
+
 // A Route is the exchange and routing key that a reader will see. The zero value is what
 // the broker assumes if none is stored: the default exchange, and the stream's name.
 type Route struct{ Exchange, Key string }
 
 // Encode returns m as RabbitMQ would store it. m has been through header.ForStream and header.Publishing.
 func (r Rules) Encode(m *amqp.Publishing, route Route) ([]byte, error) {
-	if err := checkStorable(m); err != nil {
+	if err := CheckHeaders(m.Headers); err != nil {
 		return nil, err
+	}
+	body := m.Body
+	if m.Type == encodedType {
+		var ok bool
+		if body, ok = r.rewriteBody(body); !ok || len(body) == 0 {
+			return nil, errNotSections
+		}
 	}
 	const roomForCodes = 24 // enough for a message with only an ID
 	size := roomForCodes + len(m.Body) + len(m.MessageId)
@@ -33,21 +46,43 @@ func (r Rules) Encode(m *amqp.Publishing, route Route) ([]byte, error) {
 	if m.Type != encodedType {
 		o = o.section(sectionData).size(codeBinary, len(m.Body))
 	}
-	return append(o, m.Body...), err
+	return append(o, body...), err
 }
 
-func checkStorable(m *amqp.Publishing) error {
-	for name, v := range m.Headers {
-		if name == "CC" || name == "BCC" {
-			return fmt.Errorf("Headers[%q] asks for routing, which the stream protocol does not have; publish with no Transport", name) //nolint:staticcheck // the name of a field
-		} else if hasDecimal(v) {
-			return fmt.Errorf("Headers[%q] has a decimal in it, which a stream cannot hold; send it as a string", name) //nolint:staticcheck // as above
+// CheckHeaders reports a header that RabbitMQ would act on, or could not convert. One
+// that it cannot convert back would close the connection of every AMQP reader.
+func CheckHeaders(headers amqp.Table) error {
+	for name, v := range headers {
+		if fault := headerFault(name, v); fault != "" {
+			return fmt.Errorf("Headers[%q] %s", name, fault) //nolint:staticcheck // the name of a field
 		}
 	}
-	if m.Type == encodedType && !isBodySections(m.Body) {
-		return errors.New(`the Type "` + encodedType + `" tells RabbitMQ that Body is AMQP 1.0 sections, and it is not; use another Type`)
-	}
 	return nil
+}
+
+func headerFault(name string, v any) string {
+	switch name {
+	case "CC", "BCC", keyCC:
+		return "asks for routing, which a stream's Publisher does not do; rename it"
+	case "x-amqp-1.0-properties", "x-amqp-1.0-app-properties", "x-amqp-1.0-message-annotations", "x-amqp-1.0-footer":
+		return "is taken by RabbitMQ for an encoded part of the message; rename it"
+	case keyType:
+		if text, ok := v.(string); v != nil && (!ok || len(text) > field.MaxName) {
+			return "is taken by RabbitMQ for the Type, and is not a string of up to 255 bytes; set Type instead"
+		}
+	case keyPriority:
+		if _, ok := field.Int(v); v != nil && !ok {
+			return "is taken by RabbitMQ for the Priority, and is not an integer; set Priority instead"
+		}
+	case keyExpiration:
+		if ms, err := strconv.ParseUint(field.Text(v), 10, 64); v != nil && (err != nil || ms > maxExpiration || len(field.Text(v)) > field.MaxName) {
+			return "is taken by RabbitMQ for the TTL, and is not a string with up to 10 years in milliseconds; set TTL instead"
+		}
+	}
+	if hasDecimal(v) {
+		return "has a decimal in it, which a stream cannot hold; send it as a string"
+	}
+	return ""
 }
 
 func hasDecimal(v any) (has bool) {
@@ -64,17 +99,6 @@ func hasDecimal(v any) (has bool) {
 		}
 	}
 	return has
-}
-
-func isBodySections(body []byte) bool {
-	s := scanner{rest: body}
-	number, _ := s.section()
-	ok := number >= sectionData && number <= sectionValue
-	for ok && len(s.rest) > 0 && !s.failed {
-		number, _ = s.section()
-		ok = number >= sectionData
-	}
-	return ok && !s.failed
 }
 
 func (o output) header(m *amqp.Publishing) (output, error) {
@@ -173,10 +197,25 @@ func (o output) property(i int, m *amqp.Publishing, r Rules) output {
 }
 
 func (o output) id(text string) output {
-	if strings.HasPrefix(text, uuidPrefix) {
-		if id, err := uuid.Parse(text); err == nil && len(text) == len(id.URN()) {
-			return append(append(o, codeUUID), id[:]...)
-		}
+	if id, ok := parseURN(text); ok {
+		return append(append(o, codeUUID), id[:]...)
 	}
 	return o.optional(codeString, text)
+}
+
+// parseURN reads a UUID as RabbitMQ does, which lets the hyphens be between any two bytes.
+func parseURN(text string) (id uuid.UUID, ok bool) {
+	const length = 36
+	text, ok = strings.CutPrefix(text, uuidPrefix)
+	if !ok || len(text) != length {
+		return id, false
+	}
+	digits := make([]byte, 0, length/2)
+	for group := range strings.SplitSeq(text, "-") {
+		var err error
+		if digits, err = hex.AppendDecode(digits, []byte(group)); err != nil {
+			return id, false
+		}
+	}
+	return id, copy(id[:], digits) == len(id)
 }

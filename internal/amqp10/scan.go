@@ -121,6 +121,11 @@ func (v value) items(kind byte) scanner {
 
 // section returns the next section of a message: its number, and its content.
 func (s *scanner) section() (number int, content value) {
+	number = s.sectionNumber()
+	return number, s.readValue(s.readCode())
+}
+
+func (s *scanner) sectionNumber() (number int) {
 	s.failed = s.failed || s.uint(1) != codeDescribed
 	switch descriptor := s.readValue(byte(s.uint(1))); {
 	case descriptor.isUlong():
@@ -129,5 +134,5 @@ func (s *scanner) section() (number int, content value) {
 		number = sectionHeader + slices.Index(sectionNames, string(descriptor.data))
 	}
 	s.failed = s.failed || number < sectionHeader || number > sectionFooter
-	return number, s.readValue(s.readCode())
+	return number
 }

@@ -6,7 +6,7 @@ package amqp10
 // Rules are where the versions of RabbitMQ differ.
 type Rules struct {
 	// JoinsData says that several data sections become one body, and that a body which stays
-	// encoded includes the footer. That is so from 4.0.
+	// encoded is as it was stored, with the footer. That is so from 4.0.
 	JoinsData bool
 
 	// QueueAddress says that a reply-to of "q" is stored as "/queues/q". That is so from 4.2.
@@ -104,4 +104,8 @@ const (
 	keyExchange   = "x-exchange"
 	keyRoutingKey = "x-routing-key"
 	keyType       = "x-basic-type"
+	keyPriority   = "x-basic-priority"
+	keyExpiration = "x-basic-expiration"
+	keyCC         = "x-cc"
+	keyOffset     = "x-stream-offset"
 )

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -20,31 +19,83 @@ func NotTheMarker(name string) string {
 	return name
 }
 
-// CheckFit reports why amqp091-go could not carry the headers of d in a frame.
-func CheckFit(d *amqp.Delivery, frameMax int) error {
-	size := FrameSize(&amqp.Publishing{
-		Headers: d.Headers, MessageId: d.MessageId, ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, CorrelationId: d.CorrelationId,
-		ReplyTo: d.ReplyTo, Type: d.Type, AppId: d.AppId, UserId: d.UserId, Expiration: d.Expiration, Timestamp: d.Timestamp,
-	})
-	switch {
-	case len(d.Headers) > MaxEntries:
-		return fmt.Errorf("there are more than %d headers", MaxEntries)
-	case size-frameOverhead > frameMax:
-		return fmt.Errorf("they take %d bytes, and a frame has room for %d", size, frameMax)
+// Fits reports whether Readable would leave the headers of d, from a stream, as they are.
+func Fits(d *amqp.Delivery, frameMax int) bool {
+	if len(d.Headers) >= MaxEntries { // the broker would add the offset
+		return false
 	}
-	return nil
-}
-
-// MarkUnreadable makes Unreadable return cause for d. It keeps the smallest
-// headers, as many as leave room for a dead letter's history in any frame.
-func MarkUnreadable(d *amqp.Delivery, cause error) {
-	size := func(name string) int { return len(name) + Size(d.Headers[name]) }
-	names := slices.SortedFunc(maps.Keys(d.Headers), func(a, b string) int { return cmp.Or(size(a)-size(b), strings.Compare(a, b)) })
-	kept, room := amqp.Table{keyUnreadable: cause.Error()}, reservedBytes/2
-	for _, name := range names {
-		if room -= 1 + size(name); room >= 0 {
-			kept[name] = d.Headers[name]
+	room := headerRoom(d, frameMax) - 4
+	for name, v := range d.Headers {
+		if !addedByBroker([]byte(name)) {
+			room -= 1 + len(name) + Size(v)
 		}
 	}
+	return room >= 0
+}
+
+// headerRoom returns what the properties of d leave of a frame.
+func headerRoom(d *amqp.Delivery, frameMax int) int {
+	return frameMax + frameOverhead - FrameSize(&amqp.Publishing{
+		MessageId: d.MessageId, ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, CorrelationId: d.CorrelationId, ReplyTo: d.ReplyTo,
+		Type: d.Type, AppId: d.AppId, UserId: d.UserId, Expiration: d.Expiration, Timestamp: d.Timestamp, DeliveryMode: d.DeliveryMode, Priority: d.Priority,
+	})
+}
+
+// KeepReadable leaves in d the headers and the marker that Readable would. A header
+// that could not be converted has as its value an error, whose text follows its name.
+func KeepReadable(d *amqp.Delivery, frameMax int) {
+	var senderNames, brokerNames []string
+	var cause string
+	sent, sentBytes, room := 0, 0, headerRoom(d, frameMax)
+	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
+		list := &brokerNames
+		if !addedByBroker([]byte(name)) {
+			list, sent, sentBytes = &senderNames, sent+1, sentBytes+1+len(name)+Size(d.Headers[name])
+		}
+		if err, failed := d.Headers[name].(error); !failed {
+			*list = append(*list, name)
+		} else if cause == "" {
+			cause = fmt.Sprintf("%.64q %v", name, err)
+		}
+	}
+	switch {
+	case cause != "":
+	case len(d.Headers) >= MaxEntries:
+		cause = fmt.Sprintf("there are more than %d headers", MaxEntries)
+	default:
+		cause = fmt.Sprintf("they take %d bytes, and a frame has room for %d", sentBytes+4, room)
+	}
+	room -= min(reservedBytes, room/2)
+	kept := amqp.Table{}
+	keep(kept, d.Headers, brokerNames, room, reservedEntries/2-1)
+	n := keep(kept, d.Headers, senderNames, room, MaxEntries-reservedEntries)
+	kept[keyUnreadable] = fmt.Sprintf("%s (%d of %d left out)", cause, sent-n, sent)
 	d.Headers = kept
+}
+
+// keep is appendEntries for tables. names are sorted.
+func keep(to, from amqp.Table, names []string, room, limit int) (kept int) {
+	type sized struct {
+		name       string
+		rank, size int
+	}
+	all := make([]sized, len(names))
+	for i, name := range names {
+		all[i] = sized{name, entry{name: []byte(name)}.rank(), 1 + len(name) + Size(from[name])}
+	}
+	slices.SortStableFunc(all, func(a, b sized) int { return cmp.Or(a.rank-b.rank, a.size-b.size) })
+	for _, h := range all {
+		if h.size <= room && kept < limit {
+			to[h.name], room, kept = from[h.name], room-h.size, kept+1
+		}
+	}
+	return kept
+}
+
+// MarkUnreadable makes Unreadable return cause for d, whose headers fit.
+func MarkUnreadable(d *amqp.Delivery, cause error) {
+	if d.Headers == nil {
+		d.Headers = amqp.Table{}
+	}
+	d.Headers[keyUnreadable] = cause.Error()
 }
