@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -32,11 +33,18 @@ type Node struct {
 	c       *container
 	network string
 	ip      string
+	streams *streamPlugin // nil without it
 }
 
 // StartCluster starts that many nodes of the image in ACKQ_TEST_IMAGE, and
 // returns once they have all joined. erlangArgs go to each node's Erlang runtime.
-func StartCluster(nodes int, erlangArgs ...string) (_ *Cluster, err error) {
+func StartCluster(nodes int, erlangArgs ...string) (*Cluster, error) {
+	return startCluster(make([]*streamPlugin, nodes), erlangArgs)
+}
+
+// startCluster starts a node for each of plugins. One that is nil runs no plugin.
+func startCluster(plugins []*streamPlugin, erlangArgs []string) (_ *Cluster, err error) {
+	nodes := len(plugins)
 	pool, err := connectDocker()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errNoDocker, err)
@@ -55,7 +63,7 @@ func StartCluster(nodes int, erlangArgs ...string) (_ *Cluster, err error) {
 			err = errors.Join(err, cl.Stop())
 		}
 	}()
-	ports, err := freePorts(nodes)
+	ports, err := freePorts(3 * nodes)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +77,10 @@ func StartCluster(nodes int, erlangArgs ...string) (_ *Cluster, err error) {
 		name, ip, _ := strings.Cut(host, ":")
 		c := &container{pool: pool, image: cmp.Or(os.Getenv("ACKQ_TEST_IMAGE"), defaultImage), name: cl.network + "-" + name, amqpPort: ports[i]}
 		c.rabbitmqctl = c.execCtl
-		n := &Node{Name: "rabbit@" + name, c: c, network: cl.network, ip: ip}
+		n := &Node{Name: "rabbit@" + name, c: c, network: cl.network, ip: ip, streams: plugins[i]}
+		if n.streams != nil {
+			n.streams.port, n.streams.tlsPort = ports[nodes+i], ports[2*nodes+i]
+		}
 		if err := n.create(hosts, erlangArgs); err != nil {
 			return nil, fmt.Errorf("create %s: %w", n.Name, err)
 		}
@@ -105,22 +116,31 @@ func (n *Node) create(hosts, erlangArgs []string) error {
 	// Idle schedulers spin by default, and here the nodes share a few cores.
 	const erlang = "-setcookie ackq-test +sbwt none +sbwtdcpu none +sbwtdio none"
 	server := strings.Join(append([]string{erlang}, erlangArgs...), " ")
+	hostPorts := map[docker.Port]string{"5672/tcp": n.c.amqpPort}
+	if n.streams != nil {
+		hostPorts["5552/tcp"], hostPorts["5551/tcp"] = n.streams.port, n.streams.tlsPort
+	}
+	exposed, bindings := map[docker.Port]struct{}{}, map[docker.Port][]docker.PortBinding{}
+	for port, hostPort := range hostPorts {
+		exposed[port], bindings[port] = struct{}{}, []docker.PortBinding{{HostIP: "127.0.0.1", HostPort: hostPort}}
+	}
 	_, err := n.c.pool.Client.CreateContainer(docker.CreateContainerOptions{
 		Name: n.c.name,
 		Config: &docker.Config{
-			Image: n.c.image, Labels: map[string]string{"ackq-test": ""}, ExposedPorts: map[docker.Port]struct{}{"5672/tcp": {}},
+			Image: n.c.image, Labels: map[string]string{"ackq-test": ""}, ExposedPorts: exposed,
 			Env: append([]string{"RABBITMQ_NODENAME=" + n.Name, "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + server, "RABBITMQ_CTL_ERL_ARGS=" + erlang}, brokerEnv...),
 		},
-		HostConfig: &docker.HostConfig{
-			ExtraHosts:   hosts,
-			PortBindings: map[docker.Port][]docker.PortBinding{"5672/tcp": {{HostIP: "127.0.0.1", HostPort: n.c.amqpPort}}},
-		},
+		HostConfig: &docker.HostConfig{ExtraHosts: hosts, PortBindings: bindings},
 	})
 	return err
 }
 
 func (n *Node) configure(conf string) error {
-	files, err := archive(map[string][]byte{"conf.d/20-ackq.conf": []byte(conf), "advanced.config": advanced(), "enabled_plugins": []byte("[].\n")})
+	contents := map[string][]byte{"conf.d/20-ackq.conf": []byte(conf), "advanced.config": advanced(), "enabled_plugins": []byte("[].\n")}
+	if n.streams != nil {
+		maps.Copy(contents, n.streams.files())
+	}
+	files, err := archive(contents)
 	if err != nil {
 		return err
 	}
