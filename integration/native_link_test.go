@@ -119,12 +119,12 @@ func TestNativeOutlastsItsTokens(t *testing.T) {
 	issuer := mq.Issuer(t)
 	c := newNativeCreek(t, stream.Options{})
 	var logins atomic.Int32
-	login := func(context.Context) (string, string, error) {
+	dialer := native.Dialer{Timeout: rig.Timeout, Credentials: func(context.Context) (string, string, error) {
 		logins.Add(1)
 		return "", issuer.Token(time.Now().Add(5 * time.Second)), nil
-	}
+	}}
 	rig.Eventually(t, "it has logged in before the token expired", func() bool {
-		fast, err := native.Dialer{Credentials: login, Timeout: rig.Timeout}.Dial(c.ctx, mq.StreamURL(t))
+		fast, err := dialer.Dial(c.ctx, mq.StreamURL(t))
 		if c.cfg.Transport = fast; err == nil {
 			t.Cleanup(func() { _ = fast.Close() })
 		}

@@ -82,7 +82,6 @@ func (b *conversionBed) read(transport stream.Transport, n int) []converted {
 	for _, d := range letters {
 		d.Acknowledger, d.DeliveryTag = nil, 0
 		delete(d.Headers, "ackq-failed-at")
-		delete(d.Headers, "ackq-original-x-stream-offset") // only over AMQP, and the same as ackq-offset
 		found[place(d.Headers["ackq-stream"], d.Headers["ackq-offset"])] = converted{letter: d}
 	}
 	for _, e := range runs.all() {
@@ -466,27 +465,30 @@ func TestConversionRefusals(t *testing.T) {
 		"uint64": {Headers: h{"n": uint64(math.MaxUint64)}}, "ackq's name": {Headers: h{"ackq-key": "k"}}, "CC": {Headers: h{"CC": []string{"q"}}},
 		"BCC": {Headers: h{"BCC": []string{"q"}}}, "CC as a string": {Headers: h{"CC": "q"}},
 		"too deep": {Headers: h{"x-l": nestedLists(field.MaxDepth + 1)}}, "too large": {Headers: h{"s": strings.Repeat("s", 1<<17)}},
+
+		"nested decimal":                 {Headers: h{"x-l": []any{h{"d": amqp.Decimal{}}}}},
+		"x-basic-type as a number":       {Headers: h{"x-basic-type": 1}},
+		"long x-basic-type":              {Headers: h{"x-basic-type": long}},
+		"x-basic-priority as text":       {Headers: h{"x-basic-priority": "high"}},
+		"x-basic-expiration as text":     {Headers: h{"x-basic-expiration": "soon"}},
+		"x-basic-expiration as a number": {Headers: h{"x-basic-expiration": 1}},
+		"filter value as a number":       {Headers: h{stream.FilterHeader: 1}},
+		"filter value as bytes":          {Headers: h{stream.FilterHeader: []byte("red")}},
+		"nil filter value":               {Headers: h{stream.FilterHeader: nil}},
+		"filter value that is not text":  {Headers: h{stream.FilterHeader: "\xff"}},
 	}
 	refuses(overAMQP, both)
 	refuses(natively, both)
 
 	// Over AMQP the broker would change these, close the connection, or store what it cannot deliver.
 	nativeOnly := map[string]m{
-		"TTL of 50 days":                 {TTL: 50 * 24 * time.Hour},
-		"nested decimal":                 {Headers: h{"x-l": []any{h{"d": amqp.Decimal{}}}}},
-		"not encoded":                    {Type: "amqp-1.0", Body: []byte("text")},
-		"encoded with no body":           {Type: "amqp-1.0"},
-		"encoded and cut inside":         {Type: "amqp-1.0", Body: []byte("\x00\x53\x77" + a10List("\xa1\x05a"))},
-		"x-cc":                           {Headers: h{"x-cc": []string{"q"}}},
-		"x-basic-type as a number":       {Headers: h{"x-basic-type": 1}},
-		"long x-basic-type":              {Headers: h{"x-basic-type": long}},
-		"x-basic-priority as text":       {Headers: h{"x-basic-priority": "high"}},
-		"x-basic-expiration as text":     {Headers: h{"x-basic-expiration": "soon"}},
-		"x-basic-expiration as a number": {Headers: h{"x-basic-expiration": 1}},
-		"a section in a header":          {Headers: h{"x-amqp-1.0-properties": "text"}},
-		"filter value as a number":       {Headers: h{stream.FilterHeader: 1}},
-		"filter value as bytes":          {Headers: h{stream.FilterHeader: []byte("red")}},
-		"long filter value":              {Headers: h{stream.FilterHeader: long}},
+		"TTL of 50 days":         {TTL: 50 * 24 * time.Hour},
+		"not encoded":            {Type: "amqp-1.0", Body: []byte("text")},
+		"encoded with no body":   {Type: "amqp-1.0"},
+		"encoded and cut inside": {Type: "amqp-1.0", Body: []byte("\x00\x53\x77" + a10List("\xa1\x05a"))},
+		"x-cc":                   {Headers: h{"x-cc": []string{"q"}}},
+		"a section in a header":  {Headers: h{"x-amqp-1.0-properties": "text"}},
+		"long filter value":      {Headers: h{stream.FilterHeader: long}},
 	}
 	refuses(natively, nativeOnly)
 
@@ -495,8 +497,6 @@ func TestConversionRefusals(t *testing.T) {
 		{ID: "another user", UserID: "someone"},
 		{ID: "urn:uuid:" + strings.Repeat("z", 36)},
 		{ID: "ReplyTo that is not text", ReplyTo: "\xff"},
-		{ID: "nil filter value", Headers: h{stream.FilterHeader: nil}},
-		{ID: "filter value that is not text", Headers: h{stream.FilterHeader: "\xff"}},
 	}
 	for _, sent := range taken {
 		b.must(natively.Publish(b.ctx, "", sent))

@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"fmt"
+	"maps"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -43,6 +44,14 @@ func (d *delivery) message() *amqp.Delivery {
 	return raw
 }
 
+// withOffset is message with the header that the broker adds over AMQP, which a dead letter records.
+func (d *delivery) withOffset() *amqp.Delivery {
+	raw, headers := *d.message(), amqp.Table{}
+	maps.Copy(headers, raw.Headers)
+	raw.Headers, headers[header.KeyStreamOffset] = headers, d.offset
+	return &raw
+}
+
 func (d *delivery) Open(e *envelope.Envelope) {
 	p := d.pass.p
 	header.FillEnvelope(e, d.message(), p.r.deadLetters.name)
@@ -74,7 +83,7 @@ func (d *delivery) Settle(v envelope.Verdict, attempt int) (keepKey bool) {
 		defer r.runner.Copies.Add(-1)
 		defer d.pass.copies.Add(-1)
 		defer r.deadLetters.waits.begin()()
-		d.letter.err = r.deadLetters.copier.DeadLetterFromStream(d.pass.ctx, d.message(), d.pass.p.name, d.offset, v, attempt, d.pass.frameMax)
+		d.letter.err = r.deadLetters.copier.DeadLetterFromStream(d.pass.ctx, d.withOffset(), d.pass.p.name, d.offset, v, attempt, d.pass.frameMax)
 		if d.letter.err == nil {
 			d.pass.settle(d)
 		}

@@ -6,13 +6,13 @@ import (
 	"slices"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/amqp10"
 	"github.com/ackq/ackq/internal/field"
-	"github.com/ackq/ackq/internal/transport"
 )
 
 // FilterHeader is the header that gives a message its value for a [Filter]: a string of
 // up to 255 bytes. RabbitMQ indexes it, with or without a Transport in the publisher.
-const FilterHeader = transport.FilterHeader
+const FilterHeader = amqp10.FilterHeader
 
 const maxFilterValues = 1000
 

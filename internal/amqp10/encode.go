@@ -15,9 +15,6 @@ import (
 	"github.com/ackq/ackq/internal/field"
 )
 
-// maxExpiration is the longest TTL that RabbitMQ accepts, in milliseconds.
-const maxExpiration = 10 * 365 * 24 * 3600 * 1000
-
 var errNotSections = errors.New(`the Type "` + encodedType + `" tells RabbitMQ that Body is AMQP 1.0 sections, and it is not any that this version can convert; use another Type`)
 
 // A Route is the exchange and routing key that a reader will see. The zero value is what
@@ -26,7 +23,7 @@ type Route struct{ Exchange, Key string }
 
 // Encode returns m as RabbitMQ would store it. m has been through header.ForStream and header.Publishing.
 func (r Rules) Encode(m *amqp.Publishing, route Route) ([]byte, error) {
-	if err := CheckHeaders(m.Headers); err != nil {
+	if err := checkSupported(m.Headers); err != nil {
 		return nil, err
 	}
 	body := m.Body
@@ -47,58 +44,6 @@ func (r Rules) Encode(m *amqp.Publishing, route Route) ([]byte, error) {
 		o = o.section(sectionData).size(codeBinary, len(m.Body))
 	}
 	return append(o, body...), err
-}
-
-// CheckHeaders reports a header that RabbitMQ would act on, or could not convert. One
-// that it cannot convert back would close the connection of every AMQP reader.
-func CheckHeaders(headers amqp.Table) error {
-	for name, v := range headers {
-		if fault := headerFault(name, v); fault != "" {
-			return fmt.Errorf("Headers[%q] %s", name, fault) //nolint:staticcheck // the name of a field
-		}
-	}
-	return nil
-}
-
-func headerFault(name string, v any) string {
-	switch name {
-	case "CC", "BCC", keyCC:
-		return "asks for routing, which a stream's Publisher does not do; rename it"
-	case "x-amqp-1.0-properties", "x-amqp-1.0-app-properties", "x-amqp-1.0-message-annotations", "x-amqp-1.0-footer":
-		return "is taken by RabbitMQ for an encoded part of the message; rename it"
-	case keyType:
-		if text, ok := v.(string); v != nil && (!ok || len(text) > field.MaxName) {
-			return "is taken by RabbitMQ for the Type, and is not a string of up to 255 bytes; set Type instead"
-		}
-	case keyPriority:
-		if _, ok := field.Int(v); v != nil && !ok {
-			return "is taken by RabbitMQ for the Priority, and is not an integer; set Priority instead"
-		}
-	case keyExpiration:
-		if ms, err := strconv.ParseUint(field.Text(v), 10, 64); v != nil && (err != nil || ms > maxExpiration || len(field.Text(v)) > field.MaxName) {
-			return "is taken by RabbitMQ for the TTL, and is not a string with up to 10 years in milliseconds; set TTL instead"
-		}
-	}
-	if hasDecimal(v) {
-		return "has a decimal in it, which a stream cannot hold; send it as a string"
-	}
-	return ""
-}
-
-func hasDecimal(v any) (has bool) {
-	switch x := v.(type) {
-	case amqp.Decimal:
-		return true
-	case []any:
-		for _, item := range x {
-			has = has || hasDecimal(item)
-		}
-	case amqp.Table:
-		for _, item := range x {
-			has = has || hasDecimal(item)
-		}
-	}
-	return has
 }
 
 func (o output) header(m *amqp.Publishing) (output, error) {

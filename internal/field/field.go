@@ -19,10 +19,12 @@ const (
 	// MaxName is the length limit of an AMQP short string.
 	MaxName = 255
 
-	// MaxEntries and MaxDepth are what amqp091-go can read back. The broker
-	// accepts more, and such a message then disconnects other Go consumers.
+	// MaxEntries is what amqp091-go can read back. The broker accepts
+	// more, and such a message then disconnects other Go consumers.
 	MaxEntries = 8192
-	MaxDepth   = 32
+
+	// MaxDepth is the same for nesting.
+	MaxDepth = 32
 )
 
 // CheckName reports a value that does not fit an AMQP short string.

@@ -6,6 +6,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/internal/amqp10"
 	"github.com/ackq/ackq/internal/field"
 )
 
@@ -24,15 +25,15 @@ func ForStream(headers map[string]any, key string) (map[string]any, error) {
 	}
 	for name, v := range encoded {
 		switch v.(type) {
-		case amqp.Decimal:
-			return nil, fmt.Errorf("Headers[%q] is a decimal, which a stream cannot hold; send it as a string", name) //nolint:staticcheck // the name of a field
 		case amqp.Table, []any:
 			if !strings.HasPrefix(name, "x-") {
-				return nil, fmt.Errorf(`Headers[%q] is a slice or a map, which a stream would drop; start its name with "x-", or encode it as a string`, name) //nolint:staticcheck // as above
+				return nil, fmt.Errorf(`Headers[%q] is a slice or a map, which a stream would drop; start its name with "x-", or encode it as a string`, name) //nolint:staticcheck // the name of a field
 			}
 		}
 	}
-	if key == "" {
+	if err := amqp10.CheckHeaders(encoded); err != nil {
+		return nil, err
+	} else if key == "" {
 		return headers, nil
 	}
 	return WithKey(headers, key), nil

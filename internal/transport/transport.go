@@ -15,9 +15,6 @@ import (
 	"github.com/ackq/ackq/internal/streamproto"
 )
 
-// FilterHeader is the header from which RabbitMQ takes a message's filter value.
-const FilterHeader = "x-stream-filter-value"
-
 // A Transport moves the messages of streams. All else still goes over AMQP.
 type Transport interface {
 	// Context ends when the Transport is closed, with the error to report as its cause.

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ackq/ackq/internal/amqp10"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/internal/streamproto"
-	"github.com/ackq/ackq/internal/transport"
 )
 
 // batchBytes is how much a writer puts into one write, unless one message is larger.
@@ -79,7 +79,7 @@ func (p *publishing) writeBatch(next []outgoing) (n int, err error) {
 	frameMax := cmp.Or(p.conn.FrameMax, math.MaxInt32)
 	for p.batch.Reset(); n < len(next); n++ {
 		o := next[n]
-		filterValue, _ := o.item.Message.Headers[transport.FilterHeader].(string)
+		filterValue, _ := o.item.Message.Headers[amqp10.FilterHeader].(string)
 		size := streamproto.PublishSize(filterValue, o.item.Message.Body)
 		refusal := refusalOf(o.item, size, frameMax)
 		if n > 0 && (refusal != nil || p.batch.Len()+size > min(batchBytes, frameMax)) {

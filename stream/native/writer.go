@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/internal/amqp10"
-	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/internal/streamproto"
@@ -61,9 +60,6 @@ func (c *client) NewWriter(s *link.Session, cfg transport.WriterConfig) transpor
 func (w *writer) Err() error { return *w.err.Load() }
 
 func (w *writer) Prepare(it *pipe.Item, sequence int64) (err error) {
-	if value, ok := it.Message.Headers[transport.FilterHeader].(string); !ok && it.Message.Headers[transport.FilterHeader] != nil || len(value) > field.MaxName {
-		return fmt.Errorf("Headers[%q] must be a string of up to %d bytes", transport.FilterHeader, field.MaxName) //nolint:staticcheck // the name of a field
-	}
 	if it.Carrier = w; sequence != 0 {
 		it.Carrier = numbered{w, uint64(sequence)}
 	}
