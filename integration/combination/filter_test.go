@@ -33,7 +33,7 @@ func drawFilterValue(p *plan, d dice) any {
 
 // forStream returns the key and the message to publish for m.
 func (p *plan) forStream(m *message) (string, envelope.Message) {
-	key, out := m.key, envelope.Message{ID: m.id, CorrelationID: m.key, Type: m.kind}
+	key, out := m.key, envelope.Message{ID: m.id, CorrelationID: m.key, Type: m.kind, Body: m.body}
 	if keys := p.streamCfg.Options.BindingKeys; keys != nil {
 		key = keys[stream.Partition(key, len(keys))]
 	}

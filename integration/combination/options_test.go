@@ -54,6 +54,15 @@ var options = []option{
 	{"native-timeout", 25, isNative, to(func(p *plan) *time.Duration { return &p.nativeTimeout }, 2*time.Second, 5*time.Second)},
 	{"producer", 50, publishesNatively, nil},
 	{"lost-confirms", 50, publishesNatively, nil},
+	{"large-bodies", 25, publishesNatively, func(p *plan, d dice) any {
+		body := make([]byte, 70<<10) // two do not fit one write, so a cut can leave some unwritten
+		for _, m := range p.messages[:min(len(p.messages), 20)] {
+			if d.percent(60) {
+				m.body = body
+			}
+		}
+		return nil
+	}},
 	{"filter", 45, readsNatively, drawFilter},
 	{"unfiltered", 40, isFiltered, to(func(p *plan) *bool { return &p.streamCfg.Filter.Unfiltered }, true)},
 	{"filter-value", 40, isFiltered, drawFilterValue},

@@ -57,6 +57,7 @@ type message struct {
 	due  atomic.Int64  // in ns since 1970
 
 	filterValue, kind string // its header for a filter, and its Type
+	body              []byte
 
 	suspect bool // it starts in the queue of suspects
 }
