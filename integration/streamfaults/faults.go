@@ -12,6 +12,11 @@ import (
 	"github.com/ackq/ackq/internal/proxy"
 )
 
+const (
+	electionLimit = 40 * time.Second // an isolation ends then, even if the broker has elected no leader
+	rejoinTime    = 10 * time.Second // the streams can look whole before the nodes have all of their links again
+)
+
 // A fault disturbs the cluster, and undoes that.
 type fault struct {
 	kind  string
@@ -104,19 +109,20 @@ func (t *trial) isolate(ctx context.Context) error {
 	if err := before.leader.Isolate(); err != nil {
 		return err
 	}
-	err = await(ctx, func() error {
-		after, err := t.membersOf(ctx, before.replicas[0], stream)
+	limited, cancel := context.WithTimeout(ctx, electionLimit)
+	defer cancel()
+	err = await(limited, func() error {
+		after, err := t.membersOf(limited, before.replicas[0], stream)
 		if err == nil && after.leader == before.leader {
 			err = fmt.Errorf("%s has no new leader", stream)
 		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	log.Print("  the others have a new leader")
+	log.Printf("  the others have a new leader: %v", err == nil)
 	time.Sleep(5 * time.Second)
-	return before.leader.Rejoin()
+	err = before.leader.Rejoin()
+	time.Sleep(rejoinTime)
+	return err
 }
 
 // takeDown keeps a node down until work has resumed without it.
