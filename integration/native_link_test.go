@@ -3,6 +3,7 @@ package integration_test
 import (
 	"context"
 	"crypto/tls"
+	"net"
 	"net/url"
 	"strconv"
 	"strings"
@@ -48,13 +49,7 @@ func TestNativeLinkThatIsSilentIsReplaced(t *testing.T) {
 	c := newNativeCreek(t, stream.Options{})
 	var through string
 	c.streamProxy, through = c.proxyToPlugin()
-	rig.Eventually(t, "the broker answers within the short timeout", func() bool {
-		fast, err := native.Dialer{Timeout: 4 * time.Second}.Dial(c.ctx, through)
-		if c.cfg.Transport = fast; err == nil {
-			t.Cleanup(func() { _ = fast.Close() })
-		}
-		return err == nil
-	})
+	c.cfg.Transport = c.dialUntilInTime(native.Dialer{Timeout: 4 * time.Second}, through)
 	pub, r := c.publisher(""), c.reader()
 	c.send(pub, 1)
 	c.expect(r, 0)
@@ -66,6 +61,52 @@ func TestNativeLinkThatIsSilentIsReplaced(t *testing.T) {
 	c.logged("does not answer")
 	c.streamProxy.Resume() // what was held back arrives after all
 	c.contains(3)
+}
+
+func TestNativeReadsAChunkThatTakesLongerThanTheTimeout(t *testing.T) {
+	c := newNativeCreek(t, stream.Options{})
+	c.fill(1)
+	var slow atomic.Bool
+	dialer := native.Dialer{Timeout: 2 * time.Second, NetDial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return slowConn{conn, &slow}, conn.(*net.TCPConn).SetReadBuffer(256 << 10)
+	}}
+	c.cfg.Transport = c.dialUntilInTime(dialer, mq.StreamURL(t))
+	r := c.reader()
+	c.expect(r, 0)
+	slow.Store(true)
+	c.append(c.queue, 1, 15<<20)
+	c.expect(r, 1)
+	c.fill(1) // a new subscription would begin with the large chunk again
+	c.expect(r, 2)
+}
+
+// A slowConn reads 2 MiB a second while slow is set.
+type slowConn struct {
+	net.Conn
+	slow *atomic.Bool
+}
+
+func (c slowConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.slow.Load() {
+		time.Sleep(time.Duration(n) * time.Second / (2 << 20))
+	}
+	return n, err
+}
+
+// dialUntilInTime is for a Dialer whose timeout or token is too short for a busy broker.
+func (b *bed) dialUntilInTime(d native.Dialer, url string) (fast *native.Transport) {
+	b.t.Helper()
+	rig.Eventually(b.t, "the broker has answered in time", func() bool {
+		fast, _ = d.Dial(b.ctx, url)
+		return fast != nil
+	})
+	b.t.Cleanup(func() { _ = fast.Close() })
+	return fast
 }
 
 func TestNativeOverTLS(t *testing.T) {
@@ -123,13 +164,7 @@ func TestNativeOutlastsItsTokens(t *testing.T) {
 		logins.Add(1)
 		return "", issuer.Token(time.Now().Add(5 * time.Second)), nil
 	}}
-	rig.Eventually(t, "it has logged in before the token expired", func() bool {
-		fast, err := dialer.Dial(c.ctx, mq.StreamURL(t))
-		if c.cfg.Transport = fast; err == nil {
-			t.Cleanup(func() { _ = fast.Close() })
-		}
-		return err == nil
-	})
+	c.cfg.Transport = c.dialUntilInTime(dialer, mq.StreamURL(t))
 	pub, r := c.publisher(""), c.reader()
 	flow := func() {
 		c.send(pub, 1)

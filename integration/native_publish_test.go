@@ -153,6 +153,26 @@ func TestNativeMessageThatIsTooLargeFailsAlone(t *testing.T) {
 	c.contains(7)
 }
 
+func TestNativePublisherKeepsChunksSmall(t *testing.T) {
+	c := newNativeCreek(t, stream.Options{})
+	pub := c.publisher("")
+	c.send(pub, 1)
+	c.must(pub.Flush(c.ctx))
+	c.streamProxy.Stall(proxy.ToClient)
+	for ; c.sent < 25; c.sent++ {
+		_, err := pub.Send(c.ctx, "", envelope.Message{ID: strconv.Itoa(c.sent), Body: make([]byte, 512<<10)})
+		c.must(err)
+	}
+	c.cfg.Transport = nil
+	c.take(c.reader(), 9)
+	if got := c.streamProxy.Traffic().BytesToBroker; got > 5<<20 {
+		t.Errorf("it has sent %d bytes with no confirm", got)
+	}
+	c.streamProxy.Resume()
+	c.must(pub.Flush(c.ctx))
+	c.contains(25)
+}
+
 func TestNativePublishSaysWhyItWaits(t *testing.T) {
 	c := newNativeCreek(t, stream.Options{})
 	pub := c.publisher("")

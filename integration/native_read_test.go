@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	streamamqp "github.com/rabbitmq/rabbitmq-stream-go-client/pkg/amqp"
@@ -166,19 +167,28 @@ func TestNativeFilterOnTheOfficialClientsMessages(t *testing.T) {
 	c.must(err)
 	defer producer.Close() //nolint:errcheck // all is confirmed
 	confirms := producer.NotifyPublishConfirmation()
-	for id, region := range []string{"us", "eu", "us", "eu"} {
+	var batch []message.StreamMessage
+	for id := range 200 { // enough that most chunks have several
 		m := streamamqp.NewMessage(nil)
-		m.Properties, m.ApplicationProperties = &streamamqp.MessageProperties{MessageID: strconv.Itoa(id)}, map[string]any{"region": region}
-		c.must(producer.BatchSend([]message.StreamMessage{m}))
-		rig.Receive(t, "a confirm", confirms)
+		m.Properties, m.ApplicationProperties = &streamamqp.MessageProperties{MessageID: strconv.Itoa(id)}, map[string]any{"region": []string{"us", "eu"}[id%2]}
+		batch = append(batch, m)
+	}
+	c.must(producer.BatchSend(batch))
+	for n := 0; n < len(batch); {
+		n += len(rig.Receive(t, "a confirm", confirms))
 	}
 
 	c.cfg.Filter = stream.Filter{Values: []string{"eu"}}
-	r := c.reader()
-	c.start(r, health.Subscribing)
-	c.logged("Config.Filter.Value")
-	c.must(r.Close(c.ctx))
-	c.storedIs(-1)
+	for _, position := range []int64{198, -1} { // inside the last chunk, and before the first
+		c.store.kept[c.queue] = position
+		r := c.reader()
+		go func() { _, _ = r.Next(c.ctx) }()
+		rig.Eventually(t, "it has said what to set", func() bool { return strings.Contains(fmt.Sprint(r.Status().Err), "Config.Filter.Value") })
+		c.must(r.Close(c.ctx))
+		if got := c.stored(c.queue); got > max(position, 0) { // the first chunk may hold only message 0
+			t.Errorf("the position went from %d to %d", position, got)
+		}
+	}
 
 	c.cfg.Filter.Value = func(e *envelope.Envelope) string { return fmt.Sprint(e.Headers["region"]) }
 	c.expect(c.reader(), 1, 3)

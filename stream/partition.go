@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -23,7 +24,7 @@ type partition struct {
 
 	// Used only by the goroutine of run.
 	gaps     gapHistory
-	timeouts int // see transport.Request
+	timeouts atomic.Int32 // see transport.Request
 
 	ctx    context.Context // ends when it should free its lock
 	cancel context.CancelFunc

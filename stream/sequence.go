@@ -17,7 +17,7 @@ import (
 // So give a message the same number and key each time, such as its row or offset in a source.
 // Send in the order of the numbers, from one process. They may have gaps. A number below an
 // earlier one of this Publisher for that partition fails with [publisher.ErrInvalid], in its Receipt.
-// A message that has failed needs a new number if a later one has been stored.
+// To send several again after a failure, use a new Publisher. One that has failed needs a new number if a later one was stored.
 func (p *Publisher) SendSequence(ctx context.Context, sequence int64, key string, m envelope.Message) (*publisher.Receipt, error) {
 	switch {
 	case p.numbered == nil:

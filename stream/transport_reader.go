@@ -41,7 +41,7 @@ func readChunks(c cursor, ch *amqp.Channel) error {
 	cr := &chunkReader{cursor: c, closes: ch.NotifyClose(make(chan *amqp.Error, 1))}
 	cr.window = windowSizer{windowSize: p.window, limits: r.window} // only this goroutine writes p.window
 	// Ask for the latest message again. Its arrival shows that the stream has it.
-	request := transport.Request{Stream: p.name, From: max(c.last, 0), Bytes: r.window.bytes, Timeouts: p.timeouts, OnEnd: c.setEnd}
+	request := transport.Request{Stream: p.name, From: max(c.last, 0), Bytes: r.window.bytes, Timeouts: &p.timeouts, OnEnd: c.setEnd}
 	if r.matcher != nil {
 		request.Filter = streamproto.Filter{Values: r.matcher.Values, Unfiltered: r.matcher.Unfiltered}
 	}
@@ -51,11 +51,7 @@ func readChunks(c cursor, ch *amqp.Channel) error {
 	if cr.from, err = r.transport.Subscribe(ctx, request); err == nil {
 		defer cr.from.Close()
 		p.setState(health.Subscribed, nil)
-		if err = cr.serve(); cr.last > c.last {
-			p.timeouts = 0
-		} else if errors.Is(err, streamproto.ErrSilent) { // a silent dial does not count, since no filter causes that
-			p.timeouts++
-		}
+		err = cr.serve()
 	}
 	switch {
 	case c.lock.Err() != nil:
@@ -106,7 +102,7 @@ func (cr *chunkReader) read(chunk transport.Chunk) error {
 		return err
 	}
 	defer cr.push()
-	needsValue := matcher != nil && !matcher.Unfiltered && span.First > cr.last && span.Next > span.First
+	needsValue := matcher != nil && !matcher.Unfiltered && span.Next > max(span.First, cr.last+1)
 	for m := range chunk.Messages(cr.last + 1) {
 		if cr.room.messages <= 0 || cr.room.bytes <= 0 || len(cr.taken) == maxPush {
 			if err := cr.awaitRoom(); err != nil {
@@ -123,14 +119,25 @@ func (cr *chunkReader) read(chunk transport.Chunk) error {
 			cr.take(d)
 		}
 	}
-	if needsValue {
+	if needsValue && !cr.hasFilterValue(chunk) {
 		return errNoFilterValues
 	}
-	if cr.push(); cr.last < span.Next-1 {
+	cr.push()
+	if cr.last < span.Next-1 {
 		cr.last = span.Next - 1
 		cr.skipTo(cr.last)
 	}
 	return nil
+}
+
+// hasFilterValue looks at all messages of a chunk, also those before the position.
+func (cr *chunkReader) hasFilterValue(chunk transport.Chunk) bool {
+	for m := range chunk.Messages(0) {
+		if _, hasValue := cr.p.r.matcher.match(cr.open(m)); hasValue {
+			return true
+		}
+	}
+	return false
 }
 
 // checkHole reports a gap if retention has removed the offsets before a chunk. Stored positions and a filter leave such holes too.

@@ -21,7 +21,7 @@ const maxWrite = 256 << 10
 var ErrMoved = errors.New("the stream was deleted, or its leader or replica has changed")
 
 // ErrSilent means that the broker has sent or taken nothing for a whole timeout.
-var ErrSilent = errors.New("the broker does not answer; check the network, and the broker for a disk alarm")
+var ErrSilent = errors.New("the broker does not answer; check the network, or when publishing, the broker for a disk alarm")
 
 // A Conn is one connection. One goroutine at a time may read from it, and any may write.
 type Conn struct {

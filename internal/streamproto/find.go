@@ -87,7 +87,7 @@ func (cl *Cluster) Find(ctx context.Context, opts Options, accept func(*Conn) er
 	if s.found != nil {
 		return s.found, nil
 	}
-	return nil, cmp.Or(ctx.Err(), s.err())
+	return nil, errors.Join(ctx.Err(), s.err())
 }
 
 // A search is the state of one call of Find.

@@ -5,6 +5,7 @@ package transport
 import (
 	"context"
 	"iter"
+	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -48,8 +49,8 @@ type Request struct {
 	// Bytes is how much to read ahead. It holds at most twice that, or one chunk.
 	Bytes int
 
-	// Timeouts counts the subscriptions that have ended with streamproto.ErrSilent since the position last advanced.
-	Timeouts int
+	// Timeouts is for the Transport to count in. Pass the same for each subscription of a partition.
+	Timeouts *atomic.Int32
 
 	// OnEnd is called with the offset after the stream's last message, about once a second while that changes.
 	OnEnd func(end int64)

@@ -28,7 +28,7 @@ func (c *chunk) Oldest(ctx context.Context) (int64, error) {
 func (c *chunk) Release() {
 	if c.buffer != nil {
 		s := c.sub
-		s.locked(func() {
+		s.withCredit(func() {
 			s.credit.release(cap(c.buffer))
 			s.buffers.put(c.buffer, 2*s.credit.budget-s.credit.heldBytes)
 		})

@@ -7,8 +7,14 @@ import (
 	"github.com/ackq/ackq/internal/streamproto"
 )
 
-// endInterval is how often a subscription asks where its stream ends.
-const endInterval = time.Second
+const (
+	// endInterval is how often a subscription asks where its stream ends.
+	endInterval = time.Second
+
+	// To ask for the last chunk is to get all of it. These limit the bytes a second that this takes.
+	lastChunkRate     = 256 << 10
+	maxLastChunkPause = 30 * time.Second
+)
 
 // An endWatcher finds where a stream ends. The broker's statistics name only the start of
 // the last chunk. So it asks for that chunk too, and gets none if that holds stored positions.
@@ -16,27 +22,29 @@ type endWatcher struct {
 	*subscription
 
 	// From the latest look.
-	end       int64
-	committed int64 // the start of the last chunk
-	arrived   int64 // how many chunks had arrived before it
-	caughtUp  bool  // the broker had sent all that it had
-	told      bool  // the reader knows that too, which with a filter takes an empty chunk
+	lookedAt time.Time
+	end      int64
+	arrived  int64 // how many chunks had arrived before it
+	caughtUp bool  // the broker had sent all that it had
+
+	// From the latest request for the last chunk.
+	askedAbout int64     // the start of that chunk
+	done       bool      // the reader has all up to there, which with a filter takes an empty chunk
+	askAgainAt time.Time // at the earliest
 }
 
-// watchEnd calls OnEnd until the subscription ends. It asks nothing while the stream is idle and has been read.
+// watchEnd calls OnEnd until the subscription ends. Its requests also show that the connection works.
 func (s *subscription) watchEnd() error {
-	w := endWatcher{subscription: s, committed: -1}
-	ticks := time.NewTicker(min(endInterval, s.beat))
+	w := endWatcher{subscription: s, askedAbout: -1}
+	ticks := time.NewTicker(min(endInterval, s.timeout/4))
 	defer ticks.Stop()
 	for {
-		var err error
-		if credit, _ := s.progress(); w.caughtUp && credit.arrived == w.arrived && !s.filtered() {
-			err = s.conn.Send(streamproto.Heartbeat())
-		} else if err = w.look(); err == nil {
+		if !w.idle() || time.Since(w.lookedAt) >= s.timeout/4 {
+			if err := w.look(); err != nil {
+				return err
+			}
+			s.setCaughtUp(w.caughtUp)
 			s.OnEnd(w.end)
-		}
-		if err != nil {
-			return err
 		}
 		select {
 		case <-ticks.C:
@@ -44,6 +52,12 @@ func (s *subscription) watchEnd() error {
 			return s.ctx.Err()
 		}
 	}
+}
+
+// idle reports that the end has not moved. With a filter it can move while nothing arrives.
+func (w *endWatcher) idle() bool {
+	credit, _ := w.progress()
+	return w.caughtUp && credit.arrived == w.arrived && !w.filtered()
 }
 
 func (s *subscription) progress() (credit creditWindow, next int64) {
@@ -54,27 +68,31 @@ func (s *subscription) progress() (credit creditWindow, next int64) {
 
 func (w *endWatcher) look() error {
 	before, _ := w.progress()
+	w.lookedAt, w.arrived = time.Now(), before.arrived
 	stats, err := w.askStats(w.ctx)
 	if err != nil {
 		return err
 	}
 	credit, next := w.progress()
-	hasCredit, unchanged := credit.granted > credit.arrived, stats.Committed == w.committed
-	switch w.committed, w.arrived = stats.Committed, before.arrived; {
-	case stats.Committed < next:
-		w.end, w.caughtUp, w.told = next, hasCredit, true
-	case !unchanged || hasCredit && !w.told:
-		return w.askForLastChunk(credit.granted)
+	hasCredit := credit.granted > credit.arrived
+	switch {
+	case stats.Committed < next: // the last chunk has arrived
+		w.end, w.caughtUp = next, hasCredit
+	case stats.Committed == w.askedAbout && (w.done || !hasCredit): // the answer would be the same
+	case time.Now().Before(w.askAgainAt):
+		w.end, w.caughtUp = max(w.end, stats.Committed), false
+	default:
+		return w.askForLastChunk(stats.Committed, credit.granted)
 	}
 	return nil
 }
 
 // askForLastChunk also finds out whether the broker has more to send. The empty credit
 // makes it send what it has. If any of the credit granted so far is left after that, it has nothing more.
-func (w *endWatcher) askForLastChunk(granted int64) error {
+func (w *endWatcher) askForLastChunk(committed, granted int64) error {
 	// For Last the broker searches back over stored positions, which can take long. Only a filter needs it.
-	from, exact := streamproto.AtOffset(w.committed), w.filtered() && w.caughtUp
-	if exact {
+	from, searchesBack := streamproto.AtOffset(committed), w.filtered() && w.caughtUp
+	if searchesBack {
 		from = streamproto.Last()
 	}
 	a, err := w.ask(w.ctx, streamproto.Subscribe(lastID, w.Stream, from, 1, streamproto.Filter{}), streamproto.Credit(readingID, 0), streamproto.Unsubscribe(lastID))
@@ -82,12 +100,16 @@ func (w *endWatcher) askForLastChunk(granted int64) error {
 		return err
 	}
 	_, next := w.progress()
+	w.askedAbout, w.askAgainAt = committed, w.lookedAt.Add(min(time.Duration(a.last.Size)*time.Second/lastChunkRate, maxLastChunkPause))
 	w.end, w.caughtUp = max(a.last.Next, next), granted > a.upTo
-	switch w.told = w.caughtUp; {
+	switch {
 	case !w.caughtUp:
-		w.end = max(w.end, w.committed)
+		w.end, w.done = max(w.end, committed), false
 	case w.filtered():
-		w.told = w.passOver(a.last.Next, a.upTo) && (exact || a.last.Next > 0)
+		knowsEnd := searchesBack || a.last.Next > 0
+		w.done = knowsEnd && w.passOver(a.last.Next, a.upTo)
+	default:
+		w.done = true
 	}
 	return nil
 }

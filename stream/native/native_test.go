@@ -62,7 +62,7 @@ func TestDialReturnsWhenItsContextEnds(t *testing.T) {
 	for _, scheme := range []string{"rabbitmq-stream://", "rabbitmq-stream+tls://"} {
 		ctx, cancel := context.WithCancel(t.Context())
 		silent := listen(t, func(c net.Conn) { _, _ = c.Read(make([]byte, 1)); cancel() })
-		if _, err := (Dialer{Timeout: time.Hour}).Dial(ctx, scheme+silent); !errors.Is(err, context.Canceled) {
+		if _, err := (Dialer{Timeout: time.Hour}).Dial(ctx, scheme+silent); !errors.Is(err, context.Canceled) || !strings.Contains(err.Error(), silent) {
 			t.Errorf("%s: got %v", scheme, err)
 		}
 	}

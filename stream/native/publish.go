@@ -10,12 +10,18 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/internal/amqp10"
+	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/internal/streamproto"
 )
 
-// batchBytes is how much a writer puts into one write, unless one message is larger.
-const batchBytes = 128 << 10
+const (
+	// batchBytes is how much a writer puts into one write, unless one message is larger.
+	batchBytes = 128 << 10
+
+	// maxUnconfirmed bounds the chunks that the broker makes of a writer's messages. Readers must hold those whole.
+	maxUnconfirmed = 4 << 20
+)
 
 // A publishing is one connection of a writer. The writer's goroutine writes, and another reads the confirms.
 type publishing struct {
@@ -25,13 +31,14 @@ type publishing struct {
 
 	confirming   sync.Mutex
 	inFlight     []outgoing // written, oldest first
+	unconfirmed  int        // their bytes
 	waitingSince time.Time  // the latest confirm, or the write that ended a time with nothing in flight
 }
 
 // publishOn publishes until conn fails or the Pipe stops. What has no confirm then goes back to the queue.
 func (w *writer) publishOn(conn *streamproto.Conn) error {
 	p := &publishing{writer: w, conn: conn}
-	w.confirmedSince = false
+	w.hadConfirm = false
 	ctx, fail := context.WithCancelCause(context.Background())
 	defer fail(nil)
 	var reading sync.WaitGroup
@@ -63,21 +70,34 @@ func (p *publishing) write(ctx context.Context) error {
 	}
 }
 
-// writeQueue writes all messages that wait, unless the connection fails first.
+// writeQueue writes the messages that wait, as far as there is room. A confirm that makes room wakes the writer.
 func (p *publishing) writeQueue() (err error) {
 	p.takeIncoming()
 	done := 0
-	for n := 0; err == nil && done < len(p.queue); done += n {
+	for n := 0; err == nil && done < len(p.queue) && p.hasRoom(); done += n {
 		n, err = p.writeBatch(p.queue[done:])
 	}
-	p.queue = slices.Delete(p.queue, 0, done)
+	clear(p.queue[:done])
+	if done == len(p.queue) {
+		p.queue = p.queue[:0]
+	} else {
+		p.queue = p.queue[done:]
+	}
 	return err
+}
+
+func (p *publishing) hasRoom() bool {
+	p.confirming.Lock()
+	defer p.confirming.Unlock()
+	return p.unconfirmed < maxUnconfirmed
 }
 
 // writeBatch writes the first of these messages together, and returns how many it has taken.
 func (p *publishing) writeBatch(next []outgoing) (n int, err error) {
 	frameMax := cmp.Or(p.conn.FrameMax, math.MaxInt32)
-	for p.batch.Reset(); n < len(next); n++ {
+	p.batch.Reset()
+	bytes := 0
+	for ; n < len(next); n++ {
 		o := next[n]
 		filterValue, _ := o.item.Message.Headers[amqp10.FilterHeader].(string)
 		size := streamproto.PublishSize(filterValue, o.item.Message.Body)
@@ -89,13 +109,15 @@ func (p *publishing) writeBatch(next []outgoing) (n int, err error) {
 			return 1, nil
 		}
 		p.batch.Add(o.publisher, o.sequence, filterValue, o.item.Message.Body)
+		bytes += len(o.item.Message.Body)
 	}
 
 	p.confirming.Lock()
 	wasIdle := len(p.inFlight) == 0
-	p.inFlight = append(p.inFlight, next[:n]...)
+	p.inFlight, p.unconfirmed = append(p.inFlight, next[:n]...), p.unconfirmed+bytes
 	p.confirming.Unlock()
-	if err = p.conn.Publish(&p.batch); wasIdle {
+	err = p.conn.Publish(&p.batch)
+	if wasIdle {
 		p.confirming.Lock()
 		defer p.confirming.Unlock()
 		p.waitingSince = time.Now()
@@ -144,8 +166,9 @@ func (p *publishing) readConfirms() error {
 			}
 			confirmed = p.takeConfirmed(confirmed[:0], publisher, sequences)
 			p.Pipe.Resolve(nil, confirmed...)
-			if clear(confirmed); !p.confirmedSince {
-				p.confirmedSince = true
+			clear(confirmed)
+			if !p.hadConfirm {
+				p.hadConfirm = true
 				p.err.Store(new(error))
 			}
 		}
@@ -157,6 +180,9 @@ func (p *publishing) readConfirms() error {
 func (p *publishing) takeConfirmed(items []*pipe.Item, publisher uint8, sequences []uint64) []*pipe.Item {
 	p.confirming.Lock()
 	defer p.confirming.Unlock()
+	if p.unconfirmed >= maxUnconfirmed {
+		engine.Signal(p.wake)
+	}
 	all, at := p.inFlight, 0
 	for _, sequence := range sequences {
 		for range all {
@@ -165,6 +191,7 @@ func (p *publishing) takeConfirmed(items []*pipe.Item, publisher uint8, sequence
 				at = 0
 			}
 			if o.item != nil && o.publisher == publisher && o.sequence == sequence {
+				p.unconfirmed -= len(o.item.Message.Body)
 				items, o.item = append(items, o.item), nil
 				break
 			}

@@ -5,18 +5,14 @@ import (
 	"errors"
 	"time"
 
-	"github.com/ackq/ackq/internal/chunks"
 	"github.com/ackq/ackq/internal/streamproto"
 )
-
-// heartbeatBytes is more than heartbeats alone add up to in one timeout.
-const heartbeatBytes = 256
 
 // An answer is the response to a request on a subscription's connection.
 type answer struct {
 	stats streamproto.Stats
-	last  chunks.Span // the chunk that lastID got, or zero
-	upTo  int64       // how many chunks had arrived before it
+	last  streamproto.ChunkHeader // of the chunk that lastID got, or zero
+	upTo  int64                   // how many chunks had arrived before it
 }
 
 // oldestOffset is the latest that the broker has said about where the stream begins.
@@ -52,14 +48,14 @@ func (s *subscription) ask(ctx context.Context, commands ...streamproto.Command)
 		return a, ctx.Err()
 	}
 	err = s.conn.Send(commands...)
-	ticks := time.NewTicker(s.timeout)
+	ticks := time.NewTicker(s.patience())
 	defer ticks.Stop()
 	for received := s.conn.Received(); err == nil; received = s.conn.Received() {
 		select {
 		case a = <-s.answers:
 			return a, nil
 		case <-ticks.C:
-			if s.conn.Received() < received+heartbeatBytes {
+			if s.conn.Received() == received {
 				err = streamproto.ErrSilent
 			}
 		case <-ctx.Done():

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ackq/ackq/internal/chunks"
@@ -19,21 +20,20 @@ const (
 	lastID    = 1 // asks for the last chunk, to learn where the stream ends
 )
 
-// maxDoublings bounds the timeout of a subscription with a filter.
-const maxDoublings = 8
-
 // A subscription reads one stream, on a connection of its own.
 type subscription struct {
 	transport.Request
 	conn    *streamproto.Conn
 	timeout time.Duration
-	beat    time.Duration // how often the broker must hear from it
 
-	ctx     context.Context // ends when it fails or is closed
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-	chunks  chan transport.Chunk
-	failed  chan error
+	ctx      context.Context // ends when it fails or is closed
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+	chunks   chan transport.Chunk
+	failed   chan error
+	failOnce sync.Once
+
+	wasCaughtUp atomic.Bool // at the latest look
 
 	calling chan struct{} // held during a request
 	answers chan answer
@@ -48,16 +48,14 @@ type subscription struct {
 
 func (c *client) Subscribe(ctx context.Context, r transport.Request) (transport.Subscription, error) {
 	s := &subscription{
-		Request: r, timeout: c.timeout, beat: c.heartbeat() / 2, credit: creditWindow{budget: r.Bytes},
+		Request: r, timeout: c.timeout, credit: creditWindow{budget: r.Bytes},
 		chunks: make(chan transport.Chunk, maxChunks+1), failed: make(chan error, 1), calling: make(chan struct{}, 1), answers: make(chan answer, 1),
 	}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	stop := context.AfterFunc(c.ctx, s.cancel)
 	context.AfterFunc(s.ctx, func() { stop() })
 	opts := c.options(s.ctx, "ackq (reading "+r.Stream+")")
-	if s.filtered() { // the broker is silent, and hears nothing, for as long as it passes over chunks
-		opts.Heartbeat, s.timeout = 0, s.timeout<<min(r.Timeouts, maxDoublings)
-	}
+	opts.Heartbeat = 0 // the broker hears none while it sends a large chunk or passes over many, and would close the connection
 	var err error
 	s.conn, err = c.findReplica(s.ctx, opts, r.Stream, func(conn *streamproto.Conn) error {
 		return conn.Call(streamproto.Subscribe(readingID, r.Stream, streamproto.AtOffset(r.From), 0, r.Filter), nil)
@@ -66,8 +64,8 @@ func (c *client) Subscribe(ctx context.Context, r transport.Request) (transport.
 		s.cancel()
 		return nil, err
 	}
-	s.conn.SetTimeout(s.timeout)
-	s.locked(func() {})
+	s.conn.SetTimeout(s.patience())
+	s.withCredit(func() {})
 	s.running.Go(func() { s.fail(s.receive()) })
 	s.running.Go(func() { s.fail(s.watchEnd()) })
 	return s, nil
@@ -84,15 +82,15 @@ func (s *subscription) Close() {
 
 // fail reports the first error. The others follow from it.
 func (s *subscription) fail(err error) {
-	select {
-	case s.failed <- err:
-	default:
-	}
-	s.cancel()
+	s.failOnce.Do(func() {
+		s.countTimeout(err)
+		s.failed <- err
+		s.cancel()
+	})
 }
 
-// locked runs f with mu held, and then sends any credit that is due.
-func (s *subscription) locked(f func()) {
+// withCredit runs f with mu held, and then sends any credit that is due.
+func (s *subscription) withCredit(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if f(); s.dropped {
@@ -107,7 +105,7 @@ func (s *subscription) locked(f func()) {
 
 // receive reads frames until the connection fails. It never waits for the reader, so that the broker does not wait for it.
 func (s *subscription) receive() error {
-	for last := (chunks.Span{}); ; {
+	for last := (streamproto.ChunkHeader{}); ; {
 		f, err := s.conn.Next()
 		if err != nil {
 			return err
@@ -115,7 +113,7 @@ func (s *subscription) receive() error {
 		switch f.Key {
 		case streamproto.KeyDeliver:
 			if h := f.ChunkHeader(); h.Subscription == lastID {
-				last = chunks.Span{First: h.First, Next: h.Next}
+				last = h
 			} else if f.Err() == nil {
 				err = s.receiveChunk(f, h)
 			}
@@ -125,7 +123,7 @@ func (s *subscription) receive() error {
 			}
 		case streamproto.KeyUnsubscribe + streamproto.Response:
 			if err = f.Refusal(); err == nil {
-				err, last = s.deliver(answer{last: last}, f), chunks.Span{}
+				err, last = s.deliver(answer{last: last}, f), streamproto.ChunkHeader{}
 			}
 		case streamproto.KeySubscribe + streamproto.Response:
 			err = f.Refusal()
@@ -140,7 +138,7 @@ func (s *subscription) receive() error {
 
 func (s *subscription) receiveChunk(f *streamproto.Frame, h streamproto.ChunkHeader) error {
 	c := &chunk{sub: s, span: chunks.Span{First: h.First, Next: h.Next}}
-	s.locked(func() {
+	s.withCredit(func() {
 		switch admitted := s.credit.admit(bufferSize(h.Size)); {
 		case s.dropped:
 		case admitted:
@@ -158,6 +156,9 @@ func (s *subscription) receiveChunk(f *streamproto.Frame, h streamproto.ChunkHea
 	}
 	if crc32.ChecksumIEEE(c.buffer) != h.Checksum || countMessages(c.buffer) != h.Next-h.First {
 		return fmt.Errorf("the chunk at offset %d is damaged; if that repeats, check the disk of %s", h.First, s.conn.Advertised)
+	}
+	if h.Next > s.From+1 {
+		s.Timeouts.Store(0)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/internal/amqp10"
+	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/internal/streamproto"
@@ -37,11 +38,11 @@ type writer struct {
 	running  bool
 
 	// These belong to the goroutine of run.
-	queue          []outgoing // to write, oldest first
-	spare          []outgoing // swapped with incoming
-	lastSequence   [2]uint64  // by publisher
-	missingInARow  int
-	confirmedSince bool // the last connection has had a confirm
+	queue         []outgoing // to write, oldest first
+	spare         []outgoing // swapped with incoming
+	lastSequence  [2]uint64  // by publisher
+	missingInARow int
+	hadConfirm    bool // the last connection has had a confirm
 }
 
 // An outgoing is a message that has no result yet. It keeps its sequence number, so the broker stores it once.
@@ -84,10 +85,7 @@ func (w *writer) add(o outgoing) {
 		go w.run()
 	}
 	if len(w.incoming) == 1 {
-		select {
-		case w.wake <- struct{}{}:
-		default:
-		}
+		engine.Signal(w.wake)
 	}
 }
 
@@ -102,7 +100,8 @@ func (w *writer) takeIncoming() {
 		case o.publisher == ownID:
 			o.sequence = last + 1
 		case o.sequence < last:
-			w.Pipe.Resolve(fmt.Errorf("%w: sequence number %d comes after %d, so the broker would drop the message; send in order, from one goroutine",
+			w.Pipe.Resolve(fmt.Errorf("%w: sequence number %d comes after %d, and the broker would drop it once that is stored; "+
+				"send in order, from one goroutine, and use a new Publisher to go back",
 				pipe.ErrInvalid, o.sequence, last), o.item)
 			continue
 		}
@@ -118,14 +117,15 @@ func (w *writer) run() {
 		conn, err := w.client.findLeader(ctx, w.Stream, w.declare)
 		if began := time.Now(); err == nil {
 			w.missingInARow = 0
-			if err = w.publishOn(conn); w.confirmedSince || time.Since(began) > link.BackOffResetAfter {
+			if err = w.publishOn(conn); w.hadConfirm || time.Since(began) > link.BackOffResetAfter {
 				pauses.Reset()
 			}
 		} else if w.failIfRefused(err) {
 			pauses.Reset()
 			continue
 		}
-		if ctx.Err() == nil {
+		w.takeIncoming()
+		if ctx.Err() == nil && len(w.queue) > 0 { // the loss of an idle connection is no trouble
 			err = fmt.Errorf("publish to %q: %w", w.Stream, err)
 			w.err.Store(&err)
 			w.Log.Warn("cannot publish; trying again", "partition", w.Stream, "error", err)
@@ -166,7 +166,9 @@ func (w *writer) declare(conn *streamproto.Conn) error {
 
 // failIfRefused fails the queue if trying again would not help, and reports whether it did.
 func (w *writer) failIfRefused(err error) bool {
-	if w.missingInARow++; !errors.Is(err, streamproto.ErrNoStream) || errors.As(err, new(*streamproto.WrongNodeError)) {
+	if errors.Is(err, streamproto.ErrNoStream) && !errors.As(err, new(*streamproto.WrongNodeError)) {
+		w.missingInARow++
+	} else {
 		w.missingInARow = 0
 	}
 	switch {
