@@ -202,6 +202,9 @@ func TestNativeUserWithoutPermissionIsTold(t *testing.T) {
 	mq.SetPermissions(t, mq.Vhost(t), user, "", "", "^(?!"+regexp.QuoteMeta(c.queue)+")")
 	c.cfg.Transport = c.dialNative(native.Dialer{Timeout: rig.Timeout, Credentials: func(context.Context) (string, string, error) { return user, "s3cret", nil }}, mq.StreamURL(t))
 	c.fails(c.publisher("").Publish(c.ctx, "", envelope.Message{}), publisher.ErrRefused, "may not write")
+	_, err := stream.New(c.ctx, c.conn, c.cfg)
+	c.says(err, "read permission")
+	c.store.kept[c.queue] = -1 // so that New has nothing to look up
 	r := c.reader()
 	go func() { _, _ = r.Next(c.ctx) }()
 	if c.logged("read permission"); c.logs.Count("s3cret") > 0 {

@@ -58,6 +58,12 @@ func (b bounds) holeAtStart() chunks.Span {
 
 // bounds finds the last message, and the first one appended at from or later. A zero from means the oldest.
 func (pr *prober) bounds(ctx context.Context, s *link.Session, stream string, from time.Time) (seen bounds, err error) {
+	if pr.r.transport != nil { // the Conn's node may have no replica
+		if seen, err = boundsFromTransport(ctx, pr.r.transport.Inspector(), stream, from); err == nil {
+			seen.count, err = countOffsets(s, stream)
+		}
+		return seen, err
+	}
 	if seen, ok := pr.boundsFromInspector(ctx, stream, from); ok {
 		seen.count, err = countOffsets(s, stream)
 		return seen, err

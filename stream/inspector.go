@@ -84,19 +84,23 @@ func (pr *prober) walkChunks(ctx context.Context, stream string, from int64, mor
 	}
 }
 
+// chunkAt returns the first chunk at t or later. A zero t means the oldest.
+func chunkAt(t time.Time) streamproto.Start {
+	if t.IsZero() {
+		return streamproto.First()
+	}
+	return streamproto.AtTime(t)
+}
+
 // boundsFromInspector counts a compressed message like any other. It reports false
 // if the Inspector cannot answer, or has found no message.
 func (pr *prober) boundsFromInspector(ctx context.Context, stream string, from time.Time) (bounds, bool) {
-	start := streamproto.First()
-	if !from.IsZero() {
-		start = streamproto.AtTime(from)
-	}
 	// In this order, a chunk that is written in between does not seem to be before from.
 	tail, err := pr.readChunks(ctx, stream, streamproto.Last(), 1)
 	if err != nil || len(tail) == 0 {
 		return bounds{}, false
 	}
-	head, err := pr.readChunks(ctx, stream, start, 1)
+	head, err := pr.readChunks(ctx, stream, chunkAt(from), 1)
 	seen := bounds{first: -1, last: tail[0].Next - 1, inspected: true}
 	if len(head) > 0 {
 		seen.first = head[0].First

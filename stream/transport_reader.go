@@ -3,6 +3,7 @@ package stream
 import (
 	"bytes"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -29,6 +30,8 @@ type chunkReader struct {
 	closes <-chan *amqp.Error // of a channel that only shows when the Session is lost
 	window windowSizer
 
+	reached atomic.Int64 // the stream is known to have the offsets below it
+
 	room    room
 	decoded amqp.Delivery // the latest message
 	taken   []*delivery   // since the last push
@@ -41,7 +44,7 @@ func readChunks(c cursor, ch *amqp.Channel) error {
 	cr := &chunkReader{cursor: c, closes: ch.NotifyClose(make(chan *amqp.Error, 1))}
 	cr.window = windowSizer{windowSize: p.window, limits: r.window} // only this goroutine writes p.window
 	// Ask for the latest message again. Its arrival shows that the stream has it.
-	request := transport.Request{Stream: p.name, From: max(c.last, 0), Bytes: r.window.bytes, Timeouts: &p.timeouts, OnEnd: c.setEnd}
+	request := transport.Request{Stream: p.name, From: max(c.last, 0), Bytes: r.window.bytes, Timeouts: &p.timeouts, OnEnd: cr.onEnd}
 	if r.matcher != nil {
 		request.Filter = streamproto.Filter{Values: r.matcher.Values, Unfiltered: r.matcher.Unfiltered}
 	}
@@ -65,6 +68,12 @@ func readChunks(c cursor, ch *amqp.Channel) error {
 	return err
 }
 
+// onEnd is called on a goroutine of the Transport.
+func (cr *chunkReader) onEnd(end, reached int64) {
+	cr.setEnd(end)
+	cr.reached.Store(max(end, reached))
+}
+
 // serve reads chunks until the subscription ends, which is always with an error.
 func (cr *chunkReader) serve() (err error) {
 	ticks := time.NewTicker(checkInterval)
@@ -78,7 +87,7 @@ func (cr *chunkReader) serve() (err error) {
 			err = cr.read(chunk)
 			chunk.Release()
 		case <-ticks.C:
-			if cr.last >= 0 && !cr.positionExists {
+			if !cr.positionExists && cr.last >= cr.reached.Load() {
 				err = cr.checkRecreated()
 			}
 		case err = <-cr.from.Failed():

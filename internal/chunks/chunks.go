@@ -25,7 +25,7 @@ type Chunk struct {
 
 // A Client connects on first use. Its calls run one at a time.
 type Client struct {
-	// OnReplica, if set before the first call, runs f on a node with a replica when the Client's own have none.
+	// OnReplica, if set before the first call, runs f on a node with a replica when the Client's own have failed.
 	OnReplica func(ctx context.Context, stream string, f func(*streamproto.Conn) error) error
 
 	ctx     context.Context
@@ -49,18 +49,24 @@ func (c *Client) Read(ctx context.Context, stream string, from streamproto.Start
 		read, err = readChunks(conn, stream, from, n)
 		return err
 	}
-	if err = c.do(ctx, readFrom); errors.Is(err, streamproto.ErrNoReplica) && c.OnReplica != nil {
+	if err = c.do(ctx, readFrom); err != nil && ctx.Err() == nil && c.OnReplica != nil {
 		err = c.OnReplica(ctx, stream, readFrom)
 	}
 	return read, err
 }
 
 // FirstOffset returns the lowest offset that a stream has kept. It may be that of a stored position.
-func (c *Client) FirstOffset(ctx context.Context, stream string) (offset int64, err error) {
+func (c *Client) FirstOffset(ctx context.Context, stream string) (int64, error) {
+	stats, err := c.Stats(ctx, stream)
+	return stats.First, err
+}
+
+// Stats returns where the oldest and the newest chunk of a stream begin.
+func (c *Client) Stats(ctx context.Context, stream string) (stats streamproto.Stats, err error) {
 	err = c.do(ctx, func(conn *streamproto.Conn) error {
-		return conn.Call(streamproto.AskStats(stream), func(f *streamproto.Frame) { offset = f.Stats().First })
+		return conn.Call(streamproto.AskStats(stream), func(f *streamproto.Frame) { stats = f.Stats() })
 	})
-	return offset, err
+	return stats, err
 }
 
 // Partitions returns the streams of a super stream, in order.

@@ -52,8 +52,9 @@ type Request struct {
 	// Timeouts is for the Transport to count in. Pass the same for each subscription of a partition.
 	Timeouts *atomic.Int32
 
-	// OnEnd is called with the offset after the stream's last message, about once a second while that changes.
-	OnEnd func(end int64)
+	// OnEnd is called about once a second while the stream grows. end is the offset after its last
+	// message. It has all offsets below reached too, which may be those of stored positions.
+	OnEnd func(end, reached int64)
 }
 
 // A Subscription reads one stream. One goroutine uses it.

@@ -22,10 +22,11 @@ type endWatcher struct {
 	*subscription
 
 	// From the latest look.
-	lookedAt time.Time
-	end      int64
-	arrived  int64 // how many chunks had arrived before it
-	caughtUp bool  // the broker had sent all that it had
+	lookedAt  time.Time
+	end       int64
+	committed int64 // the start of the last chunk
+	arrived   int64 // how many chunks had arrived before it
+	caughtUp  bool  // the broker had sent all that it had
 
 	// From the latest request for the last chunk.
 	askedAbout int64     // the start of that chunk
@@ -44,7 +45,7 @@ func (s *subscription) watchEnd() error {
 				return err
 			}
 			s.setCaughtUp(w.caughtUp)
-			s.OnEnd(w.end)
+			s.OnEnd(w.end, w.committed+1)
 		}
 		select {
 		case <-ticks.C:
@@ -75,6 +76,7 @@ func (w *endWatcher) look() error {
 	}
 	credit, next := w.progress()
 	hasCredit := credit.granted > credit.arrived
+	w.committed = stats.Committed
 	switch {
 	case stats.Committed < next: // the last chunk has arrived
 		w.end, w.caughtUp = next, hasCredit
@@ -82,16 +84,16 @@ func (w *endWatcher) look() error {
 	case time.Now().Before(w.askAgainAt):
 		w.end, w.caughtUp = max(w.end, stats.Committed), false
 	default:
-		return w.askForLastChunk(stats.Committed, credit.granted)
+		return w.askForLastChunk(credit.granted)
 	}
 	return nil
 }
 
 // askForLastChunk also finds out whether the broker has more to send. The empty credit
 // makes it send what it has. If any of the credit granted so far is left after that, it has nothing more.
-func (w *endWatcher) askForLastChunk(committed, granted int64) error {
+func (w *endWatcher) askForLastChunk(granted int64) error {
 	// For Last the broker searches back over stored positions, which can take long. Only a filter needs it.
-	from, searchesBack := streamproto.AtOffset(committed), w.filtered() && w.caughtUp
+	from, searchesBack := streamproto.AtOffset(w.committed), w.filtered() && w.caughtUp
 	if searchesBack {
 		from = streamproto.Last()
 	}
@@ -100,11 +102,11 @@ func (w *endWatcher) askForLastChunk(committed, granted int64) error {
 		return err
 	}
 	_, next := w.progress()
-	w.askedAbout, w.askAgainAt = committed, w.lookedAt.Add(min(time.Duration(a.last.Size)*time.Second/lastChunkRate, maxLastChunkPause))
+	w.askedAbout, w.askAgainAt = w.committed, w.lookedAt.Add(min(time.Duration(a.last.Size)*time.Second/lastChunkRate, maxLastChunkPause))
 	w.end, w.caughtUp = max(a.last.Next, next), granted > a.upTo
 	switch {
 	case !w.caughtUp:
-		w.end, w.done = max(w.end, committed), false
+		w.end, w.done = max(w.end, w.committed), false
 	case w.filtered():
 		knowsEnd := searchesBack || a.last.Next > 0
 		w.done = knowsEnd && w.passOver(a.last.Next, a.upTo)
