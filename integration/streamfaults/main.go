@@ -20,7 +20,7 @@ import (
 
 var (
 	faultCount = flag.Int("faults", 30, "how many faults")
-	only       = flag.String("only", "", "the `kinds` of fault, with commas between them; the default is all")
+	only       = flag.String("only", "", "the `kinds` of fault, with commas between them; the default is all but isolate")
 	seed       = flag.Uint64("seed", 0, "picks the faults and their targets; 0 means any")
 	rate       = flag.Int("rate", 1200, "messages a second, over all publishers")
 	patience   = flag.Duration("patience", 2*time.Minute, "how long work may take to resume")

@@ -14,6 +14,8 @@ import (
 	"github.com/ackq/ackq/stream"
 )
 
+const sourcesPerRoute = 3
+
 // A workload is publishers and readers on every route. They all share the same streams.
 type workload struct {
 	violations *violations
@@ -21,6 +23,7 @@ type workload struct {
 	sinks      []*sink
 	meters     []*meter
 
+	sourceRate int // messages a second
 	stop       chan struct{}
 	publishing errgroup.Group
 }
@@ -31,19 +34,11 @@ func startWorkload(ctx context.Context, c *cluster) (*workload, error) {
 	if err != nil {
 		return nil, err
 	}
+	w.sourceRate = *rate / (sourcesPerRoute * len(routes))
 	for _, r := range routes {
 		if err := w.addClients(ctx, r); err != nil {
 			return nil, fmt.Errorf("route %s: %w", r.name, err)
 		}
-	}
-	for _, s := range w.sources {
-		w.publishing.Go(func() error {
-			err := s.run(ctx, *rate/len(w.sources), w.stop)
-			if err != nil && ctx.Err() == nil {
-				w.violations.add("publisher stopped", "%s: %v", s.meter.name, err)
-			}
-			return err
-		})
 	}
 	return w, nil
 }
@@ -57,9 +52,9 @@ func (w *workload) addClients(ctx context.Context, r *route) error {
 	if err != nil {
 		return err
 	}
-	w.addSource(one, sending, superStream, "")
-	w.addSource(other, numbering, superStream, "producer-"+r.name)
-	w.addSource(one, smallSend, smallStream, "")
+	w.addSource(ctx, one, sending, superStream, "")
+	w.addSource(ctx, other, numbering, superStream, "producer-"+r.name)
+	w.addSource(ctx, one, smallSend, smallStream, "")
 	return errors.Join(
 		w.addSink(ctx, grouped, stream.Config{Stream: superStream, Group: r.name}, one, other),
 		w.addSink(ctx, filtering, stream.Config{Stream: superStream, Filter: stream.Filter{Values: []string{pickedValue}}}, one),
@@ -73,9 +68,15 @@ func (w *workload) addMeter(r *route, a activity, stream string) *meter {
 	return m
 }
 
-func (w *workload) addSource(c *client, a activity, stream, producer string) {
-	w.sources = append(w.sources, &source{
-		client: c, index: len(w.sources), stream: stream, producer: producer, meter: w.addMeter(c.route, a, stream), violations: w.violations,
+func (w *workload) addSource(ctx context.Context, c *client, a activity, stream, producer string) {
+	s := &source{client: c, index: len(w.sources), stream: stream, producer: producer, meter: w.addMeter(c.route, a, stream), violations: w.violations}
+	w.sources = append(w.sources, s)
+	w.publishing.Go(func() error {
+		err := s.run(ctx, w.sourceRate, w.stop)
+		if err != nil && ctx.Err() == nil {
+			w.violations.add("publisher stopped", "%s: %v", s.meter.name, err)
+		}
+		return err
 	})
 }
 
@@ -87,7 +88,8 @@ func (w *workload) addSink(ctx context.Context, a activity, cfg stream.Config, m
 	}
 	w.sinks = append(w.sinks, s)
 	for _, c := range members {
-		if err := s.join(ctx, c); err != nil {
+		// While a stream is empty, stream.New fails if the node of the broker.Conn has no replica.
+		if err := await(ctx, func() error { return s.join(ctx, c) }); err != nil {
 			return err
 		}
 	}
