@@ -44,7 +44,10 @@ func onStream(f func(q *queue)) func(kind string) {
 	}
 }
 
-var streamWriters = []client{{ackqSend, 1, sendNative}, {officialSend, 1, sendOfficial(1)}, {officialBatch, 1, sendOfficial(nativeBatch)}}
+var streamWriters = []client{
+	{ackqSend, 1, sendNative}, {officialSend, 1, sendOfficial(1, bareMessage)}, {officialBatch, 1, sendOfficial(nativeBatch, bareMessage)},
+	{officialBatch + ", with IDs", 1, sendOfficial(nativeBatch, messageWithID)},
+}
 
 // benchNativePublish compares ackq on the stream protocol with RabbitMQ's own Go client.
 func benchNativePublish(q *queue) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/google/uuid"
 	official10 "github.com/rabbitmq/rabbitmq-stream-go-client/pkg/amqp"
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/message"
 	official "github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
@@ -25,8 +26,17 @@ func viaOfficial(ctx context.Context, q *queue, handle func([]byte)) {
 	<-ctx.Done()
 }
 
-// sendOfficial sends bare bodies with no deduplication: one by one, or in batches of that size. It waits for every confirm.
-func sendOfficial(size int) func(*queue, int) (from, to usage) {
+func bareMessage() message.StreamMessage { return official10.NewMessage(body) }
+
+// messageWithID has an ID, as each of ackq's has.
+func messageWithID() message.StreamMessage {
+	m := official10.NewMessage(body)
+	m.Properties = &official10.MessageProperties{MessageID: must(uuid.NewV7()).String()}
+	return m
+}
+
+// sendOfficial sends with no deduplication: one by one, or in batches of that size. It waits for every confirm.
+func sendOfficial(size int, newMessage func() message.StreamMessage) func(*queue, int) (from, to usage) {
 	return func(q *queue, n int) (from, to usage) {
 		env := dialOfficial()
 		defer func() { check(env.Close()) }()
@@ -36,12 +46,12 @@ func sendOfficial(size int) func(*queue, int) (from, to usage) {
 		go func() {
 			for left := n; left > 0; left -= size {
 				if size == 1 {
-					check(producer.Send(official10.NewMessage(body)))
+					check(producer.Send(newMessage()))
 					continue
 				}
 				batch := make([]message.StreamMessage, min(size, left))
 				for i := range batch {
-					batch[i] = official10.NewMessage(body)
+					batch[i] = newMessage()
 				}
 				check(producer.BatchSend(batch))
 			}

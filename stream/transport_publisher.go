@@ -3,7 +3,9 @@ package stream
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 	"strings"
 
@@ -81,10 +83,19 @@ func (p *transportPublisher) sendNumbered(ctx context.Context, route string, m *
 	return (*publisher.Receipt)(r), err
 }
 
+// quickRandom reads the runtime's ChaCha8, which the system has seeded. That is several times faster than crypto/rand.
+type quickRandom struct{}
+
+func (quickRandom) Read(p []byte) (int, error) {
+	var word [8]byte
+	binary.LittleEndian.PutUint64(word[:], rand.Uint64())
+	return copy(p, word[:]), nil
+}
+
 // prepare fills it from m. It returns the hook's callback for the outcome, or nil.
 func (p *transportPublisher) prepare(ctx context.Context, it *pipe.Item, route string, m *envelope.Message, sequence int64) (done func(error), err error) {
 	if m.ID == "" {
-		m.ID = uuid.Must(uuid.NewV7()).String() // the system's random source does not fail
+		m.ID = uuid.Must(uuid.NewV7FromReader(quickRandom{})).String()
 	}
 	done = header.Observe(ctx, p.hook, m, p.exchange, route, false)
 	if err = header.Publishing(&it.Message, m, p.frameMax); err == nil {

@@ -1,6 +1,7 @@
 package amqp10
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -107,6 +108,9 @@ func (o output) applicationProperties(headers amqp.Table) output {
 
 func (o output) properties(m *amqp.Publishing, r Rules) output {
 	o, start := o.section(sectionProperties).begin()
+	if m.Timestamp.IsZero() && cmp.Or(m.UserId, m.ReplyTo, m.CorrelationId, m.ContentType, m.ContentEncoding, m.AppId) == "" && m.MessageId != "" {
+		return o.id(m.MessageId).end(codeList, start, fieldMessageID+1)
+	}
 	count, end := 0, len(o)
 	for i := range fieldGroupID + 1 {
 		before := len(o)

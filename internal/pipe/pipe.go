@@ -85,7 +85,7 @@ func (it *Item) AddOnResult(f func(error)) {
 	}
 }
 
-// Done is closed once the Item has its result.
+// Done is closed once the Item has its result. It is not for an Item with a Carrier.
 func (it *Item) Done() <-chan struct{} { return it.done }
 
 // Err returns the result, after Done.
@@ -142,7 +142,9 @@ func (p *Pipe) Send(ctx context.Context, it *Item) error {
 	// One semaphore bounds both count and bytes: a large Item counts as several.
 	size := int64(len(it.Message.Body) + field.Size(it.Message.Headers))
 	it.weight = min(1+size*p.limit/maxBytes, p.limit)
-	it.done = make(chan struct{})
+	if it.Carrier == nil || it.published { // at a Carrier's rates, most Receipts are never waited for
+		it.done = make(chan struct{})
+	}
 	acquired := p.acquire(ctx, it.weight)
 
 	p.mu.Lock()
@@ -219,6 +221,11 @@ func (p *Pipe) Publish(ctx context.Context, it *Item) error {
 
 // Wait returns the result of it, or ErrUnconfirmed if there is none in time.
 func (p *Pipe) Wait(ctx context.Context, it *Item) error {
+	if it.Carrier != nil && !it.published {
+		p.mu.Lock()
+		it.makeDone()
+		p.mu.Unlock()
+	}
 	select {
 	case <-it.done:
 		return it.err
@@ -241,7 +248,7 @@ func (p *Pipe) Wait(ctx context.Context, it *Item) error {
 func (p *Pipe) NotifyDone(it *Item) <-chan struct{} {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch {
+	switch it.makeDone(); {
 	case it.completed:
 	case p.ctx.Err() != nil:
 		p.complete(it, p.abortError())
@@ -384,6 +391,17 @@ func (p *Pipe) complete(it *Item, err error) {
 	if !it.completed {
 		it.completed, it.err = true, err
 		delete(p.notify, it)
-		close(it.done)
+		if it.done != nil {
+			close(it.done)
+		}
+	}
+}
+
+// makeDone makes it.done, if Send has not. The caller holds Pipe.mu.
+func (it *Item) makeDone() {
+	if it.done == nil {
+		if it.done = make(chan struct{}); it.completed {
+			close(it.done)
+		}
 	}
 }

@@ -21,6 +21,11 @@ const (
 
 	// maxUnconfirmed bounds the chunks that the broker makes of a writer's messages. Readers must hold those whole.
 	maxUnconfirmed = 4 << 20
+
+	// While the broker has busyInFlight messages to confirm, a writer waits for fullWrite more or for
+	// a confirm. They would wait in the broker anyway, and fewer writes cost both sides less.
+	busyInFlight = 1024
+	fullWrite    = 256
 )
 
 // A publishing is one connection of a writer. The writer's goroutine writes, and another reads the confirms.
@@ -72,6 +77,9 @@ func (p *publishing) write(ctx context.Context) error {
 
 // writeQueue writes the messages that wait, as far as there is room. A confirm that makes room wakes the writer.
 func (p *publishing) writeQueue() (err error) {
+	if len(p.queue)+p.incomingCount() < fullWrite && p.brokerIsBusy() {
+		return nil
+	}
 	p.takeIncoming()
 	done := 0
 	for n := 0; err == nil && done < len(p.queue) && p.hasRoom(); done += n {
@@ -84,6 +92,12 @@ func (p *publishing) writeQueue() (err error) {
 		p.queue = p.queue[done:]
 	}
 	return err
+}
+
+func (p *publishing) brokerIsBusy() bool {
+	p.confirming.Lock()
+	defer p.confirming.Unlock()
+	return len(p.inFlight) >= busyInFlight
 }
 
 func (p *publishing) hasRoom() bool {
@@ -180,7 +194,7 @@ func (p *publishing) readConfirms() error {
 func (p *publishing) takeConfirmed(items []*pipe.Item, publisher uint8, sequences []uint64) []*pipe.Item {
 	p.confirming.Lock()
 	defer p.confirming.Unlock()
-	if p.unconfirmed >= maxUnconfirmed {
+	if p.unconfirmed >= maxUnconfirmed || len(p.inFlight) >= busyInFlight {
 		engine.Signal(p.wake)
 	}
 	all, at := p.inFlight, 0

@@ -84,9 +84,15 @@ func (w *writer) add(o outgoing) {
 		w.running = true
 		go w.run()
 	}
-	if len(w.incoming) == 1 {
+	if n := len(w.incoming); n == 1 || n == fullWrite {
 		engine.Signal(w.wake)
 	}
+}
+
+func (w *writer) incomingCount() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.incoming)
 }
 
 // takeIncoming numbers the new messages, and moves them to the queue.
