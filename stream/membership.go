@@ -143,6 +143,11 @@ func (m *membership) anotherHas(n int) bool {
 	return part.Owner != "" && !part.Mine && !engine.IsClosed(m.unbalanced)
 }
 
+// hearsOthers reports whether this member's turns come from a group that balances.
+func (m *membership) hearsOthers() bool {
+	return !engine.IsClosed(m.unbalanced) && len(m.group.Status().Members) > 0
+}
+
 // Report implements engine.Source. Each partition has a Report of its own, which outranks Standby.
 func (m *membership) Report() engine.Report {
 	switch status := m.group.Status(); {

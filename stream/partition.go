@@ -79,7 +79,7 @@ func (p *partition) run() {
 
 // read reads the partition, or waits for its lock, until ctx ends.
 func (p *partition) read(ctx context.Context) {
-	for pauses, lockPause := link.NewBackOff(), firstLockPause; ; {
+	for pauses, lockPause, refusals := link.NewBackOff(), firstLockPause, 0; ; {
 		s, err := p.r.conn.Consume.Session(ctx)
 		if err != nil || ctx.Err() != nil {
 			return
@@ -92,9 +92,14 @@ func (p *partition) read(ctx context.Context) {
 			<-ctx.Done()
 		case errors.Is(err, errLockTaken):
 			p.enterStandby()
+			if refusals++; refusals == refusalsToWarn && p.r.membership.hearsOthers() {
+				p.r.log.Warn("the group has given this member a partition whose lock stays taken: "+
+					"by a member that does not balance, or on RabbitMQ 4.2 by one whose node is down, until that is back", "partition", p.name)
+			}
 			link.Sleep(ctx, lockPause)
 			lockPause = time.Second + rand.N(2*time.Second) // not sooner, since the broker logs each refusal
 		default:
+			refusals = 0
 			if p.setError(err); time.Since(began) > link.BackOffResetAfter {
 				pauses.Reset()
 			}
@@ -107,6 +112,9 @@ func (p *partition) read(ctx context.Context) {
 
 // firstLockPause is short, since the broker may still be deleting the last owner's lock.
 const firstLockPause = 200 * time.Millisecond
+
+// refusalsToWarn take about 30 s, which is longer than the broker keeps the lock of a member that has vanished.
+const refusalsToWarn = 16
 
 var errStopped = errors.New("retired")
 

@@ -24,7 +24,7 @@ type PublisherConfig struct {
 	// NoDeclare declares nothing, for a user without configure permission.
 	NoDeclare bool
 
-	// MaxInFlight is as in [publisher.Config]. With a Transport, zero means 16,384.
+	// MaxInFlight is as in [publisher.Config]. With a Transport, zero means 32,768.
 	MaxInFlight int
 
 	// Transport, when set, sends the messages in place of AMQP, and much faster. See package native. A

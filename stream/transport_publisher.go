@@ -20,7 +20,7 @@ import (
 )
 
 // transportMaxInFlight is the default of PublisherConfig.MaxInFlight with a Transport.
-const transportMaxInFlight = 16384
+const transportMaxInFlight = 32768
 
 // A transportPublisher is a publisher.Publisher for a Transport. It takes the same routing keys.
 type transportPublisher struct {

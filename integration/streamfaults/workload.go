@@ -88,8 +88,7 @@ func (w *workload) addSink(ctx context.Context, a activity, cfg stream.Config, m
 	}
 	w.sinks = append(w.sinks, s)
 	for _, c := range members {
-		// While a stream is empty, stream.New fails if the node of the broker.Conn has no replica.
-		if err := await(ctx, func() error { return s.join(ctx, c) }); err != nil {
+		if err := s.join(ctx, c); err != nil {
 			return err
 		}
 	}

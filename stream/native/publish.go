@@ -20,7 +20,9 @@ const (
 	batchBytes = 128 << 10
 
 	// maxUnconfirmed bounds the chunks that the broker makes of a writer's messages. Readers must hold those whole.
+	// Only what a message has beyond smallMessage counts, since a chunk has some thousands of messages at most.
 	maxUnconfirmed = 4 << 20
+	smallMessage   = 512
 
 	// While the broker has busyInFlight messages to confirm, a writer waits for fullWrite more or for
 	// a confirm. They would wait in the broker anyway, and fewer writes cost both sides less.
@@ -36,7 +38,7 @@ type publishing struct {
 
 	confirming   sync.Mutex
 	inFlight     []outgoing // written, oldest first
-	unconfirmed  int        // their bytes
+	unconfirmed  int        // the sum of their excess
 	waitingSince time.Time  // the latest confirm, or the write that ended a time with nothing in flight
 }
 
@@ -94,6 +96,8 @@ func (p *publishing) writeQueue() (err error) {
 	return err
 }
 
+func (o outgoing) excess() int { return max(len(o.item.Message.Body)-smallMessage, 0) }
+
 func (p *publishing) brokerIsBusy() bool {
 	p.confirming.Lock()
 	defer p.confirming.Unlock()
@@ -123,7 +127,7 @@ func (p *publishing) writeBatch(next []outgoing) (n int, err error) {
 			return 1, nil
 		}
 		p.batch.Add(o.publisher, o.sequence, filterValue, o.item.Message.Body)
-		bytes += len(o.item.Message.Body)
+		bytes += o.excess()
 	}
 
 	p.confirming.Lock()
@@ -205,7 +209,7 @@ func (p *publishing) takeConfirmed(items []*pipe.Item, publisher uint8, sequence
 				at = 0
 			}
 			if o.item != nil && o.publisher == publisher && o.sequence == sequence {
-				p.unconfirmed -= len(o.item.Message.Body)
+				p.unconfirmed -= o.excess()
 				items, o.item = append(items, o.item), nil
 				break
 			}
