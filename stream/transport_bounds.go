@@ -39,11 +39,12 @@ func lastChunk(ctx context.Context, c *chunks.Client, stream string) ([]chunks.C
 		if tail, err := c.Read(ctx, stream, streamproto.Last(), 1); err != nil || len(tail) > 0 {
 			return tail, err
 		}
-		if head, err := c.Read(ctx, stream, streamproto.First(), 1); err != nil || len(head) == 0 {
-			return nil, err
-		}
 		stats, err := c.Stats(ctx, stream)
 		if err != nil {
+			return nil, err
+		}
+		// A leader that has restarted gives out nothing until it hears from most replicas. That is no empty stream.
+		if head, err := c.Read(ctx, stream, streamproto.First(), 1); err != nil || len(head) == 0 && stats.Committed >= min(stats.Written, 0) {
 			return nil, err
 		}
 		if tail, err := c.Read(ctx, stream, streamproto.AtOffset(stats.Committed), 1); err != nil || len(tail) > 0 {

@@ -85,21 +85,24 @@ func (f *Frame) Refusal() error {
 	return f.err
 }
 
-// Stats are the first offsets of two chunks, or -1. Either chunk may hold stored positions.
+// Stats are the first offsets of three chunks, or -1. Any of them may hold stored positions.
 type Stats struct {
 	First     int64 // the oldest that the stream has kept
 	Committed int64 // the newest that can be read
+	Written   int64 // the newest that this node has, replicated or not
 }
 
 // Stats reads the rest of the response to AskStats.
 func (f *Frame) Stats() Stats {
-	s := Stats{-1, -1}
+	s := Stats{-1, -1, -1}
 	for n := f.uint(4); n > 0 && f.err == nil; n-- {
 		switch name, value := f.string(), f.uint(8); name {
 		case "first_chunk_id":
 			s.First = value
 		case "committed_chunk_id":
 			s.Committed = value
+		case "last_chunk_id":
+			s.Written = value
 		}
 	}
 	return s
