@@ -56,7 +56,9 @@ func Dial(ctx context.Context, node Node, opts Options) (*Conn, error) {
 		c.isOpen.Store(true)
 		return c, nil
 	}
-	if c.close(); c.Received() == 0 && !errors.As(err, new(*tls.CertificateVerificationError)) { // a proxy may accept for a closed port
+	c.close()
+	const shortestFrame = 8 // a proxy may accept for a closed port, and a TLS port refuses in 7 bytes
+	if c.Received() < shortestFrame && !errors.As(err, new(*tls.CertificateVerificationError)) {
 		err = fmt.Errorf("%w; %s", err, pluginHint)
 	}
 	return nil, err

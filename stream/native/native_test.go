@@ -30,6 +30,12 @@ func listen(t *testing.T, serve func(net.Conn)) string {
 	return listener.Addr().String()
 }
 
+func refuseLikeTLS(c net.Conn) {
+	_, _ = c.Read(make([]byte, 1000))
+	_, _ = c.Write([]byte{21, 3, 3, 0, 2, 2, 10})
+	_ = c.Close()
+}
+
 func TestDialNamesTheCauseAndNoPassword(t *testing.T) {
 	const login, enable = "rabbitmq-stream://u:s3cret@", "rabbitmq-plugins enable rabbitmq_stream"
 	refuse := func(context.Context, string, string) (net.Conn, error) { return nil, errors.New("connection refused") }
@@ -41,6 +47,7 @@ func TestDialNamesTheCauseAndNoPassword(t *testing.T) {
 		"a closed port":            {Dialer{NetDial: refuse}, []string{login + "mq"}, "mq:5552: connection refused; check that the node is up, that the plugin is on (" + enable},
 		"a proxy to a closed port": {Dialer{}, []string{login + listen(t, func(c net.Conn) { _ = c.Close() })}, enable},
 		"a web server":             {Dialer{}, []string{login + listen(t, func(c net.Conn) { _, _ = c.Write([]byte("HTTP/1.1 400 Bad Request\r\n\r\n")) })}, "check the port"},
+		"a TLS port":               {Dialer{}, []string{login + listen(t, refuseLikeTLS)}, "5551 for TLS"},
 		"no URL":                   {Dialer{}, nil, "no URL"},
 		"AMQP's URL":               {Dialer{NetDial: refuse}, []string{"amqp://u:s3cret@mq"}, "the scheme must be"},
 		"an unescaped password":    {Dialer{NetDial: refuse}, []string{"rabbitmq-stream://u:s3cret/x@mq"}, "percent-encoded"},
