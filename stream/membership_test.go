@@ -3,6 +3,7 @@ package stream_test
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -138,6 +139,11 @@ func TestMembersWaitForTheLocksOfAnOldWorker(t *testing.T) {
 		if s := first.Status(); s.State != health.Subscribed || s.Err != nil || s.Group.Partitions[0].Mine || s.Group.Partitions[0].Owner != "" {
 			t.Errorf("the status is %+v, with %+v", s, s.Group)
 		}
+		f.mu.Lock()
+		if n := strings.Count(f.log.String(), "lock stays taken"); n != 1 {
+			t.Errorf("it has warned %d times", n)
+		}
+		f.mu.Unlock()
 		if err := first.Rewind(t.Context(), stream.First(), 0); !errors.Is(err, stream.ErrStandby) {
 			t.Errorf("Rewind returned %v", err)
 		}
