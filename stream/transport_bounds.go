@@ -43,8 +43,8 @@ func lastChunk(ctx context.Context, c *chunks.Client, stream string) ([]chunks.C
 		if err != nil {
 			return nil, err
 		}
-		// A leader that has restarted gives out nothing until it hears from most replicas. That is no empty stream.
-		if head, err := c.Read(ctx, stream, streamproto.First(), 1); err != nil || len(head) == 0 && stats.Committed >= min(stats.Written, 0) {
+		// A stream that waits for its replicas gives out nothing, but is not empty.
+		if head, err := c.Read(ctx, stream, streamproto.First(), 1); err != nil || len(head) == 0 && !stats.AwaitsReplicas() {
 			return nil, err
 		}
 		if tail, err := c.Read(ctx, stream, streamproto.AtOffset(stats.Committed), 1); err != nil || len(tail) > 0 {

@@ -92,6 +92,10 @@ type Stats struct {
 	Written   int64 // the newest that this node has, replicated or not
 }
 
+// AwaitsReplicas reports that the stream has chunks, but none can be read. So it is
+// after a restart, until the leader has heard from most replicas.
+func (s Stats) AwaitsReplicas() bool { return s.Committed < 0 && s.Written >= 0 }
+
 // Stats reads the rest of the response to AskStats.
 func (f *Frame) Stats() Stats {
 	s := Stats{-1, -1, -1}

@@ -51,3 +51,17 @@ func TestFrameThatIsCutShortIsAnError(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAStreamWithChunksAwaitsReplicas(t *testing.T) {
+	for stats, want := range map[Stats]bool{
+		{Committed: -1, Written: -1}: false,
+		{Committed: -1, Written: 0}:  true,
+		{Committed: -1, Written: 7}:  true,
+		{Committed: 0, Written: 7}:   false,
+		{Committed: 7, Written: -1}:  false,
+	} {
+		if got := stats.AwaitsReplicas(); got != want {
+			t.Errorf("%+v: got %v", stats, got)
+		}
+	}
+}

@@ -78,7 +78,7 @@ func (w *endWatcher) look() error {
 	hasCredit := credit.granted > credit.arrived
 	w.committed = stats.Committed
 	switch {
-	case stats.Committed < 0 && stats.Written >= 0: // after a restart, until the leader has heard from most replicas
+	case stats.AwaitsReplicas():
 		w.end, w.caughtUp = max(w.end, stats.Written), false
 	case stats.Committed < next: // the last chunk has arrived
 		w.end, w.caughtUp = next, hasCredit

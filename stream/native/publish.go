@@ -114,7 +114,7 @@ func (p *publishing) hasRoom() bool {
 func (p *publishing) writeBatch(next []outgoing) (n int, err error) {
 	frameMax := cmp.Or(p.conn.FrameMax, math.MaxInt32)
 	p.batch.Reset()
-	bytes := 0
+	excess := 0
 	for ; n < len(next); n++ {
 		o := next[n]
 		filterValue, _ := o.item.Message.Headers[amqp10.FilterHeader].(string)
@@ -127,12 +127,12 @@ func (p *publishing) writeBatch(next []outgoing) (n int, err error) {
 			return 1, nil
 		}
 		p.batch.Add(o.publisher, o.sequence, filterValue, o.item.Message.Body)
-		bytes += o.excess()
+		excess += o.excess()
 	}
 
 	p.confirming.Lock()
 	wasIdle := len(p.inFlight) == 0
-	p.inFlight, p.unconfirmed = append(p.inFlight, next[:n]...), p.unconfirmed+bytes
+	p.inFlight, p.unconfirmed = append(p.inFlight, next[:n]...), p.unconfirmed+excess
 	p.confirming.Unlock()
 	err = p.conn.Publish(&p.batch)
 	if wasIdle {
