@@ -15,7 +15,7 @@ const module = "github.com/ackq/ackq/"
 var layers = [][]string{
 	{"cmd", "examples", "integration"},
 	{"ackqtest", "telemetry/exporter", "console"},
-	{"internal/ops/queues", "internal/ops/letters"},
+	{"internal/ops/queues", "internal/ops/letters", "internal/ops/outbox"},
 	{"service", "internal/ops/display", "internal/ops/silence"},
 	{"transact", "transact/cron", "check", "telemetry", "cloudevent", "offset/brokerstore", "offset/offsettest", "stream/native"},
 	{"rpc", "environ"},
