@@ -52,7 +52,7 @@ func runSuite(m *testing.M) (err error) {
 	}
 	failed := m.Run() != 0
 	// A failed test leaves goroutines behind, which would only bury its message.
-	if err := errors.Join(mq.Stop(), rig.StopPostgres()); err != nil || failed {
+	if err := errors.Join(mq.Stop(), rig.StopDatabases()); err != nil || failed {
 		return err
 	}
 	// The clock for package check's patterns stops by itself, but only after two seconds.

@@ -109,7 +109,7 @@ func (c *cli) wholeVhost() {
 }
 
 func (c *cli) scheduled() {
-	address := rig.SharedPostgres(c.t).Schema(c.t)
+	address := rig.SharedDatabase(c.t, rig.PostgreSQL).Empty(c.t)
 	c.ackq("", 1, "search_path", "scheduled", "list", "--database", address)
 	db, err := sql.Open("pgx", address)
 	c.must(err)

@@ -91,8 +91,8 @@ func TestPipelineIsExactThroughKillsCutsAndADatabaseCrash(t *testing.T) {
 		t.Run(source, func(t *testing.T) {
 			t.Parallel()
 			const n, accounts, kills = 10_000, 100, 20
-			pg, receipts := rig.OwnPostgres(t), mq.Queue(t)
-			v := &vault{bed: newBed(t, "quorum"), driver: "pgx", dsn: pg.Schema(t)}
+			pg, receipts := rig.OwnDatabase(t, rig.PostgreSQL), mq.Queue(t)
+			v := &vault{bed: newBed(t, "quorum"), driver: "pgx", dsn: pg.Empty(t)}
 			v.ctx, v.db = t.Context(), v.open()
 			v.must(transact.Migrate(v.ctx, v.db))
 			v.exec(fmt.Sprintf("CREATE TABLE receipts (transfer text); CREATE TABLE accounts (id integer PRIMARY KEY, cents integer); "+

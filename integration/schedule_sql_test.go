@@ -324,7 +324,7 @@ func TestScheduledRowsAnswerTrulyAgainstRelays(t *testing.T) {
 // postgresVault is a vault for what SQLite lacks: several writers, and users.
 func postgresVault(t *testing.T) *vault {
 	t.Parallel()
-	v := &vault{driver: "pgx", dsn: rig.SharedPostgres(t).Schema(t), bed: newBed(t, "quorum")}
+	v := &vault{driver: "pgx", dsn: rig.SharedDatabase(t, rig.PostgreSQL).Empty(t), bed: newBed(t, "quorum")}
 	v.db = v.open()
 	v.fill(0)
 	return v

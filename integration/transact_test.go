@@ -44,7 +44,7 @@ func eachEmptyVault(t *testing.T, f func(t *testing.T, v *vault)) {
 			t.Parallel()
 			v := &vault{driver: driver, dialect: transact.SQLite, dsn: filepath.Join(t.TempDir(), "db") + "?_pragma=busy_timeout(20000)&_pragma=synchronous(off)"}
 			if driver == "pgx" {
-				v.dialect, v.dsn = transact.PostgreSQL, rig.SharedPostgres(t).Schema(t)
+				v.dialect, v.dsn = transact.PostgreSQL, rig.SharedDatabase(t, rig.PostgreSQL).Empty(t)
 			}
 			v.bed = newBed(t, "quorum")
 			v.db = v.open()

@@ -2,11 +2,6 @@
 
 package rig
 
-import (
-	"os"
-	"os/exec"
-)
+import "os/exec"
 
 func unprivileged(*exec.Cmd) error { return nil }
-
-func quit(p *os.Process) { _ = p.Kill() }

@@ -18,5 +18,3 @@ func unprivileged(cmd *exec.Cmd) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	return os.Chown(cmd.Dir, nobody, nobody)
 }
-
-func quit(p *os.Process) { _ = p.Signal(syscall.SIGQUIT) }

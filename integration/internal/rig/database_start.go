@@ -1,0 +1,93 @@
+package rig
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+)
+
+// errUnavailable means that there is no way to get a server, and not that one failed.
+var errUnavailable = errors.New("is not available")
+
+// A runner runs the commands of a databaseSpec.
+type runner interface {
+	// create prepares the server's files. It completes the site with what only the runner knows.
+	create(site) error
+	start() error
+	running() bool
+	// crash sends the crash signal, and waits until the server has ended.
+	crash() error
+	// remove ends the server and deletes its files, also after a failed create or start.
+	remove() error
+	logTail() string
+}
+
+func startDatabase(kind DatabaseKind) (*Database, error) {
+	return runDatabase(kind)
+}
+
+// chooseRunner starts nothing.
+func chooseRunner(kind DatabaseKind) (runner, error) {
+	return findInstalled(kind)
+}
+
+func runDatabase(kind DatabaseKind) (_ *Database, err error) {
+	d := &Database{kind: kind, spec: databaseSpecs[kind]}
+	if d.runner, err = chooseRunner(kind); err != nil {
+		return nil, err
+	}
+	if err := d.create(); err != nil {
+		return nil, errors.Join(err, d.remove())
+	}
+	if err := d.start(); err != nil {
+		return nil, errors.Join(err, d.remove())
+	}
+	return d, nil
+}
+
+func (d *Database) create() (err error) {
+	s := site{host: "127.0.0.1", password: rand.Text()}
+	if d.spec.behind != "" {
+		if d.behind, err = runDatabase(d.spec.behind); err != nil {
+			return fmt.Errorf("%s needs a server behind it: %w", d.kind, err)
+		}
+		s.behindPort = d.behind.url.Port()
+	}
+	ports, err := freePorts(1)
+	if err != nil {
+		return err
+	}
+	s.port = ports[0]
+	if d.url, err = url.Parse(d.spec.url(net.JoinHostPort(s.host, s.port), s.password)); err != nil {
+		return err
+	}
+	return d.runner.create(s)
+}
+
+func (d *Database) start() error {
+	if err := d.runner.start(); err != nil {
+		return err
+	}
+	return d.await()
+}
+
+func (d *Database) await() (err error) {
+	poll(func() bool {
+		err = d.exec(pingTimeout, "SELECT 1")
+		return err == nil || !d.runner.running()
+	})
+	if err != nil {
+		return fmt.Errorf("the server did not come up: %w; its log ends:\n%s", err, d.runner.logTail())
+	}
+	return nil
+}
+
+func (d *Database) remove() error {
+	err := d.runner.remove()
+	if d.behind != nil {
+		err = errors.Join(err, d.behind.remove())
+	}
+	return err
+}

@@ -1,0 +1,10 @@
+//go:build !linux
+
+package rig
+
+import (
+	"os/exec"
+	"syscall"
+)
+
+func endWithParent(*exec.Cmd, syscall.Signal) {}
