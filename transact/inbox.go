@@ -12,11 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
-
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/hook"
-	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
 const (
@@ -24,9 +22,9 @@ const (
 	pruneEvery       = time.Minute
 	pruneRows        = 1000
 
-	// beginTimeout is how long a worker tries to begin a transaction, which slows the
-	// consumer while the database is down. The message is then postponed for as long again.
-	beginTimeout = 10 * time.Second
+	// retryTimeout is how long a worker tries to begin a transaction, or to get past conflicts. That
+	// slows the consumer while the database is down. The message is then postponed for as long again.
+	retryTimeout = 10 * time.Second
 
 	// maxIdentity is the length of the longest identity that is stored unchanged. A
 	// longer one is stored as its hash.
@@ -81,7 +79,8 @@ type Inbox struct {
 // first waits for that one's outcome. A message with no identity is dead-lettered
 // with [ErrNoIdentity].
 //
-// While no transaction can be begun, messages are postponed and spend no attempts.
+// While no transaction can be begun, messages are postponed and spend no attempts. Nor
+// does a deadlock or a lock timeout in a statement of the Store's: h runs again, in a new transaction.
 //
 // With a stream.Reader whose Store is [Store.Offsets], the position is part of
 // the transaction too. After a rewind, what is still remembered is a duplicate.
@@ -92,6 +91,12 @@ type Inbox struct {
 // that one runs in a savepoint of the same transaction. On another it has its
 // own, which commits first.
 func (s *Store) Wrap(in Inbox, h Handler) envelope.Handler {
+	return s.wrap(in, func(ctx context.Context, tx driver.Querier, e *envelope.Envelope) error {
+		return h(ctx, tx.Native().(*sql.Tx), e)
+	})
+}
+
+func (s *Store) wrap(in Inbox, h driver.Handler) envelope.Handler {
 	in.Retention = cmp.Or(in.Retention, defaultRetention)
 	return (&inbox{Inbox: in, store: s, handler: h}).handle
 }
@@ -99,7 +104,7 @@ func (s *Store) Wrap(in Inbox, h Handler) envelope.Handler {
 type inbox struct {
 	Inbox
 	store   *Store
-	handler Handler
+	handler driver.Handler
 
 	pruneAfter sync.Map // by name, an *atomic.Int64 of milliseconds since 1970
 }
@@ -111,7 +116,7 @@ func (in *inbox) handle(ctx context.Context, e *envelope.Envelope) error {
 		// Each such reader gets every message, so under one name they would skip each other's.
 		if outer == nil {
 			in.store.log.Error("a stream reader with no Group handles nothing until Inbox.Name is set", "stream", e.Stream)
-			return postpone(e, errors.New("set Inbox.Name"))
+			return postpone(e, errors.New("transact: a stream reader with no Group needs Inbox.Name"))
 		}
 		name = outer.name
 	}
@@ -121,30 +126,30 @@ func (in *inbox) handle(ctx context.Context, e *envelope.Envelope) error {
 		}
 		return nil
 	}
-	s := &session{in: in, store: in.store, name: name, id: id, original: e, origin: origin, outer: outer, txOwner: outer.findTxOwner(in.store.db)}
-	switch isNew, err := s.begin(ctx); {
-	case err != nil:
-		return postpone(e, err)
-	case !isNew:
-		return e.Ack()
+	for again := (retrier{}); ; {
+		s := &session{in: in, store: in.store, name: name, id: id, original: e, origin: origin, outer: outer, txOwner: outer.findTxOwner(in.store.db)}
+		err := s.handle(ctx)
+		conflict := s.conflict.Load()
+		if conflict == nil {
+			return err
+		}
+		if again.hasFailed() { // one is normal under load, so it is not logged
+			in.store.log.Warn("a transaction conflicts with another; handling its message again", "consumer", name, "error", *conflict)
+		}
+		if !again.wait(ctx) {
+			return postpone(e, *conflict)
+		}
 	}
-	if err := s.run(ctx, in.handler); err != nil || s.txOwner != nil {
-		return err
-	}
-	for _, committed := range append(s.joined, s) {
-		committed.in.prune(ctx, committed.name)
-	}
-	return nil
 }
 
 // postpone has e delivered again later, with no attempt spent.
 func postpone(e *envelope.Envelope, cause error) error {
-	err := e.Postpone(beginTimeout)
+	err := e.Postpone(retryTimeout)
 	if errors.Is(err, envelope.ErrDelayTooLong) {
 		err = e.Requeue()
 	}
 	if err != nil {
-		return fmt.Errorf("transact: begin: %w (%w)", cause, err)
+		return fmt.Errorf("%w (%w)", cause, err)
 	}
 	return nil
 }
@@ -163,21 +168,18 @@ func (in *inbox) identity(e *envelope.Envelope) []byte {
 	return id
 }
 
-// beginWithRetry calls begin until it succeeds or beginTimeout has passed. A failure
+// beginWithRetry calls begin until it succeeds or retryTimeout has passed. A failure
 // here is not caused by the message.
-func (in *inbox) beginWithRetry(ctx context.Context, name string, id []byte) (*sql.Tx, error) {
-	var pauses backoff.BackOff
-	for began := time.Now(); ; {
+func (in *inbox) beginWithRetry(ctx context.Context, name string, id []byte) (driver.Tx, error) {
+	for again := (retrier{}); ; {
 		tx, err := in.begin(ctx, name, id)
 		if err == nil || ctx.Err() != nil {
 			return tx, err
 		}
-		if pauses == nil { // one failure is normal at a strict isolation level, so it is not logged
-			pauses = link.NewBackOff()
-		} else {
+		if again.hasFailed() { // one failure is normal at a strict isolation level, so it is not logged
 			in.store.log.Warn("cannot begin a transaction; trying again", "consumer", name, "error", err)
 		}
-		if time.Since(began) > beginTimeout+time.Second || !link.SleepBackOff(ctx, pauses) {
+		if !again.wait(ctx) {
 			return nil, err
 		}
 	}
@@ -185,19 +187,27 @@ func (in *inbox) beginWithRetry(ctx context.Context, name string, id []byte) (*s
 
 // begin returns a transaction that has recorded the message, or nil for a duplicate.
 // The insert comes first, so a concurrent duplicate waits for its row lock.
-func (in *inbox) begin(ctx context.Context, name string, id []byte) (*sql.Tx, error) {
-	tx, err := in.store.db.BeginTx(ctx, &sql.TxOptions{Isolation: in.Isolation})
+func (in *inbox) begin(ctx context.Context, name string, id []byte) (driver.Tx, error) {
+	tx, err := in.store.db.Begin(ctx, in.Isolation)
 	if err != nil {
 		return nil, err
 	}
-	insertCtx, cancel := context.WithTimeout(ctx, beginTimeout) // a dead process may still hold the row lock
+	insertCtx, cancel := context.WithTimeout(ctx, retryTimeout) // a dead process may still hold the row lock
 	defer cancel()
-	n, err := rowsAffected(tx.ExecContext(insertCtx, in.store.sql.insertInbox, name, id))
-	if err != nil || n == 0 {
+	if isNew, err := in.record(insertCtx, tx, name, id); !isNew {
 		_ = tx.Rollback()
 		return nil, err
 	}
 	return tx, nil
+}
+
+// record inserts a message's row. It reports false for a duplicate, and with an error.
+func (in *inbox) record(ctx context.Context, tx driver.Querier, name string, id []byte) (isNew bool, err error) {
+	n, err := tx.Exec(ctx, in.store.sql.insertInbox, name, id)
+	if in.store.sql.dialect == MySQL && mysqlNumber(err) == mysqlDuplicateKey {
+		return false, nil
+	}
+	return err == nil && n > 0, err
 }
 
 // prune deletes some old rows, if it is time. One worker does it, after its
@@ -212,17 +222,15 @@ func (in *inbox) prune(ctx context.Context, name string) {
 	if in.Retention < 0 || now.UnixMilli() < due || !after.CompareAndSwap(due, now.Add(min(pruneEvery, in.Retention)).UnixMilli()) {
 		return
 	}
-	switch n, err := rowsAffected(in.store.db.ExecContext(ctx, in.store.sql.prune, name, in.Retention.Milliseconds(), pruneRows)); {
+	var n int64
+	err := inTx(ctx, in.store.db, func(tx driver.Querier) (err error) {
+		n, err = tx.Exec(ctx, in.store.sql.prune, name, in.Retention.Milliseconds(), pruneRows)
+		return err
+	})
+	switch {
 	case err != nil && ctx.Err() == nil:
 		in.store.log.Warn("cannot prune the inbox", "consumer", name, "error", err)
 	case n == pruneRows:
 		after.Store(0)
 	}
-}
-
-func rowsAffected(result sql.Result, err error) (int64, error) {
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
 }

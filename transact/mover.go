@@ -3,10 +3,11 @@ package transact
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"math"
 	"time"
+
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
 const (
@@ -59,7 +60,7 @@ func (m *mover) look(ctx context.Context) (next time.Time, err error) {
 		return time.Time{}, err
 	}
 	var untilFirst, untilNext sql.NullInt64
-	if err := s.db.QueryRowContext(ctx, s.sql.nextDue).Scan(&untilFirst, &untilNext); err != nil {
+	if err := query(ctx, s.db, s.sql.nextDue).scanOne(&untilFirst, &untilNext); err != nil {
 		return time.Time{}, err
 	}
 	if untilNext.Valid {
@@ -82,41 +83,26 @@ func (m *mover) look(ctx context.Context) (next time.Time, err error) {
 // database undid it, Cancel could report true for a message that has been sent.
 func (m *mover) moveBatch(ctx context.Context) (n int, err error) {
 	s := m.store
-	err = inTx(ctx, s.db, s.sql.dialect, func(tx *sql.Tx) error {
-		if _, err := tx.ExecContext(ctx, s.sql.beginMove); err != nil {
+	err = inTx(ctx, s.db, func(tx driver.Querier) error {
+		if _, err := tx.Exec(ctx, s.sql.beginMove); err != nil {
 			return err
 		}
-		seqs, err := scanSeqs(tx.QueryContext(ctx, s.sql.lockDue, batchRows))
+		seqs, err := scanAll(query(ctx, tx, s.sql.lockDue, batchRows), scanSeq)
 		if n = len(seqs); err != nil || n == 0 {
 			return err
 		}
-		list, err := json.Marshal(seqs)
-		if err != nil {
+		if _, err := tx.Exec(ctx, s.sql.copyToOutbox, seqList(seqs)); err != nil {
 			return err
 		}
-		if _, err := tx.ExecContext(ctx, s.sql.copyToOutbox, string(list)); err != nil {
-			return err
-		}
-		_, err = tx.ExecContext(ctx, s.sql.removeScheduled, string(list))
+		_, err = tx.Exec(ctx, s.sql.removeScheduled, seqList(seqs))
 		return err
 	})
 	return n, err
 }
 
-func scanSeqs(rows *sql.Rows, err error) ([]int64, error) {
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = rows.Close() }()
-	var all []int64
-	for rows.Next() {
-		var seq int64
-		if err := rows.Scan(&seq); err != nil {
-			return nil, err
-		}
-		all = append(all, seq)
-	}
-	return all, rows.Err()
+func scanSeq(rows driver.Rows) (seq int64, err error) {
+	err = rows.Scan(&seq)
+	return seq, err
 }
 
 // sleepUntilPast returns how long to sleep for a time that the database says is that many milliseconds away.

@@ -20,16 +20,16 @@ func TestABurstIsMovedOneBatchAtATime(t *testing.T) {
 		all[i].NotBefore = time.Now().AddDate(maxYearsAhead, 0, 0)
 	}
 	enqueue(t, s, all...)
-	exec(t, s.db, "UPDATE ackq_scheduled SET due_at = 1 WHERE seq > 1")
+	exec(t, s.native(), "UPDATE ackq_scheduled SET due_at = 1 WHERE seq > 1")
 	m := mover{store: s}
 
 	m.moveDue(t.Context())
-	wantColumn(t, s.db, "SELECT count(*) FROM ackq_scheduled", "2")
+	wantColumn(t, s.native(), "SELECT count(*) FROM ackq_scheduled", "2")
 	if wait := m.untilDue(); wait > 0 {
 		t.Errorf("it waits %v with a row due", wait)
 	}
 	m.moveDue(t.Context())
-	wantColumn(t, s.db, "SELECT seq FROM ackq_scheduled", "1")
+	wantColumn(t, s.native(), "SELECT seq FROM ackq_scheduled", "1")
 	if wait := m.untilDue(); wait <= 0 || wait > maxSleep {
 		t.Errorf("it waits %v with no row due", wait)
 	}
@@ -38,7 +38,7 @@ func TestABurstIsMovedOneBatchAtATime(t *testing.T) {
 func TestAnIdleRelayWakesWhenARowIsDue(t *testing.T) {
 	withFixture(t, func(t *testing.T, f fixture) {
 		enqueue(t, f.Store, Outgoing{NotBefore: time.Now().AddDate(maxYearsAhead, 0, 0)})
-		exec(t, f.db, SQLite.expand("UPDATE ackq_scheduled SET due_at = {now} + 50000"))
+		exec(t, f.native(), SQLite.expand("UPDATE ackq_scheduled SET due_at = {now} + 50000"))
 		<-f.wake
 		f.cfg.PollInterval, f.mover = time.Hour, mover{store: f.Store}
 		f.mover.moveDue(t.Context())

@@ -9,14 +9,17 @@ import (
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/hook"
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
-// Savepoints of one name nest: a release or a rollback goes to the latest.
-const (
-	setSavepoint      = "SAVEPOINT ackq"
-	releaseSavepoint  = "RELEASE SAVEPOINT ackq"
-	rollbackSavepoint = "ROLLBACK TO SAVEPOINT ackq"
-)
+// savepoint returns a name for each depth, because in MySQL a savepoint replaces an earlier one of the same name.
+func (s *session) savepoint() string {
+	depth := 0
+	for o := s.outer; o != nil; o = o.outer {
+		depth++
+	}
+	return fmt.Sprint("SAVEPOINT ackq_", depth)
+}
 
 // outerSession returns the session whose Handler was given e, or nil.
 func outerSession(e *envelope.Envelope) *session {
@@ -26,12 +29,12 @@ func outerSession(e *envelope.Envelope) *session {
 
 // findTxOwner returns the session, from s outwards, that has begun a transaction on
 // db and not ended it, or nil.
-func (s *session) findTxOwner(db *sql.DB) *session {
+func (s *session) findTxOwner(db driver.DB) *session {
 	for ; s != nil; s = s.outer {
 		s.mu.Lock()
 		ended := s.ended
 		s.mu.Unlock()
-		if s.store.db == db && s.txOwner == nil && !ended {
+		if s.store.db.Native() == db.Native() && s.txOwner == nil && !ended {
 			return s
 		}
 	}
@@ -46,25 +49,24 @@ func (s *session) join(ctx context.Context) (isNew bool, err error) {
 		s.store.log.Error("cannot handle the message", "consumer", s.name, "error", err)
 		return false, err
 	}
-	if _, err := s.txOwner.tx.ExecContext(ctx, setSavepoint); err != nil {
+	if _, err := s.txOwner.tx.Exec(ctx, s.savepoint()); err != nil {
 		return false, err
 	}
 	s.tx = s.txOwner.tx
 	for o := s.outer; o != nil; o = o.outer {
-		if o.tx == s.tx && o.name == s.name && bytes.Equal(o.id, s.id) { // an outer session has inserted the same row
+		if o.tx.Native() == s.tx.Native() && o.name == s.name && bytes.Equal(o.id, s.id) { // an outer session has inserted the same row
 			return true, nil
 		}
 	}
-	n, err := rowsAffected(s.tx.ExecContext(ctx, s.store.sql.insertInbox, s.name, s.id))
-	if err != nil || n == 0 {
+	if isNew, err = s.in.record(ctx, s.tx, s.name, s.id); !isNew {
 		s.rollBackToSavepoint(ctx)
 	}
-	return err == nil && n > 0, err
+	return isNew, err
 }
 
 // release releases the savepoint, so the writes of s commit with those of s.txOwner.
 func (s *session) release(ctx context.Context) error {
-	if _, err := s.tx.ExecContext(ctx, releaseSavepoint); err != nil {
+	if _, err := s.tx.Exec(ctx, "RELEASE "+s.savepoint()); err != nil {
 		return fmt.Errorf("transact: commit: %w", err)
 	}
 	s.txOwner.mu.Lock()
@@ -75,8 +77,8 @@ func (s *session) release(ctx context.Context) error {
 
 // rollBackToSavepoint undoes the writes of s, or failing that the whole transaction.
 func (s *session) rollBackToSavepoint(ctx context.Context) {
-	for _, statement := range []string{rollbackSavepoint, releaseSavepoint} {
-		if _, err := s.tx.ExecContext(ctx, statement); err != nil {
+	for _, verb := range []string{"ROLLBACK TO ", "RELEASE "} {
+		if _, err := s.tx.Exec(ctx, verb+s.savepoint()); err != nil {
 			_ = s.tx.Rollback()
 			return
 		}

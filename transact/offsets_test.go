@@ -46,7 +46,7 @@ func TestAFencedSaveLowersAPositionOnlyForItsOwner(t *testing.T) {
 			if err := save(hook.WithFence(t.Context(), fence), c.save); (err != nil) != c.fails {
 				t.Errorf("Save returned %v", err)
 			}
-			wantColumn(t, s.db, "SELECT settled FROM ackq_offsets", c.want)
+			wantColumn(t, s.native(), "SELECT settled FROM ackq_offsets", c.want)
 		})
 	}
 }

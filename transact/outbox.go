@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 	"time"
 
 	"github.com/google/uuid"
@@ -19,6 +18,7 @@ import (
 	"github.com/ackq/ackq/internal/record"
 	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/publisher"
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
 // defaultFrameMax is RabbitMQ's default frame size. The relay checks against the real one.
@@ -60,7 +60,11 @@ type Outgoing struct {
 //
 // A message that could never be sent is [publisher.ErrInvalid], and leaves tx as
 // it was. So does the error for NotBefore or ScheduleKey on tables that need [Migrate].
-func (s *Store) Enqueue(ctx context.Context, tx *sql.Tx, out Outgoing) (err error) {
+func (s *Store) Enqueue(ctx context.Context, tx *sql.Tx, out Outgoing) error {
+	return s.enqueue(ctx, s.querier(tx), out)
+}
+
+func (s *Store) enqueue(ctx context.Context, tx driver.Querier, out Outgoing) (err error) {
 	if tx == nil {
 		return errors.New("transact: Enqueue needs a transaction; with none, use package publisher")
 	}
@@ -74,6 +78,10 @@ func (s *Store) Enqueue(ctx context.Context, tx *sql.Tx, out Outgoing) (err erro
 	if err != nil {
 		return err
 	}
+	return sessionOf(ctx, tx).noteConflict(s.insert(ctx, tx, &out, c))
+}
+
+func (s *Store) insert(ctx context.Context, tx driver.Querier, out *Outgoing, c columns) (err error) {
 	waits := false
 	if !out.NotBefore.IsZero() || out.ScheduleKey != "" {
 		if waits, err = s.schedule(ctx, tx, out.ScheduleKey, out.NotBefore, c); err != nil {
@@ -81,21 +89,11 @@ func (s *Store) Enqueue(ctx context.Context, tx *sql.Tx, out Outgoing) (err erro
 		}
 	}
 	if !waits {
-		if _, err := tx.ExecContext(ctx, s.sql.enqueue, c.orderKey, c.message, c.body); err != nil {
+		if _, err := tx.Exec(ctx, s.sql.enqueue, c.orderKey, c.message, c.body); err != nil {
 			return fmt.Errorf("transact: write to the outbox: %w", err)
 		}
 	}
-	s.wakeAfter(ctx, tx)
-	return nil
-}
-
-// wakeAfter has the relay look for what tx has written.
-func (s *Store) wakeAfter(ctx context.Context, tx *sql.Tx) {
-	if own, ok := ctx.Value(sessionKey{}).(*session); ok && own.tx == tx {
-		own.enqueued.Store(true)
-	} else {
-		s.Wake() // the time of the commit is unknown, so the relay polls often for a while
-	}
+	return s.wakeAfter(ctx, tx)
 }
 
 // columns are a message as ackq_outbox and ackq_scheduled store it.
@@ -144,64 +142,6 @@ func (out *Outgoing) prepare(p *amqp.Publishing, frameMax int) error {
 	return nil
 }
 
-// Wake makes this Store's relay poll the outbox now, and often for a short time.
-// Enqueue and a [Handler]'s commit do that. Call it after the commit of a
-// transaction of your own that went on for long after Enqueue.
-func (s *Store) Wake() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
-// An Undeliverable is a message that the broker would not take, and that is set aside in
-// the outbox. It is tried again after 1 s, doubling to a minute, and until then
-// delays the later messages of its Key, and no others.
-type Undeliverable struct {
-	Outgoing
-
-	// Seq is its number in the outbox, for [Store.Discard].
-	Seq int64
-
-	// Attempts counts the times that it was refused, and Error says why last.
-	Attempts int
-	Error    string
-}
-
-// Undeliverable yields the messages that are set aside, oldest first. An error comes
-// last, with a nil message.
-func (s *Store) Undeliverable(ctx context.Context) iter.Seq2[*Undeliverable, error] {
-	return func(yield func(*Undeliverable, error) bool) {
-		// A page at a time, so that the loop's body can use the database.
-		for after := int64(0); ; {
-			rows, err := s.db.QueryContext(ctx, s.sql.listUndeliverable, after)
-			page, err := scanRows(rows, err, true)
-			if err != nil {
-				yield(nil, fmt.Errorf("transact: read the outbox: %w", err))
-			}
-			if len(page) == 0 {
-				return
-			}
-			for _, r := range page {
-				if after = r.Seq; !yield(&r.Undeliverable, nil) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// Discard deletes a message that is set aside, permanently, so the later messages
-// of its Key can be sent. It reports whether there was one with that number.
-func (s *Store) Discard(ctx context.Context, seq int64) (bool, error) {
-	n, err := rowsAffected(s.db.ExecContext(ctx, s.sql.discard, seq))
-	if err != nil {
-		return false, fmt.Errorf("transact: discard: %w", err)
-	}
-	s.Wake()
-	return n > 0, nil
-}
-
 // A row is a message read from the outbox.
 type row struct {
 	Undeliverable
@@ -209,29 +149,16 @@ type row struct {
 	sent bool
 }
 
-func scanRows(rows *sql.Rows, err error, withError bool) ([]*row, error) {
-	if err != nil {
+// scanRow reads the columns of selectRows.
+func scanRow(rows driver.Rows) (*row, error) {
+	var c columns
+	var createdAt int64
+	var lastError sql.NullString
+	r := new(row)
+	if err := rows.Scan(&r.Seq, &c.orderKey, &c.message, &c.body, &createdAt, &r.Attempts, &lastError); err != nil {
 		return nil, err
 	}
-	defer func() { _ = rows.Close() }()
-	var all []*row
-	for rows.Next() {
-		var c columns
-		var lastError sql.NullString
-		r := new(row)
-		into := []any{&r.Seq, &c.orderKey, &c.message, &c.body, &r.Attempts}
-		if withError {
-			into = append(into, &lastError)
-		}
-		if err := rows.Scan(into...); err != nil {
-			return nil, err
-		}
-		r.Outgoing, r.err = c.decode()
-		r.Error = lastError.String
-		all = append(all, r)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return all, nil
+	r.Outgoing, r.err = c.decode()
+	r.EnqueuedAt, r.Error = time.UnixMilli(createdAt), lastError.String
+	return r, nil
 }

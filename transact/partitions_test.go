@@ -2,7 +2,6 @@ package transact
 
 import (
 	"bytes"
-	"database/sql"
 	"encoding/json"
 	"reflect"
 	"testing"
@@ -12,6 +11,7 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/record"
 	"github.com/ackq/ackq/publisher"
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
 func TestARowForAPartition(t *testing.T) {
@@ -23,7 +23,7 @@ func TestARowForAPartition(t *testing.T) {
 		// This is all that a relay of the first release does with a row before it sends it.
 		var text []byte
 		var stored record.Record
-		wantError(t, s.db.QueryRowContext(t.Context(), "SELECT message FROM ackq_outbox").Scan(&text), nil)
+		wantError(t, s.native().QueryRowContext(t.Context(), "SELECT message FROM ackq_outbox").Scan(&text), nil)
 		wantError(t, json.Unmarshal(text, &stored), nil)
 		old := Outgoing{Message: stored.Message(), Exchange: string(stored.Exchange), RoutingKey: string(stored.RoutingKey)}
 		wantError(t, old.prepare(new(amqp.Publishing), defaultFrameMax), publisher.ErrInvalid)
@@ -31,7 +31,7 @@ func TestARowForAPartition(t *testing.T) {
 			t.Errorf("the row is %s, want %s in it", text, want)
 		}
 
-		exec(t, s.db, "UPDATE ackq_outbox SET attempts = 1")
+		exec(t, s.native(), "UPDATE ackq_outbox SET attempts = 1")
 		var got []Outgoing
 		for m, err := range s.Undeliverable(t.Context()) {
 			wantError(t, err, nil)
@@ -50,6 +50,6 @@ func TestEnqueueRefusesPartitionsThatCannotBe(t *testing.T) {
 		{Exchange: "orders", Partitions: 2, Message: envelope.Message{Headers: map[string]any{"ackq-key": "k"}}},
 		{Exchange: "orders", Message: envelope.Message{Headers: map[string]any{countHeader: 2}}},
 	} {
-		wantError(t, inTx(t.Context(), s.db, SQLite, func(tx *sql.Tx) error { return s.Enqueue(t.Context(), tx, out) }), publisher.ErrInvalid)
+		wantError(t, inTx(t.Context(), s.db, func(tx driver.Querier) error { return s.enqueue(t.Context(), tx, out) }), publisher.ErrInvalid)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
 const (
@@ -186,14 +187,17 @@ func (r *repeater) readRow(ctx context.Context) (last, now int64, err error) {
 			return 0, 0, err
 		}
 		var since int64
-		if err := r.inTx(ctx, func(tx *sql.Tx) error {
-			return tx.QueryRowContext(ctx, s.sql.startPeriodic, r.Name, r.Schedule.String()).Scan(&since)
+		if err := r.inTx(ctx, func(tx driver.Querier) error {
+			if _, err := tx.Exec(ctx, s.sql.startPeriodic, r.Name, r.Schedule.String()); err != nil {
+				return err
+			}
+			return query(ctx, tx, s.sql.periodicSince, r.Name).scanOne(&since)
 		}); err != nil {
 			return 0, 0, err
 		}
 		r.since = since
 	}
-	if err = s.db.QueryRowContext(ctx, s.sql.lastTick, r.Name).Scan(&last, &now); errors.Is(err, sql.ErrNoRows) {
+	if err = query(ctx, s.db, s.sql.lastTick, r.Name).scanOne(&last, &now); errors.Is(err, sql.ErrNoRows) {
 		r.since = 0
 		err = errors.New("its row in ackq_periodic was deleted, so it starts again from now")
 	}
@@ -203,12 +207,12 @@ func (r *repeater) readRow(ctx context.Context) (last, now int64, err error) {
 // send enqueues the message of a tick, unless another process has sent one since last.
 func (r *repeater) send(ctx context.Context, last int64, tick time.Time) (sent bool, err error) {
 	s := r.store
-	err = r.inTx(ctx, func(tx *sql.Tx) error {
-		n, err := rowsAffected(tx.ExecContext(ctx, s.sql.takeTick, ceilMillis(tick), r.Schedule.String(), r.since, r.Name, last))
+	err = r.inTx(ctx, func(tx driver.Querier) error {
+		n, err := tx.Exec(ctx, s.sql.takeTick, ceilMillis(tick), r.Schedule.String(), r.since, r.Name, last)
 		if sent = n > 0; !sent {
 			return err
 		}
-		return s.Enqueue(ctx, tx, r.message(tick))
+		return s.enqueue(ctx, tx, r.message(tick))
 	})
 	if sent = sent && err == nil; sent {
 		s.Wake()
@@ -217,10 +221,10 @@ func (r *repeater) send(ctx context.Context, last int64, tick time.Time) (sent b
 }
 
 // inTx runs a transaction that the database ends if this process vanishes, since the others wait for its row lock.
-func (r *repeater) inTx(ctx context.Context, f func(*sql.Tx) error) error {
+func (r *repeater) inTx(ctx context.Context, f func(driver.Querier) error) error {
 	s := r.store
-	return inTx(ctx, s.db, s.sql.dialect, func(tx *sql.Tx) error {
-		if _, err := tx.ExecContext(ctx, s.sql.beginTick); err != nil {
+	return inTx(ctx, s.db, func(tx driver.Querier) error {
+		if _, err := tx.Exec(ctx, s.sql.beginTick); err != nil {
 			return err
 		}
 		return f(tx)

@@ -64,7 +64,7 @@ func TestRepeatRefusesWhatItCannotSend(t *testing.T) {
 		wantText(t, s.Repeat(ctx, good, bad), text)
 	}
 	wantError(t, s.Repeat(ctx, good, Periodic{Name: "bad", Schedule: every(time.Hour), Outgoing: Outgoing{Partitions: 2}}), publisher.ErrInvalid)
-	wantColumn(t, s.db, "SELECT name FROM ackq_periodic", "")
+	wantColumn(t, s.native(), "SELECT name FROM ackq_periodic", "")
 
 	wantError(t, s.Repeat(ctx, good, Periodic{Name: "bad", Schedule: only(time.Unix(1, 0))}), errBadSchedule)
 }
@@ -82,5 +82,5 @@ func TestOnlyOneProcessTakesATick(t *testing.T) {
 			t.Errorf("replica %d: %v, %v", i, sent, err)
 		}
 	}
-	wantColumn(t, s.db, "SELECT message ->> 'id' FROM ackq_outbox", "report@2027-03-09T05:00:00Z")
+	wantColumn(t, s.native(), "SELECT message ->> 'id' FROM ackq_outbox", "report@2027-03-09T05:00:00Z")
 }

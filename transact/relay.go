@@ -3,8 +3,6 @@ package transact
 import (
 	"cmp"
 	"context"
-	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -19,6 +17,7 @@ import (
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/publisher"
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
 const (
@@ -30,6 +29,9 @@ const (
 	lease        = 10 * time.Second
 	sendTimeout  = 7 * time.Second
 	claimTimeout = time.Minute
+
+	// minNotifyPause limits how often notifications make a relay poll, since each of them reaches every relay.
+	minNotifyPause = 10 * time.Millisecond
 
 	minPoll       = 2 * time.Millisecond
 	defaultPoll   = time.Second
@@ -67,7 +69,7 @@ func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) e
 		return errors.New("transact: RelayConfig.PollInterval is negative; 0 means 1s")
 	}
 	cfg.PollInterval = cmp.Or(cfg.PollInterval, defaultPoll)
-	r := &relay{Store: s, cfg: cfg, conn: handle.Link(conn), mover: mover{store: s}}
+	r := &relay{Store: s, cfg: cfg, conn: handle.Link(conn), mover: mover{store: s}, notified: make(chan struct{}, 1)}
 	reserved, err := r.conn.Reserve(ctx, link.Need{Publish: 1})
 	if err != nil {
 		return fmt.Errorf("transact: relay: %w", err)
@@ -75,7 +77,18 @@ func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) e
 	defer reserved.Release()
 	r.pipe = pipe.New(r.conn, batchRows)
 	defer func() { r.pipe.Abort() }()
+	s.relays.Add(1)
+	defer s.relays.Add(-1)
 
+	ctx, stop := context.WithCancel(ctx)
+	var listener sync.WaitGroup
+	listener.Go(func() { r.listen(ctx) })
+	defer listener.Wait()
+	defer stop()
+	return r.run(ctx)
+}
+
+func (r *relay) run(ctx context.Context) error {
 	for wait, pauses := minPoll, link.NewBackOff(); ; {
 		r.mover.moveDue(ctx)
 		n, err := r.relayBatch(ctx)
@@ -85,7 +98,7 @@ func (s *Store) Relay(ctx context.Context, conn *broker.Conn, cfg RelayConfig) e
 		case r.conn.Context().Err() != nil:
 			return fmt.Errorf("transact: relay: %w", broker.ErrClosed)
 		case err != nil:
-			s.log.Warn("the relay cannot publish the outbox; trying again", "error", err)
+			r.log.Warn("the relay cannot publish the outbox; trying again", "error", err)
 			link.SleepBackOff(ctx, pauses)
 			continue
 		case n > 0:
@@ -106,22 +119,29 @@ type relay struct {
 	counts counts
 	mover  mover
 
+	notified   chan struct{}
+	notifiedAt time.Time
+
 	// Undeliverable rows are the oldest, so they would fill every batch. They are
 	// skipped until retryAfter, which limits them to a third of the time.
 	retryAfter time.Time
 }
 
-// waitForWork waits for Wake, the next poll or a scheduled message, and returns the next wait.
-// After a batch it ignores Wake, so that more rows collect: a batch of one row costs the
+// waitForWork waits for Wake, a notification, the next poll or a scheduled message, and returns the next wait.
+// After a batch it ignores the first two, so that more rows collect: a batch of one row costs the
 // database about as much as a larger one.
 func (r *relay) waitForWork(ctx context.Context, wait time.Duration, hadRows bool) time.Duration {
-	wake := r.wake
+	wake, notified := r.wake, r.notified
 	if hadRows {
-		wake = nil
+		wake, notified = nil, nil
 	}
 	select {
 	case <-wake:
 		return minPoll
+	case <-notified: // it comes after the commit, so one poll is enough
+		link.Sleep(ctx, time.Until(r.notifiedAt.Add(minNotifyPause)))
+		r.notifiedAt, r.mover.lookedAt = time.Now(), time.Time{}
+		return wait
 	case <-time.After(min(wait, r.cfg.PollInterval, r.mover.untilDue())):
 	case <-ctx.Done():
 	case <-r.conn.Context().Done():
@@ -177,17 +197,19 @@ func (r *relay) claim(ctx context.Context) (claimed []*row, err error) {
 	if time.Now().Before(r.retryAfter) {
 		maxAttempts = 0
 	}
-	err = inTx(ctx, r.db, r.sql.dialect, func(tx *sql.Tx) error {
-		if r.sql.dialect == PostgreSQL {
-			// A lease need not be durable. The timeout frees the lock of a relay that has died.
-			const lock = "SELECT set_config('synchronous_commit', 'off', true), set_config('idle_in_transaction_session_timeout', '10s', true), " +
-				"pg_advisory_xact_lock(" + lockClass + ", 'ackq_outbox'::regclass::oid::integer)"
-			if _, err := tx.ExecContext(ctx, lock); err != nil {
-				return err
-			}
+	err = inTx(ctx, r.db, func(tx driver.Querier) error {
+		if _, err := tx.Exec(ctx, r.sql.beginClaim); err != nil {
+			return err
 		}
-		rows, err := tx.QueryContext(ctx, r.sql.claim, lease.Milliseconds(), maxAttempts, batchRows, batchBytes)
-		claimed, err = scanRows(rows, err, false)
+		claimed, err = scanAll(query(ctx, tx, r.sql.findClaimable, maxAttempts, batchRows, batchBytes), scanRow)
+		if err != nil || len(claimed) == 0 {
+			return err
+		}
+		seqs := make(seqList, len(claimed))
+		for i, m := range claimed {
+			seqs[i] = m.Seq
+		}
+		_, err = tx.Exec(ctx, r.sql.lease, seqs)
 		return err
 	})
 	slices.SortFunc(claimed, func(a, b *row) int { return cmp.Compare(a.Seq, b.Seq) })
@@ -254,7 +276,7 @@ func (r *relay) publish(ctx context.Context, m *row, session *link.Session) (unk
 // saveResults deletes the rows that were sent, marks the refused ones as
 // undeliverable, and ends the lease of the rest.
 func (r *relay) saveResults(ctx context.Context, rows []*row) error {
-	var sent, unsent []int64
+	var sent, unsent seqList
 	var refused []*row
 	for _, m := range rows {
 		switch {
@@ -270,7 +292,7 @@ func (r *relay) saveResults(ctx context.Context, rows []*row) error {
 	err := r.update(ctx, r.sql.remove, sent)
 	for _, m := range refused {
 		delay := min(time.Second<<min(m.Attempts-1, 10), maxRetryDelay)
-		_, failed := r.db.ExecContext(ctx, r.sql.markUndeliverable, delay.Milliseconds(), m.Error, m.Seq)
+		_, failed := execAlone(ctx, r.db, r.sql.markUndeliverable, delay.Milliseconds(), m.Error, m.Seq)
 		err = cmp.Or(err, failed)
 	}
 	err = cmp.Or(err, r.update(ctx, r.sql.release, unsent))
@@ -283,13 +305,10 @@ func (r *relay) saveResults(ctx context.Context, rows []*row) error {
 	return err
 }
 
-func (r *relay) update(ctx context.Context, statement string, seqs []int64) error {
+func (r *relay) update(ctx context.Context, statement string, seqs seqList) error {
 	if len(seqs) == 0 {
 		return nil
 	}
-	list, err := json.Marshal(seqs)
-	if err == nil {
-		_, err = r.db.ExecContext(ctx, statement, string(list))
-	}
+	_, err := execAlone(ctx, r.db, statement, seqs)
 	return err
 }

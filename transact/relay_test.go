@@ -16,6 +16,7 @@ import (
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/publisher"
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
 func outgoing(id, key, queue string) Outgoing {
@@ -24,9 +25,9 @@ func outgoing(id, key, queue string) Outgoing {
 
 func enqueue(t *testing.T, s *Store, all ...Outgoing) {
 	t.Helper()
-	wantError(t, inTx(t.Context(), s.db, SQLite, func(tx *sql.Tx) error {
+	wantError(t, inTx(t.Context(), s.db, func(tx driver.Querier) error {
 		for _, out := range all {
-			wantError(t, s.Enqueue(t.Context(), tx, out), nil)
+			wantError(t, s.enqueue(t.Context(), tx, out), nil)
 		}
 		return nil
 	}), nil)
@@ -35,7 +36,7 @@ func enqueue(t *testing.T, s *Store, all ...Outgoing) {
 // expireHolds ends every lease and retry delay. They go by the database's clock.
 func expireHolds(t *testing.T, s *Store) {
 	t.Helper()
-	exec(t, s.db, "UPDATE ackq_outbox SET held_until = 1 WHERE held_until > 0")
+	exec(t, s.native(), "UPDATE ackq_outbox SET held_until = 1 WHERE held_until > 0")
 }
 
 func wantClaim(t *testing.T, r *relay, want string) {
@@ -111,10 +112,9 @@ func TestAClaimIsLimitedInRowsAndBytes(t *testing.T) {
 	wantClaim(t, r, "a")
 
 	// The statement is run with a small limit, to avoid bodies of many megabytes.
-	exec(t, r.db, "UPDATE ackq_outbox SET held_until = 0, body = zeroblob(10)")
+	exec(t, r.native(), "UPDATE ackq_outbox SET held_until = 0, body = zeroblob(10)")
 	for _, c := range []struct{ limit, want int }{{5, 1}, {20, 2}, {21, 3}} {
-		rows, err := r.db.Query(r.sql.claim, lease.Milliseconds(), 0, batchRows, c.limit)
-		if claimed, err := scanRows(rows, err, false); err != nil || len(claimed) != c.want {
+		if claimed, err := scanAll(query(t.Context(), r.db, r.sql.findClaimable, 0, batchRows, c.limit), scanRow); err != nil || len(claimed) != c.want {
 			t.Errorf("%d bytes: got %d rows and %v, want %d rows", c.limit, len(claimed), err, c.want)
 		}
 	}
@@ -123,7 +123,7 @@ func TestAClaimIsLimitedInRowsAndBytes(t *testing.T) {
 func TestRetriesWaitWhileTheRelayPrefersNewRows(t *testing.T) {
 	r := &relay{Store: newStore(t), retryAfter: time.Now().Add(time.Hour)}
 	enqueue(t, r.Store, outgoing("a", "k", "q"), outgoing("b", "k", "q"), outgoing("c", "", "q"))
-	exec(t, r.db, "UPDATE ackq_outbox SET attempts = 1, held_until = 1 WHERE seq = 1")
+	exec(t, r.native(), "UPDATE ackq_outbox SET attempts = 1, held_until = 1 WHERE seq = 1")
 	wantClaim(t, r, "c")
 	r.retryAfter = time.Time{}
 	wantClaim(t, r, "ab")
@@ -137,7 +137,7 @@ func TestARefusedMessageDelaysOnlyItsKey(t *testing.T) {
 			outgoing("d", "", "missing"), outgoing("e", "", "q"))
 		f.wantBatch(t, 5)
 		f.wantQueue(t, "e")
-		wantColumn(t, f.db, "SELECT attempts || ':' || (held_until > 0) FROM ackq_outbox", "1:1,0:0,0:0,1:1")
+		wantColumn(t, f.native(), "SELECT attempts || ':' || (held_until > 0) FROM ackq_outbox", "1:1,0:0,0:0,1:1")
 		var listed string
 		for u, err := range f.Undeliverable(t.Context()) {
 			wantError(t, err, nil)
@@ -156,17 +156,17 @@ func TestARefusedMessageDelaysOnlyItsKey(t *testing.T) {
 		}
 		f.wantBatch(t, 2)
 		f.wantQueue(t, "ebc")
-		wantColumn(t, f.db, "SELECT seq FROM ackq_outbox", "")
+		wantColumn(t, f.native(), "SELECT seq FROM ackq_outbox", "")
 	})
 }
 
 func TestADamagedRowIsUndeliverable(t *testing.T) {
 	withFixture(t, func(t *testing.T, f fixture) {
 		enqueue(t, f.Store, outgoing("a", "", "q"), outgoing("b", "", "q"))
-		exec(t, f.db, "UPDATE ackq_outbox SET message = '{' WHERE seq = 1")
+		exec(t, f.native(), "UPDATE ackq_outbox SET message = '{' WHERE seq = 1")
 		f.wantBatch(t, 2)
 		f.wantQueue(t, "b")
-		wantColumn(t, f.db, "SELECT error LIKE '%its row is damaged%' FROM ackq_outbox", "1")
+		wantColumn(t, f.native(), "SELECT error LIKE '%its row is damaged%' FROM ackq_outbox", "1")
 	})
 }
 
@@ -176,7 +176,7 @@ func TestAnAlarmSpendsNoAttempt(t *testing.T) {
 		f.broker.BlockPublishers(true)
 		_, err := f.relayBatch(t.Context())
 		wantError(t, err, publisher.ErrUnconfirmed)
-		wantColumn(t, f.db, "SELECT attempts + held_until FROM ackq_outbox", "0,0")
+		wantColumn(t, f.native(), "SELECT attempts + held_until FROM ackq_outbox", "0,0")
 		if n, err := f.relayBatch(t.Context()); n != 0 || err == nil {
 			t.Errorf("during the alarm it claimed %d rows, with error %v", n, err)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/ackq/ackq/publisher"
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
 const (
@@ -19,8 +20,8 @@ const (
 )
 
 // schedule stores a message in place of any that has its key. If the message is
-// already due, it only deletes the other one, and reports false.
-func (s *Store) schedule(ctx context.Context, tx *sql.Tx, key string, notBefore time.Time, c columns) (waits bool, err error) {
+// already due, neither of them stays, and it reports false.
+func (s *Store) schedule(ctx context.Context, tx driver.Querier, key string, notBefore time.Time, c columns) (waits bool, err error) {
 	if key == "" {
 		key = uuid.Must(uuid.NewV7()).String()
 	}
@@ -33,14 +34,15 @@ func (s *Store) schedule(ctx context.Context, tx *sql.Tx, key string, notBefore 
 	if err := s.checkCanScheduleIn(ctx, tx); err != nil {
 		return false, err
 	}
-	n, err := rowsAffected(tx.ExecContext(ctx, s.sql.schedule, []byte(key), ceilMillis(notBefore), c.orderKey, c.message, c.body))
-	if err == nil && n == 0 {
-		_, err = tx.ExecContext(ctx, s.sql.cancel, []byte(key))
+	// The insert comes first, because InnoDB locks a range of keys if a DELETE finds no row.
+	var due int64
+	if _, err = tx.Exec(ctx, s.sql.schedule, []byte(key), ceilMillis(notBefore), c.orderKey, c.message, c.body); err == nil {
+		due, err = tx.Exec(ctx, s.sql.cancelIfDue, []byte(key))
 	}
 	if err != nil {
 		return false, fmt.Errorf("transact: write a scheduled message: %w", err)
 	}
-	return n > 0, nil
+	return due == 0, nil
 }
 
 // Cancel deletes the waiting message that has this [Outgoing.ScheduleKey], as part of tx,
@@ -49,43 +51,60 @@ func (s *Store) schedule(ctx context.Context, tx *sql.Tx, key string, notBefore 
 //
 // While tx is open the message is not sent, even if it becomes due.
 func (s *Store) Cancel(ctx context.Context, tx *sql.Tx, key string) (inTime bool, err error) {
+	return s.cancel(ctx, s.querier(tx), key)
+}
+
+func (s *Store) cancel(ctx context.Context, tx driver.Querier, key string) (bool, error) {
 	if err := checkScheduleKey(key); err != nil {
 		return false, err
 	}
-	return s.changeScheduled(ctx, tx, s.sql.cancel, []byte(key))
+	return s.changeScheduled(ctx, tx, func(tx driver.Querier) (bool, error) {
+		n, err := tx.Exec(ctx, s.sql.cancel, []byte(key))
+		return n > 0, err
+	})
 }
 
 // Reschedule gives a new [Outgoing.NotBefore], earlier or later, to the waiting message that has this
 // [Outgoing.ScheduleKey]. The transaction and the answer are as for [Store.Cancel]: true means that
 // the message is sent at the new time and not at the old one. After false, nothing is scheduled.
 func (s *Store) Reschedule(ctx context.Context, tx *sql.Tx, key string, notBefore time.Time) (inTime bool, err error) {
+	return s.reschedule(ctx, s.querier(tx), key, notBefore)
+}
+
+func (s *Store) reschedule(ctx context.Context, tx driver.Querier, key string, notBefore time.Time) (bool, error) {
 	if err := checkScheduleKey(key); err != nil {
 		return false, err
 	}
 	if err := checkNotBefore(notBefore); err != nil {
 		return false, err
 	}
-	if inTime, err = s.changeScheduled(ctx, tx, s.sql.reschedule, ceilMillis(notBefore), []byte(key)); inTime {
-		s.wakeAfter(ctx, tx)
-	}
-	return inTime, err
+	return s.changeScheduled(ctx, tx, func(tx driver.Querier) (bool, error) {
+		if s.sql.dialect == MySQL {
+			if found, err := scanAll(query(ctx, tx, mysqlLockScheduled, []byte(key)), scanSeq); len(found) == 0 {
+				return false, err
+			}
+		}
+		n, err := tx.Exec(ctx, s.sql.reschedule, ceilMillis(notBefore), []byte(key))
+		if err != nil || n == 0 && s.sql.dialect != MySQL {
+			return false, err
+		}
+		return true, s.wakeAfter(ctx, tx)
+	})
 }
 
-// changeScheduled runs a statement, and reports whether that found a row.
-func (s *Store) changeScheduled(ctx context.Context, tx *sql.Tx, statement string, args ...any) (bool, error) {
-	var n int64
-	change := func(tx *sql.Tx) error {
+// changeScheduled runs change in tx, or if that is nil in a transaction of its own.
+func (s *Store) changeScheduled(ctx context.Context, tx driver.Querier, change func(driver.Querier) (found bool, _ error)) (found bool, err error) {
+	checked := func(tx driver.Querier) error {
 		err := s.checkCanScheduleIn(ctx, tx)
 		if err == nil {
-			n, err = rowsAffected(tx.ExecContext(ctx, statement, args...))
+			found, err = change(tx)
 		}
 		return err
 	}
-	var err error
 	if tx == nil {
-		err = inTx(ctx, s.db, s.sql.dialect, change)
+		err = inTx(ctx, s.db, checked)
 	} else {
-		err = change(tx)
+		err = sessionOf(ctx, tx).noteConflict(checked(tx))
 	}
 	switch {
 	case errors.Is(err, errNotMigrated):
@@ -93,7 +112,7 @@ func (s *Store) changeScheduled(ctx context.Context, tx *sql.Tx, statement strin
 	case err != nil:
 		return false, fmt.Errorf("transact: change a scheduled message: %w", err)
 	}
-	return n > 0, nil
+	return found, nil
 }
 
 // Scheduled yields the waiting message that has this [Outgoing.ScheduleKey], or with an empty key
@@ -102,8 +121,12 @@ func (s *Store) changeScheduled(ctx context.Context, tx *sql.Tx, statement strin
 //
 // The loop's body can use the database. A message that is moved meanwhile can come twice, or not at all.
 func (s *Store) Scheduled(ctx context.Context, tx *sql.Tx, key string) iter.Seq2[*Outgoing, error] {
+	return s.scheduled(ctx, s.querier(tx), key)
+}
+
+func (s *Store) scheduled(ctx context.Context, tx driver.Querier, key string) iter.Seq2[*Outgoing, error] {
 	return func(yield func(*Outgoing, error) bool) {
-		var q querier = s.db
+		var q driver.Querier = s.db
 		if tx != nil {
 			q = tx
 		}
@@ -116,9 +139,9 @@ func (s *Store) Scheduled(ctx context.Context, tx *sql.Tx, key string) iter.Seq2
 			statement, args = s.sql.findScheduled, []any{[]byte(key)}
 		}
 		for {
-			page, err := scanScheduled(q.QueryContext(ctx, statement, args...))
+			page, err := scanAll(query(ctx, q, statement, args...), scanScheduled)
 			if err != nil {
-				yield(nil, fmt.Errorf("transact: read the scheduled messages: %w", err))
+				yield(nil, fmt.Errorf("transact: read the scheduled messages: %w", sessionOf(ctx, q).noteConflict(err)))
 			}
 			for _, r := range page {
 				if args = []any{r.dueAt, r.seq}; !yield(&r.Outgoing, nil) {
@@ -137,27 +160,16 @@ type scheduledRow struct {
 	seq, dueAt int64
 }
 
-func scanScheduled(rows *sql.Rows, err error) ([]*scheduledRow, error) {
-	if err != nil {
+func scanScheduled(rows driver.Rows) (*scheduledRow, error) {
+	var key []byte
+	var c columns
+	r := new(scheduledRow)
+	if err := rows.Scan(&r.seq, &key, &r.dueAt, &c.orderKey, &c.message, &c.body); err != nil {
 		return nil, err
 	}
-	defer func() { _ = rows.Close() }()
-	var all []*scheduledRow
-	for rows.Next() {
-		var key []byte
-		var c columns
-		r := new(scheduledRow)
-		if err := rows.Scan(&r.seq, &key, &r.dueAt, &c.orderKey, &c.message, &c.body); err != nil {
-			return nil, err
-		}
-		r.Outgoing, _ = c.decode() // a damaged row is listed, so that it can be cancelled
-		r.ScheduleKey, r.NotBefore = string(key), time.UnixMilli(r.dueAt)
-		all = append(all, r)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return all, nil
+	r.Outgoing, _ = c.decode() // a damaged row is listed, so that it can be cancelled
+	r.ScheduleKey, r.NotBefore = string(key), time.UnixMilli(r.dueAt)
+	return r, nil
 }
 
 func checkScheduleKey(key string) error {

@@ -6,14 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
 const (
-	createVersions = "CREATE TABLE IF NOT EXISTS ackq_schema (version integer PRIMARY KEY)"
-
 	// selectVersion gives the version that code must know to use the tables, and the one that
 	// they have. Code refuses a number above those it knows, and the first release reads only
 	// max(version). So a version that older code can ignore is stored as a negative number.
@@ -73,17 +73,29 @@ var migrations = [][]string{{
 )`,
 }}
 
+func createVersions(d Dialect) string {
+	const statement = "CREATE TABLE IF NOT EXISTS ackq_schema (version integer PRIMARY KEY)"
+	if d == MySQL {
+		return statement + innoDB
+	}
+	return statement
+}
+
 // migrationSteps returns the statements that upgrade the schema from a version.
 func migrationSteps(d Dialect, version int) (all []string) {
-	for ; version < len(migrations); version++ {
-		for _, statement := range migrations[version] {
+	versions := migrations
+	if d == MySQL {
+		versions = mysqlMigrations
+	}
+	for ; version < len(versions); version++ {
+		for _, statement := range versions[version] {
 			all = append(all, d.expand(statement))
 		}
 		stored := version + 1
 		if stored > baseVersion {
 			stored = -stored
 		}
-		all = append(all, fmt.Sprintf("INSERT INTO ackq_schema (version) VALUES (%d) ON CONFLICT DO NOTHING", stored))
+		all = append(all, d.expand(fmt.Sprintf("INSERT INTO ackq_schema (version) VALUES (%d) {or ignore}", stored)))
 	}
 	return all
 }
@@ -91,7 +103,7 @@ func migrationSteps(d Dialect, version int) (all []string) {
 // Schema returns what [Migrate] runs, for your own migration tool. It brings an
 // empty database, or one of any earlier version, up to date.
 func Schema(d Dialect) string {
-	return strings.Join(append([]string{createVersions}, migrationSteps(d, 0)...), ";\n\n") + ";\n"
+	return strings.Join(append([]string{createVersions(d)}, migrationSteps(d, 0)...), ";\n\n") + ";\n"
 }
 
 // Migrate creates or upgrades the tables, whose names start with "ackq_". Every
@@ -102,16 +114,20 @@ func Schema(d Dialect) string {
 // that permission, it logs a warning to [slog.Default] and returns nil, because only
 // scheduled and periodic messages need version 2.
 func Migrate(ctx context.Context, db *sql.DB) error {
-	d, err := detect(ctx, db)
+	detected, d, err := detect(ctx, db)
 	if err != nil {
 		return err
 	}
+	return migrate(ctx, detected, d)
+}
+
+func migrate(ctx context.Context, db driver.DB, d Dialect) error {
 	found, _ := readVersion(ctx, db) // it fails if there are no tables
 	if found.present >= len(migrations) {
 		return found.check()
 	}
 	for pauses := link.NewBackOff(); ; {
-		err := inTx(ctx, db, d, func(tx *sql.Tx) error { return migrate(ctx, tx, d, found) })
+		err := inTx(ctx, db, func(tx driver.Querier) error { return upgrade(ctx, tx, d, found) })
 		if err == nil {
 			return nil
 		}
@@ -127,15 +143,15 @@ func Migrate(ctx context.Context, db *sql.DB) error {
 	}
 }
 
-func migrate(ctx context.Context, tx *sql.Tx, d Dialect, found schemaVersion) error {
+func upgrade(ctx context.Context, tx driver.Querier, d Dialect, found schemaVersion) error {
 	if d == PostgreSQL {
-		if _, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock("+lockClass+", 0)"); err != nil {
+		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock("+lockClass+", 0)"); err != nil {
 			return err
 		}
 	}
 	// If the tables are later in the search_path, this would hide them behind empty ones.
 	if found.present == 0 {
-		if _, err := tx.ExecContext(ctx, createVersions); err != nil {
+		if _, err := tx.Exec(ctx, createVersions(d)); err != nil {
 			return err
 		}
 	}
@@ -144,7 +160,7 @@ func migrate(ctx context.Context, tx *sql.Tx, d Dialect, found schemaVersion) er
 		return err
 	}
 	for _, statement := range migrationSteps(d, found.present) {
-		if _, err := tx.ExecContext(ctx, statement); err != nil {
+		if _, err := tx.Exec(ctx, statement); err != nil {
 			return err
 		}
 	}
@@ -153,18 +169,16 @@ func migrate(ctx context.Context, tx *sql.Tx, d Dialect, found schemaVersion) er
 
 // isForbidden reports whether err says that the user lacks a permission, or can only read.
 func isForbidden(err error) bool {
-	var coded interface{ SQLState() string }
-	if errors.As(err, &coded) {
-		return coded.SQLState() == "42501" || coded.SQLState() == "25006"
-	}
-	return strings.Contains(err.Error(), "readonly database")
+	return slices.Contains([]string{"42501", "25006"}, sqlState(err)) ||
+		slices.Contains([]int{mysqlNoAccess, mysqlNoPermission, mysqlReadOnly}, mysqlNumber(err)) ||
+		strings.Contains(err.Error(), "readonly database")
 }
 
 // A schemaVersion is the result of selectVersion.
 type schemaVersion struct{ required, present int }
 
-func readVersion(ctx context.Context, q querier) (v schemaVersion, err error) {
-	err = q.QueryRowContext(ctx, selectVersion).Scan(&v.required, &v.present)
+func readVersion(ctx context.Context, q driver.Querier) (v schemaVersion, err error) {
+	err = query(ctx, q, selectVersion).scanOne(&v.required, &v.present)
 	return v, err
 }
 
@@ -180,7 +194,7 @@ func (v schemaVersion) check() error {
 
 // checkCanSchedule returns errNotMigrated until the tables have scheduleVersion, which they can get
 // while s is in use. It reads only a table of version 1, since a failed statement would abort a transaction.
-func (s *Store) checkCanSchedule(ctx context.Context, q querier) error {
+func (s *Store) checkCanSchedule(ctx context.Context, q driver.Querier) error {
 	if s.canSchedule.Load() {
 		return nil
 	}
@@ -194,13 +208,12 @@ func (s *Store) checkCanSchedule(ctx context.Context, q querier) error {
 	return nil
 }
 
-// checkCanScheduleIn is checkCanSchedule for a transaction that is about to write. It starts with
-// a write that changes nothing, because in SQLite a transaction that has read cannot wait to write.
-func (s *Store) checkCanScheduleIn(ctx context.Context, tx *sql.Tx) error {
+// checkCanScheduleIn is checkCanSchedule for a transaction that is about to write.
+func (s *Store) checkCanScheduleIn(ctx context.Context, tx driver.Querier) error {
 	if s.canSchedule.Load() {
 		return nil
 	}
-	if _, err := tx.ExecContext(ctx, s.sql.beginWriting); err != nil {
+	if _, err := tx.Exec(ctx, s.sql.beginWriting); err != nil {
 		return fmt.Errorf("transact: write to the outbox: %w", err)
 	}
 	return s.checkCanSchedule(ctx, tx)

@@ -1,8 +1,8 @@
 package transact
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"sync"
@@ -10,10 +10,10 @@ import (
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/hook"
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
-// errPositionConflict is not caused by the message, which runs again with no attempt spent.
-var errPositionConflict = errors.New("transact: the position changed during a transaction of strict isolation")
+var errConflict = errors.New("transact: the transaction lost a conflict with another, so the handler runs again")
 
 type sessionKey struct{}
 
@@ -24,13 +24,17 @@ type session struct {
 	store       *Store
 	name        string // with id, its record in the inbox
 	id          []byte
-	tx          *sql.Tx
+	tx          driver.Tx
 	original    *envelope.Envelope
 	handlerCopy envelope.Envelope
 	origin      hook.Origin
 	outer       *session    // the one whose Handler was given original, if any
 	txOwner     *session    // the one whose transaction this one shares, if any
 	enqueued    atomic.Bool // its Handler has written to the outbox
+
+	// conflict is set if a statement of ackq's has lost against another transaction. That is not caused
+	// by the message, so no verdict counts and the Handler runs again. Only the owner of the transaction has it.
+	conflict atomic.Pointer[error]
 
 	mu             sync.Mutex
 	verdict        envelope.Verdict
@@ -40,19 +44,59 @@ type session struct {
 	joined         []*session // those that commit with this one
 }
 
+// sessionOf returns the session whose Handler was given ctx and tx, or nil.
+func sessionOf(ctx context.Context, tx driver.Querier) *session {
+	s, _ := ctx.Value(sessionKey{}).(*session)
+	for s != nil && s.tx.Native() != tx.Native() {
+		s = s.outer
+	}
+	return s
+}
+
+// noteConflict records err if it is a conflict, and returns it. It does nothing on a nil session.
+func (s *session) noteConflict(err error) error {
+	if s != nil && err != nil && isConflict(err) {
+		conflict := err // so that err stays on the stack
+		cmp.Or(s.txOwner, s).conflict.Store(&conflict)
+	}
+	return err
+}
+
+func (s *session) hasConflict() bool { return cmp.Or(s.txOwner, s).conflict.Load() != nil }
+
+// handle runs the Handler in a transaction, unless the message is a duplicate.
+func (s *session) handle(ctx context.Context) error {
+	switch isNew, err := s.begin(ctx); {
+	case err != nil && s.hasConflict():
+		return fmt.Errorf("transact: begin: %w", err)
+	case err != nil:
+		return postpone(s.original, fmt.Errorf("transact: begin: %w", err))
+	case !isNew:
+		return s.original.Ack()
+	}
+	if err := s.run(ctx); err != nil || s.txOwner != nil {
+		return err
+	}
+	for _, committed := range append(s.joined, s) {
+		committed.in.prune(ctx, committed.name)
+	}
+	return nil
+}
+
 // begin records the message in a transaction. It reports false for a duplicate.
 func (s *session) begin(ctx context.Context) (isNew bool, err error) {
 	if s.txOwner != nil {
-		return s.join(ctx)
+		isNew, err = s.join(ctx)
+		return isNew, s.noteConflict(err)
 	}
 	s.tx, err = s.in.beginWithRetry(ctx, s.name, s.id)
 	if err != nil && s.outer != nil && ctx.Err() == nil {
-		s.store.log.Warn("a Wrap inside another cannot begin; if both use one database, give them the same *sql.DB", "consumer", s.name, "error", err)
+		s.store.log.Warn("a Wrap inside another cannot begin; if both use one database, give them the same pool", "consumer", s.name, "error", err)
 	}
 	return s.tx != nil, err
 }
 
-func (s *session) run(ctx context.Context, h Handler) (err error) {
+func (s *session) run(ctx context.Context) (err error) {
 	s.handlerCopy = *s.original
 	hook.Attach[envelope.Verdict](&s.handlerCopy, s)
 	returned := false
@@ -64,7 +108,7 @@ func (s *session) run(ctx context.Context, h Handler) (err error) {
 			s.rollBack(ctx)
 		}
 	}()
-	err = h(context.WithValue(ctx, sessionKey{}, s), s.tx, &s.handlerCopy)
+	err = s.in.handler(context.WithValue(ctx, sessionKey{}, s), s.tx, &s.handlerCopy)
 	returned = true
 	if ended := s.end(ctx, err == nil); err == nil {
 		return ended
@@ -82,18 +126,18 @@ func (s *session) end(ctx context.Context, succeeded bool) error {
 	s.ended = true
 	v := s.verdict
 	if v.Outcome == envelope.Acked || v.Outcome == envelope.Undecided && s.origin.Auto && !s.refusedVerdict {
-		if succeeded {
-			if s.err = s.commit(ctx); s.err == nil {
+		if succeeded && !s.hasConflict() {
+			if s.err = s.noteConflict(s.commit(ctx)); s.err == nil {
 				s.err = s.original.Ack()
 				return s.err
 			}
 		}
-		if v = (envelope.Verdict{}); errors.Is(s.err, errPositionConflict) {
-			v.Outcome = envelope.Postponed
-		}
+		v = envelope.Verdict{}
 	}
 	s.rollBack(ctx)
 	switch {
+	case s.hasConflict():
+		s.err = errConflict
 	case v.Outcome == envelope.Retried && v.Delay == hook.ByPolicy:
 		s.err = s.original.Retry(v.Cause)
 	case v.Outcome == envelope.Retried:
@@ -141,18 +185,14 @@ func (s *session) commit(ctx context.Context) error {
 // This member may have lost the partition, so the write neither lowers the position nor undoes a rewind.
 func (s *session) advancePosition(ctx context.Context) error {
 	row := s.origin.Row
-	if row.DB != s.store.db || s.outer != nil {
+	if row.DB != s.store.db.Native() || s.outer != nil {
 		return nil
 	}
 	now := hook.OriginOf(s.original)
 	if !now.Advances {
 		return nil
 	}
-	if _, err := s.tx.ExecContext(ctx, s.store.sql.advancePosition, now.Position, row.Group, row.Stream, now.Stored); err != nil {
-		var coded interface{ SQLState() string }
-		if errors.As(err, &coded) && coded.SQLState() == "40001" {
-			return errPositionConflict
-		}
+	if _, err := s.tx.Exec(ctx, s.store.sql.advancePosition, now.Position, row.Group, row.Stream, now.Stored); err != nil {
 		return fmt.Errorf("transact: store the position: %w", err)
 	}
 	// A Seek or Rewind after this check waits for the row lock, and so overwrites this position.

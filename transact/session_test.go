@@ -90,15 +90,15 @@ func TestOnlyAnAckWithNoErrorCommits(t *testing.T) {
 			if c.want == acked {
 				committed = "a"
 			}
-			wantColumn(t, s.db, "SELECT name FROM writes", committed)
-			wantColumn(t, s.db, "SELECT id FROM ackq_inbox", committed)
+			wantColumn(t, s.native(), "SELECT name FROM writes", committed)
+			wantColumn(t, s.native(), "SELECT id FROM ackq_inbox", committed)
 		})
 	}
 }
 
 func TestTheAckIsHeldUntilTheCommit(t *testing.T) {
 	s, src := newStore(t), new(source)
-	src.onDecide = func() { wantColumn(t, s.db, "SELECT name FROM writes", "a") }
+	src.onDecide = func() { wantColumn(t, s.native(), "SELECT name FROM writes", "a") }
 	wantError(t, s.Wrap(Inbox{}, writing(t, "a", func(e *envelope.Envelope) error {
 		err := e.Ack()
 		if src.want(t, envelope.Verdict{}); e.Verdict() != acked {
@@ -124,7 +124,7 @@ func TestAPanicRollsBack(t *testing.T) {
 			t.Error("the panic did not reach the caller")
 		}
 		src.want(t, envelope.Verdict{})
-		wantColumn(t, s.db, "SELECT name FROM writes", "")
+		wantColumn(t, s.native(), "SELECT name FROM writes", "")
 	}()
 	_ = s.Wrap(Inbox{}, writing(t, "a", func(e *envelope.Envelope) error { panic(e.Ack()) }))(t.Context(), src.envelope("a"))
 }
@@ -163,7 +163,7 @@ func TestWhichMessagesAreDuplicates(t *testing.T) {
 			want = append(want, c.name)
 		}
 	}
-	wantColumn(t, s.db, "SELECT name FROM writes", strings.Join(want, ","))
+	wantColumn(t, s.native(), "SELECT name FROM writes", strings.Join(want, ","))
 }
 
 func TestMessagesThatNeverReachTheHandler(t *testing.T) {
@@ -182,7 +182,7 @@ func TestMessagesThatNeverReachTheHandler(t *testing.T) {
 		wantError(t, handle(t.Context(), e), nil)
 		noGroup.want(t, postponed)
 
-		wantError(t, s.db.Close(), nil)
+		wantError(t, s.native().Close(), nil)
 		noDatabase, began := new(source), time.Now()
 		wantError(t, handle(t.Context(), noDatabase.envelope("a")), nil)
 		if noDatabase.want(t, postponed); time.Since(began) < postponed.Delay {
@@ -194,10 +194,10 @@ func TestMessagesThatNeverReachTheHandler(t *testing.T) {
 func TestPruneDeletesOnlyItsOwnOldRows(t *testing.T) {
 	for retention, want := range map[time.Duration]string{0: "new,other,recent", time.Minute: "new,other", -1: "new,old,other,recent"} {
 		s := newStore(t)
-		exec(t, s.db, "INSERT INTO ackq_inbox VALUES ('q', 'old', 0), ('other', 'other', 0), ('q', 'recent', $1)", time.Now().Add(-time.Hour).UnixMilli())
+		exec(t, s.native(), "INSERT INTO ackq_inbox VALUES ('q', 'old', 0), ('other', 'other', 0), ('q', 'recent', $1)", time.Now().Add(-time.Hour).UnixMilli())
 		handle := s.Wrap(Inbox{Retention: retention}, writing(t, "", (*envelope.Envelope).Ack))
 		wantError(t, handle(t.Context(), new(source).envelope("new")), nil)
-		wantColumn(t, s.db, "SELECT id FROM ackq_inbox ORDER BY CAST(id AS text)", want)
+		wantColumn(t, s.native(), "SELECT id FROM ackq_inbox ORDER BY CAST(id AS text)", want)
 	}
 }
 
@@ -225,8 +225,8 @@ func TestNestedHandlersShareOneTransaction(t *testing.T) {
 			if committed := c.writes != ""; (err == nil) != committed || (src.verdict == acked) != committed {
 				t.Errorf("got %v and %+v", err, src.verdict)
 			}
-			wantColumn(t, s.db, "SELECT name FROM writes", c.writes)
-			wantColumn(t, s.db, "SELECT consumer FROM ackq_inbox ORDER BY 1", c.rows)
+			wantColumn(t, s.native(), "SELECT name FROM writes", c.writes)
+			wantColumn(t, s.native(), "SELECT consumer FROM ackq_inbox ORDER BY 1", c.rows)
 		})
 	}
 }
@@ -247,12 +247,12 @@ func TestTheStreamPositionCommitsWithTheHandler(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s, src := newStore(t), &source{origin: c.origin}
 			wantError(t, s.Offsets().Save(t.Context(), "g", map[string]int64{"s": 5}), nil)
-			if src.origin.Row = (hook.Row{DB: s.db, Group: "g", Stream: "s"}); c.otherDB {
+			if src.origin.Row = (hook.Row{DB: s.native(), Group: "g", Stream: "s"}); c.otherDB {
 				src.origin.Row.DB = emptyDB(t)
 			}
 			wantError(t, s.Wrap(Inbox{}, writing(t, "a", (*envelope.Envelope).Ack))(t.Context(), src.envelope("a")), c.wantErr)
-			wantColumn(t, s.db, "SELECT settled FROM ackq_offsets", c.position)
-			wantColumn(t, s.db, "SELECT name FROM writes", c.writes)
+			wantColumn(t, s.native(), "SELECT settled FROM ackq_offsets", c.position)
+			wantColumn(t, s.native(), "SELECT name FROM writes", c.writes)
 		})
 	}
 }

@@ -1,62 +1,38 @@
 package transact
 
-import "strings"
-
-// A Dialect is a kind of database.
-type Dialect int
-
-// The dialects.
-const (
-	PostgreSQL Dialect = iota
-	SQLite
-)
-
-// lockClass is "ackq" as a number: the first key of PostgreSQL's advisory locks.
-const lockClass = "1633905521"
-
-var (
-	forPostgreSQL = strings.NewReplacer(
-		"{bytes}", "bytea", "{serial}", "bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
-		"{now}", "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
-		"{in $1}", "= ANY (translate($1, '[]', '{}')::bigint[])",
-		"{row}", "ctid", "{among}", "= ANY (ARRAY", "{/among}", ")", "{skip}", "FOR UPDATE SKIP LOCKED",
-		"{limit idle}", "set_config('idle_in_transaction_session_timeout', '10s', true)",
-		"{lock scheduled}", "pg_advisory_xact_lock("+lockClass+", 'ackq_scheduled'::regclass::oid::integer)")
-	forSQLite = strings.NewReplacer(
-		"{bytes}", "blob", "{serial}", "integer PRIMARY KEY AUTOINCREMENT",
-		"{now}", "CAST((julianday('now') - 2440587.5) * 86400000 AS integer)",
-		"{in $1}", "IN (SELECT value FROM json_each($1))",
-		"{row}", "rowid", "{among}", "IN ", "{/among}", "", "{skip}", "",
-		"{limit idle}", "1", "{lock scheduled}", "1")
-)
-
-func (d Dialect) expand(statement string) string {
-	if d == SQLite {
-		return forSQLite.Replace(statement)
-	}
-	return forPostgreSQL.Replace(statement)
-}
+import "strconv"
 
 // statements are the SQL of one dialect. Parameters first appear in the order of
 // their numbers, because some SQLite drivers bind them by position.
 type statements struct {
 	dialect Dialect
 
-	insertInbox, prune                            string
-	enqueue, claim, remove, release               string
-	markUndeliverable, listUndeliverable, discard string
-	loadPosition, savePosition, advancePosition   string
-	raisePosition, lowerPosition                  string
+	insertInbox, prune                          string
+	enqueue, beginClaim, findClaimable, lease   string
+	remove, release, markUndeliverable          string
+	listUndeliverable, retry, discard           string
+	countOutbox, countScheduled                 string
+	loadPosition, savePosition, advancePosition string
+	raisePosition, lowerPosition                string
 
-	beginWriting, schedule, cancel, reschedule   string
-	listScheduled, findScheduled                 string
-	nextDue, beginMove, lockDue                  string
-	copyToOutbox, removeScheduled                string
-	startPeriodic, lastTick, beginTick, takeTick string
+	beginWriting, schedule, cancel, cancelIfDue string
+	reschedule, listScheduled, findScheduled    string
+	nextDue, beginMove, lockDue                 string
+	copyToOutbox, removeScheduled               string
+	startPeriodic, periodicSince, lastTick      string
+	beginTick, takeTick                         string
 }
 
+const (
+	selectRows      = `SELECT seq, order_key, message, body, created_at, attempts, error FROM ackq_outbox `
+	selectScheduled = `SELECT seq, schedule_key, due_at, order_key, message, body FROM ackq_scheduled `
+	insertPosition  = `INSERT INTO ackq_offsets (group_name, stream, settled) VALUES ($1, $2, $3) `
+	insertScheduled = `INSERT INTO ackq_scheduled (schedule_key, due_at, order_key, message, body) VALUES ($1, $2, $3, $4, $5) `
+	insertPeriodic  = `INSERT INTO ackq_periodic (name, schedule, since, last_tick) VALUES ($1, $2, {now}, 0) `
+)
+
 func newStatements(d Dialect) *statements {
-	return &statements{
+	s := &statements{
 		dialect: d,
 
 		insertInbox: d.expand(`INSERT INTO ackq_inbox (consumer, id, handled_at) VALUES ($1, $2, {now}) ON CONFLICT DO NOTHING`),
@@ -64,63 +40,71 @@ func newStatements(d Dialect) *statements {
 			SELECT {row} FROM ackq_inbox WHERE consumer = $1 AND handled_at < {now} - $2 ORDER BY handled_at LIMIT $3 {skip}){/among}`),
 
 		enqueue: d.expand(`INSERT INTO ackq_outbox (order_key, message, body, created_at) VALUES ($1, $2, $3, {now})`),
+		// A lease need not be durable. The idle limit frees the lock of a relay that has died.
+		beginClaim: d.expand(`SELECT set_config('synchronous_commit', 'off', true), {limit idle},
+			pg_advisory_xact_lock(` + lockClass + `, 'ackq_outbox'::regclass::oid::integer)`),
 		// The oldest rows whose keys have no leased or delayed row, up to a count and a
-		// size. A row with more than $2 attempts counts as delayed.
-		claim: d.expand(`UPDATE ackq_outbox SET held_until = {now} + $1 WHERE seq {among}(
+		// size. A row with more than $1 attempts counts as delayed.
+		findClaimable: d.expand(selectRows + `WHERE seq {among}(
 			SELECT seq FROM (
 				SELECT seq, sum(size) OVER (ORDER BY seq) - size AS ahead FROM (
-					SELECT seq, length(body) AS size FROM ackq_outbox
-					WHERE held_until <= {now} AND attempts <= $2 AND (order_key IS NULL OR order_key NOT IN (
-						SELECT order_key FROM ackq_outbox WHERE held_until > 0 AND (held_until > {now} OR attempts > $2) AND order_key IS NOT NULL))
-					ORDER BY seq LIMIT $3) AS oldest) AS summed
-			WHERE ahead < $4){/among}
-			RETURNING seq, order_key, message, body, attempts`),
+					SELECT seq, {size} AS size FROM ackq_outbox {by seq}
+					WHERE held_until <= {now} AND attempts <= $1 AND (order_key IS NULL OR {key} NOT IN (
+						SELECT {key} FROM ackq_outbox WHERE held_until > 0 AND (held_until > {now} OR attempts > $1) AND order_key IS NOT NULL))
+					ORDER BY seq LIMIT $2) AS oldest) AS summed
+			WHERE ahead < $3){/among}`),
+		lease:             d.expand(`UPDATE ackq_outbox {by seq} SET held_until = {now} + ` + strconv.FormatInt(lease.Milliseconds(), 10) + ` WHERE seq {in $1}`),
 		remove:            d.expand(`DELETE FROM ackq_outbox WHERE seq {in $1}`),
-		release:           d.expand(`UPDATE ackq_outbox SET held_until = CASE WHEN attempts > 0 THEN 1 ELSE 0 END WHERE seq {in $1}`),
+		release:           d.expand(`UPDATE ackq_outbox {by seq} SET held_until = CASE WHEN attempts > 0 THEN 1 ELSE 0 END WHERE seq {in $1}`),
 		markUndeliverable: d.expand(`UPDATE ackq_outbox SET held_until = {now} + $1, attempts = attempts + 1, error = $2 WHERE seq = $3`),
-		listUndeliverable: `SELECT seq, order_key, message, body, attempts, error FROM ackq_outbox WHERE attempts > 0 AND seq > $1 ORDER BY seq LIMIT 16`,
-		discard:           `DELETE FROM ackq_outbox WHERE seq = $1 AND attempts > 0`,
+		listUndeliverable: selectRows + `WHERE attempts > 0 AND seq > $1 ORDER BY seq LIMIT 16`,
+		// Any time in the past will do. It must be a new one, or MySQL does not count the row.
+		retry:   `UPDATE ackq_outbox SET held_until = CASE WHEN held_until = 1 THEN 2 ELSE 1 END WHERE seq = $1 AND attempts > 0`,
+		discard: `DELETE FROM ackq_outbox WHERE seq = $1 AND attempts > 0`,
+		countOutbox: d.expand(`SELECT count(*), count(CASE WHEN attempts > 0 THEN 1 END),
+			(SELECT count(*) FROM ackq_outbox WHERE attempts = 0 AND {key} IN (SELECT {key} FROM ackq_outbox WHERE attempts > 0)),
+			coalesce({now} - min(created_at), 0) FROM ackq_outbox`),
+		countScheduled: `SELECT count(*) FROM ackq_scheduled`,
 
-		loadPosition: `SELECT settled FROM ackq_offsets WHERE group_name = $1 AND stream = $2`,
-		savePosition: `INSERT INTO ackq_offsets (group_name, stream, settled) VALUES ($1, $2, $3)
-			ON CONFLICT (group_name, stream) DO UPDATE SET settled = excluded.settled`,
+		loadPosition:    `SELECT settled FROM ackq_offsets WHERE group_name = $1 AND stream = $2`,
+		savePosition:    insertPosition + `ON CONFLICT (group_name, stream) DO UPDATE SET settled = excluded.settled`,
 		advancePosition: `UPDATE ackq_offsets SET settled = $1 WHERE group_name = $2 AND stream = $3 AND settled < $1 AND settled >= $4`,
-		raisePosition: `INSERT INTO ackq_offsets (group_name, stream, settled) VALUES ($1, $2, $3)
-			ON CONFLICT (group_name, stream) DO UPDATE
-			SET settled = CASE WHEN ackq_offsets.settled < excluded.settled THEN excluded.settled ELSE ackq_offsets.settled END
-			RETURNING settled`,
+		raisePosition: insertPosition + `ON CONFLICT (group_name, stream) DO UPDATE
+			SET settled = CASE WHEN ackq_offsets.settled < excluded.settled THEN excluded.settled ELSE ackq_offsets.settled END`,
 		lowerPosition: `UPDATE ackq_offsets SET settled = $1 WHERE group_name = $2 AND stream = $3 AND settled = $4`,
 
+		// In SQLite a transaction that has read cannot wait to write. This write changes nothing.
 		beginWriting: `INSERT INTO ackq_outbox (created_at) SELECT 0 WHERE 1 = 0`,
+		schedule: insertScheduled + `ON CONFLICT (schedule_key) DO UPDATE
+			SET due_at = excluded.due_at, order_key = excluded.order_key, message = excluded.message, body = excluded.body`,
+		cancel: `DELETE FROM ackq_scheduled WHERE schedule_key = $1`,
 		// A row is due once due_at < {now}. With <= it could be early, since {now} may be rounded up.
-		schedule: d.expand(`INSERT INTO ackq_scheduled (schedule_key, due_at, order_key, message, body)
-			SELECT $1, CAST($2 AS bigint), $3, $4, $5 WHERE CAST($2 AS bigint) >= {now}
-			ON CONFLICT (schedule_key) DO UPDATE
-			SET due_at = excluded.due_at, order_key = excluded.order_key, message = excluded.message, body = excluded.body`),
-		cancel:     `DELETE FROM ackq_scheduled WHERE schedule_key = $1`,
-		reschedule: d.expand(`UPDATE ackq_scheduled SET due_at = CASE WHEN $1 > {now} THEN $1 ELSE {now} END WHERE schedule_key = $2`),
-		listScheduled: `SELECT seq, schedule_key, due_at, order_key, message, body FROM ackq_scheduled
-			WHERE (due_at, seq) > ($1, $2) ORDER BY due_at, seq LIMIT 16`,
-		findScheduled: `SELECT seq, schedule_key, due_at, order_key, message, body FROM ackq_scheduled WHERE schedule_key = $1`,
+		cancelIfDue:   d.expand(`DELETE FROM ackq_scheduled WHERE schedule_key = $1 AND due_at < {now}`),
+		reschedule:    d.expand(`UPDATE ackq_scheduled SET due_at = CASE WHEN $1 > {now} THEN $1 ELSE {now} END WHERE schedule_key = $2`),
+		listScheduled: selectScheduled + `WHERE (due_at, seq) > ($1, $2) ORDER BY due_at, seq LIMIT 16`,
+		findScheduled: selectScheduled + `WHERE schedule_key = $1`,
 
 		// The milliseconds until the first row, and until the first that is not due.
 		nextDue: d.expand(`SELECT (SELECT min(due_at) FROM ackq_scheduled) - {now},
 			(SELECT min(due_at) FROM ackq_scheduled WHERE due_at >= {now}) - {now}`),
-		// The limit frees the locks of a process that has died.
-		beginMove: d.expand(`SELECT {limit idle}, {lock scheduled}`),
-		// It is a write, because in SQLite a transaction that has read cannot wait to write.
-		lockDue: d.expand(`UPDATE ackq_scheduled SET due_at = due_at WHERE seq {among}(
-			SELECT seq FROM ackq_scheduled WHERE due_at < {now} ORDER BY due_at, seq LIMIT $1 {skip}){/among} RETURNING seq`),
+		beginMove: d.expand(`SELECT {limit idle}, pg_advisory_xact_lock(` + lockClass + `, 'ackq_scheduled'::regclass::oid::integer)`),
+		lockDue:   d.expand(`SELECT seq FROM ackq_scheduled {by due} WHERE due_at < {now} ORDER BY due_at, seq LIMIT $1 {skip}`),
 		copyToOutbox: d.expand(`INSERT INTO ackq_outbox (order_key, message, body, created_at)
 			SELECT order_key, message, body, {now} FROM ackq_scheduled WHERE seq {in $1} ORDER BY due_at, seq`),
 		removeScheduled: d.expand(`DELETE FROM ackq_scheduled WHERE seq {in $1}`),
 
-		startPeriodic: d.expand(`INSERT INTO ackq_periodic (name, schedule, since, last_tick) VALUES ($1, $2, {now}, 0)
-			ON CONFLICT (name) DO UPDATE SET schedule = excluded.schedule,
-				since = CASE WHEN ackq_periodic.schedule = excluded.schedule THEN ackq_periodic.since ELSE excluded.since END
-			RETURNING since`),
-		lastTick:  d.expand(`SELECT last_tick, {now} FROM ackq_periodic WHERE name = $1`),
-		beginTick: d.expand(`SELECT {limit idle}`),
-		takeTick:  `UPDATE ackq_periodic SET last_tick = $1, schedule = $2, since = $3 WHERE name = $4 AND last_tick = $5`,
+		startPeriodic: d.expand(insertPeriodic + `ON CONFLICT (name) DO UPDATE SET schedule = excluded.schedule,
+			since = CASE WHEN ackq_periodic.schedule = excluded.schedule THEN ackq_periodic.since ELSE excluded.since END`),
+		periodicSince: `SELECT since FROM ackq_periodic WHERE name = $1`,
+		lastTick:      d.expand(`SELECT last_tick, {now} FROM ackq_periodic WHERE name = $1`),
+		beginTick:     d.expand(`SELECT {limit idle}`),
+		takeTick:      `UPDATE ackq_periodic SET last_tick = $1, schedule = $2, since = $3 WHERE name = $4 AND last_tick = $5`,
 	}
+	switch d {
+	case SQLite: // it has one writer at a time, so it needs no other lock
+		s.beginClaim, s.beginMove = s.beginWriting, s.beginWriting
+	case MySQL:
+		s.replaceForMySQL()
+	}
+	return s
 }

@@ -8,14 +8,14 @@
 //
 // The outbox also sends messages later ([Outgoing.NotBefore]) and periodically ([Store.Repeat]).
 //
-// It works with PostgreSQL and SQLite through database/sql, and imports no driver.
+// It works with PostgreSQL, MySQL, MariaDB and SQLite through database/sql, and imports
+// no driver. Package transact/pgxstore is the same for a pgx pool.
 package transact
 
 import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
@@ -23,6 +23,7 @@ import (
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/observe"
+	"github.com/ackq/ackq/transact/internal/driver"
 )
 
 // Config holds a Store's options. The zero value is ready to use.
@@ -38,22 +39,27 @@ type Config struct {
 // A Store is ackq's tables in one database. It is safe for concurrent use, and
 // holds nothing that needs closing.
 type Store struct {
-	db   *sql.DB
+	db   driver.DB
 	sql  *statements
 	log  *quiet.Logger
 	wake chan struct{}
 	hook header.SendHook
 
-	canSchedule atomic.Bool // the tables are known to have scheduleVersion
+	canSchedule atomic.Bool  // the tables are known to have scheduleVersion
+	relays      atomic.Int32 // how many are running
 }
 
 // New returns the Store in db, whose tables must exist: see [Migrate]. After New
 // returns, ctx has no effect on the Store.
 func New(ctx context.Context, db *sql.DB, cfg Config) (*Store, error) {
-	d, err := detect(ctx, db)
+	detected, d, err := detect(ctx, db)
 	if err != nil {
 		return nil, err
 	}
+	return open(ctx, detected, d, cfg)
+}
+
+func open(ctx context.Context, db driver.DB, d Dialect, cfg Config) (*Store, error) {
 	version, err := readVersion(ctx, db)
 	if err != nil {
 		return nil, fmt.Errorf("transact: read the schema's version; if the tables are missing, call Migrate or run the SQL of Schema: %w", err)
@@ -64,43 +70,4 @@ func New(ctx context.Context, db *sql.DB, cfg Config) (*Store, error) {
 	s := &Store{db: db, sql: newStatements(d), log: quiet.New(cmp.Or(cfg.Logger, slog.Default())), wake: make(chan struct{}, 1), hook: cfg.Hooks.Enqueue}
 	s.canSchedule.Store(version.present >= scheduleVersion)
 	return s, nil
-}
-
-func detect(ctx context.Context, db *sql.DB) (Dialect, error) {
-	if db == nil {
-		return 0, errors.New("transact: db is nil; get one from sql.Open")
-	}
-	var version string
-	err := db.QueryRowContext(ctx, "SELECT current_setting('server_version')").Scan(&version)
-	if err == nil {
-		return PostgreSQL, nil
-	}
-	if db.QueryRowContext(ctx, "SELECT sqlite_version()").Scan(&version) == nil {
-		return SQLite, nil
-	}
-	return 0, fmt.Errorf("transact: the database is out of reach, or is neither PostgreSQL nor SQLite: %w", err)
-}
-
-// inTx commits if f returns nil. Its statements see what others have committed,
-// whatever the database's default.
-func inTx(ctx context.Context, db *sql.DB, d Dialect, f func(*sql.Tx) error) error {
-	var opts sql.TxOptions
-	if d == PostgreSQL {
-		opts.Isolation = sql.LevelReadCommitted
-	}
-	tx, err := db.BeginTx(ctx, &opts)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }()
-	if err := f(tx); err != nil {
-		return err
-	}
-	return tx.Commit()
-}
-
-// A querier is a *sql.DB or a *sql.Tx.
-type querier interface {
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }

@@ -51,6 +51,8 @@ func newStore(t *testing.T) *Store {
 	return s
 }
 
+func (s *Store) native() *sql.DB { return s.db.Native().(*sql.DB) }
+
 type execer interface {
 	Exec(string, ...any) (sql.Result, error)
 }
@@ -76,8 +78,9 @@ func wantColumn(t *testing.T, db *sql.DB, query, want string) {
 
 func TestStatementsFitTheirDialect(t *testing.T) {
 	foreign := map[Dialect]*regexp.Regexp{
-		PostgreSQL: regexp.MustCompile(`\{[^}]+\}|julianday|json_each|rowid|blob|AUTOINCREMENT`),
-		SQLite:     regexp.MustCompile(`\{[^}]+\}|::|ANY|ctid|bytea|SKIP LOCKED`),
+		PostgreSQL: regexp.MustCompile(`\{[^}]+\}|julianday|json_each|rowid|blob|AUTOINCREMENT|FORCE INDEX`),
+		SQLite:     regexp.MustCompile(`\{[^}]+\}|::|ANY|ctid|bytea|SKIP LOCKED|FORCE INDEX`),
+		MySQL:      regexp.MustCompile(`\{[^}]+\}|::|ANY|ctid|bytea|ON CONFLICT|RETURNING|excluded|\btext\b|varchar`),
 	}
 	for d, wrong := range foreign {
 		all := migrationSteps(d, 0)
@@ -107,7 +110,7 @@ func TestSchemaVersions(t *testing.T) {
 	db := emptyDB(t)
 	open := func() error { _, err := New(t.Context(), db, Config{}); return err }
 	wantText(t, open(), "if the tables are missing, call Migrate")
-	exec(t, db, createVersions)
+	exec(t, db, createVersions(SQLite))
 	wantText(t, open(), "is at version 0")
 
 	exec(t, db, Schema(SQLite))
@@ -120,5 +123,5 @@ func TestSchemaVersions(t *testing.T) {
 	wantText(t, Migrate(t.Context(), db), "upgrade ackq")
 
 	wantError(t, db.Close(), nil)
-	wantText(t, open(), "neither PostgreSQL nor SQLite")
+	wantText(t, open(), "none of PostgreSQL, SQLite, MySQL 8")
 }

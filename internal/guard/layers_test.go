@@ -16,8 +16,9 @@ var layers = [][]string{
 	{"cmd", "examples", "integration"},
 	{"ackqtest", "telemetry/exporter", "console"},
 	{"internal/ops/queues", "internal/ops/letters", "internal/ops/outbox"},
-	{"service", "internal/ops/display", "internal/ops/silence"},
+	{"service", "transact/pgxstore", "internal/ops/display", "internal/ops/silence"},
 	{"transact", "transact/cron", "check", "telemetry", "cloudevent", "offset/brokerstore", "offset/offsettest", "stream/native"},
+	{"transact/internal/driver"},
 	{"rpc", "environ"},
 	{"consumer", "stream"},
 	{"retry", "dlx"},
@@ -40,7 +41,7 @@ var layers = [][]string{
 }
 
 // core is the first layer whose imports from outside are limited to coreImports.
-const core = 5
+const core = 6
 
 var coreImports = []string{"github.com/rabbitmq/amqp091-go", "github.com/cenkalti/backoff/v4", "github.com/google/uuid", "golang.org/x/"}
 

@@ -22,7 +22,7 @@ type StoreFacts struct {
 // A Row names a position in a SQL database. A wrapper may have changed the
 // names, so they are those that the store was given.
 type Row struct {
-	DB            any // a *sql.DB, which the core does not import
+	DB            any // a *sql.DB or a pgx pool, which the core does not import
 	Group, Stream string
 }
 
