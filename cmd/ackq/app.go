@@ -64,7 +64,7 @@ func (a *app) run(ctx context.Context) exitCode {
 func (a *app) rootCommand() *cobra.Command {
 	root := parentCommand("ackq", "Operate RabbitMQ queue workers",
 		a.statusCommand(), a.workersCommand(), a.checkCommand(), a.dlqCommand(),
-		a.pauseCommand(), a.resumeCommand(), a.retryCommand(), a.scheduledCommand(), a.retireCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.retryCommand(), a.outboxCommand(), a.scheduledCommand(), a.retireCommand(),
 		a.publishCommand(), a.tailCommand(), a.offsetsCommand(), a.workCommand(), a.consoleCommand(), a.devCommand())
 	root.Long = root.Short + ".\n\n" + exitCodeHelp
 	root.SilenceErrors, root.SilenceUsage = true, true
@@ -74,7 +74,7 @@ func (a *app) rootCommand() *cobra.Command {
 	// The environment is read later, so that --help cannot show it as a default.
 	f := root.PersistentFlags()
 	f.StringVar(&a.url, "url", "", "the broker's `URL` (default $ACKQ_URL, or "+defaultURL+")")
-	f.DurationVar(&a.timeout, "timeout", 10*time.Second, "how long to wait for a broker that is down, silent or blocked")
+	f.DurationVar(&a.timeout, "timeout", 10*time.Second, "how long to wait for a broker or a database that is down, silent or blocked")
 	f.BoolVar(&a.json, "json", false, "print one JSON object on each line")
 	f.StringVar(&a.tls.CA, "tls-ca", "", "trust the certificates in this PEM `file` (default $ACKQ_TLS_CA)")
 	f.StringVar(&a.tls.Cert, "tls-cert", "", "the client certificate's PEM `file` (default $ACKQ_TLS_CERT)")
@@ -154,7 +154,7 @@ func checkNames(args ...string) error {
 		switch {
 		case strings.HasPrefix(arg, "amqp://") || strings.HasPrefix(arg, "amqps://"):
 			return errors.New("an argument is a URL; pass that with --url or ACKQ_URL")
-		case isPostgresURL(arg):
+		case isDatabaseURL(arg):
 			return errors.New("an argument is a database's URL; pass that with --database or ACKQ_DATABASE_URL")
 		case !utf8.ValidString(arg):
 			return fmt.Errorf("%q is not UTF-8, as a name must be", arg)

@@ -56,7 +56,7 @@ func (a *app) consoleCommand() *cobra.Command {
 			defer closeStore()
 			cfg.Outbox = store
 		case codeOf(err) == exitUnavailable: // the other pages are needed all the more
-			a.errOut.printf("scheduled messages are not shown until the console is restarted: %v", err)
+			a.errOut.printf("the outbox is not shown until the console is restarted: %v", err)
 		default:
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/letters"
 )
@@ -17,7 +18,7 @@ import (
 // maxShownBody is where show cuts a body, without --full.
 const maxShownBody = 16 << 10
 
-// A showRun is one run of the show command.
+// A showRun is one run of a show command.
 type showRun struct {
 	*app
 	full, bodyOnly bool
@@ -36,8 +37,7 @@ func (a *app) showCommand() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&s.full, "full", false, "do not cut a large body")
-	cmd.Flags().BoolVar(&s.bodyOnly, "body-only", false, "print only the body: decoded, whole, and escaped only on a terminal")
+	s.addFlags(cmd)
 	return a.letterCommand(cmd, 1, func(ctx context.Context, l *letterRun) error {
 		n, err := a.printEach(ctx, l, s.print)
 		if err == nil && n == 0 {
@@ -47,11 +47,21 @@ func (a *app) showCommand() *cobra.Command {
 	})
 }
 
+func (s *showRun) addFlags(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&s.full, "full", false, "do not cut a large body")
+	cmd.Flags().BoolVar(&s.bodyOnly, "body-only", false, "print only the body: decoded, whole, and escaped only on a terminal")
+}
+
 func (s *showRun) print(out *output, l letters.Letter) error {
 	if s.json {
 		return out.json(l.Letter)
 	}
-	body, decoded := letters.Decoded(&l.Message)
+	return s.printMessage(out, letterRows(l), &l.Message)
+}
+
+// printMessage prints the rows that have a value, and then the headers and the body of m.
+func (s *showRun) printMessage(out *output, rows [][]string, m *envelope.Message) error {
+	body, decoded := letters.Decoded(m)
 	if s.bodyOnly {
 		if s.stdoutIsTerminal {
 			body = []byte(display.Text(strings.TrimSuffix(string(body), "\n")) + "\n")
@@ -62,11 +72,15 @@ func (s *showRun) print(out *output, l letters.Letter) error {
 	if s.shown++; s.shown > 1 {
 		_ = out.WriteByte('\n')
 	}
-	size := display.Plural(len(l.Body), "byte")
+	rows = slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" || row[1] == "-" })
+	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
+		rows = append(rows, []string{"Header", name + ": " + letters.HeaderText(m.Headers[name])})
+	}
+	size := display.Plural(len(m.Body), "byte")
 	if decoded {
 		size += ", shown decoded"
 	}
-	if err := out.table(append(letterRows(l), []string{"Body", size})); err != nil || len(body) == 0 {
+	if err := out.table(append(rows, []string{"Body", size})); err != nil || len(body) == 0 {
 		return err
 	}
 	limit := maxShownBody
@@ -87,18 +101,21 @@ func letterRows(l letters.Letter) [][]string {
 		{"ID", l.ID}, {"Ref", shortRef(l.Ref)}, {"Queue", l.Queue}, {"Reason", string(l.Reason)}, {"Attempts", strconv.Itoa(l.Attempts)},
 		{"Failed", formatTime(l.FailedAt)}, {"Error", l.Error}, {"Cause", letters.CauseOf(l.Letter).ID()},
 		{"Exchange", l.Exchange}, {"Routing key", l.RoutingKey},
-		{"Content type", l.ContentType}, {"Encoding", l.ContentEncoding}, {"Correlation ID", l.CorrelationID},
-		{"Reply to", l.ReplyTo}, {"Type", l.Type}, {"App ID", l.AppID}, {"User ID", l.OriginalUserID}, {"Timestamp", formatTime(l.Timestamp)},
 	}
-	if l.Priority > 0 {
-		rows = append(rows, []string{"Priority", strconv.Itoa(int(l.Priority))})
-	}
+	rows = append(rows, propertyRows(&l.Message, l.OriginalUserID)...)
 	if l.Stream != "" {
 		rows = append(rows, []string{"Stream", fmt.Sprintf("%s, offset %d", l.Stream, l.Offset)})
 	}
-	rows = slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" || row[1] == "-" })
-	for _, name := range slices.Sorted(maps.Keys(l.Headers)) {
-		rows = append(rows, []string{"Header", name + ": " + letters.HeaderText(l.Headers[name])})
+	return rows
+}
+
+func propertyRows(m *envelope.Message, userID string) [][]string {
+	rows := [][]string{
+		{"Content type", m.ContentType}, {"Encoding", m.ContentEncoding}, {"Correlation ID", m.CorrelationID},
+		{"Reply to", m.ReplyTo}, {"Type", m.Type}, {"App ID", m.AppID}, {"User ID", userID}, {"Timestamp", formatTime(m.Timestamp)},
+	}
+	if m.Priority > 0 {
+		rows = append(rows, []string{"Priority", strconv.Itoa(int(m.Priority))})
 	}
 	return rows
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -58,6 +59,23 @@ func (o *output) table(rows [][]string) error {
 		}
 	}
 	return w.Flush()
+}
+
+// printList prints up to limit items as they come, or says ifEmpty. A limit of 0 is none.
+func printList[T any](a *app, items iter.Seq2[T, error], limit int, ifEmpty string, printItem func(T) error) error {
+	n := 0
+	for item, err := range items {
+		if err == nil {
+			err = printItem(item)
+		}
+		if n++; err != nil || n == limit {
+			return err
+		}
+	}
+	if n == 0 {
+		a.errOut.printf("%s", ifEmpty)
+	}
+	return nil
 }
 
 // A contextWriter stops waiting for a blocked reader, such as a pager, one second after its context ends.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ackq/ackq/internal/ops/queues"
+	"github.com/ackq/ackq/internal/ops/outbox"
 	"github.com/ackq/ackq/transact"
 )
 
@@ -35,56 +35,34 @@ func (a *app) scheduledCommand() *cobra.Command {
 	cancel := &cobra.Command{Use: "cancel KEY...", Short: "Delete the waiting messages that have these schedule keys", Args: someArgs("KEY", 1)}
 	cmd := parentCommand("scheduled", "List and cancel the scheduled messages of an outbox", list, cancel)
 
-	open := a.addDatabaseFlag(cmd)
-	withStore := func(ctx context.Context, f func(*transact.Store) error) error {
-		store, closeStore, err := open(ctx)
-		if err != nil {
-			return err
-		} else if store == nil {
-			return usagef("give the outbox's database with --database or ACKQ_DATABASE_URL: %s", databaseForms)
-		}
-		defer closeStore()
-		return f(store)
-	}
-	list.RunE = func(cmd *cobra.Command, _ []string) error {
-		return withStore(cmd.Context(), func(store *transact.Store) error { return a.listScheduled(cmd.Context(), store, int(limit)) })
-	}
-	cancel.RunE = func(cmd *cobra.Command, keys []string) error {
-		return withStore(cmd.Context(), func(store *transact.Store) error { return a.cancelScheduled(cmd.Context(), store, keys) })
-	}
+	with := a.addOutboxFlag(cmd)
+	list.RunE = with(func(ctx context.Context, o *outbox.Outbox) error { return a.listScheduled(ctx, o, int(limit)) })
+	cancel.RunE = with(func(ctx context.Context, o *outbox.Outbox) error {
+		return a.cancelScheduled(ctx, o, cancel.Flags().Args())
+	})
 	list.ValidArgsFunction, cancel.ValidArgsFunction = cobra.NoFileCompletions, cobra.NoFileCompletions
 	return cmd
 }
 
-func (a *app) listScheduled(ctx context.Context, store *transact.Store, limit int) error {
-	widths, n := []int{20, 36, 12, 20, 16}, 0
-	for s, err := range queues.EachScheduled(ctx, store) {
-		if err != nil {
-			return err
+func (a *app) listScheduled(ctx context.Context, o *outbox.Outbox, limit int) error {
+	var widths []int
+	return printList(a, o.Scheduled(ctx), limit, "no message is scheduled", func(s *transact.Outgoing) error {
+		if a.json {
+			return a.out.json(scheduledLine{s.ScheduleKey, jsonTime(s.NotBefore), s.Exchange, s.RoutingKey, s.ID, s.Type, len(s.Body)})
 		}
-		if n++; a.json {
-			err = a.out.json(scheduledLine{s.Key, jsonTime(s.Due), s.Exchange, s.RoutingKey, s.Message.ID, s.Message.Type, len(s.Message.Body)})
-		} else {
-			if n == 1 {
-				_ = a.out.row(widths, "DUE", "KEY", "EXCHANGE", "ROUTING KEY", "TYPE", "BYTES")
-			}
-			err = a.out.row(widths, formatTime(s.Due), s.Key, cmp.Or(s.Exchange, "-"), cmp.Or(s.RoutingKey, "-"), cmp.Or(s.Message.Type, "-"), strconv.Itoa(len(s.Message.Body)))
+		if widths == nil {
+			widths = []int{20, 36, 12, 20, 16}
+			_ = a.out.row(widths, "DUE", "KEY", "EXCHANGE", "ROUTING KEY", "TYPE", "BYTES")
 		}
-		if err != nil || n == limit {
-			return err
-		}
-	}
-	if n == 0 {
-		a.errOut.printf("no message is scheduled")
-	}
-	return nil
+		return a.out.row(widths, formatTime(s.NotBefore), s.ScheduleKey, cmp.Or(s.Exchange, "-"), cmp.Or(s.RoutingKey, "-"), cmp.Or(s.Type, "-"), strconv.Itoa(len(s.Body)))
+	})
 }
 
 // cancelScheduled goes on after a key that is not found, and after a failure to print.
-func (a *app) cancelScheduled(ctx context.Context, store *transact.Store, keys []string) error {
+func (a *app) cancelScheduled(ctx context.Context, o *outbox.Outbox, keys []string) error {
 	var late []string
 	for _, key := range keys {
-		inTime, err := withTimeout(ctx, a.timeout, func(ctx context.Context) (bool, error) { return queues.CancelScheduled(ctx, store, key) })
+		inTime, err := o.Cancel(ctx, key)
 		if err != nil {
 			return fmt.Errorf("cancel %q: %w", key, err)
 		} else if !inTime {

@@ -64,7 +64,10 @@ func TestTheDatabasesPasswordIsNeverShown(t *testing.T) {
 		"postgres://app:s3cret" + at: exitUnavailable, "postgres://app" + at + "?password=s3cret": exitUnavailable,
 		"host=" + host + " port=" + port + " password='s3cret s3cret'": exitUnavailable,
 		"postgres://app:s3cret/s3cret" + at:                            exitUsage, "postgres://app:s3cret%zz" + at: exitUsage,
-		"mysql://app:s3cret" + at: exitUsage, "app:s3cret" + at: exitUsage, "host=" + host + " password=s3cret s3cret": exitUsage,
+		"mysql://app:s3cret" + at: exitUnavailable, "app:s3cret@tcp(" + l.Addr().String() + ")/shop": exitUnavailable,
+		"mariadb://app" + at + "?password=s3cret": exitUsage, "mysql://app:s3cret/s3cret" + at: exitUsage,
+		"app:s3cret": exitUsage, "oracle://app:s3cret" + at: exitUsage,
+		"app:s3cret" + at: exitUsage, "host=" + host + " password=s3cret s3cret": exitUsage,
 	} {
 		for _, c := range []*call{
 			s.ackq("scheduled", "list", "--timeout=50ms", "--database", address),

@@ -34,7 +34,7 @@ func newStderrWriter(w io.Writer, texts []string) *stderrWriter {
 			quoted := strconv.Quote(secret)
 			pairs = append(pairs, secret, "password=xxxxx", quoted[1:len(quoted)-1], "password=xxxxx")
 		}
-		if _, rest, ok := strings.Cut(text, "://"); ok {
+		if _, rest, ok := strings.Cut(text, "://"); ok && !mysqlNetwork.MatchString(text) { // a DSN's password is not encoded, so it may have the ://
 			text = rest
 		}
 		if from, to := strings.Index(text, ":"), strings.LastIndex(text, "@"); from >= 0 && to > from {
