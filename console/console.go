@@ -18,6 +18,7 @@ import (
 	"github.com/ackq/ackq/check"
 	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/ops/outbox"
 	"github.com/ackq/ackq/internal/ops/queues"
 	"github.com/ackq/ackq/transact"
 )
@@ -38,7 +39,7 @@ type Config struct {
 	// DeadLetterQueues names the dead-letter queue of each queue for which it is not NAME.dlq.
 	DeadLetterQueues map[string]string
 
-	// Outbox adds a page of its scheduled messages. Nil means none.
+	// Outbox adds pages for its backlog, and for its undeliverable and scheduled messages. Nil means none.
 	Outbox *transact.Store
 
 	// Allow reports whether a request may change anything, and names the operator for the log. It is
@@ -68,6 +69,7 @@ type Console struct {
 	pages    *pages
 	handler  http.Handler
 	monitor  *queues.Monitor
+	outbox   *outbox.Outbox // nil without Config.Outbox
 	readings *readings
 	jobs     *jobs
 	tasks    *tasks
@@ -96,6 +98,9 @@ func New(conn *broker.Conn, cfg Config) (*Console, error) {
 	}
 	c := &Console{cfg: cfg, conn: conn, pages: pages, monitor: queues.NewMonitor(conn, watch), tasks: newTasks()}
 	c.readings = &readings{conn: conn, redact: cfg.Redact, tasks: c.tasks}
+	if cfg.Outbox != nil {
+		c.outbox = outbox.New(cfg.Outbox, brokerTimeout)
+	}
 	c.jobs = &jobs{log: cfg.Logger, tasks: c.tasks}
 	c.handler = c.routes()
 	c.tasks.start(func() { c.monitor.Run(c.tasks.stopping) })

@@ -14,7 +14,7 @@ import (
 	"github.com/ackq/ackq/envelope"
 )
 
-var changeRoutes = []string{"replay", "delete", "edit", "pause", "resume", "retry", "retire", "cancel", "stop"}
+var changeRoutes = []string{"replay", "delete", "edit", "pause", "resume", "retry", "retire", "cancel", "stop", "outbox-retry", "outbox-discard"}
 
 func TestNewNamesWhatIsWrong(t *testing.T) {
 	s := newScene(t, Config{})
@@ -70,7 +70,7 @@ func TestOnlyItsOwnQueuesCanBeReached(t *testing.T) {
 
 func TestEveryAnswerHasThePolicyAndEveryPrefixWorks(t *testing.T) {
 	s := newScene(t, Config{Allow: allowAll})
-	for target, status := range map[string]int{"": 200, "workers": 200, "base.css": 200, "live.js": 200, "nothing": 404, "pause": 405, "queue?%zz": 400, "scheduled": 404} {
+	for target, status := range map[string]int{"": 200, "workers": 200, "base.css": 200, "live.js": 200, "nothing": 404, "pause": 405, "queue?%zz": 400, "scheduled": 404, "outbox": 404, "outbox-discard?seq=1": 404} {
 		if h := s.get(target).is(status).Header(); !strings.HasPrefix(h.Get("Content-Security-Policy"), "default-src 'none';") || h.Get("X-Content-Type-Options") != "nosniff" {
 			t.Errorf("%q has the headers %v", target, h)
 		}

@@ -15,7 +15,7 @@ func templateFuncs() template.FuncMap {
 	return template.FuncMap{
 		"text": display.Line, "lines": display.Text, "cut": func(limit int, s string) string { return display.Line(display.Truncate(s, limit)) },
 		"number": number, "total": func(n int64) string { return number(int(n)) }, "count": count, "plural": plural, "ranges": ranges,
-		"size": size, "ago": ago, "clock": clock, "timeField": timeField, "itoa": strconv.Itoa, "add": func(a, b int) int { return a + b },
+		"size": size, "ago": ago, "span": span, "clock": clock, "timeField": timeField, "itoa": strconv.Itoa, "add": func(a, b int) int { return a + b },
 		"link": link, "values": with, "query": func(pairs ...string) url.Values { return with(nil, pairs...) },
 		"chart": newChart, "tone": tone, "reason": reason, "withinChoices": withinChoices,
 	}
@@ -59,21 +59,27 @@ func size(bytes int) string {
 
 // ago says roughly how far t is from now.
 func ago(t time.Time) string {
-	d, format := time.Since(t), "%d %s ago"
-	if d < 0 {
-		d, format = time.Until(t), "in %d %s"
-	}
-	switch {
-	case d < 2*time.Second:
+	switch d := time.Since(t); {
+	case d.Abs() < 2*time.Second:
 		return "just now"
-	case d < time.Minute:
-		return fmt.Sprintf(format, d/time.Second, "s")
-	case d < time.Hour:
-		return fmt.Sprintf(format, d/time.Minute, "min")
-	case d < 48*time.Hour:
-		return fmt.Sprintf(format, d.Round(time.Hour)/time.Hour, "h")
+	case d < 0:
+		return "in " + span(d.Abs())
+	default:
+		return span(d) + " ago"
 	}
-	return fmt.Sprintf(format, d.Round(24*time.Hour)/(24*time.Hour), "days")
+}
+
+// span says roughly how long d is.
+func span(d time.Duration) string {
+	switch {
+	case d < time.Minute:
+		return fmt.Sprintf("%d s", d/time.Second)
+	case d < time.Hour:
+		return fmt.Sprintf("%d min", d/time.Minute)
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%d h", d.Round(time.Hour)/time.Hour)
+	}
+	return fmt.Sprintf("%d days", d.Round(24*time.Hour)/(24*time.Hour))
 }
 
 func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }

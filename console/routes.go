@@ -19,7 +19,7 @@ type handler func(*request) error
 
 // routes goes by the last part of the path, and every link is relative. So the Console need not know its prefix.
 func (c *Console) routes() http.Handler {
-	online, change := c.needsBroker, c.needsPermission
+	online, stored, change := c.needsBroker, c.needsOutbox, c.needsPermission
 	table := map[string]handler{
 		"GET ":          online(c.overviewPage),
 		"GET queue":     online(c.queuePage),
@@ -28,7 +28,8 @@ func (c *Console) routes() http.Handler {
 		"GET letter":    online(c.letterPage),
 		"GET export":    c.export,
 		"GET download":  c.download,
-		"GET scheduled": c.scheduledPage,
+		"GET outbox":    stored(c.outboxPage),
+		"GET scheduled": stored(c.scheduledPage),
 		"GET activity":  c.activityPage,
 		"GET job":       c.jobPage,
 		"POST reread":   online(c.reread),
@@ -36,7 +37,7 @@ func (c *Console) routes() http.Handler {
 		"GET confirm": change(online(c.confirmPage)),
 		"GET edit":    change(online(c.editPage)),
 		"GET retire":  change(online(c.retirePage)),
-		"GET cancel":  change(c.cancelPage),
+		"GET cancel":  change(stored(c.cancelPage)),
 		"POST replay": change(online(c.replay)),
 		"POST delete": change(online(c.delete)),
 		"POST edit":   change(c.edit), // it shows any failure in its form, so that the edit is not lost
@@ -44,8 +45,12 @@ func (c *Console) routes() http.Handler {
 		"POST resume": change(online(c.resume)),
 		"POST retry":  change(online(c.sendRetries)),
 		"POST retire": change(online(c.retire)),
-		"POST cancel": change(c.cancel),
+		"POST cancel": change(stored(c.cancel)),
 		"POST stop":   change(c.stop),
+
+		"GET outbox-discard":  change(stored(c.discardPage)),
+		"POST outbox-discard": change(stored(c.discard)),
+		"POST outbox-retry":   change(stored(c.retryUndeliverable)),
 	}
 	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
@@ -121,6 +126,15 @@ func (c *Console) needsPermission(next handler) handler {
 			c.cfg.Logger.Warn("ackq: the console refused a change", "action", r.route, "operator", r.operator, "remote", r.RemoteAddr)
 		}
 		return &problem{http.StatusForbidden, "This console is read-only for you", "Nothing was changed. Its owner decides who may make changes."}
+	}
+}
+
+func (c *Console) needsOutbox(next handler) handler {
+	return func(r *request) error {
+		if c.outbox == nil {
+			return &problem{http.StatusNotFound, "This console has no database", "The outbox and its scheduled messages are shown with --database, or with Config.Outbox."}
+		}
+		return next(r)
 	}
 }
 

@@ -3,71 +3,37 @@ package console
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"strconv"
+	"time"
 
 	"github.com/ackq/ackq/dlx"
-	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/letters"
-	"github.com/ackq/ackq/internal/ops/queues"
+	"github.com/ackq/ackq/transact"
 )
 
-const maxScheduledPages = 2000
-
-var errNoOutbox = &problem{http.StatusNotFound, "This console has no database", "Scheduled messages are shown with --database, or with Config.Outbox."}
-
 type scheduledRow struct {
-	queues.Scheduled
-	Preview string
+	Key, Type, Preview   string
+	Exchange, RoutingKey string
+	Due                  time.Time
 }
 
 func (c *Console) scheduledPage(r *request) error {
-	if c.cfg.Outbox == nil {
-		return errNoOutbox
-	}
-	var v struct {
-		Rows           []scheduledRow
-		Previous, Next string
-	}
-	number, _ := strconv.Atoi(r.Form.Get("page"))
-	number = min(max(number, 1), maxScheduledPages)
 	ctx, cancel := r.timeout()
 	defer cancel()
-	found, more, err := queues.ListScheduled(ctx, c.cfg.Outbox, (number-1)*pageSize, pageSize)
-	if err != nil {
-		return err
-	}
-	for _, s := range found {
+	v, err := pageOf(r, c.outbox.Scheduled(ctx), func(s *transact.Outgoing) (scheduledRow, error) {
 		l, err := letters.Redacted(&dlx.Letter{Message: s.Message, Exchange: s.Exchange, RoutingKey: s.RoutingKey}, c.cfg.Redact)
 		if err != nil {
-			return err
+			return scheduledRow{}, err
 		}
-		body, _ := letters.Decoded(&l.Message)
-		s.Message, s.RoutingKey = l.Message, l.RoutingKey
-		v.Rows = append(v.Rows, scheduledRow{s, display.Truncate(string(body[:min(len(body), 200)]), 120)})
-	}
-	if number > 1 {
-		v.Previous = link("scheduled", nil, "page", strconv.Itoa(number-1))
-	}
-	if more && number < maxScheduledPages {
-		v.Next = link("scheduled", nil, "page", strconv.Itoa(number+1))
+		return scheduledRow{s.ScheduleKey, l.Type, preview(&l.Message), l.Exchange, l.RoutingKey, s.NotBefore}, nil
+	})
+	if err != nil {
+		return err
 	}
 	return c.render(r, page{Template: "scheduled", Title: "Scheduled messages", Section: "scheduled", Data: v})
 }
 
-func (c *Console) keysToCancel(r *request) ([]string, error) {
-	switch keys := r.Form["key"]; {
-	case c.cfg.Outbox == nil:
-		return nil, errNoOutbox
-	case len(keys) == 0 || len(keys) > pageSize:
-		return nil, badRequest("Go back, and tick from 1 to %d messages.", pageSize)
-	default:
-		return keys, nil
-	}
-}
-
 func (c *Console) cancelPage(r *request) error {
-	keys, err := c.keysToCancel(r)
+	keys, err := ticked(r, "key")
 	if err != nil {
 		return err
 	}
@@ -75,7 +41,7 @@ func (c *Console) cancelPage(r *request) error {
 }
 
 func (c *Console) cancel(r *request) error {
-	keys, err := c.keysToCancel(r)
+	keys, err := ticked(r, "key")
 	if err != nil {
 		return err
 	}
@@ -85,7 +51,7 @@ func (c *Console) cancel(r *request) error {
 	}
 	err = c.jobs.run(r, j, func(ctx context.Context) (n int, _ error) {
 		for _, key := range keys {
-			if inTime, err := queues.CancelScheduled(ctx, c.cfg.Outbox, key); err != nil {
+			if inTime, err := c.outbox.Cancel(ctx, key); err != nil {
 				return n, err
 			} else if inTime {
 				n++
