@@ -2,17 +2,13 @@ package browser_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
-
-	_ "modernc.org/sqlite"
 
 	"github.com/ackq/ackq/check"
 	"github.com/ackq/ackq/console"
@@ -165,12 +161,7 @@ func TestRetire(t *testing.T) {
 
 func TestListAndCancelScheduledMessages(t *testing.T) {
 	s := newShop(t)
-	db, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "shop.db"))
-	must(t, err)
-	t.Cleanup(func() { _ = db.Close() })
-	must(t, transact.Migrate(t.Context(), db))
-	store, err := transact.New(t.Context(), db, transact.Config{})
-	must(t, err)
+	db, store := s.outbox()
 	b := openTab(t, s.serve(s.conn, console.Config{Queues: []string{"payments"}, Outbox: store, Allow: allowAlice}))
 	b.follow("header", "Scheduled")
 	b.sees("main", "Nothing is scheduled")
