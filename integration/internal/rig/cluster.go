@@ -75,7 +75,8 @@ func startCluster(plugins []*streamPlugin, erlangArgs []string) (_ *Cluster, err
 	}
 	for i, host := range hosts {
 		name, ip, _ := strings.Cut(host, ":")
-		c := &container{pool: pool, image: cmp.Or(os.Getenv("ACKQ_TEST_IMAGE"), defaultImage), name: cl.network + "-" + name, amqpPort: ports[i]}
+		c := &container{amqpPort: ports[i]}
+		c.pool, c.image, c.name = pool, cmp.Or(os.Getenv("ACKQ_TEST_IMAGE"), defaultImage), cl.network+"-"+name
 		c.rabbitmqctl = c.execCtl
 		n := &Node{Name: "rabbit@" + name, c: c, network: cl.network, ip: ip, streams: plugins[i]}
 		if n.streams != nil {

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ory/dockertest/v3"
 	"github.com/ory/dockertest/v3/docker"
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -21,8 +20,6 @@ const (
 	defaultImage = "rabbitmq:4"
 	pingTimeout  = 10 * time.Second
 	bootTimeout  = 3 * time.Minute
-	// A test binary that panics never calls Stop, so Docker ends the container after this long.
-	containerLifetime = time.Hour
 )
 
 var errNoDocker = errors.New("no Docker engine")
@@ -30,8 +27,7 @@ var errNoDocker = errors.New("no Docker engine")
 // container is a RabbitMQ node in Docker. It has every capability.
 type container struct {
 	rabbitmqctl
-	pool              *dockertest.Pool
-	image, name       string
+	dockerContainer
 	amqpPort, tlsPort string
 	streamPort        string
 	streamTLSPort     string
@@ -59,7 +55,7 @@ func startContainer(image string) (backend, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errNoDocker, err)
 	}
-	c := &container{pool: pool, image: cmp.Or(image, defaultImage), name: "ackq-test-" + randomSuffix()}
+	c := &container{dockerContainer: newDockerContainer(pool, cmp.Or(image, defaultImage))}
 	c.rabbitmqctl = c.execCtl
 	c.addCertUser = sync.OnceValue(func() error {
 		if _, err := c.ctl("add_user", certUser, randomSuffix()); err != nil {
@@ -78,16 +74,6 @@ func startContainer(image string) (backend, error) {
 		return nil, errors.Join(fmt.Errorf("start %v: %w", c, err), c.stop())
 	}
 	return c, nil
-}
-
-func connectDocker() (*dockertest.Pool, error) {
-	pool, err := dockertest.NewPool("")
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), pingTimeout)
-	defer cancel()
-	return pool, pool.Client.PingWithContext(ctx)
 }
 
 func (c *container) String() string { return "a container of " + c.image }
@@ -115,14 +101,6 @@ func (c *container) tls() (TLS, error) {
 func (*container) channelTick() time.Duration     { return channelTick }
 func (*container) deadLetterRetry() time.Duration { return deadLetterRetry }
 
-func (c *container) pull() error {
-	if _, err := c.pool.Client.InspectImage(c.image); err == nil {
-		return nil
-	}
-	repository, tag := docker.ParseRepositoryTag(c.image)
-	return c.pool.Client.PullImage(docker.PullImageOptions{Repository: repository, Tag: cmp.Or(tag, "latest")}, docker.AuthConfiguration{})
-}
-
 // create does not use Pool.Run, which would start the broker before its files are in place.
 func (c *container) create() error {
 	if err := c.pull(); err != nil {
@@ -141,7 +119,7 @@ func (c *container) create() error {
 			Env:          brokerEnv,
 			Labels:       map[string]string{"ackq-test": ""},
 			ExposedPorts: map[docker.Port]struct{}{"5672/tcp": {}, "5671/tcp": {}, "5552/tcp": {}, "5551/tcp": {}, "15672/tcp": {}},
-			StopSignal:   "SIGWINCH", // Expire needs a signal that the broker ignores
+			StopSignal:   ignoredSignal,
 		},
 		HostConfig: &docker.HostConfig{PortBindings: map[docker.Port][]docker.PortBinding{
 			"5672/tcp":  {{HostIP: "127.0.0.1", HostPort: c.amqpPort}},
@@ -176,11 +154,7 @@ func (c *container) start() error {
 	if err := c.awaitListeners(); err != nil {
 		return fmt.Errorf("%w; its log ends:\n%s", err, c.logTail())
 	}
-	resource, ok := c.pool.ContainerByName(c.name)
-	if !ok {
-		return errors.New("the container is gone")
-	}
-	return resource.Expire(uint(containerLifetime.Seconds()))
+	return c.expire()
 }
 
 // awaitListeners needs whole handshakes: Docker accepts on a published port before the broker does.
@@ -208,29 +182,7 @@ func (c *container) kill() error {
 	if _, err := c.ctl("eval", "[dets:sync(T) || T <- dets:all(), T =:= ra_directory_reverse]."); err != nil {
 		return err
 	}
-	if err := c.pool.Client.KillContainer(docker.KillContainerOptions{ID: c.name, Signal: docker.SIGKILL}); err != nil {
-		return err
-	}
-	_, err := c.pool.Client.WaitContainer(c.name)
-	return err
-}
-
-func (c *container) stop() error {
-	defer c.pool.Client.HTTPClient.CloseIdleConnections()
-	return c.pool.Client.RemoveContainer(docker.RemoveContainerOptions{ID: c.name, Force: true, RemoveVolumes: true})
-}
-
-func (c *container) running() bool {
-	info, err := c.pool.Client.InspectContainer(c.name)
-	return err == nil && info.State.Running
-}
-
-func (c *container) logTail() string {
-	var out bytes.Buffer
-	_ = c.pool.Client.Logs(docker.LogsOptions{
-		Container: c.name, Tail: "40", Stdout: true, Stderr: true, OutputStream: &out, ErrorStream: &out,
-	})
-	return out.String()
+	return c.endWith(docker.SIGKILL)
 }
 
 func (c *container) execCtl(ctx context.Context, args []string) (string, error) {

@@ -34,8 +34,8 @@ func (k DatabaseKind) variable(suffix string) string {
 type Database struct {
 	kind   DatabaseKind
 	spec   *databaseSpec
-	url    *url.URL // of a user who may do anything
-	runner runner
+	url    *url.URL  // of a user who may do anything
+	runner runner    // nil for a server given by URL
 	behind *Database // the PostgreSQL behind a PgBouncer
 }
 
@@ -73,7 +73,8 @@ func SharedDatabase(t testing.TB, kind DatabaseKind) *Database {
 }
 
 // OwnDatabase returns a server that lasts as long as the test, which may restart it.
-// It skips the test if there is no way to get one.
+// It skips the test if there is no way to get one. A server given by URL is the
+// same for every test.
 func OwnDatabase(t testing.TB, kind DatabaseKind) *Database {
 	t.Helper()
 	d := needDatabase(t, kind)
@@ -133,7 +134,8 @@ func skipUnlessRequired(t testing.TB, reason string) {
 // Addr returns the server's host:port, as it appears in a DSN from Empty.
 func (d *Database) Addr() string { return d.url.Host }
 
-// Empty makes an empty place for tables, and returns its DSN.
+// Empty makes an empty place for tables, and returns its DSN. On a server given
+// by URL, it removes the place when the test ends; so call it before connecting.
 //
 //	PostgreSQL      a schema; a URL that ends in "&search_path=NAME"
 //	PgBouncer       a database; a URL with a query string, without default_query_exec_mode
@@ -142,13 +144,25 @@ func (d *Database) Empty(t testing.TB) string {
 	t.Helper()
 	name := "t" + randomSuffix()
 	must(t, "make a place for tables", d.exec(Timeout, fmt.Sprintf(d.spec.create, name)))
+	if d.external() {
+		t.Cleanup(func() {
+			// The name is never used again, so what stays behind harms no test.
+			if err := d.exec(Timeout, fmt.Sprintf(d.spec.drop, name)); err != nil {
+				t.Logf("could not remove %s: %v", name, err)
+			}
+		})
+	}
 	return d.spec.dsn(*d.url, name)
 }
 
 // Crash ends the server with no clean shutdown, and starts it again on the same
-// port. For PgBouncer, it does that to the PostgreSQL behind it.
+// port. For PgBouncer, it does that to the PostgreSQL behind it. It skips the
+// test if the server was given by URL.
 func (d *Database) Crash(t testing.TB) {
 	t.Helper()
+	if d.external() {
+		skipUnlessRequired(t, "the rig cannot crash the server at "+d.kind.variable("_URL"))
+	}
 	if d.behind != nil {
 		d.behind.Crash(t)
 		must(t, "wait for "+string(d.kind), d.await())
@@ -159,7 +173,8 @@ func (d *Database) Crash(t testing.TB) {
 }
 
 // exec uses a new connection, so that the rig holds none while a test runs.
-func (d *Database) exec(timeout time.Duration, statement string) error {
+func (d *Database) exec(timeout time.Duration, statement string) (err error) {
+	defer func() { err = d.hidePassword(err) }()
 	db, err := d.spec.open(*d.url)
 	if err != nil {
 		return err

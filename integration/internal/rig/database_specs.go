@@ -15,13 +15,15 @@ import (
 type databaseSpec struct {
 	plan        func(site) plan
 	crashSignal syscall.Signal
+	image       string       // the official one, if there is one
 	behind      DatabaseKind // the server that this one passes its queries to
 	// keepsRoot leaves the server with the tests' user, even root. MySQL is
 	// often unpacked in a home directory, which other users cannot read.
 	keepsRoot bool
 
-	url  func(addr, password string) string // of a server that the rig starts
-	open func(url.URL) (*sql.DB, error)
+	url   func(addr, password string) string // of a server that the rig starts
+	adopt func(*url.URL) error               // checks and completes the URL of one that it does not
+	open  func(url.URL) (*sql.DB, error)
 	// create and drop are the statements for a place for tables, and dsn leads to that place.
 	create, drop string
 	dsn          func(server url.URL, name string) string
@@ -44,16 +46,16 @@ type plan struct {
 
 var databaseSpecs = map[DatabaseKind]*databaseSpec{
 	PostgreSQL: {
-		plan: postgresPlan,
+		plan: postgresPlan, image: "postgres:17",
 		// An immediate shutdown. SIGKILL would leave the server's other processes running.
 		crashSignal: syscall.SIGQUIT,
-		url:         postgresURL, open: openPostgres,
+		url:         postgresURL, adopt: adoptPostgres, open: openPostgres,
 		create: "CREATE SCHEMA %s", drop: "DROP SCHEMA %s CASCADE",
 		dsn: func(u url.URL, name string) string { return u.String() + "&search_path=" + name },
 	},
 	PgBouncer: {
 		plan: pgbouncerPlan, crashSignal: syscall.SIGKILL, behind: PostgreSQL,
-		url: postgresURL, open: openPostgres,
+		url: postgresURL, adopt: adoptPostgres, open: openPostgres,
 		// PgBouncer refuses search_path, and keeps connections open after its clients have left.
 		create: "CREATE DATABASE %s", drop: "DROP DATABASE %s WITH (FORCE)",
 		dsn: func(u url.URL, name string) string {
@@ -62,13 +64,13 @@ var databaseSpecs = map[DatabaseKind]*databaseSpec{
 		},
 	},
 	MariaDB: {
-		plan: mariadbPlan, crashSignal: syscall.SIGKILL,
-		url: mysqlURL, open: openMySQL,
+		plan: mariadbPlan, image: "mariadb:11.4", crashSignal: syscall.SIGKILL,
+		url: mysqlURL, adopt: adoptMySQL, open: openMySQL,
 		create: "CREATE DATABASE %s", drop: "DROP DATABASE %s", dsn: mysqlDSN,
 	},
 	MySQL: {
-		plan: mysqlPlan, crashSignal: syscall.SIGKILL, keepsRoot: true,
-		url: mysqlURL, open: openMySQL,
+		plan: mysqlPlan, image: "mysql:8.4", crashSignal: syscall.SIGKILL, keepsRoot: true,
+		url: mysqlURL, adopt: adoptMySQL, open: openMySQL,
 		create: "CREATE DATABASE %s", drop: "DROP DATABASE %s", dsn: mysqlDSN,
 	},
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
 )
 
 // errUnavailable means that there is no way to get a server, and not that one failed.
@@ -25,14 +26,37 @@ type runner interface {
 }
 
 func startDatabase(kind DatabaseKind) (*Database, error) {
+	if address := os.Getenv(kind.variable("_URL")); address != "" {
+		return useExternalDatabase(kind, address)
+	}
 	return runDatabase(kind)
 }
 
 // chooseRunner starts nothing.
 func chooseRunner(kind DatabaseKind) (runner, error) {
-	return findInstalled(kind)
+	spec, variable := databaseSpecs[kind], kind.variable("_IMAGE")
+	if image := os.Getenv(variable); image != "" {
+		pool, err := connectDocker()
+		if err != nil {
+			return nil, fmt.Errorf("%s is set, but there is %w: %w", variable, errNoDocker, err)
+		}
+		return newDatabaseContainer(pool, image, spec), nil
+	}
+	installed, missing := findInstalled(kind)
+	if !errors.Is(missing, errUnavailable) {
+		return installed, missing
+	}
+	if spec.image == "" {
+		return nil, fmt.Errorf("%w, and %s names no image", missing, variable)
+	}
+	pool, err := connectDocker()
+	if err != nil {
+		return nil, fmt.Errorf("%w, and there is %w: %w", missing, errNoDocker, err)
+	}
+	return newDatabaseContainer(pool, spec.image, spec), nil
 }
 
+// runDatabase starts a new server, whatever the URL variables say.
 func runDatabase(kind DatabaseKind) (_ *Database, err error) {
 	d := &Database{kind: kind, spec: databaseSpecs[kind]}
 	if d.runner, err = chooseRunner(kind); err != nil {
@@ -85,6 +109,9 @@ func (d *Database) await() (err error) {
 }
 
 func (d *Database) remove() error {
+	if d.external() {
+		return nil
+	}
 	err := d.runner.remove()
 	if d.behind != nil {
 		err = errors.Join(err, d.behind.remove())

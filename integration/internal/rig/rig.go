@@ -9,8 +9,17 @@
 //	ACKQ_TEST_MANAGEMENT_URL  with ACKQ_TEST_URL, the http:// URL of its management API
 //	ACKQ_TEST_OAUTH_KEY   with ACKQ_TEST_URL, the HS256 key "ackq" of its OAuth plugin, whose resource server is "rabbitmq"
 //	ACKQ_TEST_IMAGE       the image that Docker starts otherwise; rabbitmq:4 by default
-//	ACKQ_TEST_POSTGRES the directory of PostgreSQL's initdb, if that is neither on PATH nor Debian's
 //	ACKQ_TEST_REQUIRE     1 fails without Docker, and turns a missing capability from a skip into a failure
+//
+// It also chooses each database server. KIND is POSTGRES, PGBOUNCER, MARIADB or
+// MYSQL, and the first of these that is set wins:
+//
+//	ACKQ_TEST_KIND_URL    use this server: postgres://user:password@host:port/database, or mysql://user:password@host:port
+//	ACKQ_TEST_KIND_IMAGE  the image that Docker starts
+//	ACKQ_TEST_KIND        the directory of the server's programs, or a list like PATH
+//
+// With none of them, the rig uses programs on PATH or in Debian's directories, or
+// else the official image. PgBouncer has none. For ACKQ_TEST_DATABASES, see Wanted.
 //
 // A method that needs something the broker lacks skips the test, with the
 // reason. Like t.Fatal, anything here that takes a testing.TB belongs on the
