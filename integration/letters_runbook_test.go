@@ -4,7 +4,6 @@ package integration_test
 
 import (
 	"context"
-	"database/sql"
 	"maps"
 	"os"
 	"os/exec"
@@ -23,7 +22,6 @@ import (
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/ops/letters"
-	"github.com/ackq/ackq/transact"
 )
 
 // A recipe is the sh blocks under one heading of the runbook.
@@ -187,12 +185,7 @@ func (r *recipe) pauseAndRetry() {
 func (r *recipe) cancelScheduled() {
 	file := filepath.Join(r.dir, "shop.db")
 	r.names = append(r.names, "postgres://operator:secret@db.example.com/shop", "'"+file+"'")
-	db, err := sql.Open("sqlite", file)
-	r.must(err)
-	defer func() { r.must(db.Close()) }()
-	r.must(transact.Migrate(r.ctx, db))
-	v := &vault{bed: r.bed, db: db}
-	v.store = v.newStore(db)
+	v := newVault(r.bed, driverNamed("sqlite"), file).migrated()
 	tx := v.begin()
 	r.must(v.store.Enqueue(r.ctx, tx, v.later("unpaid/42", time.Hour)))
 	r.must(v.store.Enqueue(r.ctx, tx, v.later("unpaid/43", 2*time.Hour)))

@@ -22,7 +22,7 @@ import (
 )
 
 // relay runs one until the test ends.
-func (v *vault) relay(store *transact.Store, cfg transact.RelayConfig) {
+func (v *vault) relay(store txStore, cfg transact.RelayConfig) {
 	ctx, stop := context.WithCancel(v.ctx)
 	ended := make(chan error, 1)
 	go func() { ended <- store.Relay(ctx, v.conn, cfg) }()
@@ -35,8 +35,7 @@ func (v *vault) relay(store *transact.Store, cfg transact.RelayConfig) {
 
 func (v *vault) post(messages ...transact.Outgoing) {
 	v.t.Helper()
-	tx, err := v.db.BeginTx(v.ctx, nil)
-	v.must(err)
+	tx := v.begin()
 	for _, m := range messages {
 		v.must(v.store.Enqueue(v.ctx, tx, m))
 	}
@@ -60,8 +59,7 @@ func TestOutboxSendsWholeMessagesAtOnce(t *testing.T) {
 			ID: "\x00'; --", Body: []byte{0, 0xff}, ContentType: "a/b", Type: "t", Timestamp: time.Unix(1700000000, 0), Priority: 3, TTL: time.Hour,
 			Headers: map[string]any{"n": int64(math.MaxInt64), "small": int16(1), "b": []byte("\xfe"), "m": map[string]any{"l": []any{"\x00", 1.5}}},
 		}
-		tx, err := v.db.BeginTx(v.ctx, nil)
-		v.must(err)
+		tx := v.begin()
 		for _, bad := range []transact.Outgoing{{RoutingKey: strings.Repeat("k", 256)}, {Message: envelope.Message{Headers: map[string]any{"h": math.NaN()}}}} {
 			if err := v.store.Enqueue(v.ctx, tx, bad); !errors.Is(err, publisher.ErrInvalid) {
 				t.Errorf("Enqueue returned %v", err)

@@ -2,7 +2,6 @@ package integration_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"reflect"
@@ -363,7 +362,7 @@ func TestOutboxFollowsTheCountOfPartitions(t *testing.T) {
 		v.holds(v.queue+"-"+strconv.Itoa(partition.Of(key, 2)), 4)
 
 		var seen journal[string]
-		w := v.run(v.store.Wrap(transact.Inbox{}, func(_ context.Context, _ *sql.Tx, e *envelope.Envelope) error {
+		w := v.run(v.store.Wrap(transact.Inbox{}, func(_ context.Context, _ txn, e *envelope.Envelope) error {
 			seen.add(fmt.Sprint(e.ID, " ", e.RoutingKey == key, " ", len(e.Headers)))
 			return e.Ack()
 		}))

@@ -2,7 +2,6 @@ package integration_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"flag"
 	"fmt"
@@ -59,7 +58,7 @@ func (v *vault) repeat(all ...transact.Periodic) (stop func()) {
 // ticksOf returns the ticks that a name has in the outbox, in its order.
 func (v *vault) ticksOf(name string) (ticks []time.Time) {
 	v.t.Helper()
-	rows, err := v.db.QueryContext(v.ctx, "SELECT message FROM ackq_outbox ORDER BY seq")
+	rows, err := v.admin.QueryContext(v.ctx, "SELECT message FROM ackq_outbox ORDER BY seq")
 	v.must(err)
 	for rows.Next() {
 		var message string
@@ -195,13 +194,13 @@ func TestPeriodicStartsAgainIfItsRowIsDeleted(t *testing.T) {
 // childPeriodic repeats, relays and handles a tick each second until it is killed.
 // Nothing in its table is unique.
 func childPeriodic(args []string) error {
-	ctx, url, dsn, queue := context.Background(), args[0], args[1], args[2]
+	ctx, url, driver, dsn, queue := context.Background(), args[0], driverNamed(args[1]), args[2], args[3]
 	silent := slog.New(slog.DiscardHandler)
-	db, err := sql.Open("pgx", dsn)
+	db, err := driver.open(dsn, 4)
 	if err != nil {
 		return err
 	}
-	store, err := transact.New(ctx, db, transact.Config{Logger: silent})
+	store, err := db.newStore(ctx, transact.Config{Logger: silent})
 	if err != nil {
 		return err
 	}
@@ -223,8 +222,8 @@ func childPeriodic(args []string) error {
 		return store.Repeat(ctx, transact.Periodic{Name: "tick", Schedule: eachSecond, Outgoing: transact.Outgoing{RoutingKey: queue}})
 	})
 	all.Go(func() error {
-		return c.Run(ctx, store.Wrap(transact.Inbox{}, func(ctx context.Context, tx *sql.Tx, e *envelope.Envelope) error {
-			_, err := tx.ExecContext(ctx, "INSERT INTO effects VALUES ($1, $2)", e.Timestamp.Unix(), time.Since(e.Timestamp).Milliseconds())
+		return c.Run(ctx, store.Wrap(transact.Inbox{}, func(ctx context.Context, tx txn, e *envelope.Envelope) error {
+			err := tx.exec(ctx, "INSERT INTO effects VALUES ($1, $2)", e.Timestamp.Unix(), time.Since(e.Timestamp).Milliseconds())
 			return errors.Join(err, e.Ack())
 		}))
 	})
@@ -232,16 +231,24 @@ func childPeriodic(args []string) error {
 }
 
 func TestPeriodicEffectsAreOnceThroughKills(t *testing.T) {
-	v := postgresVault(t)
+	eachEmptyVault(t, periodicEffectsAreOnce, "postgres", "pgx", "mariadb", "mysql")
+}
+
+func periodicEffectsAreOnce(t *testing.T, v *vault) {
+	v.fill(0)
 	v.ctx = t.Context()
-	v.must(transact.Migrate(v.ctx, v.db))
+	v.must(v.db.migrate(v.ctx))
 	// The inbox would hide a tick that is enqueued twice, so a trigger records each.
-	v.exec(`CREATE TABLE effects (tick bigint, late_ms bigint); CREATE TABLE enqueued (message text);
-		CREATE FUNCTION record() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO enqueued VALUES (NEW.message); RETURN NEW; END';
-		CREATE TRIGGER record AFTER INSERT ON ackq_outbox FOR EACH ROW EXECUTE FUNCTION record()`)
+	v.exec("CREATE TABLE effects (tick bigint, late_ms bigint); CREATE TABLE enqueued (message text)")
+	if v.dialect == transact.MySQL {
+		v.exec("CREATE TRIGGER record AFTER INSERT ON ackq_outbox FOR EACH ROW INSERT INTO enqueued VALUES (NEW.message)")
+	} else {
+		v.exec(`CREATE FUNCTION record() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO enqueued VALUES (NEW.message); RETURN NEW; END';
+			CREATE TRIGGER record AFTER INSERT ON ackq_outbox FOR EACH ROW EXECUTE FUNCTION record()`)
+	}
 	var replicas [3]*exec.Cmd
 	spawn := func(i int) {
-		replicas[i] = childCommand(t, "periodic", v.url, v.dsn, v.queue)
+		replicas[i] = childCommand(t, "periodic", v.url, v.name, v.dsn, v.queue)
 		replicas[i].Stderr = os.Stderr
 		v.must(replicas[i].Start())
 	}
@@ -249,7 +256,7 @@ func TestPeriodicEffectsAreOnceThroughKills(t *testing.T) {
 		spawn(i)
 	}
 	rig.Eventually(t, "the first tick is handled", func() bool { return v.rows("effects") > 0 })
-	first := v.number("SELECT since / 1000 + 1 FROM ackq_periodic")
+	first := v.number("SELECT since FROM ackq_periodic")/1000 + 1
 	last, kills := first+*periodicTicks-1, 0
 	for time.Now().Unix() < int64(last) {
 		// The work on a tick takes a few milliseconds, so that is when a kill can do harm.
@@ -275,5 +282,5 @@ func TestPeriodicEffectsAreOnceThroughKills(t *testing.T) {
 	}
 	v.holds(v.dlq, 0)
 	t.Logf("%d ticks, %d kills, %d effects; late by %d ms in the median, and %d ms at most", *periodicTicks, kills, effects,
-		v.number("SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY late_ms)"+within), v.number("SELECT max(late_ms)"+within))
+		v.number(fmt.Sprint("SELECT late_ms", within, " ORDER BY late_ms LIMIT 1 OFFSET ", (effects-1)/2)), v.number("SELECT max(late_ms)"+within))
 }

@@ -2,7 +2,6 @@ package integration_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"strconv"
 	"strings"
@@ -211,7 +210,7 @@ func TestRPCDirectReplyTo(t *testing.T) {
 
 func TestRPCRepliesOnlyAfterTheCommit(t *testing.T) {
 	eachVault(t, func(t *testing.T, v *vault) {
-		v.serveRequests(v.store.Wrap(transact.Inbox{}, func(ctx context.Context, tx *sql.Tx, e *envelope.Envelope) error {
+		v.serveRequests(v.store.Wrap(transact.Inbox{}, func(ctx context.Context, tx txn, e *envelope.Envelope) error {
 			if err := rpc.Reply(ctx, e, envelope.Message{Body: []byte(strconv.Itoa(e.Attempt))}); err != nil || e.Attempt > 1 {
 				return err
 			}

@@ -2,10 +2,14 @@ package integration_test
 
 import (
 	"fmt"
+	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/go-sql-driver/mysql"
 
 	"github.com/ackq/ackq/transact"
 )
@@ -13,7 +17,9 @@ import (
 // loadFixture runs what Schema printed at a version, and adds the rows written then.
 func (v *vault) loadFixture(version int) (schema string) {
 	v.t.Helper()
-	fixture, err := os.ReadFile(fmt.Sprintf("testdata/schema-v%d-%s.sql", version, v.driver))
+	fixture, err := os.ReadFile(fmt.Sprintf("testdata/schema-v%d-%s.sql", version, map[transact.Dialect]string{
+		transact.PostgreSQL: "postgres", transact.SQLite: "sqlite", transact.MySQL: "mysql",
+	}[v.dialect]))
 	v.must(err)
 	v.exec(strings.ReplaceAll(string(fixture), "QUEUE", v.queue))
 	schema, _, _ = strings.Cut(string(fixture), "\n-- Rows")
@@ -25,7 +31,7 @@ func TestTransactOpensWhatVersion2Stored(t *testing.T) {
 		if !strings.HasPrefix(transact.Schema(v.dialect), v.loadFixture(2)) {
 			t.Errorf("version 2 has changed to\n%s", transact.Schema(v.dialect))
 		}
-		v.must(transact.Migrate(v.ctx, v.db))
+		v.must(v.db.migrate(v.ctx))
 		v.store = v.newStore(v.db)
 		v.wantScheduled(nil, "later", "m-4")
 		v.fill(0)
@@ -36,7 +42,7 @@ func TestTransactOpensWhatVersion2Stored(t *testing.T) {
 
 		// A later version that this one can ignore does not stop it either.
 		v.exec("INSERT INTO ackq_schema VALUES (-3)")
-		v.must(transact.Migrate(v.ctx, v.db))
+		v.must(v.db.migrate(v.ctx))
 		v.answers(true)(v.newStore(v.db).Cancel(v.ctx, nil, "later"))
 	})
 }
@@ -70,7 +76,7 @@ func TestTransactWorksOnVersion1UntilItIsMigrated(t *testing.T) {
 		}
 
 		// Neither the Store nor the relay needs a restart.
-		v.must(transact.Migrate(v.ctx, v.open()))
+		v.must(v.open().migrate(v.ctx))
 		writer := v.begin() // SQLite has one writer, for which Enqueue must wait
 		v.must(v.store.Enqueue(v.ctx, writer, outgoing(v.queue, "", "first")))
 		time.AfterFunc(100*time.Millisecond, func() { _ = writer.Rollback() })
@@ -84,7 +90,7 @@ func TestVersion2IsSafeForTheFirstRelease(t *testing.T) {
 	eachEmptyVault(t, func(t *testing.T, v *vault) {
 		version1 := v.loadFixture(1)
 		v.exec("DELETE FROM ackq_outbox")
-		v.must(transact.Migrate(v.ctx, v.db))
+		v.must(v.db.migrate(v.ctx))
 		v.store = v.newStore(v.db)
 		v.post(v.later("waits", time.Hour))
 		v.exec(version1) // as its migration tool might, after a rollback
@@ -95,48 +101,73 @@ func TestVersion2IsSafeForTheFirstRelease(t *testing.T) {
 	})
 }
 
+// becomeNewUser changes v.dsn to a user with no permissions. The result lets that user read and write the tables that exist by then.
+func (v *vault) becomeNewUser() (grant func()) {
+	const rights = "GRANT SELECT, INSERT, UPDATE, DELETE ON "
+	if v.dialect == transact.PostgreSQL {
+		address, err := url.Parse(v.dsn)
+		v.must(err)
+		name := address.Query().Get("search_path")
+		v.exec(fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD 'p'; GRANT USAGE ON SCHEMA %[1]s TO %[1]s", name))
+		address.User = url.UserPassword(name, "p")
+		v.dsn = address.String()
+		return func() { v.exec(fmt.Sprintf(rights+"ALL TABLES IN SCHEMA %s TO %[1]s", name)) }
+	}
+	cfg, err := mysql.ParseDSN(v.dsn)
+	v.must(err)
+	cfg.User, cfg.Passwd = cfg.DBName, "p"
+	v.exec(fmt.Sprintf("CREATE USER %s IDENTIFIED BY 'p'; GRANT SHOW VIEW ON %[1]s.* TO %[1]s", cfg.User)) // any right lets it connect
+	v.dsn = cfg.FormatDSN()
+	return func() {
+		for _, table := range []string{"schema", "inbox", "outbox", "offsets", "scheduled", "periodic"} {
+			if v.rows("information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'ackq_"+table+"'") > 0 {
+				v.exec(rights + "ackq_" + table + " TO " + cfg.User)
+			}
+		}
+	}
+}
+
 func TestMigrateAsAUserWhoMayNotCreateTables(t *testing.T) {
-	v := postgresVault(t)
-	_, schema, _ := strings.Cut(v.dsn, "search_path=")
-	user := schema + "_user"
-	v.exec(fmt.Sprintf("CREATE ROLE %s LOGIN; GRANT USAGE ON SCHEMA %s TO %[1]s", user, schema))
-	grant := "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA " + schema + " TO " + user
-	v.dsn = strings.Replace(v.dsn, "ackq@", user+"@", 1)
-	limited := v.open()
-	if err := transact.Migrate(v.ctx, limited); err == nil || !strings.Contains(err.Error(), "permission denied") {
-		t.Errorf("with no tables, Migrate returned %v", err)
-	}
+	eachEmptyVault(t, func(t *testing.T, v *vault) {
+		v.fill(0)
+		grant := v.becomeNewUser()
+		limited := v.open()
+		if err := limited.migrate(v.ctx); err == nil || !strings.Contains(err.Error(), "denied") {
+			t.Errorf("with no tables, Migrate returned %v", err)
+		}
 
-	v.loadFixture(1)
-	v.exec(grant)
-	v.must(transact.Migrate(v.ctx, limited))
-	v.store = v.newStore(limited)
-	if _, err := v.store.Cancel(v.ctx, nil, "k"); err == nil || !strings.Contains(err.Error(), "a user who may create tables") {
-		t.Errorf("Cancel returned %v", err)
-	}
-	v.relay(v.store, transact.RelayConfig{PollInterval: 50 * time.Millisecond})
-	v.wantSent("m-2")
+		v.loadFixture(1)
+		grant()
+		v.must(limited.migrate(v.ctx))
+		v.store = v.newStore(limited)
+		if _, err := v.store.Cancel(v.ctx, nil, "k"); err == nil || !strings.Contains(err.Error(), "a user who may create tables") {
+			t.Errorf("Cancel returned %v", err)
+		}
+		v.relay(v.store, transact.RelayConfig{PollInterval: 50 * time.Millisecond})
+		v.wantSent("m-2")
 
-	// The owner migrates, and at first forgets to grant the new tables.
-	v.must(transact.Migrate(v.ctx, v.db))
-	v.logged("cannot move scheduled messages")
-	v.post(v.later("scheduled", 100*time.Millisecond), outgoing(v.queue, "", "plain"))
-	v.wantSent("plain")
-	v.exec(grant)
-	v.wantSent("scheduled")
+		// The owner migrates, and at first forgets to grant the new tables.
+		v.must(v.db.migrate(v.ctx))
+		v.logged("cannot move scheduled messages")
+		v.post(v.later("scheduled", 100*time.Millisecond), outgoing(v.queue, "", "plain"))
+		v.wantSent("plain")
+		grant()
+		v.wantSent("scheduled")
+	}, slices.Concat(onPostgreSQL, onMySQL)...)
 }
 
 func TestMigrateFindsTablesLaterInTheSearchPath(t *testing.T) {
-	v := postgresVault(t)
-	v.loadFixture(1)
-	_, schema, _ := strings.Cut(v.dsn, "search_path=")
-	v.exec("CREATE SCHEMA " + schema + "_own")
-	v.dsn = strings.Replace(v.dsn, schema, schema+"_own,"+schema, 1)
-	v.db = v.open()
-	v.must(transact.Migrate(v.ctx, v.db))
-	v.db = v.open() // a prepared statement keeps the tables that it first found
-	v.newStore(v.db)
-	if n, version := v.rows("ackq_inbox"), v.number("SELECT max(version) FROM ackq_schema"); n != 1 || version != 1 {
-		t.Errorf("after the migration the inbox has %d rows and the highest version is %d; both were 1", n, version)
-	}
+	eachEmptyVault(t, func(t *testing.T, v *vault) {
+		v.loadFixture(1)
+		_, schema, _ := strings.Cut(v.dsn, "search_path=")
+		v.exec("CREATE SCHEMA " + schema + "_own")
+		v.dsn = strings.Replace(v.dsn, schema, schema+"_own,"+schema, 1)
+		v.connect()
+		v.must(v.db.migrate(v.ctx))
+		v.connect() // a prepared statement keeps the tables that it first found
+		v.newStore(v.db)
+		if n, version := v.rows("ackq_inbox"), v.number("SELECT max(version) FROM ackq_schema"); n != 1 || version != 1 {
+			t.Errorf("after the migration the inbox has %d rows and the highest version is %d; both were 1", n, version)
+		}
+	}, onPostgreSQL...)
 }

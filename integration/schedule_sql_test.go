@@ -2,7 +2,6 @@ package integration_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"math"
@@ -31,21 +30,13 @@ func (v *vault) later(id string, wait time.Duration) transact.Outgoing {
 	return transact.Outgoing{RoutingKey: v.queue, ScheduleKey: id, NotBefore: time.Now().Add(wait), Message: envelope.Message{ID: id}}
 }
 
-func (v *vault) begin() *sql.Tx {
-	v.t.Helper()
-	tx, err := v.db.BeginTx(v.ctx, nil)
-	v.must(err)
-	v.t.Cleanup(func() { _ = tx.Rollback() })
-	return tx
-}
-
 // makeDue makes every scheduled row due, and keeps their order.
 func (v *vault) makeDue() {
 	v.t.Helper()
 	v.exec(fmt.Sprint("UPDATE ackq_scheduled SET due_at = due_at - ", (24 * time.Hour).Milliseconds()))
 }
 
-func (v *vault) wantScheduled(tx *sql.Tx, key, want string) {
+func (v *vault) wantScheduled(tx txn, key, want string) {
 	v.t.Helper()
 	var ids []string
 	for m, err := range v.store.Scheduled(v.ctx, tx, key) {
@@ -180,7 +171,7 @@ func TestScheduledRowsChangeWithTheCallersTransaction(t *testing.T) {
 		v.wantSent("c2")
 		no(v.store.Cancel(v.ctx, nil, "c"))
 
-		h := v.store.Wrap(transact.Inbox{}, func(ctx context.Context, tx *sql.Tx, e *envelope.Envelope) error {
+		h := v.store.Wrap(transact.Inbox{}, func(ctx context.Context, tx txn, e *envelope.Envelope) error {
 			yes(v.store.Reschedule(ctx, tx, "b", time.Now()))
 			v.must(v.store.Enqueue(ctx, tx, v.later(e.ID, 500*time.Millisecond)))
 			if e.ID == "failed" {
@@ -225,7 +216,7 @@ func TestScheduledRowsKeepAllOfTheMessage(t *testing.T) {
 	eachVault(t, func(t *testing.T, v *vault) {
 		v.cfg.Queue, v.cfg.Partitions = mq.PartitionedQueue(t, 2), 2
 		c := v.consumer()
-		store, err := transact.New(v.ctx, v.db, transact.Config{Logger: v.logs.Logger(), Hooks: observe.Hooks{
+		store, err := v.db.newStore(v.ctx, transact.Config{Logger: v.logs.Logger(), Hooks: observe.Hooks{
 			Enqueue: func(context.Context, observe.Outgoing) (map[string]string, func(error)) {
 				return map[string]string{"traceparent": "p"}, nil
 			},
@@ -280,7 +271,7 @@ func TestScheduledRowsAnswerTrulyAgainstRelays(t *testing.T) {
 				wait := 50 * time.Millisecond
 				for i := 0; i < each || inTime.Load() == 0 || missed.Load() == 0; i++ {
 					id := fmt.Sprint(caller, "-", i)
-					tx, err := v.db.BeginTx(v.ctx, nil)
+					tx, err := v.db.begin(v.ctx)
 					if err == nil {
 						err = errors.Join(v.store.Enqueue(v.ctx, tx, v.later(id, 30*time.Millisecond)), tx.Commit())
 					}
@@ -321,32 +312,23 @@ func TestScheduledRowsAnswerTrulyAgainstRelays(t *testing.T) {
 	})
 }
 
-// postgresVault is a vault for what SQLite lacks: several writers, and users.
-func postgresVault(t *testing.T) *vault {
-	t.Parallel()
-	v := &vault{driver: "pgx", dsn: rig.SharedDatabase(t, rig.PostgreSQL).Empty(t), bed: newBed(t, "quorum")}
-	v.db = v.open()
-	v.fill(0)
-	return v
-}
-
 func TestScheduledRowsPassOneThatACallerHasLocked(t *testing.T) {
-	v := postgresVault(t)
-	v.must(transact.Migrate(v.ctx, v.db))
-	v.store = v.newStore(v.db)
-	v.post(v.later("cancelled", time.Hour), v.later("restored", time.Hour), v.later("free", 2*time.Hour))
-	v.makeDue()
-	commits, rollsBack := v.begin(), v.begin()
-	v.answers(true)(v.store.Cancel(v.ctx, commits, "cancelled"))
-	v.answers(true)(v.store.Reschedule(v.ctx, rollsBack, "restored", time.Now().Add(time.Hour)))
-	v.relay(v.store, transact.RelayConfig{})
-	v.wantSent("free")
-	v.post(v.later("next", 100*time.Millisecond))
-	v.wantSent("next")
+	eachVault(t, func(_ *testing.T, v *vault) {
+		v.fill(0)
+		v.post(v.later("cancelled", time.Hour), v.later("restored", time.Hour), v.later("free", 2*time.Hour))
+		v.makeDue()
+		commits, rollsBack := v.begin(), v.begin()
+		v.answers(true)(v.store.Cancel(v.ctx, commits, "cancelled"))
+		v.answers(true)(v.store.Reschedule(v.ctx, rollsBack, "restored", time.Now().Add(time.Hour)))
+		v.relay(v.store, transact.RelayConfig{})
+		v.wantSent("free")
+		v.post(v.later("next", 100*time.Millisecond))
+		v.wantSent("next")
 
-	v.must(errors.Join(commits.Commit(), rollsBack.Rollback()))
-	v.wantSent("restored")
-	v.emptied()
-	v.wantScheduled(nil, "", "")
-	v.holds(v.queue, 0)
+		v.must(errors.Join(commits.Commit(), rollsBack.Rollback()))
+		v.wantSent("restored")
+		v.emptied()
+		v.wantScheduled(nil, "", "")
+		v.holds(v.queue, 0)
+	}, onServers...)
 }

@@ -2,7 +2,6 @@ package integration_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -148,10 +147,10 @@ func TestOneTraceHasThePublishAndEveryAttempt(t *testing.T) {
 func TestTraceSurvivesADeadLetterAReplayAndTheOutbox(t *testing.T) {
 	eachVault(t, func(t *testing.T, v *vault) {
 		s := newScope(v.bed)
-		store, err := transact.New(v.ctx, v.db, transact.Config{Hooks: s.hooks})
+		store, err := v.db.newStore(v.ctx, transact.Config{Hooks: s.hooks})
 		v.must(err)
 		var runs atomic.Int32
-		v.run(store.Wrap(transact.Inbox{}, func(ctx context.Context, tx *sql.Tx, e *envelope.Envelope) error {
+		v.run(store.Wrap(transact.Inbox{}, func(ctx context.Context, tx txn, e *envelope.Envelope) error {
 			switch runs.Add(1) {
 			case 1:
 				return e.DeadLetter(errBoom)

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -18,17 +17,13 @@ import (
 
 // secondVault returns a vault with a database of its own.
 func (v *vault) secondVault() *vault {
-	o := &vault{bed: v.bed, driver: "sqlite", dsn: filepath.Join(v.t.TempDir(), "db") + "?_pragma=busy_timeout(20000)&_pragma=synchronous(off)"}
-	o.db = o.open()
-	o.must(transact.Migrate(o.ctx, o.db))
-	o.exec("CREATE TABLE effects (what text)")
-	o.store = o.newStore(o.db)
-	return o
+	d := driverNamed("sqlite")
+	return newVault(v.bed, d, d.emptyPlace(v.t)).migrated()
 }
 
 // nest runs h inside a transaction of v's that has an effect of its own.
 func (v *vault) nest(in transact.Inbox, h envelope.Handler) envelope.Handler {
-	return v.store.Wrap(in, v.effect(func(ctx context.Context, _ *sql.Tx, e *envelope.Envelope) error { return h(ctx, e) }))
+	return v.store.Wrap(in, v.effect(func(ctx context.Context, _ txn, e *envelope.Envelope) error { return h(ctx, e) }))
 }
 
 func TestNestedWrapKeepsGroupsApart(t *testing.T) {
@@ -54,7 +49,7 @@ func TestNestedWrapInAutoModeNeedsNoVerdict(t *testing.T) {
 		v.fill(2)
 		c := v.consumer()
 		for _, verdict := range []func(*envelope.Envelope){func(*envelope.Envelope) {}, func(e *envelope.Envelope) { _ = e.DeadLetter(errBoom) }} {
-			h := inner.effect(func(_ context.Context, _ *sql.Tx, e *envelope.Envelope) error { verdict(e); return nil })
+			h := inner.effect(func(_ context.Context, _ txn, e *envelope.Envelope) error { verdict(e); return nil })
 			v.must(v.nest(transact.Inbox{}, inner.store.Wrap(transact.Inbox{}, h))(v.ctx, v.next(c)))
 			if v.rows("effects") != 1 || inner.rows("effects") != 1 {
 				t.Fatalf("there are %d outer and %d inner effects", v.rows("effects"), inner.rows("effects"))
@@ -80,7 +75,7 @@ func TestNestedWrapLeavesThePositionToTheOuterOne(t *testing.T) {
 func TestNestedWrapOnOneDatabaseSharesTheTransaction(t *testing.T) {
 	type E = *envelope.Envelope
 	eachVault(t, func(t *testing.T, v *vault) {
-		v.db.SetMaxOpenConns(1)
+		v.store = v.newStore(v.openAtMost(1))
 		pass := func(_ E, err error) error { return err }
 		same := transact.Inbox{Name: "inner", Identity: func(E) string { return "same" }}
 		effects := 0
@@ -101,7 +96,7 @@ func TestNestedWrapOnOneDatabaseSharesTheTransaction(t *testing.T) {
 			{same, E.Ack, pass, envelope.Acked, 1}, // a duplicate for the inner one
 			{transact.Inbox{Isolation: sql.LevelSerializable}, E.Ack, pass, envelope.Postponed, 0},
 		} {
-			inner := v.store.Wrap(c.in, v.effect(func(_ context.Context, _ *sql.Tx, e E) error { return c.inner(e) }))
+			inner := v.store.Wrap(c.in, v.effect(func(_ context.Context, _ txn, e E) error { return c.inner(e) }))
 			h := v.nest(transact.Inbox{}, func(ctx context.Context, e E) error { return c.outer(e, inner(ctx, e)) })
 			ctx, cancel := context.WithTimeout(v.ctx, 20*time.Second)
 			r := ackqtest.Run(ctx, h, envelope.Message{ID: fmt.Sprint(i)})

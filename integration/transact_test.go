@@ -5,8 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,7 +12,6 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-	_ "modernc.org/sqlite"
 
 	"github.com/ackq/ackq/acking"
 	"github.com/ackq/ackq/ackqtest"
@@ -27,115 +24,34 @@ import (
 	"github.com/ackq/ackq/transact"
 )
 
-// A vault is a bed with a database.
-type vault struct {
-	*bed
-	dialect     transact.Dialect
-	driver, dsn string
-	db          *sql.DB
-	store       *transact.Store
-}
-
-// eachEmptyVault runs f in parallel on PostgreSQL and on SQLite.
-func eachEmptyVault(t *testing.T, f func(t *testing.T, v *vault)) {
-	t.Parallel()
-	for _, driver := range []string{"pgx", "sqlite"} {
-		t.Run(driver, func(t *testing.T) {
-			t.Parallel()
-			v := &vault{driver: driver, dialect: transact.SQLite, dsn: filepath.Join(t.TempDir(), "db") + "?_pragma=busy_timeout(20000)&_pragma=synchronous(off)"}
-			if driver == "pgx" {
-				v.dialect, v.dsn = transact.PostgreSQL, rig.SharedDatabase(t, rig.PostgreSQL).Empty(t)
-			}
-			v.bed = newBed(t, "quorum")
-			v.db = v.open()
-			f(t, v)
-		})
-	}
-}
-
-func eachVault(t *testing.T, f func(t *testing.T, v *vault)) {
-	eachEmptyVault(t, func(t *testing.T, v *vault) {
-		v.must(transact.Migrate(v.ctx, v.db))
-		v.exec("CREATE TABLE effects (what text)")
-		v.store = v.newStore(v.db)
-		f(t, v)
-	})
-}
-
-func (v *vault) open() *sql.DB {
-	db, err := sql.Open(v.driver, v.dsn)
-	v.must(err)
-	v.t.Cleanup(func() { _ = db.Close() })
-	return db
-}
-
-func (v *vault) newStore(db *sql.DB) *transact.Store {
-	v.t.Helper()
-	store, err := transact.New(v.ctx, db, transact.Config{Logger: v.logs.Logger()})
-	v.must(err)
-	return store
-}
-
-func (v *vault) exec(statement string) {
-	v.t.Helper()
-	_, err := v.db.ExecContext(v.ctx, statement)
-	v.must(err)
-}
-
-func (v *vault) number(query string) (n int) {
-	v.t.Helper()
-	v.must(v.db.QueryRowContext(v.ctx, query).Scan(&n))
-	return n
-}
-
-func (v *vault) rows(table string) int {
-	v.t.Helper()
-	return v.number("SELECT count(*) FROM " + table)
-}
-
-// effect returns a Handler that writes a row and a message, and then calls then.
-func (v *vault) effect(then transact.Handler) transact.Handler {
-	return func(ctx context.Context, tx *sql.Tx, e *envelope.Envelope) error {
-		if _, err := tx.ExecContext(ctx, "INSERT INTO effects VALUES ('x')"); err != nil {
-			return err
-		}
-		if err := v.store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: v.queue}); err != nil {
-			return err
-		}
-		return then(ctx, tx, e)
-	}
-}
-
-func ackInTx(_ context.Context, _ *sql.Tx, e *envelope.Envelope) error { return e.Ack() }
-
 func TestTransactCommitsOnlyForACleanAck(t *testing.T) {
 	type E = *envelope.Envelope
 	eachVault(t, func(t *testing.T, v *vault) {
 		commits := 0
 		for i, c := range []struct {
-			do      func(*sql.Tx, E) error
+			do      func(txn, E) error
 			want    string
 			commits bool
 		}{
-			{func(_ *sql.Tx, e E) error { return e.Ack() }, "acked 0s", true},
-			{func(_ *sql.Tx, e E) error { return errors.Join(e.Commit(v.ctx), errBoom) }, "acked 0s", true},
-			{func(_ *sql.Tx, e E) error { return errors.Join(e.Ack(), errBoom) }, "retried 1s", false},
-			{func(_ *sql.Tx, e E) error { _ = e.Ack(); panic("boom") }, "retried 1s", false},
-			{func(tx *sql.Tx, e E) error { return errors.Join(tx.Rollback(), e.Ack()) }, "retried 1s", false},
-			{func(*sql.Tx, E) error { return nil }, "retried 1s", false},
-			{func(*sql.Tx, E) error { return retry.Permanent(errBoom) }, "dead-lettered 0s", false},
-			{func(_ *sql.Tx, e E) error { return e.Retry(errBoom) }, "retried 1s", false},
-			{func(_ *sql.Tx, e E) error { return e.RetryAfter(time.Hour, errBoom) }, "retried 1h0m0s", false},
-			{func(_ *sql.Tx, e E) error { return errors.Join(e.Postpone(time.Minute), e.Ack()) }, "postponed 1m0s", false},
-			{func(_ *sql.Tx, e E) error { return e.Requeue() }, "requeued 0s", false},
-			{func(_ *sql.Tx, e E) error { return errors.Join(e.DeadLetter(errBoom), e.Commit(v.ctx)) }, "dead-lettered 0s", false},
+			{func(_ txn, e E) error { return e.Ack() }, "acked 0s", true},
+			{func(_ txn, e E) error { return errors.Join(e.Commit(v.ctx), errBoom) }, "acked 0s", true},
+			{func(_ txn, e E) error { return errors.Join(e.Ack(), errBoom) }, "retried 1s", false},
+			{func(_ txn, e E) error { _ = e.Ack(); panic("boom") }, "retried 1s", false},
+			{func(tx txn, e E) error { return errors.Join(tx.Rollback(), e.Ack()) }, "retried 1s", false},
+			{func(txn, E) error { return nil }, "retried 1s", false},
+			{func(txn, E) error { return retry.Permanent(errBoom) }, "dead-lettered 0s", false},
+			{func(_ txn, e E) error { return e.Retry(errBoom) }, "retried 1s", false},
+			{func(_ txn, e E) error { return e.RetryAfter(time.Hour, errBoom) }, "retried 1h0m0s", false},
+			{func(_ txn, e E) error { return errors.Join(e.Postpone(time.Minute), e.Ack()) }, "postponed 1m0s", false},
+			{func(_ txn, e E) error { return e.Requeue() }, "requeued 0s", false},
+			{func(_ txn, e E) error { return errors.Join(e.DeadLetter(errBoom), e.Commit(v.ctx)) }, "dead-lettered 0s", false},
 		} {
-			h := v.store.Wrap(transact.Inbox{}, v.effect(func(_ context.Context, tx *sql.Tx, e E) error { return c.do(tx, e) }))
+			h := v.store.Wrap(transact.Inbox{}, v.effect(func(_ context.Context, tx txn, e E) error { return c.do(tx, e) }))
 			r := ackqtest.Run(v.ctx, h, envelope.Message{ID: fmt.Sprint(i)})
 			if c.commits {
 				commits++
 			}
-			got := fmt.Sprint(r.Outcome, r.Delay, v.rows("effects"), v.rows("ackq_inbox"), v.rows("ackq_outbox"), v.db.Stats().InUse)
+			got := fmt.Sprint(r.Outcome, r.Delay, v.rows("effects"), v.rows("ackq_inbox"), v.rows("ackq_outbox"), v.db.inUse())
 			if want := fmt.Sprint(c.want, " ", commits, commits, commits, 0); got != want {
 				t.Errorf("case %d gave %s (%v), want %s", i, got, r.Err, want)
 			}
@@ -145,16 +61,16 @@ func TestTransactCommitsOnlyForACleanAck(t *testing.T) {
 
 func TestTransactHoldsTheAckUntilTheCommit(t *testing.T) {
 	eachVault(t, func(t *testing.T, v *vault) {
-		v.dsn += map[string]string{"sqlite": "&_pragma=foreign_keys(on)"}[v.driver]
-		v.db = v.open()
+		v.dsn += map[string]string{"sqlite": "&_pragma=foreign_keys(on)"}[v.name]
+		v.connect()
 		v.exec("CREATE TABLE parents (id integer PRIMARY KEY)")
 		v.exec("CREATE TABLE children (parent integer REFERENCES parents DEFERRABLE INITIALLY DEFERRED)")
 		v.cfg.Retry = every(0, 2)
 		v.fill(1)
 		store := v.newStore(v.db)
 		w := v.run(func(ctx context.Context, outer *envelope.Envelope) error {
-			return store.Wrap(transact.Inbox{}, func(ctx context.Context, tx *sql.Tx, e *envelope.Envelope) error {
-				_, err := tx.ExecContext(ctx, "INSERT INTO children VALUES (1)") // which only the commit refuses
+			return store.Wrap(transact.Inbox{}, func(ctx context.Context, tx txn, e *envelope.Envelope) error {
+				err := tx.exec(ctx, "INSERT INTO children VALUES (1)") // which only the commit refuses
 				if err = errors.Join(err, e.Ack()); err != nil || e.Verdict().Outcome != envelope.Acked || outer.Verdict().Outcome != envelope.Undecided {
 					t.Errorf("before the commit: %v, and the verdict is %v", err, outer.Verdict())
 				}
@@ -167,7 +83,7 @@ func TestTransactHoldsTheAckUntilTheCommit(t *testing.T) {
 		if v.must(w.stop(t)); v.rows("children")+v.rows("ackq_inbox") != 0 {
 			t.Error("rows were kept")
 		}
-	})
+	}, "sqlite", "postgres", "pgx", "pgbouncer") // MySQL checks nothing at a commit
 }
 
 func TestTransactKnowsDuplicates(t *testing.T) {
@@ -205,7 +121,7 @@ func TestTransactDuplicatesAtOnceWaitForTheFirstOutcome(t *testing.T) {
 		var arrived, runs, acked atomic.Int32
 		var all sync.WaitGroup
 		for range processes {
-			h := v.newStore(v.open()).Wrap(transact.Inbox{}, v.effect(func(_ context.Context, _ *sql.Tx, e *envelope.Envelope) error {
+			h := v.newStore(v.open()).Wrap(transact.Inbox{}, v.effect(func(_ context.Context, _ txn, e *envelope.Envelope) error {
 				for arrived.Load() < processes {
 					time.Sleep(time.Millisecond)
 				}
@@ -231,7 +147,7 @@ func TestTransactInAutoModeNeedsNoVerdict(t *testing.T) {
 		v.cfg.Acking = acking.Auto
 		v.fill(0)
 		mq.Publish(t, "", v.queue, amqp.Publishing{MessageId: "a"}, amqp.Publishing{MessageId: "a"}, amqp.Publishing{MessageId: "bad"}, amqp.Publishing{MessageId: "b"})
-		w := v.run(v.store.Wrap(transact.Inbox{}, v.effect(func(_ context.Context, _ *sql.Tx, e *envelope.Envelope) error {
+		w := v.run(v.store.Wrap(transact.Inbox{}, v.effect(func(_ context.Context, _ txn, e *envelope.Envelope) error {
 			if e.ID == "bad" {
 				_ = e.DeadLetter(errBoom)
 			}
@@ -265,10 +181,12 @@ func TestTransactSpendsNoAttemptWhileItCannotBegin(t *testing.T) {
 
 func TestTransactPrunesItsOwnOldRows(t *testing.T) {
 	eachVault(t, func(t *testing.T, v *vault) {
-		id := map[string]string{"pgx": "int4send(n)", "sqlite": "CAST(n AS blob)"}[v.driver]
 		for consumer, age := range map[string]time.Duration{"old": 15 * 24 * time.Hour, "other": 15 * 24 * time.Hour, "young": 13 * 24 * time.Hour} {
-			v.exec(fmt.Sprintf("WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 1500) INSERT INTO ackq_inbox SELECT '%s', %s, %d FROM s",
-				consumer, id, time.Now().Add(-age).UnixMilli()))
+			rows := make([]string, 1500)
+			for i := range rows {
+				rows[i] = fmt.Sprintf("('%s', '%d', %d)", consumer, i, time.Now().Add(-age).UnixMilli())
+			}
+			v.exec("INSERT INTO ackq_inbox VALUES " + strings.Join(rows, ", "))
 		}
 		for _, in := range []transact.Inbox{{Name: "old"}, {Name: "young"}, {Name: "other", Retention: -1}} {
 			h := v.store.Wrap(in, ackInTx)
@@ -284,14 +202,14 @@ func TestTransactPrunesItsOwnOldRows(t *testing.T) {
 
 func TestTransactMigratesConcurrently(t *testing.T) {
 	eachEmptyVault(t, func(t *testing.T, v *vault) {
-		if _, err := transact.New(v.ctx, v.db, transact.Config{}); err == nil || !strings.Contains(err.Error(), "call Migrate") {
+		if _, err := v.db.newStore(v.ctx, transact.Config{}); err == nil || !strings.Contains(err.Error(), "call Migrate") {
 			t.Errorf("with no tables, New returned %v", err)
 		}
 		var all sync.WaitGroup
 		for range 8 {
 			db := v.open()
 			all.Go(func() {
-				if err := transact.Migrate(v.ctx, db); err != nil {
+				if err := db.migrate(v.ctx); err != nil {
 					t.Error(err)
 				}
 			})
@@ -299,8 +217,8 @@ func TestTransactMigratesConcurrently(t *testing.T) {
 		all.Wait()
 		v.newStore(v.db)
 		v.exec("INSERT INTO ackq_schema VALUES (99)")
-		_, err := transact.New(v.ctx, v.db, transact.Config{})
-		if both := fmt.Sprint(err, transact.Migrate(v.ctx, v.db)); strings.Count(both, "upgrade ackq") != 2 {
+		_, err := v.db.newStore(v.ctx, transact.Config{})
+		if both := fmt.Sprint(err, v.db.migrate(v.ctx)); strings.Count(both, "upgrade ackq") != 2 {
 			t.Errorf("a newer schema gave %s", both)
 		}
 	})
@@ -309,18 +227,14 @@ func TestTransactMigratesConcurrently(t *testing.T) {
 // The fixtures are what Schema printed at each version, and rows written then.
 func TestTransactOpensWhatVersion1Stored(t *testing.T) {
 	eachEmptyVault(t, func(t *testing.T, v *vault) {
-		fixture, err := os.ReadFile("testdata/schema-v1-" + v.driver + ".sql")
-		v.must(err)
-		schema, _, _ := strings.Cut(string(fixture), "\n-- Rows")
-		if !strings.HasPrefix(transact.Schema(v.dialect), schema) {
+		if !strings.HasPrefix(transact.Schema(v.dialect), v.loadFixture(1)) {
 			t.Errorf("version 1 has changed to\n%s", transact.Schema(v.dialect))
 		}
-		v.exec(strings.ReplaceAll(string(fixture), "QUEUE", v.queue))
-		v.must(transact.Migrate(v.ctx, v.db))
+		v.must(v.db.migrate(v.ctx))
 		v.exec(transact.Schema(v.dialect))
 		v.store = v.newStore(v.db)
 
-		h := v.store.Wrap(transact.Inbox{Name: "payments"}, func(context.Context, *sql.Tx, *envelope.Envelope) error { return errBoom })
+		h := v.store.Wrap(transact.Inbox{Name: "payments"}, func(context.Context, txn, *envelope.Envelope) error { return errBoom })
 		position, _, err := v.store.Offsets().Load(v.ctx, "billing", "orders-0")
 		if r := ackqtest.Run(v.ctx, h, envelope.Message{ID: "m-1"}); r.Outcome != envelope.Acked || position != 41 || err != nil {
 			t.Errorf("the duplicate gave %+v, and the position is %d, %v", r, position, err)
@@ -354,7 +268,7 @@ func TestTransactCommitsAStreamsPosition(t *testing.T) {
 		good, all := v.store.Wrap(transact.Inbox{}, v.effect(ackInTx)), c.take(r, 4)
 		v.must(good(v.ctx, all[1]))
 		state("-1 1")
-		_ = v.store.Wrap(transact.Inbox{}, v.effect(func(context.Context, *sql.Tx, *envelope.Envelope) error { return errBoom }))(v.ctx, all[0])
+		_ = v.store.Wrap(transact.Inbox{}, v.effect(func(context.Context, txn, *envelope.Envelope) error { return errBoom }))(v.ctx, all[0])
 		state("-1 1")
 		v.must(good(v.ctx, all[0]))
 		state("1 2")
