@@ -9,33 +9,42 @@ import (
 )
 
 func TestRigDatabaseCrashKeepsOnlyCommits(t *testing.T) {
-	t.Parallel()
-	for _, kind := range []rig.DatabaseKind{rig.PostgreSQL, rig.PgBouncer, rig.MariaDB, rig.MySQL} {
-		if !rig.Wanted(string(kind)) {
-			continue
+	rigEachKind(t, func(t *testing.T, kind rig.DatabaseKind) {
+		server := rig.OwnDatabase(t, kind)
+		dsn := server.Empty(t)
+		open, committed := rigSession(t, kind, dsn), rigSession(t, kind, dsn)
+		rigExec(t, committed, "CREATE TABLE numbers (n integer)")
+		rigExec(t, open, "BEGIN", "INSERT INTO numbers VALUES (10)")
+		rigExec(t, committed, "INSERT INTO numbers VALUES (1)")
+
+		server.Crash(t)
+
+		if _, err := open.ExecContext(t.Context(), "COMMIT"); err == nil {
+			t.Error("a transaction outlived the crash")
 		}
-		t.Run(string(kind), func(t *testing.T) {
-			t.Parallel()
-			server := rig.OwnDatabase(t, kind)
-			dsn := server.Empty(t)
-			if !strings.Contains(dsn, server.Addr()) {
-				t.Errorf("the DSN does not contain %s", server.Addr())
-			}
-			open, committed := rigSession(t, kind, dsn), rigSession(t, kind, dsn)
-			rigExec(t, committed, "CREATE TABLE numbers (n integer)")
-			rigExec(t, open, "BEGIN", "INSERT INTO numbers VALUES (10)")
-			rigExec(t, committed, "INSERT INTO numbers VALUES (1)")
+		if sum := rigNumber(t, rigSession(t, kind, dsn), "SELECT sum(n) FROM numbers"); sum != 1 {
+			t.Errorf("the rows add up to %d, want only the committed 1", sum)
+		}
+	})
+}
 
-			server.Crash(t)
+// This is apart from the crash, so that it also runs on a server given by URL.
+func TestRigDatabaseEmptyGivesSeparatePlaces(t *testing.T) {
+	rigEachKind(t, func(t *testing.T, kind rig.DatabaseKind) {
+		server := rig.SharedDatabase(t, kind)
+		one, other := server.Empty(t), server.Empty(t)
+		if !strings.Contains(one, server.Addr()) {
+			t.Errorf("the DSN does not contain %s", server.Addr())
+		}
+		first, second := rigSession(t, kind, one), rigSession(t, kind, other)
+		rigExec(t, first, "CREATE TABLE numbers (n integer)", "INSERT INTO numbers VALUES (1)")
+		rigExec(t, second, "CREATE TABLE numbers (n integer)", "INSERT INTO numbers VALUES (10)")
 
-			if _, err := open.ExecContext(t.Context(), "COMMIT"); err == nil {
-				t.Error("a transaction outlived the crash")
-			}
-			if sum := rigNumber(t, rigSession(t, kind, dsn), "SELECT sum(n) FROM numbers"); sum != 1 {
-				t.Errorf("the rows add up to %d, want only the committed 1", sum)
-			}
-		})
-	}
+		const sum = "SELECT sum(n) FROM numbers"
+		if a, b := rigNumber(t, first, sum), rigNumber(t, second, sum); a != 1 || b != 10 {
+			t.Errorf("the places hold %d and %d, want 1 and 10", a, b)
+		}
+	})
 }
 
 func TestRigPgBouncerPoolsByTransaction(t *testing.T) {
@@ -57,6 +66,19 @@ func TestRigPgBouncerPoolsByTransaction(t *testing.T) {
 		t.Error("a client got the backend of an open transaction")
 	}
 	rigExec(t, first, "COMMIT")
+}
+
+// rigEachKind runs test in parallel for each wanted kind of server.
+func rigEachKind(t *testing.T, test func(*testing.T, rig.DatabaseKind)) {
+	t.Parallel()
+	for _, kind := range []rig.DatabaseKind{rig.PostgreSQL, rig.PgBouncer, rig.MariaDB, rig.MySQL} {
+		if rig.Wanted(string(kind)) {
+			t.Run(string(kind), func(t *testing.T) {
+				t.Parallel()
+				test(t, kind)
+			})
+		}
+	}
 }
 
 // rigSession returns one connection, which is not replaced if it breaks.

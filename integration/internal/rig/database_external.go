@@ -18,7 +18,7 @@ func useExternalDatabase(kind DatabaseKind, address string) (*Database, error) {
 	variable := kind.variable("_URL")
 	u, err := url.Parse(address)
 	// An unescaped / ? or # in a password moves the rest of it out of the user's part.
-	if err != nil || u.Hostname() == "" || u.Fragment != "" || strings.Contains(u.Path+u.RawQuery, "@") {
+	if err != nil || u.Hostname() == "" || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
 		return nil, fmt.Errorf("%s is not of the form scheme://user:password@host:port, with special characters escaped", variable)
 	}
 	d := &Database{kind: kind, spec: databaseSpecs[kind], url: u}

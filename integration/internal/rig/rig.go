@@ -21,6 +21,11 @@
 // With none of them, the rig uses programs on PATH or in Debian's directories, or
 // else the official image. PgBouncer has none. For ACKQ_TEST_DATABASES, see Wanted.
 //
+// The user in a URL must be allowed to do anything. A PgBouncer given by URL must
+// pool by transaction and pass on any database name ("*" in [databases]). One in
+// Docker needs the host's network. An image needs sh, a user 65534, and the
+// server's programs on PATH; its entry point is not used.
+//
 // A method that needs something the broker lacks skips the test, with the
 // reason. Like t.Fatal, anything here that takes a testing.TB belongs on the
 // test's own goroutine. Scenarios may call t.Parallel unless they use Kill or
