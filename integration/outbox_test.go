@@ -187,3 +187,33 @@ func TestOutboxTakesOverFromARelayThatDied(t *testing.T) {
 		}
 	})
 }
+
+func TestOutboxCountsItsBacklogAndRetriesOnRequest(t *testing.T) {
+	eachVault(t, func(t *testing.T, v *vault) {
+		backlog := func() transact.Backlog {
+			b, err := v.store.Backlog(v.ctx)
+			v.must(err)
+			return b
+		}
+		if b := backlog(); b != (transact.Backlog{}) {
+			t.Errorf("an empty outbox has %+v", b)
+		}
+		v.fill(0)
+		v.post(outgoing(v.queue, "a", "a1"), outgoing(v.queue, "a", "a2"), outgoing(v.queue, "a", "a3"),
+			outgoing(v.queue, "", "keyless"), outgoing(v.queue, "", "free"), v.later("waits", time.Hour))
+		v.exec("UPDATE ackq_outbox SET attempts = 9, held_until = created_at + 3600000, created_at = created_at - 3600000 WHERE seq IN (1, 4)")
+		b := backlog()
+		if b.Oldest = b.Oldest.Truncate(time.Hour); b != (transact.Backlog{Messages: 5, Undeliverable: 2, Blocked: 2, Scheduled: 1, Oldest: time.Hour}) {
+			t.Errorf("the backlog is %+v", b)
+		}
+		v.answers(false)(v.store.Retry(v.ctx, 2))
+		v.answers(false)(v.store.Retry(v.ctx, 99))
+		v.answers(true)(v.store.Retry(v.ctx, 4))
+		v.answers(true)(v.store.Retry(v.ctx, 4))
+		v.relay(v.store, transact.RelayConfig{})
+		mq.Take(t, v.queue, 2)
+		rig.Eventually(t, "only one key is left", func() bool { return backlog().Messages == 3 })
+		v.answers(true)(v.store.Retry(v.ctx, 1))
+		v.wantSent("a1", "a2", "a3")
+	})
+}

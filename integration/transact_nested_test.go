@@ -108,3 +108,19 @@ func TestNestedWrapOnOneDatabaseSharesTheTransaction(t *testing.T) {
 		v.logged("give both the same Inbox.Isolation")
 	})
 }
+
+func TestNestedWrapThreeDeepUndoesBothInnerOnes(t *testing.T) {
+	eachVault(t, func(t *testing.T, v *vault) {
+		innermost := v.store.Wrap(transact.Inbox{Name: "c"}, v.effect(ackInTx))
+		middle := v.nest(transact.Inbox{Name: "b"}, func(ctx context.Context, e *envelope.Envelope) error {
+			return errors.Join(innermost(ctx, e), errBoom)
+		})
+		r := ackqtest.Run(v.ctx, v.nest(transact.Inbox{Name: "a"}, func(ctx context.Context, e *envelope.Envelope) error {
+			_ = middle(ctx, e)
+			return e.Ack()
+		}), envelope.Message{ID: "1"})
+		if got := fmt.Sprint(r.Outcome, v.rows("effects"), v.rows("ackq_inbox"), v.rows("ackq_outbox")); got != "acked 1 1 1" {
+			t.Errorf("got %s (%v)", got, r.Err)
+		}
+	})
+}

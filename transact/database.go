@@ -12,6 +12,9 @@ import (
 // detect asks db which kind of database it is.
 func detect(ctx context.Context, db *sql.DB) (driver.DB, Dialect, error) {
 	if db == nil {
+		if bridge := driver.BridgeOf(ctx); bridge != nil {
+			return bridge.DB, PostgreSQL, nil
+		}
 		return nil, 0, errors.New("transact: db is nil; get one from sql.Open")
 	}
 	var answer string

@@ -40,10 +40,10 @@ var (
 	forMySQL = strings.NewReplacer(
 		// Not UNIX_TIMESTAMP(NOW(3)), which is wrong for an hour when a time zone's clocks go back.
 		"{now}", "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(3)) DIV 1000)",
-		"{in $1}", "IN ($1)", "{among}", "IN ", "{/among}", "", "{skip}", "FOR UPDATE SKIP LOCKED",
+		"{among}", "IN ", "{/among}", "", "{skip}", "FOR UPDATE SKIP LOCKED",
 		// A subquery that gives blobs would run once for each row.
 		"{key}", "SHA2(order_key, 256)", "{size}", "body_size",
-		// InnoDB locks each row that it scans. With another plan, a relay would wait for open transactions.
+		// Another plan would scan more rows, and {skip} would lock them.
 		"{by seq}", "FORCE INDEX (PRIMARY)", "{by due}", "FORCE INDEX (ackq_scheduled_due)",
 		"{or ignore}", "ON DUPLICATE KEY UPDATE version = version", "{limit idle}", "1")
 )
@@ -61,7 +61,7 @@ func (d Dialect) expand(statement string) string {
 var parameter = regexp.MustCompile(`\$\d`)
 
 // bind gives a statement and its arguments the form that the dialect's drivers take.
-// MySQL has neither numbered parameters nor lists.
+// MySQL has no numbered parameters, and gets a list as a query with the column n.
 func (d Dialect) bind(statement string, args []any) (string, []any) {
 	if d != MySQL {
 		return statement, args
@@ -70,7 +70,7 @@ func (d Dialect) bind(statement string, args []any) (string, []any) {
 	statement = parameter.ReplaceAllStringFunc(statement, func(name string) string {
 		n, _ := strconv.Atoi(name[1:])
 		if list, ok := args[n-1].(seqList); ok {
-			return strings.ReplaceAll(strings.Trim(fmt.Sprint([]int64(list)), "[]"), " ", ",")
+			return "SELECT " + strings.ReplaceAll(strings.Trim(fmt.Sprint([]int64(list)), "[]"), " ", " AS n UNION ALL SELECT ") + " AS n"
 		}
 		inOrder = append(inOrder, args[n-1])
 		return "?"

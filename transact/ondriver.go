@@ -9,14 +9,6 @@ import (
 	"github.com/ackq/ackq/transact/internal/driver"
 )
 
-func init() {
-	driver.MigratePostgreSQL = func(ctx context.Context, db driver.DB) error { return migrate(ctx, db, PostgreSQL) }
-	driver.OpenPostgreSQL = func(ctx context.Context, db driver.DB, cfg any) (any, error) {
-		s, err := open(ctx, db, PostgreSQL, cfg.(Config))
-		return onDriver{s}, err
-	}
-}
-
 // onDriver is the Store as package pgxstore uses it. It replaces the methods that name a *sql.Tx.
 type onDriver struct{ *Store }
 

@@ -29,7 +29,13 @@ const (
 	insertPosition  = `INSERT INTO ackq_offsets (group_name, stream, settled) VALUES ($1, $2, $3) `
 	insertScheduled = `INSERT INTO ackq_scheduled (schedule_key, due_at, order_key, message, body) VALUES ($1, $2, $3, $4, $5) `
 	insertPeriodic  = `INSERT INTO ackq_periodic (name, schedule, since, last_tick) VALUES ($1, $2, {now}, 0) `
+	copyFrom        = `INSERT INTO ackq_outbox (order_key, message, body, created_at) SELECT order_key, message, body, {now} FROM `
+	endLease        = `SET held_until = CASE WHEN attempts > 0 THEN 1 ELSE 0 END`
 )
+
+func setLease() string {
+	return `SET held_until = {now} + ` + strconv.FormatInt(lease.Milliseconds(), 10)
+}
 
 func newStatements(d Dialect) *statements {
 	s := &statements{
@@ -53,9 +59,9 @@ func newStatements(d Dialect) *statements {
 						SELECT {key} FROM ackq_outbox WHERE held_until > 0 AND (held_until > {now} OR attempts > $1) AND order_key IS NOT NULL))
 					ORDER BY seq LIMIT $2) AS oldest) AS summed
 			WHERE ahead < $3){/among}`),
-		lease:             d.expand(`UPDATE ackq_outbox {by seq} SET held_until = {now} + ` + strconv.FormatInt(lease.Milliseconds(), 10) + ` WHERE seq {in $1}`),
+		lease:             d.expand(`UPDATE ackq_outbox ` + setLease() + ` WHERE seq {in $1}`),
 		remove:            d.expand(`DELETE FROM ackq_outbox WHERE seq {in $1}`),
-		release:           d.expand(`UPDATE ackq_outbox {by seq} SET held_until = CASE WHEN attempts > 0 THEN 1 ELSE 0 END WHERE seq {in $1}`),
+		release:           d.expand(`UPDATE ackq_outbox ` + endLease + ` WHERE seq {in $1}`),
 		markUndeliverable: d.expand(`UPDATE ackq_outbox SET held_until = {now} + $1, attempts = attempts + 1, error = $2 WHERE seq = $3`),
 		listUndeliverable: selectRows + `WHERE attempts > 0 AND seq > $1 ORDER BY seq LIMIT 16`,
 		// Any time in the past will do. It must be a new one, or MySQL does not count the row.
@@ -87,10 +93,9 @@ func newStatements(d Dialect) *statements {
 		// The milliseconds until the first row, and until the first that is not due.
 		nextDue: d.expand(`SELECT (SELECT min(due_at) FROM ackq_scheduled) - {now},
 			(SELECT min(due_at) FROM ackq_scheduled WHERE due_at >= {now}) - {now}`),
-		beginMove: d.expand(`SELECT {limit idle}, pg_advisory_xact_lock(` + lockClass + `, 'ackq_scheduled'::regclass::oid::integer)`),
-		lockDue:   d.expand(`SELECT seq FROM ackq_scheduled {by due} WHERE due_at < {now} ORDER BY due_at, seq LIMIT $1 {skip}`),
-		copyToOutbox: d.expand(`INSERT INTO ackq_outbox (order_key, message, body, created_at)
-			SELECT order_key, message, body, {now} FROM ackq_scheduled WHERE seq {in $1} ORDER BY due_at, seq`),
+		beginMove:       d.expand(`SELECT {limit idle}, pg_advisory_xact_lock(` + lockClass + `, 'ackq_scheduled'::regclass::oid::integer)`),
+		lockDue:         d.expand(`SELECT seq FROM ackq_scheduled {by due} WHERE due_at < {now} ORDER BY due_at, seq LIMIT $1 {skip}`),
+		copyToOutbox:    d.expand(copyFrom + `ackq_scheduled WHERE seq {in $1} ORDER BY due_at, seq`),
 		removeScheduled: d.expand(`DELETE FROM ackq_scheduled WHERE seq {in $1}`),
 
 		startPeriodic: d.expand(insertPeriodic + `ON CONFLICT (name) DO UPDATE SET schedule = excluded.schedule,

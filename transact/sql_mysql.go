@@ -18,9 +18,15 @@ func (s *statements) replaceForMySQL() {
 	s.beginMove = `SELECT version FROM ackq_schema WHERE version = -2 FOR UPDATE`
 	s.beginWriting = `DO 0`
 
-	// Only this form of DELETE takes an index hint.
-	s.remove = MySQL.expand(`DELETE ackq_outbox FROM ackq_outbox {by seq} WHERE seq {in $1}`)
-	s.removeScheduled = MySQL.expand(`DELETE ackq_scheduled FROM ackq_scheduled FORCE INDEX (ackq_scheduled_seq) WHERE seq {in $1}`)
+	// With "seq IN (...)" the server may scan a small table, whatever the hints, and so wait for the rows
+	// of open transactions. A join in this order touches only the listed rows.
+	const listedInOutbox = `($1) AS listed STRAIGHT_JOIN ackq_outbox FORCE INDEX (PRIMARY) ON seq = n `
+	const listedInScheduled = `($1) AS listed STRAIGHT_JOIN ackq_scheduled FORCE INDEX (ackq_scheduled_seq) ON seq = n `
+	s.lease = MySQL.expand(`UPDATE ` + listedInOutbox + setLease())
+	s.release = `UPDATE ` + listedInOutbox + endLease
+	s.remove = `DELETE ackq_outbox FROM ` + listedInOutbox
+	s.copyToOutbox = MySQL.expand(copyFrom + listedInScheduled + `ORDER BY due_at, seq`)
+	s.removeScheduled = `DELETE ackq_scheduled FROM ` + listedInScheduled
 
 	// A comparison of two rows would use no index.
 	s.listScheduled = selectScheduled + `WHERE due_at > $1 OR due_at = $1 AND seq > $2 ORDER BY due_at, seq LIMIT 16`

@@ -56,18 +56,17 @@ func New(ctx context.Context, db *sql.DB, cfg Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return open(ctx, detected, d, cfg)
-}
-
-func open(ctx context.Context, db driver.DB, d Dialect, cfg Config) (*Store, error) {
-	version, err := readVersion(ctx, db)
+	version, err := readVersion(ctx, detected)
 	if err != nil {
 		return nil, fmt.Errorf("transact: read the schema's version; if the tables are missing, call Migrate or run the SQL of Schema: %w", err)
 	}
 	if err := version.check(); err != nil {
 		return nil, err
 	}
-	s := &Store{db: db, sql: newStatements(d), log: quiet.New(cmp.Or(cfg.Logger, slog.Default())), wake: make(chan struct{}, 1), hook: cfg.Hooks.Enqueue}
+	s := &Store{db: detected, sql: newStatements(d), log: quiet.New(cmp.Or(cfg.Logger, slog.Default())), wake: make(chan struct{}, 1), hook: cfg.Hooks.Enqueue}
 	s.canSchedule.Store(version.present >= scheduleVersion)
+	if db == nil {
+		driver.BridgeOf(ctx).Store = onDriver{s}
+	}
 	return s, nil
 }

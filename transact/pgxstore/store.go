@@ -29,14 +29,14 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	if pool == nil {
 		return errNilPool
 	}
-	return driver.MigratePostgreSQL(ctx, newDatabase(pool))
+	return transact.Migrate(driver.WithBridge(ctx, &driver.Bridge{DB: newDatabase(pool)}), nil)
 }
 
 // A Store is ackq's tables in one database. It is safe for concurrent use, and
 // holds nothing that needs closing.
 type Store struct{ logic logic }
 
-// logic is the result of driver.OpenPostgreSQL.
+// logic is the type of driver.Bridge.Store.
 type logic interface {
 	Wrap(transact.Inbox, driver.Handler) envelope.Handler
 	Enqueue(context.Context, driver.Querier, transact.Outgoing) error
@@ -61,11 +61,11 @@ func New(ctx context.Context, pool *pgxpool.Pool, cfg transact.Config) (*Store, 
 	if pool == nil {
 		return nil, errNilPool
 	}
-	store, err := driver.OpenPostgreSQL(ctx, newDatabase(pool), cfg)
-	if err != nil {
+	bridge := &driver.Bridge{DB: newDatabase(pool)}
+	if _, err := transact.New(driver.WithBridge(ctx, bridge), nil, cfg); err != nil {
 		return nil, err
 	}
-	return &Store{store.(logic)}, nil
+	return &Store{bridge.Store.(logic)}, nil
 }
 
 // Wrap returns a handler that runs h in a transaction, once for each message. A duplicate

@@ -60,11 +60,3 @@ var ErrBehindPooler = errors.New("the connection goes through a pooler, such as 
 
 // A Handler is a transact.Handler on any DB.
 type Handler func(ctx context.Context, tx Querier, e *envelope.Envelope) error
-
-// Package transact sets these, so that package pgxstore can run its logic and nothing is added to its API.
-// They have no exact types because this package cannot import it: cfg is a transact.Config, and
-// store is a transact.Store whose methods take a Querier and a Handler.
-var (
-	MigratePostgreSQL func(ctx context.Context, db DB) error
-	OpenPostgreSQL    func(ctx context.Context, db DB, cfg any) (store any, err error)
-)
