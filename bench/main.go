@@ -26,7 +26,7 @@ const (
 var (
 	brokerURL   = flag.String("url", "", "the broker's `URL`")
 	storeURL    = flag.String("stream-url", "", "the `URL` of its stream plugin, for the broker's store of positions and the native sections")
-	postgresURL = flag.String("postgres", "", "the `URL` of a PostgreSQL database, for the transact and relay sections")
+	postgresURL = flag.String("postgres", "", "the `URL` of a PostgreSQL database, for the transact, pgx, relay and wake sections")
 	ctl         = flag.String("ctl", "", "the `command` that runs rabbitmqctl on the broker, for the delay-queues section")
 	only        = flag.String("only", "", "comma-separated `sections` to run; all by default")
 	kinds       = flag.String("queues", "classic,quorum", "comma-separated queue `types`")
@@ -40,6 +40,7 @@ var (
 	child       = flag.String("child", "", "internal: the consumer whose memory is measured")
 	slowReader  = flag.String("slow-reader", "", "internal: the stream whose reader's memory is measured")
 	replicaOf   = flag.String("replica", "", "internal: the queue that a replica consumes")
+	relayOf     = flag.String("relay", "", "internal: the schema whose outbox a relay sends")
 )
 
 var ctx = context.Background()
@@ -57,7 +58,7 @@ var sections = []section{
 	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"},
 	{name: "native-publish", run: onStream(benchNativePublish), kind: "stream"}, {name: "native-read", run: onStream(benchNativeRead), kind: "stream"},
 	{name: "native-memory", run: onStream(benchNativeMemory), kind: "stream"}, {name: "transact", run: benchTransact, kind: "quorum"},
-	{name: "relay", run: benchRelay, kind: "quorum"},
+	{name: "pgx", run: benchPgx, kind: "quorum"}, {name: "relay", run: benchRelay, kind: "quorum"}, {name: "wake", run: benchWake, kind: "quorum"},
 	{name: "schedule", run: benchSchedule, kind: "quorum"}, {name: "delay-queues", run: benchDelayQueues, kind: "quorum"},
 }
 
@@ -77,6 +78,10 @@ func main() {
 	}
 	if *replicaOf != "" {
 		runReplica(*replicaOf)
+		return
+	}
+	if *relayOf != "" {
+		runRelay(*relayOf)
 		return
 	}
 	chosen := sections

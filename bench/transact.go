@@ -38,7 +38,7 @@ func benchTransact(kind string) {
 		if err != nil {
 			return err
 		}
-		if err := move(ctx, tx); err != nil {
+		if err := move(ctx, tx.ExecContext); err != nil {
 			return errors.Join(err, tx.Rollback())
 		}
 		if err := tx.Commit(); err != nil {
@@ -48,7 +48,7 @@ func benchTransact(kind string) {
 	}
 	once := func(db *sql.DB) envelope.Handler {
 		return must(transact.New(ctx, db, transact.Config{})).Wrap(transact.Inbox{Name: "bench"}, func(ctx context.Context, tx *sql.Tx, e *envelope.Envelope) error {
-			if err := move(ctx, tx); err != nil {
+			if err := move(ctx, tx.ExecContext); err != nil {
 				return err
 			}
 			return e.Ack()
@@ -60,10 +60,10 @@ func benchTransact(kind string) {
 }
 
 // move is the business write: a transfer between two accounts.
-func move(ctx context.Context, tx *sql.Tx) error {
+func move[Result any](ctx context.Context, exec func(context.Context, string, ...any) (Result, error)) error {
 	from := rand.N(accounts / 2)
 	for i, account := range []int{from, from + 1 + rand.N(accounts/2)} {
-		if _, err := tx.ExecContext(ctx, "UPDATE accounts SET cents = cents + $1 WHERE id = $2", 2*i-1, account); err != nil {
+		if _, err := exec(ctx, "UPDATE accounts SET cents = cents + $1 WHERE id = $2", 2*i-1, account); err != nil {
 			return err
 		}
 	}
@@ -88,6 +88,11 @@ func newBank(rows int) (db *sql.DB, remove func()) {
 		must(db.Exec("DROP SCHEMA " + schema + " CASCADE"))
 		check(db.Close())
 	}
+}
+
+func schemaOf(db *sql.DB) (schema string) {
+	check(db.QueryRow("SELECT current_schema()").Scan(&schema))
+	return schema
 }
 
 // viaHandler times h from its first message to its last.
