@@ -11,7 +11,9 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"github.com/go-sql-driver/mysql"
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
@@ -42,7 +44,8 @@ func childBank(args []string) error {
 	if err != nil {
 		return err
 	}
-	store, err := db.newStore(ctx, transact.Config{Logger: silent})
+	store, err := backoff.RetryWithData(func() (txStore, error) { return db.newStore(ctx, transact.Config{Logger: silent}) },
+		backoff.WithMaxRetries(backoff.NewConstantBackOff(100*time.Millisecond), 100)) // a fault can come while it starts
 	if err != nil {
 		return err
 	}
@@ -116,7 +119,7 @@ func runBank(t *testing.T, driver sqlDriver, source string) {
 	const n, kills = bankTransfers, 20
 	server := rig.OwnDatabase(t, driver.server)
 	dsn := server.Empty(t)
-	v := newVault(newBed(t, "quorum"), driver, dsn)
+	v := newVault(newBed(t, "quorum"), driver, strings.Replace(dsn, server.Addr(), server.DirectAddr(), 1))
 	v.ctx = t.Context()
 	v.must(v.db.migrate(v.ctx))
 	dbLinks, err := proxy.New(server.Addr())
@@ -142,12 +145,17 @@ func runBank(t *testing.T, driver sqlDriver, source string) {
 	}
 
 	spawn := func() *exec.Cmd {
-		cmd := childCommand(t, "bank", v.url, v.name, strings.Replace(v.dsn, server.Addr(), dbLinks.Addr(), 1), source, v.queue, exchange, receipts)
+		cmd := childCommand(t, "bank", v.url, v.name, strings.Replace(v.dsn, server.DirectAddr(), dbLinks.Addr(), 1), source, v.queue, exchange, receipts)
 		cmd.Stderr = os.Stderr
 		v.must(cmd.Start())
 		return cmd
 	}
-	moved := func() int { return v.rows("ackq_inbox WHERE consumer <> '" + receipts + "'") }
+	moved := func() int {
+		if driver.server == rig.PgBouncer {
+			server.RestartIfEnded(t) // 1.18 crashes if a client goes away while it cancels a query
+		}
+		return v.rows("ackq_inbox WHERE consumer <> '" + receipts + "'")
+	}
 	crew := []*exec.Cmd{spawn(), spawn()}
 	for kill := range kills {
 		rig.Eventually(t, "work has gone on", func() bool { return moved() > (kill+1)*n/(kills+4) })

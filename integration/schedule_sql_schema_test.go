@@ -1,9 +1,12 @@
 package integration_test
 
 import (
+	"context"
 	"fmt"
+	"math"
 	"net/url"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +14,8 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
+	"github.com/ackq/ackq/ackqtest"
+	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/transact"
 )
 
@@ -45,6 +50,62 @@ func TestTransactOpensWhatVersion2Stored(t *testing.T) {
 		v.must(v.db.migrate(v.ctx))
 		v.answers(true)(v.newStore(v.db).Cancel(v.ctx, nil, "later"))
 	})
+}
+
+func TestTransactOpensADumpOfTheFirstRelease(t *testing.T) {
+	for name, migrates := range map[string]bool{"as it is": false, "migrated": true} {
+		t.Run(name, func(t *testing.T) {
+			eachEmptyVault(t, func(_ *testing.T, v *vault) { v.opensTheDump(migrates) }, "postgres", "pgx", "pgbouncer")
+		})
+	}
+}
+
+func (v *vault) opensTheDump(migrates bool) {
+	dump, err := os.ReadFile("testdata/released-postgres.sql")
+	v.must(err)
+	if v.exec(strings.ReplaceAll(string(dump), "QUEUE", v.queue)); migrates {
+		v.must(v.db.migrate(v.ctx))
+	}
+	v.store = v.newStore(v.db)
+
+	h := v.store.Wrap(transact.Inbox{Name: "payments"}, func(context.Context, txn, *envelope.Envelope) error { return errBoom })
+	for _, id := range []string{"m-1", "\x00\xff", strings.Repeat("long", 100)} {
+		if r := ackqtest.Run(v.ctx, h, envelope.Message{ID: id}); r.Outcome != envelope.Acked {
+			v.t.Errorf("the duplicate %q gave %+v", id, r)
+		}
+	}
+	for stream, want := range map[string]int64{"orders-0": 41, "orders-1": -1} {
+		if position, found, err := v.store.Offsets().Load(v.ctx, "billing", stream); position != want || !found {
+			v.t.Errorf("%s is at %d, %v, %v", stream, position, found, err)
+		}
+	}
+	var setAside []string
+	for u, err := range v.store.Undeliverable(v.ctx) {
+		v.must(err)
+		setAside = append(setAside, fmt.Sprintf("%s %q %d %.24s", u.ID, u.Key, u.Attempts, u.Error))
+	}
+	if want := `set aside "\x00\xff" 1 publisher: no queue for `; !slices.Equal(setAside, []string{want}) {
+		v.t.Errorf("%q are set aside", setAside)
+	}
+
+	c := v.consumer()
+	v.post(outgoing(v.queue, "\x00\xff", "new"))
+	v.relay(v.store, transact.RelayConfig{})
+	var got []envelope.Message
+	for range 4 {
+		e := v.next(c)
+		if v.must(e.Ack()); e.ID != "no key" {
+			got = append(got, e.Message)
+		}
+	}
+	whole := envelope.Message{
+		ID: "\x00'; --", Body: []byte{0, 0xff}, ContentType: "a/b", ContentEncoding: "e", CorrelationID: "c", ReplyTo: "r", Type: "t", AppID: "zoë",
+		Timestamp: time.Unix(1700000000, 0), Priority: 3, TTL: time.Hour, Transient: true,
+		Headers: map[string]any{"n": int64(math.MaxInt64), "small": int16(1), "b": []byte("\xfe"), "m": map[string]any{"l": []any{"\x00", 1.5}}},
+	}
+	if len(got) != 3 || got[0].ID != "set aside" || !reflect.DeepEqual(got[1], whole) || got[2].ID != "new" {
+		v.t.Errorf("the key's messages came as %+v", got)
+	}
 }
 
 func TestTransactWorksOnVersion1UntilItIsMigrated(t *testing.T) {

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -133,6 +134,18 @@ func skipUnlessRequired(t testing.TB, reason string) {
 
 // Addr returns the server's host:port, as it appears in a DSN from Empty.
 func (d *Database) Addr() string { return d.url.Host }
+
+// DirectAddr is Addr, but for a PgBouncer that the rig runs it is that of the PostgreSQL behind it.
+func (d *Database) DirectAddr() string { return cmp.Or(d.behind, d).Addr() }
+
+// RestartIfEnded starts the server again if it has ended by itself, as a service manager would.
+func (d *Database) RestartIfEnded(t testing.TB) {
+	t.Helper()
+	if !d.external() && !d.runner.running() {
+		t.Logf("%s has ended, and is started again", d.kind)
+		must(t, "restart "+string(d.kind), d.start())
+	}
+}
 
 // Empty makes an empty place for tables, and returns its DSN. On a server given
 // by URL, it removes the place when the test ends; so call it before connecting.
