@@ -54,6 +54,8 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 	"github.com/cloudevents/sdk-go/v2/event"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
 	"github.com/ackq/ackq/ackqtest"
@@ -77,6 +79,7 @@ import (
 	"github.com/ackq/ackq/stream/native"
 	"github.com/ackq/ackq/telemetry"
 	"github.com/ackq/ackq/transact"
+	"github.com/ackq/ackq/transact/pgxstore"
 )
 
 var (
