@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/integration/internal/rig"
@@ -147,4 +148,18 @@ func TestPgxAndDatabaseSQLShareTheTables(t *testing.T) {
 		v.emptied()
 		v.holds(v.queue, 0)
 	}, "pgx")
+}
+
+// The console takes a *transact.Store, so this is how a program on pgx gives it one.
+func TestPgxPoolAlsoServesDatabaseSQL(t *testing.T) {
+	eachVault(t, func(t *testing.T, v *vault) {
+		db := stdlib.OpenDBFromPool(v.db.(pgxPool).pool)
+		defer db.Close()
+		store, err := transact.New(v.ctx, db, transact.Config{})
+		v.must(err)
+		v.post(outgoing(v.queue, "", "a"), v.later("b", time.Hour))
+		if b, err := store.Backlog(v.ctx); b.Messages != 1 || b.Scheduled != 1 || err != nil {
+			t.Errorf("the backlog is %+v, %v", b, err)
+		}
+	}, "pgx", "pgbouncer")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -28,6 +29,8 @@ import (
 )
 
 func init() { children["bank"] = childBank }
+
+var pipelineDrivers = flag.String("pipeline", "pgx", "the drivers of TestPipelineIsExact, with commas; each takes a minute")
 
 type transfer struct{ From, To, Cents int }
 
@@ -100,7 +103,7 @@ func TestPipelineIsExactThroughKillsCutsAndADatabaseCrash(t *testing.T) {
 		t.Skip("it takes a minute for each database")
 	}
 	t.Parallel()
-	for _, name := range onServers { // one at a time, since each keeps the processors busy
+	for name := range strings.SplitSeq(*pipelineDrivers, ",") { // one at a time, since each keeps the processors busy
 		if !rig.Wanted(name) {
 			continue
 		}

@@ -103,6 +103,45 @@ func ExampleStore_Undeliverable() {
 	// Output: mial 1 true
 }
 
+func ExampleStore_Retry() {
+	ctx, db, store, conn, stop := start()
+	defer stop()
+	tx, err := db.BeginTx(ctx, nil)
+	check(err)
+	check(store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: "mail"})) // no such queue exists yet
+	check(tx.Commit())
+	var seq int64
+	relaying, done := context.WithCancel(ctx)
+	check(store.Relay(relaying, conn, transact.RelayConfig{OnUndeliverable: func(m *transact.Undeliverable) { seq = m.Seq; done() }}))
+
+	mail, err := consumer.New(ctx, conn, consumer.Config{Queue: "mail"})
+	check(err)
+	fmt.Println(store.Retry(ctx, seq))
+	go func() { _ = store.Relay(ctx, conn, transact.RelayConfig{}) }()
+	e, err := mail.Next(ctx)
+	check(err)
+	fmt.Println("it has arrived in", e.Queue)
+	check(e.Ack())
+	// Output:
+	// true <nil>
+	// it has arrived in mail
+}
+
+func ExampleStore_Backlog() {
+	ctx, db, store, _, stop := start()
+	defer stop()
+	tx, err := db.BeginTx(ctx, nil)
+	check(err)
+	check(store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: "mail"}))
+	check(store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: "mail", NotBefore: time.Now().Add(time.Hour)}))
+	check(tx.Commit())
+
+	b, err := store.Backlog(ctx)
+	check(err)
+	fmt.Println(b.Messages, "to send now,", b.Scheduled, "later,", b.Undeliverable, "set aside")
+	// Output: 1 to send now, 1 later, 0 set aside
+}
+
 func ExampleStore_Offsets() {
 	ctx, _, store, conn, stop := start()
 	defer stop()
@@ -125,6 +164,14 @@ func ExampleSchema() {
 	first, _, _ := strings.Cut(transact.Schema(transact.PostgreSQL), "\n")
 	fmt.Println(first)
 	// Output: CREATE TABLE IF NOT EXISTS ackq_schema (version integer PRIMARY KEY);
+}
+
+// With MySQL or MariaDB, import github.com/go-sql-driver/mysql and pass the result of sql.Open("mysql", dsn)
+// to Migrate and New. Only your own migration tool needs to name the dialect.
+func ExampleSchema_mySQL() {
+	first, _, _ := strings.Cut(transact.Schema(transact.MySQL), "\n")
+	fmt.Println(first)
+	// Output: CREATE TABLE IF NOT EXISTS ackq_schema (version integer PRIMARY KEY) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 }
 
 func ExampleOutgoing_partitions() {
