@@ -140,8 +140,10 @@ func TestTransactWorksOnVersion1UntilItIsMigrated(t *testing.T) {
 		v.must(v.open().migrate(v.ctx))
 		writer := v.begin() // SQLite has one writer, for which Enqueue must wait
 		v.must(v.store.Enqueue(v.ctx, writer, outgoing(v.queue, "", "first")))
-		time.AfterFunc(100*time.Millisecond, func() { _ = writer.Rollback() })
+		rolledBack := make(chan error, 1)
+		time.AfterFunc(100*time.Millisecond, func() { rolledBack <- writer.Rollback() })
 		v.post(v.later("scheduled", 300*time.Millisecond))
+		v.must(<-rolledBack)
 		v.wantSent("scheduled")
 	})
 }

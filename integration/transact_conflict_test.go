@@ -99,6 +99,42 @@ func TestTransactCommitsNothingAfterADeadlockThatTheHandlerIgnores(t *testing.T)
 	}, onServers...)
 }
 
+// The statement commits the inbox's row too, so a retry would be acked as a duplicate.
+func TestMySQLHandlerThatCommitsEarlyIsDeadLettered(t *testing.T) {
+	eachVault(t, func(t *testing.T, v *vault) {
+		v.exec("CREATE PROCEDURE debit() BEGIN START TRANSACTION; INSERT INTO effects VALUES ('debit'); COMMIT; END")
+		v.store = v.newStore(v.openAtMost(1))
+		after := func(statement string, then txHandler) envelope.Handler {
+			return v.store.Wrap(transact.Inbox{}, func(ctx context.Context, tx txn, e *envelope.Envelope) error {
+				v.must(tx.exec(ctx, statement))
+				return v.effect(then)(ctx, tx, e)
+			})
+		}
+		fails := func(context.Context, txn, *envelope.Envelope) error { return errors.New("no credit") }
+		for id, h := range map[string]envelope.Handler{
+			"acks":    after("CALL debit()", ackInTx),
+			"fails":   after("CALL debit()", fails),
+			"retries": after("CALL debit()", func(_ context.Context, _ txn, e *envelope.Envelope) error { return e.Retry(nil) }),
+			"panics":  after("CALL debit()", func(context.Context, txn, *envelope.Envelope) error { panic("no credit") }),
+			"DDL":     after("CREATE TABLE more (n integer)", ackInTx),
+			"nested": v.store.Wrap(transact.Inbox{Name: "outer"}, func(ctx context.Context, _ txn, e *envelope.Envelope) error {
+				return after("CALL debit()", ackInTx)(ctx, e)
+			}),
+		} {
+			if r := ackqtest.Run(v.ctx, h, envelope.Message{ID: id}); r.Outcome != envelope.DeadLettered || !strings.Contains(fmt.Sprint(r.Cause), "committed") {
+				t.Errorf("%s: got %+v", id, r)
+			}
+		}
+		if n := v.rows("effects WHERE what = 'x'") + v.rows("ackq_outbox"); n != 0 || v.logs.Count("only part of") == 0 {
+			t.Errorf("%d later writes were committed, and %d errors logged", n, v.logs.Count("only part of"))
+		}
+		// A rollback leaves nothing behind, so a retry is right.
+		if r := ackqtest.Run(v.ctx, after("ROLLBACK", ackInTx), envelope.Message{ID: "rolls back"}); r.Outcome != envelope.Retried {
+			t.Errorf("after a rollback got %+v", r)
+		}
+	}, onMySQL...)
+}
+
 func TestTransactOutlastsLockTimeouts(t *testing.T) {
 	eachVault(t, func(t *testing.T, v *vault) {
 		v.fill(0)
@@ -155,6 +191,9 @@ func TestTransactWaitsForNoUnrelatedTransaction(t *testing.T) {
 		for _, m := range []transact.Outgoing{outgoing(v.queue, "b", "open"), v.later("open", time.Hour), v.later("due", -time.Hour)} {
 			v.must(v.store.Enqueue(v.ctx, open, m))
 		}
+		v.answers(true)(v.store.Reschedule(v.ctx, open, "open", time.Now().Add(time.Minute)))
+		v.answers(false)(v.store.Cancel(v.ctx, open, "sooner")) // these two are beside the key "soon"
+		v.answers(false)(v.store.Reschedule(v.ctx, open, "so", time.Now()))
 
 		ctx, cancel := context.WithTimeout(v.ctx, rig.Timeout/2) // less than InnoDB's 50 s
 		defer cancel()

@@ -4,9 +4,10 @@ import (
 	"context"
 	"database/sql"
 	sqldriver "database/sql/driver"
-	"fmt"
+	"errors"
 	"regexp"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/ackq/ackq/transact/internal/driver"
 )
@@ -55,7 +56,7 @@ func (d mysqlDB) Begin(ctx context.Context, isolation sql.IsolationLevel) (drive
 		_ = tx.Rollback()
 		return nil, err
 	}
-	return mysqlHandlerTx{tx}, nil
+	return &mysqlHandlerTx{mysqlTx: tx}, nil
 }
 
 // BeginOwn has the server end the transaction if this process vanishes, since others wait for its locks.
@@ -84,6 +85,7 @@ func (d mysqlDB) beginWith(ctx context.Context, isolation sql.IsolationLevel, se
 
 // discard closes a connection, in place of returning it to the pool.
 func discard(conn *sql.Conn) {
+	defer func() { _ = recover() }() // Raw panics if database/sql closes conn at the same moment, as it may when a context ends
 	_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn })
 }
 
@@ -116,15 +118,31 @@ func (t *mysqlTx) release(ended error) error {
 	return ended
 }
 
-// A mysqlHandlerTx commits only if it is still the transaction that was begun.
-type mysqlHandlerTx struct{ *mysqlTx }
+var errEndedEarly = errors.New("the transaction ended while the handler ran, as it does at a deadlock; return the error of each statement")
 
-func (t mysqlHandlerTx) Commit() error {
-	switch _, err := t.Exec(t.ctx, "RELEASE SAVEPOINT ackq_begin"); {
-	case mysqlNumber(err) == mysqlNoSavepoint:
-		return fmt.Errorf("the database ended the transaction while the handler ran, as it does at a deadlock; return the error of each statement: %w", err)
-	case err != nil:
+// A mysqlHandlerTx commits only if it is still the transaction that was begun.
+// If it is not, Commit and Rollback return errEndedEarly.
+type mysqlHandlerTx struct {
+	*mysqlTx
+	endedEarly atomic.Bool
+}
+
+func (t *mysqlHandlerTx) Commit() error {
+	if err := t.releaseSavepoint(); err != nil {
 		return err
 	}
 	return t.mysqlTx.Commit()
+}
+
+func (t *mysqlHandlerTx) Rollback() error {
+	return errors.Join(t.releaseSavepoint(), t.mysqlTx.Rollback())
+}
+
+func (t *mysqlHandlerTx) releaseSavepoint() error {
+	_, err := t.Exec(t.ctx, "RELEASE SAVEPOINT ackq_begin")
+	if mysqlNumber(err) == mysqlNoSavepoint || t.endedEarly.Load() {
+		t.endedEarly.Store(true)
+		return errEndedEarly
+	}
+	return err
 }

@@ -58,7 +58,7 @@ func (s *Store) cancel(ctx context.Context, tx driver.Querier, key string) (bool
 	if err := checkScheduleKey(key); err != nil {
 		return false, err
 	}
-	return s.changeScheduled(ctx, tx, func(tx driver.Querier) (bool, error) {
+	return s.changeScheduled(ctx, tx, key, func(tx driver.Querier) (bool, error) {
 		n, err := tx.Exec(ctx, s.sql.cancel, []byte(key))
 		return n > 0, err
 	})
@@ -78,27 +78,27 @@ func (s *Store) reschedule(ctx context.Context, tx driver.Querier, key string, n
 	if err := checkNotBefore(notBefore); err != nil {
 		return false, err
 	}
-	return s.changeScheduled(ctx, tx, func(tx driver.Querier) (bool, error) {
-		if s.sql.dialect == MySQL {
-			if found, err := scanAll(query(ctx, tx, mysqlLockScheduled, []byte(key)), scanSeq); len(found) == 0 {
-				return false, err
-			}
-		}
+	return s.changeScheduled(ctx, tx, key, func(tx driver.Querier) (bool, error) {
 		n, err := tx.Exec(ctx, s.sql.reschedule, ceilMillis(notBefore), []byte(key))
-		if err != nil || n == 0 && s.sql.dialect != MySQL {
+		if err != nil || n == 0 && s.sql.dialect != MySQL { // MySQL does not count a row that already has the value
 			return false, err
 		}
 		return true, s.wakeAfter(ctx, tx)
 	})
 }
 
-// changeScheduled runs change in tx, or if that is nil in a transaction of its own.
-func (s *Store) changeScheduled(ctx context.Context, tx driver.Querier, change func(driver.Querier) (found bool, _ error)) (found bool, err error) {
-	checked := func(tx driver.Querier) error {
-		err := s.checkCanScheduleIn(ctx, tx)
-		if err == nil {
-			found, err = change(tx)
+// changeScheduled runs change in tx, or if that is nil in a transaction of its own. On MySQL it does so only if key has a row.
+func (s *Store) changeScheduled(ctx context.Context, tx driver.Querier, key string, change func(driver.Querier) (found bool, _ error)) (found bool, err error) {
+	checked := func(tx driver.Querier) (err error) {
+		if err := s.checkCanScheduleIn(ctx, tx); err != nil {
+			return err
 		}
+		if s.sql.dialect == MySQL {
+			if found, err = mysqlLockScheduled(ctx, tx, key); !found {
+				return err
+			}
+		}
+		found, err = change(tx)
 		return err
 	}
 	if tx == nil {

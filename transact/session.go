@@ -105,19 +105,19 @@ func (s *session) run(ctx context.Context) (err error) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.ended, s.err = true, errors.New("transact: the handler did not return")
-			s.rollBack(ctx)
+			_ = s.rollBack(ctx, nil)
 		}
 	}()
 	err = s.in.handler(context.WithValue(ctx, sessionKey{}, s), s.tx, &s.handlerCopy)
 	returned = true
-	if ended := s.end(ctx, err == nil); err == nil {
+	if ended := s.end(ctx, err); err == nil {
 		return ended
 	}
 	return err
 }
 
 // end commits or rolls back, once, and then passes the verdict on.
-func (s *session) end(ctx context.Context, succeeded bool) error {
+func (s *session) end(ctx context.Context, handlerErr error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended {
@@ -126,7 +126,7 @@ func (s *session) end(ctx context.Context, succeeded bool) error {
 	s.ended = true
 	v := s.verdict
 	if v.Outcome == envelope.Acked || v.Outcome == envelope.Undecided && s.origin.Auto && !s.refusedVerdict {
-		if succeeded && !s.hasConflict() {
+		if handlerErr == nil && !s.hasConflict() {
 			if s.err = s.noteConflict(s.commit(ctx)); s.err == nil {
 				s.err = s.original.Ack()
 				return s.err
@@ -134,8 +134,9 @@ func (s *session) end(ctx context.Context, succeeded bool) error {
 		}
 		v = envelope.Verdict{}
 	}
-	s.rollBack(ctx)
-	switch {
+	switch err := s.rollBack(ctx, handlerErr); {
+	case err != nil:
+		s.err = err
 	case s.hasConflict():
 		s.err = errConflict
 	case v.Outcome == envelope.Retried && v.Delay == hook.ByPolicy:
@@ -152,12 +153,14 @@ func (s *session) end(ctx context.Context, succeeded bool) error {
 	return s.err
 }
 
-func (s *session) rollBack(ctx context.Context) {
+// rollBack returns an error only if it was too late for that. It has then given the verdict.
+func (s *session) rollBack(ctx context.Context, handlerErr error) error {
 	if s.txOwner != nil {
 		s.rollBackToSavepoint(ctx)
-		return
+	} else if errors.Is(s.tx.Rollback(), errEndedEarly) && s.committedEarly(ctx, handlerErr) {
+		return s.deadLetterEarlyCommit(handlerErr)
 	}
-	_ = s.tx.Rollback()
+	return nil
 }
 
 func (s *session) commit(ctx context.Context) error {
@@ -243,7 +246,7 @@ func (s *session) Verdict() envelope.Verdict {
 // Commit implements hook.Target.
 func (s *session) Commit(ctx context.Context) error {
 	_ = s.Decide(envelope.Verdict{Outcome: envelope.Acked})
-	if err := s.end(ctx, true); err != nil {
+	if err := s.end(ctx, nil); err != nil {
 		return err
 	}
 	if s.original.Verdict().Outcome == envelope.Undecided { // it was rolled back, and Commit would ack

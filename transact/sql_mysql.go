@@ -1,7 +1,10 @@
 package transact
 
-// mysqlLockScheduled finds a waiting message. MySQL's UPDATE does not count a row that already has the value.
-const mysqlLockScheduled = `SELECT seq FROM ackq_scheduled WHERE schedule_key = $1 FOR UPDATE`
+import (
+	"context"
+
+	"github.com/ackq/ackq/transact/internal/driver"
+)
 
 // replaceForMySQL sets the statements that MySQL and MariaDB need in another form.
 func (s *statements) replaceForMySQL() {
@@ -38,4 +41,15 @@ func (s *statements) replaceForMySQL() {
 	// The assignments run in order, so since sees the old schedule.
 	s.startPeriodic = MySQL.expand(insertPeriodic + `ON DUPLICATE KEY UPDATE
 		since = CASE WHEN schedule = VALUES(schedule) THEN since ELSE VALUES(since) END, schedule = VALUES(schedule)`)
+}
+
+// mysqlLockScheduled locks the row of a waiting message, and reports whether there is one. A search that finds
+// no row would lock the whole range between its neighbours. So it adds a row if there is none, and deletes that.
+func mysqlLockScheduled(ctx context.Context, tx driver.Querier, key string) (found bool, err error) {
+	const add = `INSERT INTO ackq_scheduled (schedule_key, due_at, message, body) VALUES ($1, -1, '', '') ON DUPLICATE KEY UPDATE due_at = due_at`
+	if _, err := tx.Exec(ctx, add, []byte(key)); err != nil {
+		return false, err
+	}
+	added, err := tx.Exec(ctx, `DELETE FROM ackq_scheduled WHERE schedule_key = $1 AND due_at = -1`, []byte(key))
+	return err == nil && added == 0, err
 }

@@ -14,8 +14,8 @@ const (
 	// channel includes the table, so that outboxes in other schemas do not wake each other's relays.
 	channel = "'ackq_outbox_' || 'ackq_outbox'::regclass::oid"
 
-	// PostgreSQL commits the transactions that notify one at a time, so only some may. At a higher
-	// rate the relays find the other rows anyway, because they poll often after each batch.
+	// PostgreSQL commits the transactions that notify one at a time, so only some may.
+	// The relays find the other rows when they poll, which they do often after each batch.
 	notificationsPerSecond = 50
 	notificationBurst      = 10
 
