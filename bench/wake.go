@@ -35,7 +35,7 @@ func benchWake(kind string) {
 	check(relay.Start())
 	defer func() { check(errors.Join(input.Close(), relay.Wait())) }()
 	conn := dial()
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	arrivals := must(must(conn.Channel()).Consume(q.name, "", true, false, false, false, nil))
 
 	millis := func(commit func() error) float64 {

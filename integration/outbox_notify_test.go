@@ -154,7 +154,7 @@ func TestPgxAndDatabaseSQLShareTheTables(t *testing.T) {
 func TestPgxPoolAlsoServesDatabaseSQL(t *testing.T) {
 	eachVault(t, func(t *testing.T, v *vault) {
 		db := stdlib.OpenDBFromPool(v.db.(pgxPool).pool)
-		defer db.Close()
+		defer func() { _ = db.Close() }()
 		store, err := transact.New(v.ctx, db, transact.Config{})
 		v.must(err)
 		v.post(outgoing(v.queue, "", "a"), v.later("b", time.Hour))
