@@ -38,6 +38,14 @@ func start() (ctx context.Context, db *sql.DB, store *transact.Store, conn *brok
 	return ctx, db, store, conn, func() { cancel(); _ = conn.Close(); b.Close(); check(db.Close()) }
 }
 
+// enqueue commits one message to the outbox.
+func enqueue(ctx context.Context, db *sql.DB, store *transact.Store, out transact.Outgoing) {
+	tx, err := db.BeginTx(ctx, nil)
+	check(err)
+	check(store.Enqueue(ctx, tx, out))
+	check(tx.Commit())
+}
+
 func ExampleStore_Wrap() {
 	ctx, db, store, _, stop := start()
 	defer stop()
@@ -87,10 +95,7 @@ func ExampleStore_Enqueue() {
 func ExampleStore_Undeliverable() {
 	ctx, db, store, conn, stop := start()
 	defer stop()
-	tx, err := db.BeginTx(ctx, nil)
-	check(err)
-	check(store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: "mial"}))
-	check(tx.Commit())
+	enqueue(ctx, db, store, transact.Outgoing{RoutingKey: "mial"})
 	relaying, done := context.WithCancel(ctx)
 	check(store.Relay(relaying, conn, transact.RelayConfig{OnUndeliverable: func(*transact.Undeliverable) { done() }}))
 
@@ -106,10 +111,7 @@ func ExampleStore_Undeliverable() {
 func ExampleStore_Retry() {
 	ctx, db, store, conn, stop := start()
 	defer stop()
-	tx, err := db.BeginTx(ctx, nil)
-	check(err)
-	check(store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: "mail"})) // no such queue exists yet
-	check(tx.Commit())
+	enqueue(ctx, db, store, transact.Outgoing{RoutingKey: "mail"}) // no such queue exists yet
 	var seq int64
 	relaying, done := context.WithCancel(ctx)
 	check(store.Relay(relaying, conn, transact.RelayConfig{OnUndeliverable: func(m *transact.Undeliverable) { seq = m.Seq; done() }}))
@@ -130,11 +132,8 @@ func ExampleStore_Retry() {
 func ExampleStore_Backlog() {
 	ctx, db, store, _, stop := start()
 	defer stop()
-	tx, err := db.BeginTx(ctx, nil)
-	check(err)
-	check(store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: "mail"}))
-	check(store.Enqueue(ctx, tx, transact.Outgoing{RoutingKey: "mail", NotBefore: time.Now().Add(time.Hour)}))
-	check(tx.Commit())
+	enqueue(ctx, db, store, transact.Outgoing{RoutingKey: "mail"})
+	enqueue(ctx, db, store, transact.Outgoing{RoutingKey: "mail", NotBefore: time.Now().Add(time.Hour)})
 
 	b, err := store.Backlog(ctx)
 	check(err)

@@ -139,8 +139,11 @@ func (t *mysqlHandlerTx) Rollback() error {
 }
 
 func (t *mysqlHandlerTx) releaseSavepoint() error {
+	if t.endedEarly.Load() {
+		return errEndedEarly
+	}
 	_, err := t.Exec(t.ctx, "RELEASE SAVEPOINT ackq_begin")
-	if mysqlNumber(err) == mysqlNoSavepoint || t.endedEarly.Load() {
+	if mysqlNumber(err) == mysqlNoSavepoint {
 		t.endedEarly.Store(true)
 		return errEndedEarly
 	}

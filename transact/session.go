@@ -157,8 +157,8 @@ func (s *session) end(ctx context.Context, handlerErr error) error {
 func (s *session) rollBack(ctx context.Context, handlerErr error) error {
 	if s.txOwner != nil {
 		s.rollBackToSavepoint(ctx)
-	} else if errors.Is(s.tx.Rollback(), errEndedEarly) && s.committedEarly(ctx, handlerErr) {
-		return s.deadLetterEarlyCommit(handlerErr)
+	} else if errors.Is(s.tx.Rollback(), errEndedEarly) {
+		return s.deadLetterIfCommitted(ctx, handlerErr)
 	}
 	return nil
 }

@@ -7,7 +7,7 @@ import "strconv"
 type statements struct {
 	dialect Dialect
 
-	insertInbox, prune                          string
+	insertInbox, countInInbox, prune            string
 	enqueue, beginClaim, findClaimable, lease   string
 	remove, release, markUndeliverable          string
 	listUndeliverable, retry, discard           string
@@ -41,7 +41,8 @@ func newStatements(d Dialect) *statements {
 	s := &statements{
 		dialect: d,
 
-		insertInbox: d.expand(`INSERT INTO ackq_inbox (consumer, id, handled_at) VALUES ($1, $2, {now}) ON CONFLICT DO NOTHING`),
+		insertInbox:  d.expand(`INSERT INTO ackq_inbox (consumer, id, handled_at) VALUES ($1, $2, {now}) ON CONFLICT DO NOTHING`),
+		countInInbox: `SELECT count(*) FROM ackq_inbox WHERE consumer = $1 AND id = $2`,
 		prune: d.expand(`DELETE FROM ackq_inbox WHERE {row} {among}(
 			SELECT {row} FROM ackq_inbox WHERE consumer = $1 AND handled_at < {now} - $2 ORDER BY handled_at LIMIT $3 {skip}){/among}`),
 
