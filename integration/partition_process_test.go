@@ -368,6 +368,7 @@ func TestAnIdleGroupIsQuiet(t *testing.T) {
 	const members = 20
 	f := newFleet(t, 0)
 	f.proxy, f.spec.URL = mq.Proxy(t)
+	mq.KeepWholeLog(t)
 	f.markLog(t, "begin")
 	for len(f.alive) < members {
 		f.start(2) // all at once would starve the other tests

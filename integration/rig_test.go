@@ -235,3 +235,14 @@ func TestRigChildStartsNoBroker(t *testing.T) {
 		t.Fatalf("the child printed %s (%v), want %s", out, err, want)
 	}
 }
+
+func TestRigKeepsTheWholeLog(t *testing.T) {
+	mq.SkipIfEmbedded(t, "it has no log")
+	const lines = 2000
+	mark := mq.Queue(t)
+	mq.KeepWholeLog(t)
+	mq.Ctl(t, "eval", fmt.Sprintf(`[logger:error(%q) || _ <- lists:seq(0, %d)], ok.`, mark, lines))
+	rig.Eventually(t, "every line after the first is in the log", func() bool {
+		return strings.Count(mq.BrokerLog(t, mark), mark) == lines
+	})
+}
