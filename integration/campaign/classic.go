@@ -18,7 +18,7 @@ import (
 // withClassicQueue runs restart while a consumer on another node reads a classic queue that
 // lives on this one. The consumer's connection stays open, while its queue goes down and comes
 // back.
-func (c *campaign) withClassicQueue(home, other *rig.Node, restart func() error) (err error) {
+func (a *attempt) withClassicQueue(home, other *rig.Node, restart func() error) (err error) {
 	const queue = "classic"
 	options := broker.QueueOptions{Type: broker.Classic, NoDeadLetter: true}
 	err = withChannel(home, func(ch *amqp.Channel) error {
@@ -28,16 +28,16 @@ func (c *campaign) withClassicQueue(home, other *rig.Node, restart func() error)
 	if err != nil {
 		return err
 	}
-	conn, err := broker.Dialer{Logger: slog.New(slog.DiscardHandler)}.Dial(c.ctx, "amqp://guest:guest@"+other.Addr()+"/")
+	conn, err := broker.Dialer{Logger: slog.New(slog.DiscardHandler)}.Dial(a.ctx, "amqp://guest:guest@"+other.Addr()+"/")
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	worker, err := consumer.New(c.ctx, conn, consumer.Config{Queue: queue, QueueOptions: options})
+	worker, err := consumer.New(a.ctx, conn, consumer.Config{Queue: queue, QueueOptions: options})
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(c.ctx, 2*serveTimeout)
+	ctx, cancel := context.WithTimeout(a.ctx, 2*serveTimeout)
 	defer cancel()
 	handled := make(chan error, 1)
 	go func() {
@@ -48,17 +48,17 @@ func (c *campaign) withClassicQueue(home, other *rig.Node, restart func() error)
 		handled <- err
 	}()
 	subscribed := func() bool { return worker.Status().State == health.Subscribed }
-	if err := c.until("the classic queue is consumed", serveTimeout, subscribed); err != nil {
+	if err := a.until("the classic queue is consumed", serveTimeout, subscribed); err != nil {
 		return err
 	}
 	if err := restart(); err != nil {
 		return err
 	}
 	back := time.Now()
-	if err := c.until("the classic queue is consumed again", serveTimeout, subscribed); err != nil {
+	if err := a.until("the classic queue is consumed again", serveTimeout, subscribed); err != nil {
 		return fmt.Errorf("%w: %w", err, worker.Status().Err)
 	}
-	if c.resumed = max(c.resumed, time.Since(back)); worker.Status().LastErr == nil {
+	if a.resumed = max(a.resumed, time.Since(back)); worker.Status().LastErr == nil {
 		return errors.New("the classic queue's consumer never reported the outage")
 	}
 	return withChannel(home, func(ch *amqp.Channel) error {

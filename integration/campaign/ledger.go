@@ -1,117 +1,152 @@
 package main
 
 import (
-	"errors"
-	"fmt"
 	"sync"
+
+	"github.com/ackq/ackq/integration/campaign/work"
 )
 
-// A message's number says what becomes of it.
-const (
-	flakyEvery  = 19  // fails twice, and then succeeds
-	poisonEvery = 499 // always fails
-)
-
-// Each publisher has every idStep-th ID, from its first one on.
-const firstPublishID, firstSendID, firstOrderID, idStep = 1, 2, 3, 4
-
-func poison(id int) bool { return id%poisonEvery == 0 }
-func flaky(id int) bool  { return id%flakyEvery == 0 }
-
-func failsAsPlanned(id, attempt int) bool { return poison(id) || flaky(id) && attempt < 3 }
-
-// A ledger records the outcome of every message. It trusts only a publisher's confirm, a
-// handler's report just before its ack, and the contents of a dead-letter queue.
+// A ledger records what became of every message. It trusts only a publisher's confirm, a handler's
+// report before its verdict, committed rows in the database, and the console's export of dead letters.
 type ledger struct {
 	mu      sync.Mutex
-	entries []entry // by ID
-	order   []int   // confirmed IDs, in the order of their confirms
-	settled int     // all of order[:settled] are settled
-	sums    totals
+	lanes   map[work.Lane]*laneRecord
+	retried map[work.Message]*attempts
 }
 
+type laneRecord struct {
+	entries []entry // by number
+	totals
+}
+
+// An entry has the earliest of each time, because the reports of different processes can overtake each other.
 type entry struct {
-	confirmed, done, dead bool
-	span                  span // only in the partitioned workload
+	due             work.Time
+	started         work.Time
+	finished        work.Time // with a success, or the failure of its last attempt
+	successes       int32     // in a transactional lane, its effects
+	confirmed, dead bool
 }
 
-type totals struct{ confirmed, refused, dead, duplicates int }
+// attempts has, for each attempt of a message that is planned to fail, when it first started and first failed.
+type attempts [work.MaxAttempts + 1]struct{ started, failed work.Time }
 
-func (l *ledger) update(id int, change func(*entry)) {
+type totals struct{ confirmed, refused, missing, dead, duplicates int }
+
+func newLedger() *ledger {
+	l := &ledger{lanes: map[work.Lane]*laneRecord{}, retried: map[work.Message]*attempts{}}
+	for _, lane := range work.Lanes {
+		l.lanes[lane] = new(laneRecord)
+	}
+	return l
+}
+
+func keepEarliest(first *work.Time, at work.Time) {
+	if *first == 0 || at < *first {
+		*first = at
+	}
+}
+
+func (l *ledger) record(r work.Report) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for len(l.entries) <= id {
-		l.entries = append(l.entries, entry{})
+	for _, m := range r.Confirmed {
+		l.confirm(m)
 	}
-	change(&l.entries[id])
-}
-
-func (l *ledger) confirmed(id int) {
-	l.update(id, func(e *entry) {
-		e.confirmed, l.order = true, append(l.order, id)
-		l.sums.confirmed++
-	})
-}
-
-func (l *ledger) refused(id int) { l.update(id, func(*entry) { l.sums.refused++ }) }
-
-func (l *ledger) done(id int) {
-	l.update(id, func(e *entry) {
-		if e.done {
-			l.sums.duplicates++
+	for _, m := range r.Refused {
+		l.lanes[m.Lane].refused++
+	}
+	for _, run := range r.Runs {
+		l.recordAttempt(run)
+		if run.Lane.Transactional() { // it may yet be rolled back
+			continue
 		}
-		e.done = true
-	})
+		e := l.entry(run.Message)
+		e.due = run.Due
+		if keepEarliest(&e.started, run.Start); !run.Failed {
+			l.succeed(run.Message, run.End)
+		} else if run.Attempt >= work.MaxAttempts {
+			keepEarliest(&e.finished, run.End)
+		}
+	}
 }
 
-func (l *ledger) dead(id int) {
-	l.update(id, func(e *entry) {
-		if e.dead {
-			l.sums.duplicates++
-		} else {
-			l.sums.dead++
-		}
+// recordEffect takes a committed row: m was put in the outbox, or else was handled.
+func (l *ledger) recordEffect(m work.Message, sent bool, at work.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if sent {
+		l.confirm(m)
+		return
+	}
+	keepEarliest(&l.entry(m).started, at)
+	l.succeed(m, at)
+}
+
+func (l *ledger) recordDeadLetter(m work.Message) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if e := l.entry(m); !e.dead {
 		e.dead = true
-	})
+		l.lanes[m.Lane].dead++
+	}
 }
 
-func (l *ledger) totals() totals {
+func (l *ledger) entry(m work.Message) *entry {
+	lane := l.lanes[m.Lane]
+	for len(lane.entries) <= m.Number {
+		lane.entries = append(lane.entries, entry{})
+	}
+	return &lane.entries[m.Number]
+}
+
+func (l *ledger) confirm(m work.Message) {
+	e, lane := l.entry(m), l.lanes[m.Lane]
+	if e.confirmed {
+		return
+	}
+	e.confirmed = true
+	if lane.confirmed++; e.successes == 0 {
+		lane.missing++
+	}
+}
+
+func (l *ledger) succeed(m work.Message, at work.Time) {
+	e, lane := l.entry(m), l.lanes[m.Lane]
+	keepEarliest(&e.finished, at)
+	if e.successes++; e.successes > 1 {
+		lane.duplicates++
+	} else if e.confirmed {
+		lane.missing--
+	}
+}
+
+func (l *ledger) recordAttempt(run work.Run) {
+	if !run.Failed && run.Attempt == 1 {
+		return
+	}
+	if l.retried[run.Message] == nil {
+		l.retried[run.Message] = new(attempts)
+	}
+	attempt := &l.retried[run.Message][min(run.Attempt, work.MaxAttempts)]
+	if keepEarliest(&attempt.started, run.Start); run.Failed {
+		keepEarliest(&attempt.failed, run.End)
+	}
+}
+
+func (l *ledger) totalsOf(lanes ...work.Lane) (sum totals) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.sums
+	for _, name := range lanes {
+		lane := l.lanes[name]
+		sum.confirmed += lane.confirmed
+		sum.refused += lane.refused
+		sum.missing += lane.missing
+		sum.dead += lane.dead
+		sum.duplicates += lane.duplicates
+	}
+	return sum
 }
 
-// settledUpTo reports whether the first n that were confirmed are all done or dead-lettered.
-func (l *ledger) settledUpTo(n int) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for l.settled < len(l.order) && (l.entries[l.order[l.settled]].done || l.entries[l.order[l.settled]].dead) {
-		l.settled++
-	}
-	return l.settled >= n
-}
-
-// check reports what is wrong with the first n that were confirmed, and with any dead letter.
-func (l *ledger) check(n int) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	var lost, wronglyDead []int
-	for _, id := range l.order[:n] {
-		if e := l.entries[id]; !e.done && !e.dead {
-			lost = append(lost, id)
-		}
-	}
-	for id, e := range l.entries {
-		if e.dead && !poison(id) {
-			wronglyDead = append(wronglyDead, id)
-		}
-	}
-	return errors.Join(list("LOST", lost), list("HEALTHY BUT DEAD-LETTERED", wronglyDead), list("OUT OF ORDER", l.outOfOrder(l.order[:n])))
-}
-
-func list(what string, ids []int) error {
-	if len(ids) == 0 {
-		return nil
-	}
-	return fmt.Errorf("%s: %d messages, such as %v", what, len(ids), ids[:min(len(ids), 10)])
-}
+// missing counts the confirmed messages that have not succeeded yet.
+func (l *ledger) missing() int { return l.totalsOf(work.Lanes...).missing }

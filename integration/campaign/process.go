@@ -1,137 +1,168 @@
 package main
 
 import (
-	"bufio"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/ackq/ackq/integration/campaign/work"
 )
 
-// A process is a publisher or a worker. It reports on its stdout, where a line that has been
-// written survives a SIGKILL.
-type process struct {
-	role, kind string
-	node       int // the node that it tries first
+// stopTimeout is longer than a service takes to drain and close when the broker does not answer.
+const stopTimeout = work.Drain + 20*time.Second
 
-	cmd      *exec.Cmd
-	stdin    io.Writer
-	ended    chan error
-	stopping atomic.Bool  // the campaign itself is stopping it
-	lastWork atomic.Int64 // when it last confirmed or finished a message, in ns since 1970
-	paused   atomic.Bool
-	usages   chan usage
+var errHung = errors.New("it did not end after SIGTERM")
+
+// A process is a child of the campaign. It can be stopped, and started again.
+type process struct {
+	role    string
+	node    int    // the node that it tries first
+	program string // empty for the campaign's own
+
+	mu      sync.Mutex
+	running *child // or nil
+
+	workedAt, restedAt atomic.Int64 // each a work.Time
+	usage              atomic.Pointer[work.Usage]
 }
 
-func (p *process) String() string { return fmt.Sprintf("%s-%s-%d", p.role, p.kind, p.node) }
+// A child is one run of a process.
+type child struct {
+	*os.Process
+	stdin    io.Writer
+	ended    chan error
+	stopping atomic.Bool
+}
 
-func (p *process) workedSince(t time.Time) bool { return p.lastWork.Load() > t.UnixNano() }
+func (p *process) String() string { return fmt.Sprintf("%s-%d", p.role, p.node) }
 
-func (p *process) logStacks() { p.send("stacks") }
-
-func (c *campaign) processes() []*process {
-	return slices.Concat(c.signalled, c.longRunning, c.publishers)
+func (c *campaign) command(p *process) (*exec.Cmd, error) {
+	program := p.program
+	if program == "" {
+		var err error
+		if program, err = os.Executable(); err != nil {
+			return nil, err
+		}
+	}
+	settings := c.settings
+	settings.Role = p.role
+	for i := range nodeCount {
+		node := (p.node + i) % nodeCount
+		settings.URLs = append(settings.URLs, "amqp://guest:guest@"+c.proxies[node].Addr()+"/")
+		settings.StreamURLs = append(settings.StreamURLs, "rabbitmq-stream://guest:guest@"+c.streamProxies[node].Addr()+"/")
+	}
+	encoded, err := json.Marshal(settings)
+	cmd := exec.Command(program)
+	cmd.Env = append(os.Environ(), work.SettingsVariable+"="+string(encoded), "TMPDIR="+c.dir) // a killed console leaves files
+	return cmd, err
 }
 
 func (c *campaign) start(p *process) error {
-	self, err := os.Executable()
+	cmd, err := c.command(p)
 	if err != nil {
 		return err
 	}
-	args := append(slices.Clone(os.Args[1:]), p.kind)
-	for i := range c.proxies {
-		args = append(args, "amqp://guest:guest@"+c.proxies[(p.node+i)%len(c.proxies)].Addr()+"/")
-	}
-	cmd := exec.Command(self, args...)
-	cmd.Env = append(os.Environ(), roleEnv+"="+p.role)
 	if *logDir != "" {
 		logs, err := os.OpenFile(filepath.Join(*logDir, p.String()+".log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = logs.Close() }()
+		_, _ = fmt.Fprintln(logs, "==", work.Now(), "starting", filepath.Base(cmd.Path))
 		cmd.Stderr = logs
 	}
-	if p.stdin, err = cmd.StdinPipe(); err != nil {
+	stdin, inErr := cmd.StdinPipe()
+	reports, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
 		return err
 	}
-	reports, err := cmd.StdoutPipe()
-	if err != nil {
-		return err
-	}
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	p.cmd, p.ended, p.usages = cmd, make(chan error, 1), make(chan usage, 1)
-	p.stopping.Store(false)
+	started := &child{Process: cmd.Process, stdin: stdin, ended: make(chan error, 1)}
 	go func() {
-		for lines := bufio.NewScanner(reports); lines.Scan(); {
-			c.handleReport(p, lines.Text())
-		}
+		c.readReports(p, reports)
+		c.progress.setStatuses(p.String(), nil)
 		err := cmd.Wait()
-		if !p.stopping.Load() {
+		if !started.stopping.Load() {
 			c.abort(fmt.Errorf("%v ended by itself; see -logs: %w", p, err))
 		}
-		p.ended <- err
+		started.ended <- err
 	}()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.running = started
 	return nil
 }
 
-func (c *campaign) handleReport(p *process, line string) {
-	word, rest, _ := strings.Cut(line, " ")
-	var id int
-	var at int64
-	_, _ = fmt.Sscan(rest, &id, &at) // not every report has them
-	switch word {
-	case "confirmed":
-		c.ledger.confirmed(id)
-		p.lastWork.Store(time.Now().UnixNano())
-	case "done":
-		c.ledger.done(id)
-		p.lastWork.Store(time.Now().UnixNano())
-	case "started":
-		c.ledger.started(id, at)
-	case "finished":
-		c.ledger.finished(id, at)
-		c.notePartitionWork(id)
-	case "refused":
-		c.ledger.refused(id)
-	case "resting":
-		p.paused.Store(true)
-	case "usage":
-		var u usage
-		_, _ = fmt.Sscan(rest, &u.goroutines, &u.sockets, &u.heap)
-		p.usages <- u
+// readReports returns when the process has ended. A kill can cut its last line short, before any verdict that it announced.
+func (c *campaign) readReports(p *process, reports io.Reader) {
+	for lines := json.NewDecoder(reports); ; {
+		var r work.Report
+		if lines.Decode(&r) != nil {
+			return
+		}
+		c.ledger.record(r)
+		switch {
+		case r.Runs != nil:
+			p.workedAt.Store(int64(work.Now()))
+			c.progress.noteRuns(p.String(), r.Runs)
+		case r.Statuses != nil:
+			c.progress.setStatuses(p.String(), r.Statuses)
+		case r.Resting:
+			p.restedAt.Store(int64(work.Now()))
+		case r.Usage != nil:
+			p.usage.Store(r.Usage)
+		case r.Console != "":
+			c.operator.url.Store(&r.Console)
+		}
 	}
 }
 
+// stop sends a signal, and returns how the process has ended.
 func (p *process) stop(signal syscall.Signal) error {
-	if p.cmd == nil {
+	p.mu.Lock()
+	running := p.running
+	p.running = nil
+	p.mu.Unlock()
+	if running == nil {
 		return nil
 	}
-	p.stopping.Store(true)
-	_ = p.cmd.Process.Signal(signal)
-	running := p.cmd.Process
-	p.cmd = nil
-	defer time.AfterFunc(40*time.Second, func() { _ = running.Kill() }).Stop() // longer than a drain
-	return <-p.ended
+	running.stopping.Store(true)
+	_ = running.Signal(signal)
+	select {
+	case err := <-running.ended:
+		return err
+	case <-time.After(stopTimeout):
+		_ = running.Signal(syscall.SIGQUIT) // it logs its stacks
+		<-running.ended
+		return fmt.Errorf("%v: %w", p, errHung)
+	}
+}
+
+func (p *process) drain() error {
+	if err := p.stop(syscall.SIGTERM); err != nil {
+		return fmt.Errorf("%v did not drain cleanly: %w", p, err)
+	}
+	return nil
+}
+
+func (p *process) signal(signal syscall.Signal) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.running.Signal(signal)
 }
 
 // send fails only for a process that has ended, which is reported anyway.
-func (p *process) send(word string) { _, _ = fmt.Fprintln(p.stdin, word) }
-
-func (c *campaign) setPublishing(on bool) {
-	for _, w := range c.partitions {
-		w.lastWork.Store(0) // a rest is no gap
-	}
-	for _, p := range c.publishers {
-		p.paused.Store(false)
-		p.send(map[bool]string{true: "go", false: "rest"}[on])
+func (p *process) send(command string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.running != nil {
+		_, _ = fmt.Fprintln(p.running.stdin, command)
 	}
 }

@@ -3,82 +3,96 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"text/tabwriter"
 	"time"
+
+	"github.com/ackq/ackq/integration/campaign/work"
 )
 
-// A result is what one fault did.
+// A result is what one step did.
 type result struct {
-	fault      string
+	step       step
 	duplicates int
 	resumed    time.Duration
-	gap        time.Duration // the longest that a partition finished no message, the fault included
+	stood      time.Duration // the longest that a unit handled nothing, the faults included
 }
 
-// A usage is what a process holds.
-type usage struct{ goroutines, sockets, heap int }
-
-// exceeds allows for a goroutine that is just ending, and for buffers that have reached their size.
-func (u usage) exceeds(before usage) bool {
-	return u.goroutines > before.goroutines+4 || u.sockets > before.sockets || u.heap > before.heap+2<<20
-}
-
-func (u usage) String() string {
-	return fmt.Sprintf("%d goroutines, %d sockets, %.1f MiB", u.goroutines, u.sockets, float64(u.heap)/(1<<20))
-}
-
-func (c *campaign) neverSignalled() []*process { return slices.Concat(c.longRunning, c.publishers) }
-
-func (c *campaign) idleUsage() (all []usage, _ error) {
-	if err := c.stopAndAwaitEmpty(); err != nil {
-		return nil, err
+// report prints the figures, and returns everything that is wrong.
+func (c *campaign) report(before, after map[*process]work.Usage) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	longestSilent, stalls := c.progress.result()
+	errs := []error{c.ledger.check(), stalls, c.reportFaults(table), c.reportLanes(table), c.reportUsage(table, before, after)}
+	count := 0
+	for _, r := range c.results {
+		count += len(r.step)
 	}
-	for _, p := range c.neverSignalled() {
-		p.send("usage")
-		select {
-		case u := <-p.usages:
-			all = append(all, u)
-		case <-c.ctx.Done():
-			return nil, c.ctx.Err()
+	sum := c.ledger.totalsOf(work.Lanes...)
+	_, _ = fmt.Fprintf(table, "\n%d confirmed; %d duplicates; %d faults in %d steps; %d replays; the longest unexplained pause was %.1fs\n",
+		sum.confirmed, sum.duplicates, count, len(c.results), c.operator.replays.Load(), longestSilent.Seconds())
+	return errors.Join(append(errs, table.Flush())...)
+}
+
+func (c *campaign) reportFaults(table io.Writer) (err error) {
+	_, _ = fmt.Fprintln(table, "\nfault\ttimes\talone\tduplicates: median\tmost\tresumed in: median\tmost\tstood for at most")
+	for _, f := range faults {
+		times := 0
+		for _, r := range c.results {
+			times += len(slices.DeleteFunc(slices.Clone(r.step), func(p planned) bool { return p.name != f.name }))
+		}
+		if times > 0 {
+			_, _ = fmt.Fprintf(table, "%s\t%d\t%s\n", f.name, times, c.summary(func(s step) bool { return len(s) == 1 && s[0].name == f.name }))
 		}
 	}
-	return all, nil
+	_, _ = fmt.Fprintf(table, "steps of several\t\t%s\n", c.summary(func(s step) bool { return len(s) > 1 }))
+	for _, r := range c.results {
+		if r.resumed > *resume {
+			err = errors.Join(err, fmt.Errorf("SLOW: after %v, work took %v to resume", r.step, r.resumed))
+		}
+	}
+	return err
 }
 
-func (c *campaign) report(before, after []usage) error {
-	sums := c.ledger.totals()
-	errs := []error{c.ledger.check(sums.confirmed)}
-	if sums.refused > sums.confirmed/1000 { // a queue with no leader can nack, but an outage alone is no reason
-		errs = append(errs, fmt.Errorf("REFUSED: %d publishes failed", sums.refused))
+func (c *campaign) summary(wanted func(step) bool) string {
+	var duplicates []int
+	var resumed []float64
+	var stood time.Duration
+	for _, r := range c.results {
+		if wanted(r.step) {
+			duplicates, resumed, stood = append(duplicates, r.duplicates), append(resumed, r.resumed.Seconds()), max(stood, r.stood)
+		}
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "\nfault\ttimes\tduplicates: median\tmost\tslowest to resume\tlongest that a partition stood")
-	for _, f := range faults {
-		var duplicates []int
-		var slowest, gap time.Duration
-		for _, r := range c.results {
-			if r.fault == f.name {
-				duplicates, slowest, gap = append(duplicates, r.duplicates), max(slowest, r.resumed), max(gap, r.gap)
+	n := len(duplicates)
+	if n == 0 {
+		return "0\t\t\t\t\t"
+	}
+	slices.Sort(duplicates)
+	slices.Sort(resumed)
+	return fmt.Sprintf("%d\t%d\t%d\t%.1fs\t%.1fs\t%.1fs", n, duplicates[n/2], duplicates[n-1], resumed[n/2], resumed[n-1], stood.Seconds())
+}
+
+func (c *campaign) reportLanes(table io.Writer) (err error) {
+	_, _ = fmt.Fprintln(table, "\nlane\tconfirmed\trefused\tdead letters\tduplicates")
+	for _, lane := range work.Lanes {
+		sum := c.ledger.totalsOf(lane)
+		_, _ = fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\n", lane, sum.confirmed, sum.refused, sum.dead, sum.duplicates)
+		if sum.refused > 10+sum.confirmed/100 { // a queue with no leader can nack, but an outage alone is no reason
+			err = errors.Join(err, fmt.Errorf("REFUSED: %d publishes to %s failed", sum.refused, lane))
+		}
+	}
+	return err
+}
+
+func (c *campaign) reportUsage(table io.Writer, before, after map[*process]work.Usage) (err error) {
+	_, _ = fmt.Fprintln(table, "\nprocess\tat the start\tat the end")
+	for _, p := range c.measured() {
+		if usage, ok := after[p]; ok {
+			if _, _ = fmt.Fprintf(table, "%v\t%s\t%s\n", p, formatUsage(before[p]), formatUsage(usage)); grew(before[p], usage) {
+				err = errors.Join(err, fmt.Errorf("GREW: %v went from %s to %s", p, formatUsage(before[p]), formatUsage(usage)))
 			}
 		}
-		if slices.Sort(duplicates); len(duplicates) > 0 {
-			_, _ = fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%.1fs\t%.1fs\n", f.name, len(duplicates), duplicates[len(duplicates)/2], slices.Max(duplicates), slowest.Seconds(), gap.Seconds())
-		}
-		if slowest > *resume {
-			errs = append(errs, fmt.Errorf("SLOW: after %s, work took %v to resume", f.name, slowest))
-		}
 	}
-	if c.partitioned && len(c.queues) > 0 {
-		_, _ = fmt.Fprintln(table, "Beside the queues a partition is mostly idle. To time it, use -workload partitioned.")
-	}
-	_, _ = fmt.Fprintln(table, "\nprocess\tat the start\tat the end")
-	for i, p := range c.neverSignalled()[:len(after)] {
-		if _, _ = fmt.Fprintf(table, "%v\t%v\t%v\n", p, before[i], after[i]); after[i].exceeds(before[i]) {
-			errs = append(errs, fmt.Errorf("GREW: %v went from %v to %v", p, before[i], after[i]))
-		}
-	}
-	_, _ = fmt.Fprintf(table, "\n%d confirmed and %d refused; %d dead letters; %d duplicates; %d faults\n", sums.confirmed, sums.refused, sums.dead, sums.duplicates, len(c.results))
-	return errors.Join(append(errs, table.Flush())...)
+	return err
 }

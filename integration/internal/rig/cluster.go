@@ -203,3 +203,6 @@ func (n *Node) Rejoin() error {
 
 // Alarm raises a memory alarm, which blocks publishers on every node.
 func (n *Node) Alarm() (clearAlarm func() error, err error) { return n.c.raiseAlarm() }
+
+// DiskAlarm is Alarm for low disk space.
+func (n *Node) DiskAlarm() (clearAlarm func() error, err error) { return n.c.raise(diskLimit) }

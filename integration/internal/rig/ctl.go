@@ -2,12 +2,10 @@ package rig
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/url"
 	"strings"
 	"testing"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -102,30 +100,4 @@ func (run rabbitmqctl) ctl(args ...string) (string, error) {
 		return "", fmt.Errorf("rabbitmqctl %s: %w\n%s", strings.Join(args, " "), err, out)
 	}
 	return strings.TrimSpace(out), nil
-}
-
-func (run rabbitmqctl) raiseAlarm() (func() error, error) {
-	// The default differs between versions, so the old value is read, as an Erlang term.
-	old, err := run.ctl("eval", "vm_memory_monitor:get_vm_memory_high_watermark().")
-	if err != nil {
-		return nil, err
-	}
-	clearAlarm := func() error { return run.setWatermark(old, false) }
-	if err := run.setWatermark("{absolute, 1}", true); err != nil {
-		return nil, errors.Join(err, clearAlarm())
-	}
-	return clearAlarm, nil
-}
-
-// setWatermark returns once the memory alarm is in the wanted state.
-func (run rabbitmqctl) setWatermark(term string, wantAlarm bool) error {
-	const alarmed = "lists:keymember({resource_limit, memory, node()}, 1, rabbit_alarm:get_alarms())."
-	out, err := run.ctl("eval", "vm_memory_monitor:set_vm_memory_high_watermark("+term+"), "+alarmed)
-	for deadline := time.Now().Add(Timeout); err == nil && out != fmt.Sprint(wantAlarm); {
-		if time.Now().After(deadline) {
-			return fmt.Errorf("with a watermark of %s, the memory alarm is still %q", term, out)
-		}
-		out, err = run.ctl("eval", alarmed)
-	}
-	return err
 }

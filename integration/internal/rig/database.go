@@ -79,7 +79,7 @@ func SharedDatabase(t testing.TB, kind DatabaseKind) *Database {
 func OwnDatabase(t testing.TB, kind DatabaseKind) *Database {
 	t.Helper()
 	d := needDatabase(t, kind)
-	t.Cleanup(func() { must(t, "remove "+string(kind), d.remove()) })
+	t.Cleanup(func() { must(t, "remove "+string(kind), d.Remove()) })
 	return d
 }
 
@@ -87,7 +87,7 @@ func OwnDatabase(t testing.TB, kind DatabaseKind) *Database {
 func StopDatabases() (err error) {
 	for _, state := range databases {
 		if state.shared != nil {
-			err = errors.Join(err, state.shared.remove())
+			err = errors.Join(err, state.shared.Remove())
 			state.shared = nil
 		}
 	}
@@ -110,7 +110,7 @@ func needDatabase(t testing.TB, kind DatabaseKind) (d *Database) {
 	err := state.failure
 	state.failureMu.Unlock()
 	if err == nil {
-		if d, err = startDatabase(kind); err == nil {
+		if d, err = findDatabase(kind); err == nil {
 			return d
 		}
 		state.failureMu.Lock()
@@ -143,7 +143,7 @@ func (d *Database) RestartIfEnded(t testing.TB) {
 	t.Helper()
 	if !d.external() && !d.runner.running() {
 		t.Logf("%s has ended, and is started again", d.kind)
-		must(t, "restart "+string(d.kind), d.start())
+		must(t, "restart "+string(d.kind), d.Start())
 	}
 }
 
@@ -181,8 +181,8 @@ func (d *Database) Crash(t testing.TB) {
 		must(t, "wait for "+string(d.kind), d.await())
 		return
 	}
-	must(t, "crash "+string(d.kind), d.runner.crash())
-	must(t, "restart "+string(d.kind), d.start())
+	must(t, "crash "+string(d.kind), d.Kill())
+	must(t, "restart "+string(d.kind), d.Start())
 }
 
 // exec uses a new connection, so that the rig holds none while a test runs.

@@ -39,7 +39,7 @@ func TestBadDatabaseURLNamesTheVariableAndHidesThePassword(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			variable := "ACKQ_TEST_" + strings.ToUpper(string(c.kind)) + "_URL"
 			t.Setenv(variable, strings.ReplaceAll(c.url, "ADDR", addr))
-			_, err := startDatabase(c.kind)
+			_, err := findDatabase(c.kind)
 			if err == nil || errors.Is(err, errUnavailable) {
 				t.Fatalf("got %v, want an error that fails the test", err)
 			}

@@ -25,11 +25,11 @@ type runner interface {
 	logTail() string
 }
 
-func startDatabase(kind DatabaseKind) (*Database, error) {
+func findDatabase(kind DatabaseKind) (*Database, error) {
 	if address := os.Getenv(kind.variable("_URL")); address != "" {
 		return useExternalDatabase(kind, address)
 	}
-	return runDatabase(kind)
+	return StartDatabase(kind)
 }
 
 // chooseRunner starts nothing.
@@ -56,17 +56,17 @@ func chooseRunner(kind DatabaseKind) (runner, error) {
 	return newDatabaseContainer(pool, spec.image, spec), nil
 }
 
-// runDatabase starts a new server, whatever the URL variables say.
-func runDatabase(kind DatabaseKind) (_ *Database, err error) {
+// StartDatabase starts a new server, whatever the URL variables say.
+func StartDatabase(kind DatabaseKind) (_ *Database, err error) {
 	d := &Database{kind: kind, spec: databaseSpecs[kind]}
 	if d.runner, err = chooseRunner(kind); err != nil {
 		return nil, err
 	}
 	if err := d.create(); err != nil {
-		return nil, errors.Join(err, d.remove())
+		return nil, errors.Join(err, d.Remove())
 	}
-	if err := d.start(); err != nil {
-		return nil, errors.Join(err, d.remove())
+	if err := d.Start(); err != nil {
+		return nil, errors.Join(err, d.Remove())
 	}
 	return d, nil
 }
@@ -74,7 +74,7 @@ func runDatabase(kind DatabaseKind) (_ *Database, err error) {
 func (d *Database) create() (err error) {
 	s := site{host: "127.0.0.1", password: rand.Text()}
 	if d.spec.behind != "" {
-		if d.behind, err = runDatabase(d.spec.behind); err != nil {
+		if d.behind, err = StartDatabase(d.spec.behind); err != nil {
 			return fmt.Errorf("%s needs a server behind it: %w", d.kind, err)
 		}
 		s.behindPort = d.behind.url.Port()
@@ -90,7 +90,8 @@ func (d *Database) create() (err error) {
 	return d.runner.create(s)
 }
 
-func (d *Database) start() error {
+// Start starts the server again after Kill, and returns once it takes queries.
+func (d *Database) Start() error {
 	if err := d.runner.start(); err != nil {
 		return err
 	}
@@ -108,13 +109,20 @@ func (d *Database) await() (err error) {
 	return nil
 }
 
-func (d *Database) remove() error {
+// Kill ends a server from StartDatabase with no clean shutdown.
+func (d *Database) Kill() error { return d.runner.crash() }
+
+// URL returns that of a user who may do anything.
+func (d *Database) URL() string { return d.url.String() }
+
+// Remove ends the server, and deletes its files.
+func (d *Database) Remove() error {
 	if d.external() {
 		return nil
 	}
 	err := d.runner.remove()
 	if d.behind != nil {
-		err = errors.Join(err, d.behind.remove())
+		err = errors.Join(err, d.behind.Remove())
 	}
 	return err
 }

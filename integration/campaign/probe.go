@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ackq/ackq/integration/campaign/work"
+	"github.com/ackq/ackq/integration/internal/rig"
+	"github.com/ackq/ackq/internal/partition"
+)
+
+// This file looks at the cluster with plain amqp091-go and rabbitmqctl, without the proxies.
+
+const (
+	callTimeout = 5 * time.Second
+	maxProbes   = 4 // of one node at once
+)
+
+// probedQueues are the work queues whose handlers ignore a message with no ID.
+func probedQueues() []string {
+	orders := partition.Layout{Name: string(work.Orders), Count: work.OrderPartitions}
+	return append(orders.QueueNames(), string(work.Plain), string(work.Batch), string(work.Keyed), work.Later)
+}
+
+func withChannel(n *rig.Node, f func(*amqp.Channel) error) error {
+	conn, err := amqp.DialConfig("amqp://guest:guest@"+n.Addr()+"/", amqp.Config{Dial: amqp.DefaultDial(callTimeout), Heartbeat: 2 * time.Second})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.CloseDeadline(time.Now().Add(time.Second)) }()
+	ch, err := conn.Channel()
+	if err != nil {
+		return err
+	}
+	return f(ch)
+}
+
+// serves reports whether a node confirms a message for each of the probed queues.
+func serves(n *rig.Node) bool {
+	return withChannel(n, func(ch *amqp.Channel) error {
+		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+		defer cancel()
+		if err := ch.Confirm(false); err != nil {
+			return err
+		}
+		var confirms []*amqp.DeferredConfirmation
+		for _, queue := range probedQueues() {
+			confirm, err := ch.PublishWithDeferredConfirm("", queue, false, false, amqp.Publishing{})
+			if err != nil {
+				return err
+			}
+			confirms = append(confirms, confirm)
+		}
+		for _, confirm := range confirms {
+			if acked, _ := confirm.WaitContext(ctx); !acked {
+				return errors.New("not confirmed")
+			}
+		}
+		return nil
+	}) == nil
+}
+
+// awaitService returns once each of these nodes has served. A node's probes overlap, so that one that is
+// slow to fail does not delay the result. Only a few do, or they would keep a busy node from answering any.
+func (c *campaign) awaitService(nodes []*rig.Node) error {
+	var all errgroup.Group
+	for _, n := range nodes {
+		all.Go(func() error {
+			var served atomic.Bool
+			var last time.Time
+			var probes errgroup.Group
+			probes.SetLimit(maxProbes)
+			return c.until(n.Name+" serves", serveTimeout, func() bool {
+				if time.Since(last) > 500*time.Millisecond && !served.Load() {
+					last = time.Now()
+					probes.TryGo(func() error { served.CompareAndSwap(false, serves(n)); return nil })
+				}
+				return served.Load()
+			})
+		})
+	}
+	return all.Wait()
+}
+
+// heldMessages lists the queues that hold messages, to show whether missing ones are gone or stuck.
+func (c *campaign) heldMessages() string {
+	out, err := c.cluster.Nodes[0].Ctl("list_queues", "--silent", "name", "messages_ready", "messages_unacknowledged", "consumers", "messages")
+	if err != nil {
+		return err.Error()
+	}
+	return strings.Join(slices.DeleteFunc(strings.Split(out, "\n"), func(line string) bool { return strings.HasSuffix(line, "\t0") }), "\n")
+}
