@@ -18,6 +18,7 @@ import (
 	"slices"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/httpapi"
 	"github.com/ackq/ackq/stream"
 )
 
@@ -93,7 +94,7 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 	if err := cfg.validate(); err != nil {
 		return Report{}, fmt.Errorf("check: %w", err)
 	}
-	c, err := newClient(&cfg)
+	c, err := httpapi.New(httpapi.Config{ManagementURL: cfg.ManagementURL, URL: cfg.URL, User: cfg.User, Token: cfg.Token, HTTPClient: cfg.HTTPClient})
 	if err != nil {
 		return Report{}, fmt.Errorf("check: %w", err)
 	}
@@ -114,6 +115,6 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 	if err := ctx.Err(); err != nil {
 		return Report{}, fmt.Errorf("check: %w: %w", ErrUnchecked, err)
 	}
-	report := newReport(v, c.workerUser, append(findings, v.patterns.failures()...))
+	report := newReport(v, c.WorkerUser, append(findings, v.patterns.failures()...))
 	return report, report.err()
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/internal/delay"
+	"github.com/ackq/ackq/internal/httpapi"
 )
 
 const (
@@ -58,9 +59,9 @@ func checkQuotas(limits table, quotas []quota, command func(definition string) s
 	return findings
 }
 
-func (c *client) limits(ctx context.Context, path ...string) (table, error) {
+func readLimits(ctx context.Context, c *httpapi.Client, path ...string) (table, error) {
 	var all []struct{ Value table }
-	if err := c.get(ctx, &all, "", path...); err != nil || len(all) == 0 {
+	if err := c.Get(ctx, &all, "", path...); err != nil || len(all) == 0 {
 		return nil, err
 	}
 	return all[0].Value, nil
@@ -79,32 +80,30 @@ type connection struct {
 	Channels    int64
 }
 
-// connections returns the connections of the login's user, or all of them if the login has the
+// readConnections returns the connections of the login's user, or all of them if the login has the
 // monitoring tag.
-func (c *client) connections(ctx context.Context, query string) (list []connection, all bool, err error) {
+func readConnections(ctx context.Context, c *httpapi.Client, query string) (list []connection, all bool, err error) {
 	var login struct {
 		Name string
 		Tags []string
 	}
-	if err := c.get(ctx, &login, "", "whoami"); err != nil {
+	if err := c.Get(ctx, &login, "", "whoami"); err != nil {
 		return nil, false, err
 	}
 	all = slices.Contains(login.Tags, "monitoring") || slices.Contains(login.Tags, "administrator")
-	if !all && login.Name != c.workerUser {
-		return nil, false, errNotMonitoring
+	if !all && login.Name != c.WorkerUser {
+		return nil, false, httpapi.ErrNotMonitoring
 	}
-	return list, all, c.get(ctx, &list, query, "connections")
+	return list, all, c.Get(ctx, &list, query, "connections")
 }
 
-var errNotMonitoring = &statusError{status: 401, reason: "Not monitor user"}
-
-func checkLimits(ctx context.Context, c *client, v *vhost, p *plan, levelsDenied bool) []Finding {
+func checkLimits(ctx context.Context, c *httpapi.Client, v *vhost, p *plan, levelsDenied bool) []Finding {
 	return append(checkVhostLimits(ctx, c, v, p, levelsDenied), checkUserLimits(ctx, c, p)...)
 }
 
-func checkVhostLimits(ctx context.Context, c *client, v *vhost, p *plan, levelsDenied bool) (findings []Finding) {
+func checkVhostLimits(ctx context.Context, c *httpapi.Client, v *vhost, p *plan, levelsDenied bool) (findings []Finding) {
 	subject := fmt.Sprintf("vhost %q", v.name)
-	limits, err := c.limits(ctx, "vhost-limits", v.name)
+	limits, err := readLimits(ctx, c, "vhost-limits", v.name)
 	if err != nil {
 		return []Finding{uncheckedFinding("limits", "the limits of "+subject, err, "the monitoring tag")}
 	}
@@ -119,14 +118,14 @@ func checkVhostLimits(ctx context.Context, c *client, v *vhost, p *plan, levelsD
 		})
 	}
 	if limit := limits.limit(keyMaxConnections); limit >= 0 {
-		list, all, err := c.connections(ctx, "disable_stats=true")
+		list, all, err := readConnections(ctx, c, "disable_stats=true")
 		if err == nil && !all {
-			err = errNotMonitoring
+			err = httpapi.ErrNotMonitoring
 		}
 		if err != nil {
 			findings = append(findings, uncheckedFinding("connections", "how many connections there are to "+subject+", which limits them", err, "the monitoring tag"))
 		}
-		quotas = append(quotas, connectionQuota(subject, limit, c.workerUser, slices.DeleteFunc(list, func(one connection) bool { return one.Vhost != v.name })))
+		quotas = append(quotas, connectionQuota(subject, limit, c.WorkerUser, slices.DeleteFunc(list, func(one connection) bool { return one.Vhost != v.name })))
 	}
 	return append(findings, checkQuotas(limits, quotas, func(definition string) string {
 		return rabbitmqctl("set_vhost_limits", v.vhostOption(), definition)
@@ -144,13 +143,13 @@ func connectionQuota(subject string, limit int64, user string, open []connection
 	}
 }
 
-func checkUserLimits(ctx context.Context, c *client, p *plan) (findings []Finding) {
-	subject := fmt.Sprintf("user %q", c.workerUser)
-	if c.workerUser == "" { // only the broker's own users have limits
+func checkUserLimits(ctx context.Context, c *httpapi.Client, p *plan) (findings []Finding) {
+	subject := fmt.Sprintf("user %q", c.WorkerUser)
+	if c.WorkerUser == "" { // only the broker's own users have limits
 		return nil
 	}
-	limits, err := c.limits(ctx, "user-limits", c.workerUser)
-	if notFound(err) {
+	limits, err := readLimits(ctx, c, "user-limits", c.WorkerUser)
+	if httpapi.NotFound(err) {
 		return nil
 	} else if err != nil {
 		return []Finding{uncheckedFinding("limits", "the limits of "+subject, err, "the administrator tag")}
@@ -159,10 +158,10 @@ func checkUserLimits(ctx context.Context, c *client, p *plan) (findings []Findin
 		return nil
 	}
 	// Only the list without statistics is up to date. Only the list with statistics counts channels.
-	open, _, err := c.connections(ctx, "disable_stats=true")
+	open, _, err := readConnections(ctx, c, "disable_stats=true")
 	var counted []connection
 	if err == nil {
-		counted, _, err = c.connections(ctx, "columns=user,channels")
+		counted, _, err = readConnections(ctx, c, "columns=user,channels")
 	}
 	if err != nil { // current use can cause only a warning, not a danger
 		f := uncheckedFinding("connections", "how many connections and channels "+subject+" has, which are limited", err, "the monitoring tag")
@@ -171,13 +170,13 @@ func checkUserLimits(ctx context.Context, c *client, p *plan) (findings []Findin
 	}
 	var used int64
 	for _, one := range counted {
-		if one.User == c.workerUser {
+		if one.User == c.WorkerUser {
 			used += one.Channels
 		}
 	}
 	need, optional := p.channels()
 	quotas := []quota{
-		connectionQuota(subject, limits.limit(keyMaxConnections), c.workerUser, slices.DeleteFunc(open, func(one connection) bool { return one.User != c.workerUser })),
+		connectionQuota(subject, limits.limit(keyMaxConnections), c.WorkerUser, slices.DeleteFunc(open, func(one connection) bool { return one.User != c.WorkerUser })),
 		{
 			key: keyMaxChannels, subject: subject, limit: limits.limit(keyMaxChannels), required: need, recommended: used + need + optional,
 			danger:  fmt.Sprintf("a worker cannot have the %d channels that it needs", need),
@@ -185,7 +184,7 @@ func checkUserLimits(ctx context.Context, c *client, p *plan) (findings []Findin
 		},
 	}
 	return append(findings, checkQuotas(limits, quotas, func(definition string) string {
-		return rabbitmqctl("set_user_limits", nil, c.workerUser, definition)
+		return rabbitmqctl("set_user_limits", nil, c.WorkerUser, definition)
 	})...)
 }
 

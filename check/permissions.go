@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/ackq/ackq/internal/httpapi"
 )
 
 var numbered = regexp.MustCompile(`-[0-9]+$`)
@@ -37,30 +39,30 @@ func joinPatterns(patterns []string) string {
 	return strings.Join(slices.Compact(slices.Sorted(slices.Values(patterns))), "|")
 }
 
-func checkPermissions(ctx context.Context, c *client, v *vhost, p *plan) []Finding {
+func checkPermissions(ctx context.Context, c *httpapi.Client, v *vhost, p *plan) []Finding {
 	const orSkip = "set Config.SkipPermissions to leave permissions out"
-	if c.workerUser == "" {
+	if c.WorkerUser == "" {
 		return []Finding{{Level: Unchecked, Key: "permissions", Problem: "could not read the permissions of the workers, whose user is not known; " +
 			"name it with Config.User, or if OAuth 2 authorizes it, " + orSkip}}
 	}
-	what := fmt.Sprintf("the permissions of user %q", c.workerUser)
+	what := fmt.Sprintf("the permissions of user %q", c.WorkerUser)
 	var g grant
 	var topics []grant
-	err := c.get(ctx, &g, "", "permissions", v.name, c.workerUser)
-	if notFound(err) { // the user is missing, or has no permissions here
-		if err = c.get(ctx, new(struct{}), "", "users", c.workerUser); notFound(err) {
+	err := c.Get(ctx, &g, "", "permissions", v.name, c.WorkerUser)
+	if httpapi.NotFound(err) { // the user is missing, or has no permissions here
+		if err = c.Get(ctx, new(struct{}), "", "users", c.WorkerUser); httpapi.NotFound(err) {
 			return []Finding{{Level: Unchecked, Key: "permissions", Problem: fmt.Sprintf(
 				"could not read %s, since the broker has no such user; create it or name the right one with Config.User, or if LDAP or OAuth 2 authorizes it, %s", what, orSkip)}}
 		}
 	} else if err == nil {
-		if err = c.get(ctx, &topics, "", "topic-permissions", v.name, c.workerUser); notFound(err) {
+		if err = c.Get(ctx, &topics, "", "topic-permissions", v.name, c.WorkerUser); httpapi.NotFound(err) {
 			err = nil
 		}
 	}
 	if err != nil {
 		return []Finding{uncheckedFinding("permissions", what, err, "the administrator tag; or "+orSkip)}
 	}
-	u := user{v, c.workerUser}
+	u := user{v, c.WorkerUser}
 	n := p.needs(v)
 	return append(u.checkGrant(&g, n.resources), u.checkTopicGrants(topics, n.topics)...)
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/httpapi"
 	"github.com/ackq/ackq/internal/partition"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -111,7 +112,7 @@ const maxPartitions = 1000
 // A planner builds a plan from what the broker has.
 type planner struct {
 	plan
-	c *client
+	c *httpapi.Client
 	v *vhost
 
 	added map[roleOf]*queue
@@ -122,7 +123,7 @@ type roleOf struct {
 	role role
 }
 
-func newPlan(ctx context.Context, c *client, v *vhost, cfg *Config) (*plan, error) {
+func newPlan(ctx context.Context, c *httpapi.Client, v *vhost, cfg *Config) (*plan, error) {
 	p := &planner{plan{noDeclare: cfg.NoDeclare}, c, v, map[roleOf]*queue{}}
 	streams := slices.Clone(cfg.Streams)
 	for i := range cfg.Queues {
@@ -167,7 +168,7 @@ func (p *planner) addWorker(ctx context.Context, q *Queue, want topology.Queue) 
 	w.requested = want.Required
 	p.workers = append(p.workers, w)
 	if w.info != nil {
-		if err := p.c.get(ctx, &w.bindings, "", "queues", p.v.name, w.name, "bindings"); err != nil && !notFound(err) {
+		if err := p.c.Get(ctx, &w.bindings, "", "queues", p.v.name, w.name, "bindings"); err != nil && !httpapi.NotFound(err) {
 			return fmt.Errorf("read the bindings of queue %q: %w", w.name, err)
 		}
 		// The caller gave no options. If ackq declared the queue, its arguments show what they were.

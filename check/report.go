@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/ackq/ackq/internal/httpapi"
 )
 
 var (
@@ -114,4 +116,13 @@ func (r *Report) err() error {
 		cause = ErrDanger
 	}
 	return fmt.Errorf("check: %w:\n%s", cause, strings.Join(lines, "\n"))
+}
+
+// uncheckedFinding is the finding for something that could not be read.
+func uncheckedFinding(key, what string, err error, need string) Finding {
+	problem := fmt.Sprintf("could not read %s: %v", what, err)
+	if httpapi.Denied(err) {
+		problem += "; that needs " + need
+	}
+	return Finding{Level: Unchecked, Key: key, Problem: problem}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/internal/delay"
+	"github.com/ackq/ackq/internal/httpapi"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -24,7 +25,7 @@ const (
 )
 
 // checkUndelivered finds the delayed messages that are due, and have not reached their target.
-func checkUndelivered(ctx context.Context, c *client, v *vhost, p *plan) (findings []Finding) {
+func checkUndelivered(ctx context.Context, c *httpapi.Client, v *vhost, p *plan) (findings []Finding) {
 	watched := map[string]*queue{}
 	for _, q := range p.queues {
 		if q.info != nil && (q.role == roleDelay || q.sharedGroup() == roleLevel || q.isShared() && q.role == roleDead) {
@@ -44,7 +45,7 @@ func checkUndelivered(ctx context.Context, c *client, v *vhost, p *plan) (findin
 		Messages int64
 		Due      int64 `json:"messages_dlx"`
 	}
-	if err := c.get(ctx, &counts, "columns=name,messages,messages_dlx", "queues", v.name); err != nil {
+	if err := c.Get(ctx, &counts, "columns=name,messages,messages_dlx", "queues", v.name); err != nil {
 		return unread(err)
 	}
 	for _, count := range counts {
@@ -58,9 +59,9 @@ func checkUndelivered(ctx context.Context, c *client, v *vhost, p *plan) (findin
 			t := v.targetOf(q)
 			stuck, err := t.missing, error(nil)
 			if !stuck {
-				stuck, err = c.isStuck(ctx, q.name)
+				stuck, err = isStuck(ctx, c, q.name)
 			}
-			if err != nil && !notFound(err) {
+			if err != nil && !httpapi.NotFound(err) {
 				return unread(err)
 			} else if stuck {
 				findings = append(findings, Finding{Level: Warning, Queue: q.name, Key: keyUndelivered, Problem: fmt.Sprintf(
@@ -125,7 +126,7 @@ func (v *vhost) adviceForLevel(q *queue, missing bool) string {
 }
 
 // isStuck reports whether queue has held messages that are due for stuckAfter, and never fewer than before.
-func (c *client) isStuck(ctx context.Context, queue string) (bool, error) {
+func isStuck(ctx context.Context, c *httpapi.Client, queue string) (bool, error) {
 	type history struct {
 		Samples []struct{ Sample int64 } // the newest first
 	}
@@ -134,7 +135,7 @@ func (c *client) isStuck(ctx context.Context, queue string) (bool, error) {
 		Ready history `json:"messages_ready_details"`
 	}
 	query := fmt.Sprintf("lengths_age=%.0f&lengths_incr=%.0f", stuckAfter.Seconds(), sampleEvery.Seconds())
-	if err := c.get(ctx, &stats, query, "queues", c.vhost, queue); err != nil {
+	if err := c.Get(ctx, &stats, query, "queues", c.Vhost, queue); err != nil {
 		return false, err
 	}
 	var due []int64

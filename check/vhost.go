@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/ackq/ackq/internal/httpapi"
 )
 
 // A vhost holds what was read from one virtual host.
@@ -44,12 +46,12 @@ type binding struct {
 }
 
 // readVhost reads the data that every check needs.
-func readVhost(ctx context.Context, c *client) (*vhost, error) {
-	v := &vhost{name: c.vhost, queues: map[string]*queueInfo{}, exchanges: map[string]*exchangeInfo{}}
-	var err error
-	if v.version, err = c.findAPI(ctx); err != nil {
+func readVhost(ctx context.Context, c *httpapi.Client) (*vhost, error) {
+	release, err := c.FindAPI(ctx)
+	if err != nil {
 		return nil, err
 	}
+	v := &vhost{name: c.Vhost, version: parseVersion(release), queues: map[string]*queueInfo{}, exchanges: map[string]*exchangeInfo{}}
 	var (
 		ordinary, operator []policy
 		queues             []queueInfo
@@ -61,8 +63,8 @@ func readVhost(ctx context.Context, c *client) (*vhost, error) {
 		into        any
 		path, query string
 	}{{&ordinary, "policies", ""}, {&operator, "operator-policies", ""}, {&queues, "queues", live}, {&exchanges, "exchanges", live}} {
-		if err := c.get(ctx, part.into, part.query, part.path, v.name); err != nil {
-			return nil, c.explainVhostError(part.path, notFound(err) && part.path == "policies", err)
+		if err := c.Get(ctx, part.into, part.query, part.path, v.name); err != nil {
+			return nil, c.ExplainVhostError(part.path, httpapi.NotFound(err) && part.path == "policies", err)
 		}
 	}
 	for i := range ordinary {
@@ -81,24 +83,12 @@ func readVhost(ctx context.Context, c *client) (*vhost, error) {
 	return v, nil
 }
 
-// explainVhostError adds the cause and the fix to the error of reading one kind of the vhost's objects.
-func (c *client) explainVhostError(kind string, noVhost bool, err error) error {
-	switch {
-	case noVhost:
-		return fmt.Errorf("the broker has no vhost %q; check Config.URL", c.vhost)
-	case denied(err):
-		return fmt.Errorf("read the %s of vhost %q: %w; the login needs the policymaker or the management tag and a permission in that vhost, "+
-			"for which \"^$\" will do, or else the administrator tag", kind, c.vhost, err)
-	}
-	return fmt.Errorf("read the %s of vhost %q: %w", kind, c.vhost, err)
-}
-
 // bindingsFrom returns the bindings that lead from an exchange.
-func (v *vhost) bindingsFrom(ctx context.Context, c *client, exchange string) (bindings []binding, err error) {
+func (v *vhost) bindingsFrom(ctx context.Context, c *httpapi.Client, exchange string) (bindings []binding, err error) {
 	if exchange == "" || v.exchanges[exchange] == nil {
 		return nil, nil
 	}
-	if err := c.get(ctx, &bindings, "", "exchanges", v.name, exchange, "bindings", "source"); err != nil {
+	if err := c.Get(ctx, &bindings, "", "exchanges", v.name, exchange, "bindings", "source"); err != nil {
 		return nil, fmt.Errorf("read the bindings of exchange %q: %w", exchange, err)
 	}
 	return bindings, nil

@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ackq/ackq/ackqtest"
-	"github.com/ackq/ackq/check"
 	"github.com/ackq/ackq/console"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/ops/queues"
@@ -81,10 +80,6 @@ func (r *devRun) serve(ctx context.Context, b *ackqtest.Broker, server *consoleS
 // embeddedQueues gives the console every queue of a broker that has no management API.
 type embeddedQueues struct{ broker *ackqtest.Broker }
 
-func (e embeddedQueues) Queues() []string {
-	var names check.Names
-	names.Queues, names.Streams, names.Exchanges = e.broker.Names()
-	return queues.WorkQueues(names)
-}
+func (e embeddedQueues) Queues() []string { return queues.WorkQueues(e.broker.Names()) }
 
 func (embeddedQueues) Statuses() []health.Status { return nil }

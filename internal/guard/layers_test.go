@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"retry", "dlx"},
 	{"publisher"},
 	{"broker"},
-	{"internal/remote", "internal/sendnow"},
+	{"internal/remote", "internal/sendnow", "internal/httpapi"},
 	{"internal/engine", "internal/copier", "internal/group"},
 	{"internal/loss", "internal/header", "internal/record", "internal/policy", "internal/handle", "internal/partition"},
 	{"internal/delay", "internal/transport"},

@@ -8,15 +8,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ackq/ackq/check"
 	"github.com/ackq/ackq/internal/delay"
+	"github.com/ackq/ackq/internal/httpapi"
 	"github.com/ackq/ackq/internal/partition"
 	"github.com/ackq/ackq/retry"
 )
 
 // A listing is the names that the management API has given. It is not changed afterwards.
 type listing struct {
-	check.Names
+	httpapi.Names
 	at      time.Time // when it was asked for
 	targets map[string]target
 }
@@ -28,7 +28,7 @@ var relatedSuffix = regexp.MustCompile(`(\.originals)?\.(dlq\.changes|(dlq\.|ret
 func ownerOf(name string) string { return relatedSuffix.ReplaceAllString(name, "") }
 
 // newListing finds the queues, partitioned queues and groups among names.
-func newListing(names check.Names, at time.Time) *listing {
+func newListing(names httpapi.Names, at time.Time) *listing {
 	l := &listing{Names: names, at: at, targets: map[string]target{}}
 	isPartition := map[string]bool{}
 	for _, exchange := range names.Exchanges {

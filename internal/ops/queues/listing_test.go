@@ -7,13 +7,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ackq/ackq/check"
+	"github.com/ackq/ackq/internal/httpapi"
 )
 
 func TestAListingKnowsWhatBelongsTogether(t *testing.T) {
 	t.Parallel()
 	sorted := func(names string) []string { return slices.Sorted(slices.Values(strings.Fields(names))) }
-	l := newListing(check.Names{
+	l := newListing(httpapi.Names{
 		Queues: sorted(`q q.dlq q.dlq.changes q.originals.dlq q.suspects q.retry.125ms q.retry.high.4s q-0
 			p-0 p-1 p-1.handover p-1.retry.1s p.dlq p-2 s@g.dlq s@g wide@g.dlq me@example.com
 			ackq.delay.dlq ackq.delay.retry.1s amq.gen-1 gone.dlq shift.handover parked`),

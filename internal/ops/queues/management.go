@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/check"
+	"github.com/ackq/ackq/internal/httpapi"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -51,7 +52,7 @@ func (m *management) list(ctx context.Context, goroutines *sync.WaitGroup, r rou
 		b := newBatch(goroutines, 1)
 		m.names.start(ctx, b, func(ctx context.Context) listResult {
 			at := time.Now()
-			names, err := check.List(ctx, *m.cfg)
+			names, err := listNames(ctx, m.cfg)
 			if err != nil {
 				return listResult{before, err}
 			}
@@ -63,6 +64,19 @@ func (m *management) list(ctx context.Context, goroutines *sync.WaitGroup, r rou
 		}
 	}
 	return last.value.listing, !last.ended.IsZero()
+}
+
+// listNames returns the names in the vhost. As with check.Run, its error wraps [check.ErrUnchecked] unless the mistake is in cfg.
+func listNames(ctx context.Context, cfg *check.Config) (httpapi.Names, error) {
+	c, err := httpapi.New(httpapi.Config{ManagementURL: cfg.ManagementURL, URL: cfg.URL, User: cfg.User, Token: cfg.Token, HTTPClient: cfg.HTTPClient})
+	if err != nil {
+		return httpapi.Names{}, fmt.Errorf("check: %w", err)
+	}
+	names, err := c.List(ctx)
+	if err != nil {
+		return httpapi.Names{}, fmt.Errorf("check: %w: %w", check.ErrUnchecked, err)
+	}
+	return names, nil
 }
 
 // check starts a check of the queues, if one is due. Only the only reading waits for it.

@@ -1,4 +1,5 @@
-package check
+// Package httpapi reads RabbitMQ's management API. Package check and the operations share it.
+package httpapi
 
 import (
 	"cmp"
@@ -19,25 +20,37 @@ const (
 	maxResponseBytes = 256 << 20 // about a million queues
 )
 
+// ErrNotMonitoring is what the API answers to a login that lacks the monitoring tag.
+var ErrNotMonitoring error = &statusError{status: http.StatusUnauthorized, reason: "Not monitor user"}
+
 var errNotAPI = errors.New("the answer is not the management API's")
 
-// A client reads the management API.
-type client struct {
-	http              http.Client
-	address           address
-	prefix            string
-	authorization     string
-	secret            string
-	vhost, workerUser string
+// Config has the fields of check.Config that give access to the API. Errors call them by these names.
+type Config struct {
+	ManagementURL, URL, User, Token string
+	HTTPClient                      *http.Client
 }
 
-func newClient(cfg *Config) (*client, error) {
+// A Client reads the management API. Call [Client.FindAPI] before [Client.Get].
+type Client struct {
+	// Vhost and WorkerUser are those of the workers. WorkerUser is empty if only a token names the user.
+	Vhost, WorkerUser string
+
+	http          http.Client
+	address       address
+	prefix        string
+	authorization string
+	secret        string
+}
+
+// New checks cfg, and makes no request.
+func New(cfg Config) (*Client, error) {
 	uri, err := parseAMQP(cfg.URL)
 	if err != nil {
 		return nil, err
 	}
-	c := &client{http: http.Client{Timeout: defaultTimeout}, vhost: uri.Vhost}
-	if c.workerUser, err = workerUser(cfg, &uri); err != nil {
+	c := &Client{http: http.Client{Timeout: defaultTimeout}, Vhost: uri.Vhost}
+	if c.WorkerUser, err = workerUser(&cfg, &uri); err != nil {
 		return nil, err
 	}
 	if c.address, err = parseAddress(cfg.ManagementURL, uri.Scheme == "amqps"); err != nil {
@@ -86,14 +99,16 @@ func hasStatus(err error, status int) bool {
 	return errors.As(err, &r) && r.status == status
 }
 
-func notFound(err error) bool { return hasStatus(err, http.StatusNotFound) }
+// NotFound reports whether err is a response with status 404.
+func NotFound(err error) bool { return hasStatus(err, http.StatusNotFound) }
 
-func denied(err error) bool {
+// Denied reports whether err is a response that refuses the login, or its access.
+func Denied(err error) bool {
 	return hasStatus(err, http.StatusUnauthorized) || hasStatus(err, http.StatusForbidden)
 }
 
-// get decodes the response for a path below /api. It escapes each part of the path.
-func (c *client) get(ctx context.Context, into any, query string, path ...string) error {
+// Get decodes the response for a path below /api. It escapes each part of the path.
+func (c *Client) Get(ctx context.Context, into any, query string, path ...string) error {
 	target := c.address.origin.String() + c.prefix + "/api"
 	for _, part := range path {
 		target += "/" + url.PathEscape(part)
@@ -129,30 +144,33 @@ func (c *client) get(ctx context.Context, into any, query string, path ...string
 	return nil
 }
 
-// findAPI finds the path prefix of the API, and returns the broker's version.
-func (c *client) findAPI(ctx context.Context) (v version, err error) {
+// FindAPI finds the path prefix of the API, and returns the broker's version.
+func (c *Client) FindAPI(ctx context.Context) (version string, err error) {
 	for _, c.prefix = range c.address.prefixes {
 		var overview struct {
 			Version string `json:"rabbitmq_version"`
 		}
-		if err = c.get(ctx, &overview, "disable_stats=true", "overview"); err == nil && overview.Version != "" {
-			return parseVersion(overview.Version), nil
+		if err = c.Get(ctx, &overview, "disable_stats=true", "overview"); err == nil && overview.Version != "" {
+			return overview.Version, nil
 		}
-		if err = cmp.Or(err, errNotAPI); !notFound(err) && !errors.Is(err, errNotAPI) {
+		if err = cmp.Or(err, errNotAPI); !NotFound(err) && !errors.Is(err, errNotAPI) {
 			break
 		}
 	}
-	if denied(err) {
-		return v, fmt.Errorf("the management API at %s refuses the login (%w); it needs the right password or token, and the management tag", c.address.origin, err)
+	if Denied(err) {
+		return "", fmt.Errorf("the management API at %s refuses the login (%w); it needs the right password or token, and the management tag", c.address.origin, err)
 	}
-	return v, fmt.Errorf("no management API at %s: %w; check the address, and that the plugin rabbitmq_management is enabled", c.address.origin, err)
+	return "", fmt.Errorf("no management API at %s: %w; check the address, and that the plugin rabbitmq_management is enabled", c.address.origin, err)
 }
 
-// uncheckedFinding is the finding for something that could not be read.
-func uncheckedFinding(key, what string, err error, need string) Finding {
-	problem := fmt.Sprintf("could not read %s: %v", what, err)
-	if denied(err) {
-		problem += "; that needs " + need
+// ExplainVhostError adds the cause and the fix to the error of reading one kind of the vhost's objects.
+func (c *Client) ExplainVhostError(kind string, noVhost bool, err error) error {
+	switch {
+	case noVhost:
+		return fmt.Errorf("the broker has no vhost %q; check Config.URL", c.Vhost)
+	case Denied(err):
+		return fmt.Errorf("read the %s of vhost %q: %w; the login needs the policymaker or the management tag and a permission in that vhost, "+
+			"for which \"^$\" will do, or else the administrator tag", kind, c.Vhost, err)
 	}
-	return Finding{Level: Unchecked, Key: key, Problem: problem}
+	return fmt.Errorf("read the %s of vhost %q: %w", kind, c.Vhost, err)
 }

@@ -1,8 +1,7 @@
-package check
+package httpapi
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/ackq/ackq/internal/topology"
@@ -20,24 +19,9 @@ type Names struct {
 	Exchanges []string
 }
 
-// List returns the names in the vhost of cfg, which AMQP cannot do. It uses only the addresses, the
-// login and the HTTPClient of cfg. The login needs the management tag and access to the vhost.
-//
-// The error wraps [ErrUnchecked] if the API could not be read. Any other error is a mistake in cfg.
-func List(ctx context.Context, cfg Config) (Names, error) {
-	c, err := newClient(&cfg)
-	if err != nil {
-		return Names{}, fmt.Errorf("check: %w", err)
-	}
-	names, err := c.list(ctx)
-	if err != nil {
-		return Names{}, fmt.Errorf("check: %w: %w", ErrUnchecked, err)
-	}
-	return names, nil
-}
-
-func (c *client) list(ctx context.Context) (names Names, _ error) {
-	if _, err := c.findAPI(ctx); err != nil {
+// List returns the names in the vhost, which AMQP cannot do. The login needs the management tag and access to the vhost.
+func (c *Client) List(ctx context.Context) (names Names, _ error) {
+	if _, err := c.FindAPI(ctx); err != nil {
 		return names, err
 	}
 	for _, path := range []string{"queues", "exchanges"} {
@@ -45,8 +29,8 @@ func (c *client) list(ctx context.Context) (names Names, _ error) {
 			Name, Type string
 			Exclusive  bool
 		}
-		if err := c.get(ctx, &all, "disable_stats=true&columns=name,type,exclusive", path, c.vhost); err != nil {
-			return names, c.explainVhostError(path, notFound(err), err)
+		if err := c.Get(ctx, &all, "disable_stats=true&columns=name,type,exclusive", path, c.Vhost); err != nil {
+			return names, c.ExplainVhostError(path, NotFound(err), err)
 		}
 		for _, one := range all {
 			switch {

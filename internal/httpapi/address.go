@@ -1,4 +1,4 @@
-package check
+package httpapi
 
 import (
 	"errors"
