@@ -10,8 +10,8 @@ import (
 	"github.com/ackq/ackq/internal/field"
 )
 
-// FilterHeader is the header that gives a message its value for a [Filter]: a string of
-// up to 255 bytes. RabbitMQ indexes it, with or without a Transport in the publisher.
+// FilterHeader, "x-stream-filter-value", is the header that gives a message its value for a [Filter]:
+// a string of up to 255 bytes. RabbitMQ indexes it, with or without a Transport in the publisher.
 const FilterHeader = amqp10.FilterHeader
 
 const maxFilterValues = 1000

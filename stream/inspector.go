@@ -11,9 +11,9 @@ import (
 )
 
 // An Inspector looks into a stream through RabbitMQ's stream plugin, which shows
-// what AMQP does not. A *brokerstore.Store is one. As an
-// Inspector it stores nothing, and needs only read permission.
-type Inspector interface{ Inspection() chunks.Handle }
+// what AMQP does not. Get one from brokerstore.Dial: as an Inspector, that Store stores
+// nothing, and needs only read permission. An Inspector has no methods to call or to implement.
+type Inspector interface{ chunks.Holder }
 
 const (
 	// inspectorRetryDelay is how long an Inspector is not used after it has failed.
@@ -34,11 +34,11 @@ type inspectorFailure struct {
 func (pr *prober) inspector(stream string) *chunks.Client {
 	cfg := &pr.r.cfg
 	if cfg.Inspector != nil {
-		return chunks.Of(cfg.Inspector.Inspection())
+		return chunks.Of(cfg.Inspector)
 	} else if pr.r.transport != nil {
 		return pr.r.transport.Inspector()
 	} else if store, ok := cfg.Store.(Inspector); ok {
-		return chunks.Of(store.Inspection())
+		return chunks.Of(store)
 	}
 	client, _ := pr.r.positions.store.facts(stream).Inspector.(*chunks.Client)
 	return client

@@ -9,15 +9,16 @@ import (
 	"github.com/ackq/ackq/internal/transport"
 )
 
-// A Transport moves a stream's messages some other way than over AMQP. A *native.Transport is one.
-type Transport interface{ Handle() transport.Handle }
+// A Transport moves a stream's messages some other way than over AMQP. Get one from native.Dial.
+// It has no methods to call or to implement.
+type Transport interface{ transport.Holder }
 
 // openTransport returns what is behind t, or nil for AMQP, and the Session that it was checked against.
 func openTransport(ctx context.Context, conn *link.Conn, t Transport) (transport.Transport, *link.Session, error) {
 	if t == nil {
 		return nil, nil, nil
 	}
-	inner := transport.Of(t.Handle())
+	inner := transport.Of(t)
 	if inner == nil {
 		return nil, nil, errors.New("the Transport is not connected; get one from native.Dial, or leave the field unset")
 	} else if err := context.Cause(inner.Context()); err != nil {

@@ -127,11 +127,16 @@ func (c *Client) dial(ctx context.Context, node streamproto.Node) (*streamproto.
 	return streamproto.Dial(ctx, node, streamproto.Options{Name: "ackq (inspector)", Timeout: c.timeout, Lifetime: c.ctx})
 }
 
-// A Handle carries a Client through the public API. It has no methods, so that those of Client stay internal.
+// A Handle carries a Client through the public API. A type that embeds it is a [Holder], and gains no exported method.
 type Handle struct{ client *Client }
 
 // NewHandle returns the Handle of c.
 func NewHandle(c *Client) Handle { return Handle{c} }
 
+func (h Handle) held() *Client { return h.client }
+
+// A Holder is a type that embeds a [Handle].
+type Holder interface{ held() *Client }
+
 // Of returns the Client of h.
-func Of(h Handle) *Client { return h.client }
+func Of(h Holder) *Client { return h.held() }

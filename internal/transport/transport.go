@@ -5,6 +5,7 @@ package transport
 import (
 	"context"
 	"iter"
+	"reflect"
 	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -114,11 +115,21 @@ type Writer interface {
 	Err() error
 }
 
-// A Handle carries a Transport through the public API. It has no methods, so that those of Transport stay internal.
+// A Handle carries a Transport through the public API. A type that embeds it is a [Holder], and gains no exported method.
 type Handle struct{ transport Transport }
 
 // NewHandle returns the Handle of t.
 func NewHandle(t Transport) Handle { return Handle{t} }
 
-// Of returns the Transport of h.
-func Of(h Handle) Transport { return h.transport }
+func (h Handle) held() Transport { return h.transport }
+
+// A Holder is a type that embeds a [Handle].
+type Holder interface{ held() Transport }
+
+// Of returns the Transport of h. It is nil for a nil pointer and for a zero value.
+func Of(h Holder) Transport {
+	if v := reflect.ValueOf(h); v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil
+	}
+	return h.held()
+}

@@ -56,7 +56,7 @@ func (d Dialer) dial(ctx context.Context, login streamproto.Credentials, urls []
 	}
 	s := &Store{nodes: nodes, timeout: cmp.Or(d.Timeout, defaultTimeout), lock: make(chan struct{}, 1)}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.inspector = chunks.New(s.ctx, nodes, s.timeout)
+	s.inspector = chunks.NewHandle(chunks.New(s.ctx, nodes, s.timeout))
 	s.close = sync.OnceValue(s.shutDown)
 	if err := s.do(ctx, func(context.Context, *conn) error { return nil }); err != nil {
 		go func() { _ = s.Close() }() // it may have to wait, and ctx may have ended

@@ -42,7 +42,7 @@ var errClosed = errors.New("the store is closed")
 //
 // A Store is also a stream.Inspector, for which it opens a second connection.
 type Store struct {
-	inspector *chunks.Client
+	inspector
 
 	nodes   []streamproto.Node
 	timeout time.Duration
@@ -57,12 +57,15 @@ type Store struct {
 	next int // the node in use, or the one to try first
 }
 
+// inspector makes a Store a stream.Inspector. The alias keeps the field unexported.
+type inspector = chunks.Handle
+
 var _ offset.Store = (*Store)(nil)
 
 // Load returns the group's position in a stream, and whether there is one. The
 // stream must exist, and the group must have 1 to 255 bytes.
 func (s *Store) Load(ctx context.Context, group, stream string) (position int64, found bool, err error) {
-	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Forgets, f.Inspector = true, s.inspector })
+	hook.TellReader(ctx, func(f *hook.StoreFacts) { f.Forgets, f.Inspector = true, chunks.Of(s) })
 	var got queryResult // not the named results, which a cancelled call could write to after the return
 	if err = checkNames(group, stream); err == nil {
 		err = s.do(ctx, func(_ context.Context, c *conn) (err error) {

@@ -47,7 +47,13 @@ type Dialer struct {
 
 // A Transport is for stream.Config.Transport and stream.PublisherConfig.Transport. Any number
 // of them can share one. Each has a connection for each partition that it reads or writes.
-type Transport struct{ client *client }
+type Transport struct {
+	handle
+	client *client
+}
+
+// handle makes a Transport a stream.Transport. The alias keeps the field unexported.
+type handle = transport.Handle
 
 // Dial is [Dialer.Dial] with the default settings.
 func Dial(ctx context.Context, urls ...string) (*Transport, error) {
@@ -86,7 +92,7 @@ func (d Dialer) Dial(ctx context.Context, urls ...string) (*Transport, error) {
 		return nil, fmt.Errorf("native: %w", err)
 	}
 	conn.Close()
-	return &Transport{c}, nil
+	return &Transport{transport.NewHandle(c), c}, nil
 }
 
 // Close closes every connection. Close the Readers and Publishers that use it first: it stops them,
@@ -94,12 +100,4 @@ func (d Dialer) Dial(ctx context.Context, urls ...string) (*Transport, error) {
 func (t *Transport) Close() error {
 	t.client.cancel(errClosed)
 	return nil
-}
-
-// Handle implements stream.Transport. Only package stream can use the result.
-func (t *Transport) Handle() transport.Handle {
-	if t == nil || t.client == nil {
-		return transport.Handle{}
-	}
-	return transport.NewHandle(t.client)
 }
