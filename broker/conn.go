@@ -42,9 +42,9 @@ type Status struct {
 	// Err is why it is not connected, or nil.
 	Err error
 
-	// Renewal is why [Dialer.Credentials] is not being renewed, or nil. The Conn
+	// RenewalErr is why [Dialer.Credentials] is not being renewed, or nil. The Conn
 	// goes on working until the token that it has expires.
-	Renewal error
+	RenewalErr error
 
 	// Blocked is the broker's reason for not reading from publishers, such as
 	// "low on memory", or empty. The broker tells only a Conn that publishes.
@@ -60,7 +60,7 @@ func (c *Conn) Status() Status {
 	in, out := conn.Consume.State(), conn.Publish.State()
 	s := Status{
 		Err:        cmp.Or(context.Cause(conn.Context()), in.Err, out.Err, expiry(conn.Consume), expiry(conn.Publish)),
-		Renewal:    conn.RenewalErr(),
+		RenewalErr: conn.RenewalErr(),
 		Blocked:    cmp.Or(out.Blocked, in.Blocked),
 		Reconnects: in.Reconnects + out.Reconnects,
 	}

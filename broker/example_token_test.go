@@ -22,8 +22,8 @@ func ExampleDialer_token() {
 	check(err)
 	defer conn.Close()
 
-	// Renewal is set while the function fails, well before the token expires.
+	// RenewalErr is set while the function fails, well before the token expires.
 	status := conn.Status()
-	fmt.Println(status.Connected, status.Renewal)
+	fmt.Println(status.Connected, status.RenewalErr)
 	// Output: true <nil>
 }

@@ -69,10 +69,10 @@ func TestAPasswordWithNoExpiryIsRenewedWhenItChanges(t *testing.T) {
 			login.Store(&[2]string{step.user, step.password})
 			time.Sleep(time.Minute)
 			s := conn.Status()
-			if calls.Load() != step.calls || updates.Load() != step.updates || !s.Connected || s.Reconnects > 0 || step.renewal == "" && s.Renewal != nil {
+			if calls.Load() != step.calls || updates.Load() != step.updates || !s.Connected || s.Reconnects > 0 || step.renewal == "" && s.RenewalErr != nil {
 				t.Fatalf("%+v: %d calls, %d updates, %+v", step, calls.Load(), updates.Load(), s)
 			} else if step.renewal != "" {
-				wantError(t, s.Renewal, step.renewal)
+				wantError(t, s.RenewalErr, step.renewal)
 			}
 		}
 	})

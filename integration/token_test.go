@@ -93,7 +93,7 @@ func (b *tokenBed) says(what string, status func() error) {
 	rig.Eventually(b.t, "Status says "+what, func() bool { return strings.Contains(fmt.Sprint(status()), what) })
 }
 
-func (b *tokenBed) renewal() error { return b.conn.Status().Renewal }
+func (b *tokenBed) renewal() error { return b.conn.Status().RenewalErr }
 
 // hold runs a consumer whose first handler runs until the function that it returns is
 // called. That has it retried, and checks that it ran twice in all, on one connection.
