@@ -11,6 +11,7 @@
 //	ACKQ_QUEUE_<NAME>_PAUSED           true or false
 //	ACKQ_QUEUE_<NAME>_HANDLER_TIMEOUT  30s, or 0 for no limit
 //	ACKQ_QUEUE_<NAME>_WEIGHT           3
+//	ACKQ_QUEUE_<NAME>_PARTITIONS       12, for a queue that has partitions in the code
 //
 // <NAME> is its name in upper case, with _ for each character that is not A to Z
 // or 0 to 9. So orders.eu-west is ORDERS_EU_WEST.
@@ -34,18 +35,23 @@ type Settings struct {
 	// URLs is ACKQ_URL, with one URL for each node. It is nil if that is unset.
 	URLs []string
 
-	// TLS is made from ACKQ_TLS_CA, ACKQ_TLS_CERT, ACKQ_TLS_KEY and
-	// ACKQ_TLS_SERVER_NAME: see [TLSFiles]. It is nil if none is set.
+	// TLS is made from the variables below. It is nil if none is set.
+	//
+	// ACKQ_TLS_CA is a PEM file of the certificates to trust, in place of the system's roots.
+	// ACKQ_TLS_CERT and ACKQ_TLS_KEY are the PEM files of the client's certificate. They are
+	// read for each connection, so that a renewed certificate is picked up.
+	// ACKQ_TLS_SERVER_NAME is the name in the broker's certificate, if that is not the URL's host.
 	TLS *tls.Config
 
-	// Workers is ACKQ_WORKERS, the size of the shared pool. It is 0 if that is unset.
+	// Workers is ACKQ_WORKERS, the size of the shared pool. It is 0 if that is unset,
+	// which pool.New does not take.
 	Workers int
 
 	// Drain is ACKQ_DRAIN, how long a shutdown lets handlers finish. It is 0 if that is unset.
 	Drain time.Duration
 
-	// Listen is ACKQ_LISTEN, the address of probes and metrics. It is empty if that is unset.
-	Listen string
+	// Addr is ACKQ_LISTEN, the address of probes and metrics. It is empty if that is unset.
+	Addr string
 
 	overrides     []override // sorted by variable
 	remoteControl *bool      // nil if ACKQ_REMOTE_CONTROL is unset
@@ -60,7 +66,7 @@ type Settings struct {
 func Parse(env []string) (*Settings, error) {
 	var (
 		s     Settings
-		files TLSFiles
+		files tlsFiles
 		errs  []error
 	)
 	vars := ownVariables(env)
@@ -96,7 +102,7 @@ func ownVariables(env []string) map[string]string {
 }
 
 // setter returns the function that stores a variable's value.
-func (s *Settings) setter(name string, files *TLSFiles) (set func(string) error, known bool) {
+func (s *Settings) setter(name string, files *tlsFiles) (set func(string) error, known bool) {
 	switch name {
 	case varURL:
 		return into(&s.URLs, parseURLs), true
@@ -105,7 +111,7 @@ func (s *Settings) setter(name string, files *TLSFiles) (set func(string) error,
 	case varDrain:
 		return into(&s.Drain, parseDrain), true
 	case varListen:
-		return into(&s.Listen, parseAddress), true
+		return into(&s.Addr, parseAddress), true
 	case varRemote:
 		return func(value string) error {
 			on, err := parseBool(value)

@@ -30,7 +30,7 @@ func says(t *testing.T, err error, want ...string) {
 }
 
 func TestValuesAsPeopleSaveThem(t *testing.T) {
-	want := &environ.Settings{URLs: []string{"amqp://u:p@a/v", "amqp://u:p@b/v"}, Workers: 8, Drain: 90 * time.Second, Listen: "[::1]:8080"}
+	want := &environ.Settings{URLs: []string{"amqp://u:p@a/v", "amqp://u:p@b/v"}, Workers: 8, Drain: 90 * time.Second, Addr: "[::1]:8080"}
 	for _, form := range []string{"%", "  % ", "%\r", "%\n", `"%"`, "'%'\r", `" % "`, "%\u00a0"} {
 		as := func(value string) string { return strings.ReplaceAll(form, "%", value) }
 		got := parse(t, "PATH=/bin", "ACKQ_WORKERS=1", "ACKQ_URL="+as("amqp://u:p@a,b/v"), "ACKQ_WORKERS="+as("08"),

@@ -14,9 +14,8 @@ import (
 	"unicode"
 )
 
-// TLSFiles holds the values of the ACKQ_TLS_ variables. [Parse] loads them by itself;
-// this is for a program that also takes them from flags, as the ackq command does.
-type TLSFiles struct {
+// tlsFiles holds the values of the ACKQ_TLS_ variables.
+type tlsFiles struct {
 	// CA is a PEM file of the certificates to trust. Empty means the system's roots.
 	CA string
 
@@ -28,10 +27,10 @@ type TLSFiles struct {
 	ServerName string
 }
 
-// Load reads the files, and returns nil if no field is set. Its error calls each field
+// load reads the files, and returns nil if no field is set. Its error calls each field
 // by the name of its variable, and may quote a path.
-func (f TLSFiles) Load() (*tls.Config, error) {
-	if f == (TLSFiles{}) {
+func (f tlsFiles) load() (*tls.Config, error) {
+	if f == (tlsFiles{}) {
 		return nil, nil
 	}
 	cfg := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: f.ServerName}
@@ -61,14 +60,14 @@ func (f TLSFiles) Load() (*tls.Config, error) {
 // plainPath matches an absolute path, or one with a usual extension. It matches no URL, PEM text or terminal escape.
 var plainPath = regexp.MustCompile(`^(?:(?:/|[A-Za-z]:\\)[\w./\\ -]*|[\w./\\ ~-]+\.(?:pem|crt|cer|key))$`)
 
-// loadAll is Load with an error for the CA and one for the client's pair, neither of which shows a secret.
-func (f TLSFiles) loadAll() (_ *tls.Config, errs []error) {
-	ca, err := TLSFiles{CA: f.CA}.Load()
+// loadAll is load with an error for the CA and one for the client's pair, neither of which shows a secret.
+func (f tlsFiles) loadAll() (_ *tls.Config, errs []error) {
+	ca, err := tlsFiles{CA: f.CA}.load()
 	if err != nil {
 		errs = append(errs, withoutSecret(err, varCA))
 	}
 	f.CA = ""
-	cfg, err := f.Load()
+	cfg, err := f.load()
 	if err != nil {
 		errs = append(errs, withoutSecret(err, varCert+" and "+varKey))
 	}

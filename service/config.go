@@ -35,7 +35,10 @@ type Config struct {
 
 	// Workers bounds all handlers together. Queues and streams share them by their Weight,
 	// and their own Workers is then a limit for each. Zero means no shared pool: each
-	// has its own Workers, which is 1 by default. ACKQ_WORKERS overrides it, but not that default.
+	// has its own Workers, which is 1 by default.
+	//
+	// ACKQ_WORKERS overrides it. If Workers is zero here, a queue or stream that sets no
+	// Workers of its own still runs one handler at a time.
 	Workers int
 
 	// Drain is how long a shutdown lets handlers and jobs finish. Closing usually takes
@@ -103,7 +106,7 @@ func (s *Service) configure(cfg Config) (err error) {
 		cfg.URLs = []string{defaultURL}
 	}
 	cfg.Dialer.TLS = cmp.Or(cfg.Dialer.TLS, s.env.TLS)
-	cfg.Drain, cfg.Addr = cmp.Or(s.env.Drain, cfg.Drain, defaultDrain), cmp.Or(s.env.Listen, cfg.Addr)
+	cfg.Drain, cfg.Addr = cmp.Or(s.env.Drain, cfg.Drain, defaultDrain), cmp.Or(s.env.Addr, cfg.Addr)
 	s.serial = cfg.Workers == 0
 	if cfg.Workers = cmp.Or(s.env.Workers, cfg.Workers); cfg.Workers > 0 {
 		s.pool = pool.New(cfg.Workers)

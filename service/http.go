@@ -32,7 +32,7 @@ func (s *Service) serve() error {
 	listener, err := net.Listen("tcp", s.cfg.Addr)
 	if err != nil {
 		setting := "Config.Addr"
-		if s.env.Listen != "" {
+		if s.env.Addr != "" {
 			setting = "ACKQ_LISTEN"
 		}
 		return fmt.Errorf(`%w; set %s to a free address, such as ":8080"`, err, setting)

@@ -13,8 +13,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-
-	"github.com/ackq/ackq/environ"
 )
 
 // An app is one run of the program.
@@ -24,7 +22,7 @@ type app struct {
 	errOut *stderrWriter
 
 	url     string
-	tls     environ.TLSFiles
+	tls     struct{ CA, Cert, Key, ServerName string }
 	timeout time.Duration
 	json    bool
 

@@ -37,16 +37,21 @@ func editURLs(text string, edit func(*url.URL)) string {
 }
 
 // tlsFlagNames replaces the variables at the start of an error from environ with their flags.
-var tlsFlagNames = strings.NewReplacer("ACKQ_TLS_CA:", "--tls-ca:", "ACKQ_TLS_CERT and ACKQ_TLS_KEY", "--tls-cert and --tls-key")
+var tlsFlagNames = strings.NewReplacer(
+	"environ: ACKQ_TLS_CA:", "--tls-ca:", "environ: ACKQ_TLS_CERT and ACKQ_TLS_KEY", "--tls-cert and --tls-key", "\n", "; ",
+)
 
 // tlsConfig returns nil if no TLS option is set.
 func (a *app) tlsConfig() (*tls.Config, error) {
-	cfg, err := environ.TLSFiles{
-		CA: cmp.Or(a.tls.CA, a.getenv("ACKQ_TLS_CA")), Cert: cmp.Or(a.tls.Cert, a.getenv("ACKQ_TLS_CERT")),
-		Key: cmp.Or(a.tls.Key, a.getenv("ACKQ_TLS_KEY")), ServerName: cmp.Or(a.tls.ServerName, a.getenv("ACKQ_TLS_SERVER_NAME")),
-	}.Load()
+	variable := func(name, flag string) string { return name + "=" + cmp.Or(flag, a.getenv(name)) }
+	env, err := environ.Parse([]string{variable("ACKQ_TLS_CA", a.tls.CA), variable("ACKQ_TLS_CERT", a.tls.Cert), variable("ACKQ_TLS_KEY", a.tls.Key)})
 	if err != nil {
 		return nil, usagef("%s", tlsFlagNames.Replace(err.Error()))
+	}
+	cfg := env.TLS
+	if name := cmp.Or(a.tls.ServerName, a.getenv("ACKQ_TLS_SERVER_NAME")); name != "" { // the flag takes names that Parse refuses
+		cfg = cmp.Or(cfg, &tls.Config{MinVersion: tls.VersionTLS12})
+		cfg.ServerName = name
 	}
 	return cfg, nil
 }

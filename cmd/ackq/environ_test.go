@@ -39,8 +39,10 @@ func TestEnvironAcceptsTheVariablesOfTheCommand(t *testing.T) {
 func TestTLSErrorsNameTheFlags(t *testing.T) {
 	s := newScene(t)
 	for flags, want := range map[string]string{
-		"--tls-ca=missing": "ackq: --tls-ca: open missing:", "--tls-ca=main.go": "ackq: --tls-ca: main.go holds no PEM certificate",
-		"--tls-key=a": "ackq: --tls-cert and --tls-key go together; give both", "--tls-cert=a --tls-key=b": "ackq: --tls-cert and --tls-key: open a:",
+		"--tls-ca=missing.pem": "ackq: --tls-ca: open missing.pem:", "--tls-ca=main.go": "ackq: --tls-ca: main.go holds no PEM certificate",
+		"--tls-key=a": "ackq: --tls-cert and --tls-key go together; give both", "--tls-cert=a.pem --tls-key=b": "ackq: --tls-cert and --tls-key: open a.pem:",
+		// What is no path may be the key itself, and is not shown.
+		"--tls-cert=main.go --tls-key=c2VjcmV0": "ackq: --tls-cert and --tls-key: no such file or directory; give the path of a PEM file",
 	} {
 		s.ackq(strings.Fields("status q " + flags)...).exits(exitUsage).says(want)
 	}
