@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/offset"
 	"github.com/ackq/ackq/pool"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/service"
@@ -208,6 +210,30 @@ func TestAPausedQueueLeavesTheServiceReadyButAnOutageDoesNot(t *testing.T) {
 		if wantError(t, w.Pause("typo"), `"typo"`); w.Statuses()[0].State != health.Paused {
 			t.Errorf("the status is %+v", w.Statuses())
 		}
+	})
+}
+
+func TestPauseTakesTheNamesThatQueuesReturns(t *testing.T) {
+	virtually(t, service.Config{}, func(w *world) {
+		store := must(offset.OpenFile(filepath.Join(w.TempDir(), "positions")))
+		w.Cleanup(func() { _ = store.Close() })
+		w.HandleStream(stream.Config{Stream: "s"}, ack)
+		w.HandleStream(stream.Config{Stream: "s", Group: "g", Store: store}, ack)
+		w.start()
+		wantPaused := func(ungrouped, grouped bool) {
+			t.Helper()
+			time.Sleep(time.Minute)
+			if s := w.Statuses(); (s[0].State == health.Paused) != ungrouped || (s[1].State == health.Paused) != grouped {
+				t.Errorf("the states are %v and %v; want paused: %t and %t", s[0].State, s[1].State, ungrouped, grouped)
+			}
+		}
+		check(w.Pause(w.Queues()[1]))
+		wantPaused(false, true)
+		check(w.Pause("s"))
+		wantPaused(true, true)
+		check(w.Resume(w.Queues()[1]))
+		wantPaused(true, false)
+		wantError(t, w.Pause("s@other"), `"s@other"`)
 	})
 }
 
