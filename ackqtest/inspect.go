@@ -160,5 +160,6 @@ func value(v wire.Value) any {
 	return nil
 }
 
-// Names returns the names of all that has been declared, each list in order. It leaves out exclusive queues.
+// Names returns the sorted names of all that exists, so a test can see what its code has declared or
+// deleted. It includes what ackq declares itself, such as dead-letter queues, and leaves out exclusive queues.
 func (b *Broker) Names() (queues, streams, exchanges []string) { return b.server.Names() }

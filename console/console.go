@@ -40,6 +40,7 @@ type Config struct {
 	DeadLetterQueues map[string]string
 
 	// Outbox adds pages for its backlog, and for its undeliverable and scheduled messages. Nil means none.
+	// With package pgxstore, make a second Store for it: pass stdlib.OpenDBFromPool(pool), of pgx, to [transact.New].
 	Outbox *transact.Store
 
 	// Allow reports whether a request may change anything, and names the operator for the log. It is

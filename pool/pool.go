@@ -13,5 +13,6 @@ import "github.com/ackq/ackq/internal/share"
 // It is safe for concurrent use, and needs no Close.
 type Pool share.Pool
 
-// New returns a Pool of n workers, from 1 to 65535.
+// New returns a Pool of n workers, from 1 to 65535. Any other n is reported later,
+// as an error of the consumer or stream reader that is given the Pool.
 func New(n int) *Pool { return (*Pool)(share.New(n)) }

@@ -94,6 +94,9 @@ func (s *Service) Conn() *broker.Conn { return s.conn }
 // Publisher returns a publisher for handlers and jobs to use. The Service closes it
 // after they have finished, and so waits for the confirms of what they have sent.
 // Make each one once, and share it. The environment can replace a count in cfg.Partitions.
+//
+// The Service does not close what is made from [Service.Conn], such as a stream.Publisher or an
+// rpc.Client, and Run closes that connection. So wait for such a publisher's confirms in the handler or job.
 func (s *Service) Publisher(ctx context.Context, cfg publisher.Config) (*publisher.Publisher, error) {
 	cfg, err := s.env.Publisher(cfg)
 	if err != nil {
