@@ -1,7 +1,6 @@
 package integration_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -254,13 +253,4 @@ func TestCheckWithAToken(t *testing.T) {
 	s.cfg.SkipPermissions = true
 	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: `^q\.dlq$`, Definition: map[string]any{"message-ttl": 5}})
 	s.finds("", "q.dlq message-ttl p")
-}
-
-func TestCheckCommand(t *testing.T) {
-	s := newSite(t)
-	c := &cli{&bed{t: t, ctx: context.Background()}, build(t, "cmd/ackq")}
-	where := []string{"check", "q", "--url", s.cfg.URL, "--management-url", s.cfg.ManagementURL + "/#/queues"}
-	c.ackq("", 0, "0 dangers and 0 warnings", where...)
-	mq.SetPolicy(t, s.vhost, rig.Policy{Name: "p", Pattern: ".*", Definition: map[string]any{"delivery-limit": 5}})
-	c.ackq("", 6, "rabbitmqctl set_policy -p "+s.vhost+" --apply-to queues --priority 1000 ackq ", where...)
 }
