@@ -7,9 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"sync"
-	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/semaphore"
@@ -41,55 +39,6 @@ func CheckLimit(name string, limit int) error {
 	}
 	return nil
 }
-
-// An Item is one message to publish, and its result.
-type Item struct {
-	Exchange, Key string
-	Mandatory     bool
-	Message       amqp.Publishing
-
-	// Carrier, if set, publishes the Item in place of the Pipe's channel.
-	Carrier Carrier
-
-	// OnResult, if set, is called once with the result of an Item that Send has accepted.
-	OnResult func(error)
-
-	// BeforeWrite, if set, is called on the Pipe's goroutine each time the Item is about to be written. It may change the fields above.
-	BeforeWrite func()
-
-	// OnWritten, if set, is called on the Pipe's goroutine each time the Item has been written.
-	OnWritten func(*link.Session)
-
-	done      chan struct{}
-	err       error
-	weight    int64
-	seq       uint64 // its position among the Items that Send has accepted, from 1
-	abandoned atomic.Bool
-	published bool // Publish returns its error, so Flush does not
-	pending   bool // counts in Pipe.pending; under Pipe.mu
-	completed bool // done is closed; under Pipe.mu
-
-	// The rest belongs to the Pipe's goroutine.
-	confirm          *amqp.DeferredConfirmation
-	returned         bool
-	suspect          suspicion
-	connectionCloses uint8 // how often the connection closed while only it was in flight
-}
-
-// AddOnResult makes OnResult call f too, which may be nil.
-func (it *Item) AddOnResult(f func(error)) {
-	if first := it.OnResult; first == nil {
-		it.OnResult = f
-	} else if f != nil {
-		it.OnResult = func(err error) { first(err); f(err) }
-	}
-}
-
-// Done is closed once the Item has its result. It is not for an Item with a Carrier.
-func (it *Item) Done() <-chan struct{} { return it.done }
-
-// Err returns the result, after Done.
-func (it *Item) Err() error { return it.err }
 
 // A Pipe publishes Items, in order, on one channel of the publishing socket.
 type Pipe struct {
@@ -219,61 +168,6 @@ func (p *Pipe) Publish(ctx context.Context, it *Item) error {
 	return err
 }
 
-// Wait returns the result of it, or ErrUnconfirmed if there is none in time.
-func (p *Pipe) Wait(ctx context.Context, it *Item) error {
-	if it.Carrier != nil && !it.published {
-		p.mu.Lock()
-		it.makeDone()
-		p.mu.Unlock()
-	}
-	select {
-	case <-it.done:
-		return it.err
-	case <-ctx.Done():
-	case <-p.ctx.Done(): // the Pipe's goroutine may be stuck in a write
-	}
-	select {
-	case <-it.done:
-		return it.err
-	default:
-	}
-	if ctx.Err() != nil {
-		return fmt.Errorf("%w: %w", ErrUnconfirmed, p.contextErr(ctx))
-	}
-	return p.abortError()
-}
-
-// NotifyDone is it.Done, but the channel also closes as soon as the Pipe is
-// aborted, even if the Pipe's goroutine is stuck in a write.
-func (p *Pipe) NotifyDone(it *Item) <-chan struct{} {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch it.makeDone(); {
-	case it.completed:
-	case p.ctx.Err() != nil:
-		p.complete(it, p.abortError())
-	default:
-		if p.notify == nil {
-			p.notify = map[*Item]struct{}{}
-			context.AfterFunc(p.ctx, p.notifyAborted)
-		}
-		p.notify[it] = struct{}{}
-	}
-	return it.done
-}
-
-func (p *Pipe) notifyAborted() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for it := range p.notify {
-		p.complete(it, p.abortError())
-	}
-}
-
-func (p *Pipe) abortError() error {
-	return fmt.Errorf("%w: %w", ErrUnconfirmed, context.Cause(p.ctx))
-}
-
 // Close refuses new Items and waits for those it holds, until ctx ends.
 func (p *Pipe) Close(ctx context.Context) error {
 	p.mu.Lock()
@@ -333,75 +227,4 @@ func (p *Pipe) takeIncoming(queue []*Item) []*Item {
 	clear(p.incoming)
 	p.incoming = p.incoming[:0]
 	return queue
-}
-
-// resolveLocked sets the result of an Item. One lock covers all the changes, so Close
-// and Flush see all of them or none.
-func (p *Pipe) resolveLocked(it *Item, err error) {
-	if err != nil && !it.published {
-		p.recordFailure(it, err)
-	}
-	p.release(it, err)
-	p.removePending(it)
-}
-
-// runCallback calls it.OnResult, at most once.
-func (p *Pipe) runCallback(it *Item, err error) {
-	if it.OnResult == nil {
-		return
-	}
-	if _, ok := p.pendingCallbacks.LoadAndDelete(it); ok {
-		defer p.logPanic()
-		it.OnResult(err)
-	}
-}
-
-func (p *Pipe) logPanic() {
-	if value := recover(); value != nil {
-		p.conn.Log.Error("Hooks.Send did not return", "error", fmt.Sprint("panic: ", value), "stack", string(debug.Stack()))
-	}
-}
-
-// removePending stops Close and Flush from waiting for it. The caller holds mu.
-func (p *Pipe) removePending(it *Item) {
-	if it.pending {
-		it.pending = false
-		p.pending--
-		p.advanceFlushes(it)
-		p.abortIfDrained()
-	}
-}
-
-// abortIfDrained stops a closing Pipe that has no pending Items. The caller holds mu.
-func (p *Pipe) abortIfDrained() {
-	if p.pending == 0 && p.accepting.Err() != nil {
-		p.Abort()
-	}
-}
-
-// release frees what it holds, and completes it. The caller holds mu.
-func (p *Pipe) release(it *Item, err error) {
-	it.Message, it.confirm = amqp.Publishing{}, nil // a kept Receipt must not keep the body
-	p.capacity.Release(it.weight)
-	p.complete(it, err)
-}
-
-// complete sets the result of it, unless it has one. The caller holds mu.
-func (p *Pipe) complete(it *Item, err error) {
-	if !it.completed {
-		it.completed, it.err = true, err
-		delete(p.notify, it)
-		if it.done != nil {
-			close(it.done)
-		}
-	}
-}
-
-// makeDone makes it.done, if Send has not. The caller holds Pipe.mu.
-func (it *Item) makeDone() {
-	if it.done == nil {
-		if it.done = make(chan struct{}); it.completed {
-			close(it.done)
-		}
-	}
 }
