@@ -18,6 +18,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/consumer"
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/publisher"
 	"github.com/ackq/ackq/retry"
 )
@@ -68,19 +69,12 @@ func benchSchedule(kind string) {
 // sharedDelayQueues returns the names in docs/formats.md for delays of up to 72 hours.
 func sharedDelayQueues() (names []string) {
 	for tier := 125 * time.Millisecond; tier < 73*time.Hour; tier *= 2 {
-		names = append(names, tierName("ackq.delay", tier))
+		names = append(names, topology.DelayQueueName("ackq.delay", tier))
 	}
 	for tier := 16 * time.Second; tier < 16*72*time.Hour; tier *= 16 {
-		names = append(names, tierName("ackq.delay.count", tier))
+		names = append(names, topology.DelayQueueName("ackq.delay.count", tier))
 	}
 	return append(names, "ackq.delay.dlq")
-}
-
-func tierName(queue string, tier time.Duration) string {
-	if tier < time.Second {
-		return fmt.Sprintf("%s.retry.%dms", queue, tier.Milliseconds())
-	}
-	return fmt.Sprintf("%s.retry.%ds", queue, tier/time.Second)
 }
 
 func removeSharedDelays(conn *broker.Conn) {
@@ -161,7 +155,7 @@ func retryEachDelay(conn *broker.Conn, name string, longest time.Duration, share
 // declareTier declares one tier. retry.Declare would add the shorter tiers, and the shared queues.
 func declareTier(conn *broker.Conn, queue string, tier time.Duration) {
 	check(conn.WithChannel(ctx, func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclare(tierName(queue, tier), true, false, false, false, amqp.Table{
+		_, err := ch.QueueDeclare(topology.DelayQueueName(queue, tier), true, false, false, false, amqp.Table{
 			"x-queue-type": "quorum", "x-delivery-limit": int64(math.MaxInt32), "x-overflow": "reject-publish", "x-message-ttl": tier.Milliseconds(),
 			"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue, "x-dead-letter-strategy": "at-least-once",
 		})

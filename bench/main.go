@@ -57,8 +57,9 @@ var sections = []section{
 	{name: "pool", run: benchPool}, {name: "queues", run: benchQueues}, {name: "replicas", run: benchReplicas},
 	{name: "memory", run: benchMemory}, {name: "stream", run: benchStream, kind: "stream"},
 	{name: "native-publish", run: onStream(benchNativePublish), kind: "stream"}, {name: "native-read", run: onStream(benchNativeRead), kind: "stream"},
-	{name: "native-memory", run: onStream(benchNativeMemory), kind: "stream"}, {name: "transact", run: benchTransact, kind: "quorum"},
-	{name: "pgx", run: benchPgx, kind: "quorum"}, {name: "relay", run: benchRelay, kind: "quorum"}, {name: "wake", run: benchWake, kind: "quorum"},
+	{name: "native-memory", run: onStream(benchNativeMemory), kind: "stream"}, {name: "transact", run: onPostgres(benchTransact), kind: "quorum"},
+	{name: "pgx", run: onPostgres(benchPgx), kind: "quorum"}, {name: "relay", run: onPostgres(benchRelay), kind: "quorum"},
+	{name: "wake", run: onPostgres(benchWake), kind: "quorum"},
 	{name: "schedule", run: benchSchedule, kind: "quorum"}, {name: "delay-queues", run: benchDelayQueues, kind: "quorum"},
 }
 

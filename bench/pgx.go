@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -16,14 +15,8 @@ import (
 )
 
 // benchPgx compares pgxstore with the same transaction and a hand-written insert into the same inbox.
-func benchPgx(kind string) {
+func benchPgx(q *queue) {
 	const noInbox, byHand, wrapped = "by hand, no inbox", "by hand", "pgxstore"
-	if *postgresURL == "" {
-		fmt.Println("  skipped: give -postgres")
-		return
-	}
-	q := newQueue(kind)
-	defer q.remove()
 	db, remove := newBank(100_000)
 	defer remove()
 	pool := openPool(schemaOf(db))

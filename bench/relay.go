@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"database/sql"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -14,14 +13,8 @@ import (
 )
 
 // benchRelay compares the relay's rate with and without scheduled messages that are not yet due.
-func benchRelay(kind string) {
+func benchRelay(q *queue) {
 	const none, million, burst = "relay, none waiting", "relay, 1,000,000 waiting", "relay of due rows, 1,000,000 waiting"
-	if *postgresURL == "" {
-		fmt.Println("  skipped: give -postgres")
-		return
-	}
-	q := newQueue(kind)
-	defer q.remove()
 	db, remove := newBank(0)
 	defer remove()
 	fullDB, remove := newBank(0)

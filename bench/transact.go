@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"sync/atomic"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -19,15 +18,22 @@ import (
 
 const accounts = 10_000
 
-// benchTransact compares transact with the same transaction and no inbox.
-func benchTransact(kind string) {
-	const byHand, small, large = "by hand", "transact, 100,000 rows", "transact, 1,000,000 rows"
-	if *postgresURL == "" {
-		fmt.Println("  skipped: give -postgres")
-		return
+// onPostgres returns a section that runs f on a queue of its own, if a database's URL was given.
+func onPostgres(f func(q *queue)) func(kind string) {
+	return func(kind string) {
+		if *postgresURL == "" {
+			fmt.Println("  skipped: give -postgres")
+			return
+		}
+		q := newQueue(kind)
+		defer q.remove()
+		f(q)
 	}
-	q := newQueue(kind)
-	defer q.remove()
+}
+
+// benchTransact compares transact with the same transaction and no inbox.
+func benchTransact(q *queue) {
+	const byHand, small, large = "by hand", "transact, 100,000 rows", "transact, 1,000,000 rows"
 	db, remove := newBank(100_000)
 	defer remove()
 	fullDB, remove := newBank(1_000_000)
@@ -97,21 +103,11 @@ func schemaOf(db *sql.DB) (schema string) {
 
 // viaHandler times h from its first message to its last.
 func viaHandler(h envelope.Handler) func(*queue, int) (from, to usage) {
-	return func(q *queue, n int) (from, to usage) {
-		ctx, stop := context.WithCancel(ctx)
-		defer stop()
-		var done atomic.Int64
+	return timeConsume(func(ctx context.Context, q *queue, handle func([]byte)) {
 		check(must(consumer.New(ctx, q.conn, q.config())).Run(ctx, func(ctx context.Context, e *envelope.Envelope) error {
 			check(h(ctx, e))
-			switch done.Add(1) {
-			case 1:
-				from = currentUsage()
-			case int64(n):
-				to = currentUsage()
-				stop()
-			}
+			handle(e.Body)
 			return nil
 		}))
-		return from, to
-	}
+	})
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -17,13 +16,7 @@ import (
 
 // benchWake times a message from the start of its commit to its arrival at a consumer,
 // through an idle relay in another process.
-func benchWake(kind string) {
-	if *postgresURL == "" {
-		fmt.Println("  skipped: give -postgres")
-		return
-	}
-	q := newQueue(kind)
-	defer q.remove()
+func benchWake(q *queue) {
 	db, remove := newBank(0)
 	defer remove()
 	pool := openPool(schemaOf(db))
