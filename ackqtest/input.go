@@ -20,11 +20,11 @@ const senderName = "ackqtest inputs"
 // An Input is a message for the service under test. Set one of Queue, Stream and Exchange.
 // The service must declare it, or setup must.
 type Input struct {
+	// Message is what is published.
 	Message envelope.Message
 
-	Queue    string
-	Stream   string // or super stream
-	Exchange string
+	// Queue, Stream and Exchange say where it goes. Stream can be a super stream.
+	Queue, Stream, Exchange string
 
 	// RoutingKey is the key on Exchange, or in Stream. For a partitioned queue, set Exchange to
 	// its name and this to the key. With Queue, the key is the queue's name.

@@ -33,6 +33,7 @@ func (l Level) rank() int { return slices.Index([]Level{Danger, Unchecked, Warni
 // A Finding is one thing that is wrong. Problem and Command are safe to print; the
 // other fields hold names as the broker has them.
 type Finding struct {
+	// Level says how bad it is.
 	Level Level `json:"level"`
 
 	// Queue is the queue or the exchange concerned, if there is one. The delay queues

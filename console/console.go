@@ -59,7 +59,10 @@ type Config struct {
 
 // A Service is the consumers of this process. A *service.Service is one.
 type Service interface {
-	Queues() []string // named as in [Config.Queues]
+	// Queues returns the queues to show, named as in [Config.Queues].
+	Queues() []string
+
+	// Statuses returns the status of each consumer and stream reader.
 	Statuses() []health.Status
 }
 

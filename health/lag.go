@@ -13,6 +13,9 @@ type Lag struct {
 
 // A PartitionLag is the [Lag] in one partition. That of a plain stream has the number 0.
 type PartitionLag struct {
-	Partition int   `json:"partition"`
-	Messages  int64 `json:"messages"`
+	// Partition is its number.
+	Partition int `json:"partition"`
+
+	// Messages is its part of [Lag.Messages].
+	Messages int64 `json:"messages"`
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/ackq/ackq/internal/field"
 )
 
-// FilterHeader, "x-stream-filter-value", is the header that gives a message its value for a [Filter]:
+// FilterHeader is "x-stream-filter-value", the header that gives a message its value for a [Filter]:
 // a string of up to 255 bytes. RabbitMQ indexes it, with or without a Transport in the publisher.
 const FilterHeader = amqp10.FilterHeader
 
