@@ -93,15 +93,4 @@ func timeField(text string) string {
 }
 
 // ranges writes ascending numbers in the form "0–3, 7".
-func ranges(numbers []int) string {
-	var b strings.Builder
-	for i, n := range numbers {
-		switch follows, followed := i > 0 && numbers[i-1] == n-1, i+1 < len(numbers) && numbers[i+1] == n+1; {
-		case !follows:
-			fmt.Fprintf(&b, ", %d", n)
-		case !followed:
-			fmt.Fprintf(&b, "–%d", n)
-		}
-	}
-	return strings.TrimPrefix(b.String(), ", ")
-}
+func ranges(numbers []int) string { return display.Ranges(numbers, "–", ", ") }

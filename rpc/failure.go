@@ -1,11 +1,12 @@
 package rpc
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
-	"strings"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/header"
 )
 
 const (
@@ -59,12 +60,5 @@ func defaultErrorText(cause error) string {
 
 // limitText returns text as valid UTF-8 of 1 to maxErrorText bytes.
 func limitText(text string) string {
-	const ellipsis = "..."
-	switch text = strings.ToValidUTF8(text, "\uFFFD"); {
-	case text == "":
-		return noCause
-	case len(text) > maxErrorText:
-		return strings.ToValidUTF8(text[:maxErrorText-len(ellipsis)], "") + ellipsis
-	}
-	return text
+	return cmp.Or(header.Truncate(text, maxErrorText), noCause)
 }

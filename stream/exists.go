@@ -12,7 +12,7 @@ import (
 // queueExists asks even if the broker cannot put the name in an error, since that works for a stream that exists.
 func queueExists(s *link.Session, name string) (bool, error) {
 	_, err := topology.Length(s, name)
-	exists, err := existsFromError(err)
+	exists, err := topology.Exists(err)
 	if topology.AccessRefused(err) {
 		exists, err = existsBySubscribing(s, name)
 	}
@@ -29,14 +29,14 @@ func existsBySubscribing(s *link.Session, name string) (bool, error) {
 	if link.Code(err) == amqp.PreconditionFailed {
 		return true, nil
 	}
-	return existsFromError(err)
+	return topology.Exists(err)
 }
 
 func exchangeExists(s *link.Session, name string) (bool, error) {
 	if !s.SafeInShortError(name) {
 		return false, unsafeNameError(name)
 	}
-	exists, err := existsFromError(s.With(func(ch *amqp.Channel) error {
+	exists, err := topology.Exists(s.With(func(ch *amqp.Channel) error {
 		return ch.ExchangeDeclarePassive(name, amqp.ExchangeDirect, true, false, false, false, nil)
 	}))
 	return exists, topology.Explain(name, err)
@@ -45,13 +45,4 @@ func exchangeExists(s *link.Session, name string) (bool, error) {
 func unsafeNameError(name string) error {
 	return fmt.Errorf("RabbitMQ may close the connection rather than say that %q is missing; "+
 		"keep the names of streams, groups and the vhost to Latin-1 on version 3, and on version 4 to ASCII or to 150 bytes together", name)
-}
-
-// existsFromError converts the error of a lookup. A queue whose node is down gives
-// an error, though the broker uses the same code as for a missing one.
-func existsFromError(err error) (bool, error) {
-	if topology.Missing(err) {
-		return false, nil
-	}
-	return err == nil, err
 }

@@ -71,12 +71,6 @@ func TestChart(t *testing.T) {
 	}
 }
 
-func TestRanges(t *testing.T) {
-	if got := ranges([]int{0, 1, 2, 5, 7, 8}); got != "0-2,5,7-8" {
-		t.Errorf("got %q", got)
-	}
-}
-
 func TestPauseAndWorkers(t *testing.T) {
 	s := newScene(t)
 	s.ackq("pause", "q").exits(exitOK).prints("paused q, with 0 workers following").says("--remote-control")

@@ -17,13 +17,15 @@ const (
 	maxHeaderTotal = 16 << 10
 )
 
+// notInherited are the beginnings of the environment's entries that baseEnv leaves out.
+var notInherited = []string{"ACKQ_URL=", "ACKQ_STREAM_URL=", "ACKQ_HEADER_", "ACKQ_MANAGEMENT_", "ACKQ_DATABASE_URL=", "ACKQ_CONSOLE_PASSWORD="}
+
 // baseEnv returns what every command inherits. Nothing in it can be mistaken for a message's
 // metadata, and it has no password of the broker, the database or the console.
 func baseEnv(env []string, brokerURL string) []string {
 	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
 		name := strings.ToUpper(entry) // as Windows compares them
-		return strings.HasPrefix(name, "ACKQ_URL=") || strings.HasPrefix(name, "ACKQ_STREAM_URL=") || strings.HasPrefix(name, "ACKQ_HEADER_") ||
-			strings.HasPrefix(name, "ACKQ_MANAGEMENT_") || strings.HasPrefix(name, "ACKQ_DATABASE_URL=") || strings.HasPrefix(name, "ACKQ_CONSOLE_PASSWORD=") || strings.HasPrefix(name, "ACKQ_CONSOLE_PASSWORD=")
+		return slices.ContainsFunc(notInherited, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	})
 	// Without a URL, an ackq in the command would connect to localhost instead.
 	return append(env, "ACKQ_URL="+withoutPassword(brokerURL))

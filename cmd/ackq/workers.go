@@ -5,12 +5,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ackq/ackq/broker"
+	"github.com/ackq/ackq/internal/ops/display"
 	"github.com/ackq/ackq/internal/ops/queues"
 )
 
@@ -47,7 +47,7 @@ func (a *app) showWorkers(ctx context.Context, conn *broker.Conn, names []string
 				_ = a.out.json(workerLine{name, w})
 				continue
 			}
-			row := []string{name, w.Process, w.State, cmp.Or(ranges(w.Partitions), "-")}
+			row := []string{name, w.Process, w.State, cmp.Or(display.Ranges(w.Partitions, "-", ","), "-")}
 			for _, n := range []any{w.Window, w.Active, w.Waiting, w.Acked, w.Retried, w.DeadLettered} {
 				row = append(row, fmt.Sprint(n))
 			}
@@ -59,21 +59,4 @@ func (a *app) showWorkers(ctx context.Context, conn *broker.Conn, names []string
 		_ = a.out.table(rows)
 	}
 	return cmp.Or(a.out.Flush(), err)
-}
-
-// ranges writes numbers as "0-3,7".
-func ranges(numbers []int) string {
-	var parts []string
-	for first := 0; first < len(numbers); {
-		last := first
-		for last+1 < len(numbers) && numbers[last+1] == numbers[last]+1 {
-			last++
-		}
-		part := strconv.Itoa(numbers[first])
-		if last > first {
-			part += "-" + strconv.Itoa(numbers[last])
-		}
-		parts, first = append(parts, part), last+1
-	}
-	return strings.Join(parts, ",")
 }

@@ -63,7 +63,7 @@ func Copy(d *amqp.Delivery, h History, limit int) (p amqp.Publishing, complete b
 	if key, ok := d.Headers[keyPartitionKey].(string); ok && key == h.RoutingKey && h.Stream == "" {
 		add(keyPartitionKey, key) // without it the key "3" looks like no key in partition 3
 	}
-	if text := truncate(h.Error, min(maxError, room-1-len(keyError)-field.Size(""))); text != "" {
+	if text := Truncate(h.Error, min(maxError, room-1-len(keyError)-field.Size(""))); text != "" {
 		add(keyError, text)
 	}
 	dropped := originals(d, h.Queue)
@@ -95,8 +95,8 @@ func originals(d *amqp.Delivery, queue string) amqp.Table {
 	return kept
 }
 
-// truncate returns text as valid UTF-8 of at most limit bytes.
-func truncate(text string, limit int) string {
+// Truncate returns text as valid UTF-8 of at most limit bytes.
+func Truncate(text string, limit int) string {
 	if limit < len(ellipsis) {
 		return ""
 	}

@@ -41,15 +41,10 @@ func parseAMQP(text string) (amqp.URI, error) {
 	}
 	first := each[0]
 	uri, err := amqp.ParseURI(first[:strings.IndexAny(first+"?", "?#")])
-	if err != nil || strings.Contains(afterHost(first), "@") || strings.Contains(strings.ToLower(uri.Vhost), "password=") {
+	if err != nil || strings.Contains(urls.AfterHost(first), "@") || strings.Contains(strings.ToLower(uri.Vhost), "password=") {
 		return amqp.URI{}, errors.New("Config.URL is not of the form amqp[s]://user:password@host:port/vhost; " + escapeAdvice)
 	}
 	return uri, nil
-}
-
-func afterHost(text string) string {
-	_, rest, _ := strings.Cut(text, "://")
-	return rest[strings.IndexAny(rest+"/", "/?#"):]
 }
 
 // An address is where the management API may be.
@@ -71,7 +66,7 @@ func parseAddress(text string, secure bool) (address, error) {
 		text = "http://" + text
 	}
 	u, err := url.Parse(text)
-	beforeAPI, _, _ := strings.Cut(afterHost(text), "/api/")
+	beforeAPI, _, _ := strings.Cut(urls.AfterHost(text), "/api/")
 	switch {
 	case err != nil || u.Hostname() == "" || strings.Contains(beforeAPI, "@"):
 		return address{}, errors.New("Config.ManagementURL is not of the form http[s]://user:password@host:port; " + escapeAdvice)

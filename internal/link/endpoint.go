@@ -85,9 +85,7 @@ func parseEndpoint(raw string, cfg *Config) (endpoint, error) {
 	if err := checkScheme(raw); err != nil {
 		return endpoint{}, err
 	}
-	_, rest, _ := strings.Cut(raw, "://")
-	// An @ beyond the host means that a raw password ended the host early.
-	if end := strings.IndexAny(rest, "/?#"); end >= 0 && strings.Contains(rest[end:], "@") {
+	if strings.Contains(urls.AfterHost(raw), "@") { // a raw password has ended the host early
 		return endpoint{}, errMalformed
 	}
 	u, err := url.Parse(raw)

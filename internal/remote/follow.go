@@ -126,7 +126,7 @@ func (f *follower) exists(exchange string) (_ bool, err error) {
 			return false, err
 		}
 	}
-	exists, err := found(f.probe.ExchangeDeclarePassive(exchange, amqp.ExchangeDirect, false, false, false, false, nil))
+	exists, err := topology.Exists(f.probe.ExchangeDeclarePassive(exchange, amqp.ExchangeDirect, false, false, false, false, nil))
 	if !exists {
 		_ = f.probe.Close()
 		f.probe = nil

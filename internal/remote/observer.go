@@ -154,7 +154,7 @@ type observerMarkers struct {
 }
 
 func (m observerMarkers) exists(exchange string) (bool, error) {
-	return found(topology.FindExchange(m.s, exchange))
+	return topology.Exists(topology.FindExchange(m.s, exchange))
 }
 
 func (m observerMarkers) deleteRunning() error { return deleteExchange(m.s, m.t.names.Running) }

@@ -133,11 +133,3 @@ func (w *pauseWatch) look(m markers) (paused bool, err error) {
 	}
 	return paused, nil
 }
-
-// found turns the answer to a passive declare into whether the exchange exists.
-func found(err error) (bool, error) {
-	if topology.Missing(err) {
-		return false, nil
-	}
-	return err == nil, err
-}

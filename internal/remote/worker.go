@@ -82,7 +82,7 @@ func (w *Worker) tryPermissions(s *link.Session) (paused bool, _ error) {
 	if err := in.bind(w.names.Workers, w.id); err != nil {
 		return false, err
 	}
-	return found(topology.FindExchange(s, w.names.Paused))
+	return topology.Exists(topology.FindExchange(s, w.names.Paused))
 }
 
 // Gates returns those to add to engine.Config. A nil Worker has none.

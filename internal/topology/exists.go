@@ -25,6 +25,14 @@ func Missing(err error) bool {
 	return ok && reply.Code == amqp.NotFound && strings.HasPrefix(reply.Reason, "NOT_FOUND - no ")
 }
 
+// Exists turns the error of a lookup into whether the queue or exchange exists. A queue whose node is down gives an error.
+func Exists(err error) (bool, error) {
+	if Missing(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // Down reports whether err says that a queue exists and cannot be reached, most
 // often because its node is down.
 func Down(err error) bool { return link.Code(err) == amqp.NotFound && !Missing(err) }

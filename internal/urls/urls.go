@@ -122,3 +122,9 @@ func checkHost(host string, mayBeEmpty bool) error {
 	}
 	return nil
 }
+
+// AfterHost returns the path, query and fragment of a URL, even of one that does not parse.
+func AfterHost(raw string) string {
+	_, rest, _ := strings.Cut(raw, "://")
+	return rest[strings.IndexAny(rest+"/", "/?#"):]
+}

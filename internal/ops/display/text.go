@@ -49,3 +49,20 @@ func Plural(n int, noun string) string {
 	}
 	return strconv.Itoa(n) + " " + noun + "s"
 }
+
+// Ranges writes ascending numbers in the form "0-3,7", with the given dash and separator.
+func Ranges(numbers []int, dash, separator string) string {
+	var parts []string
+	for first := 0; first < len(numbers); {
+		last := first
+		for last+1 < len(numbers) && numbers[last+1] == numbers[last]+1 {
+			last++
+		}
+		part := strconv.Itoa(numbers[first])
+		if last > first {
+			part += dash + strconv.Itoa(numbers[last])
+		}
+		parts, first = append(parts, part), last+1
+	}
+	return strings.Join(parts, separator)
+}
