@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/server"
@@ -87,10 +88,7 @@ func (r *recorder) startAttempts(batch []*envelope.Envelope) (total int, end fun
 
 // wake has the run look again at what is left to do.
 func (r *recorder) wake() {
-	select {
-	case r.changed <- struct{}{}:
-	default:
-	}
+	chans.Signal(r.changed)
 }
 
 // progress returns how many attempts are running, when the last one ended, and the longest delay of a verdict or a scheduled message.

@@ -15,6 +15,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/publisher"
@@ -124,7 +125,7 @@ func (r *run) readerStarts(name string, status func() health.Status) (stopped fu
 	r.readers = append(r.readers, rd)
 	r.mu.Unlock()
 	if r.recorder.wake(); r.running.Load() {
-		engine.Await(r.loaded, r.stopping.Done())
+		chans.Await(r.loaded, r.stopping.Done())
 	}
 	return func() {
 		r.mu.Lock()

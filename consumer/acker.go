@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/envelope"
-	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/ledger"
 )
 
@@ -65,7 +65,7 @@ func (a *acker) record(d *delivery, op ledger.Op) {
 	}
 	d.round = a.rounds.begun + 1
 	if a.rounds.needed = d.round; a.ledger.Settled() >= a.batch {
-		engine.Signal(a.ch.wake)
+		chans.Signal(a.ch.wake)
 	} else if !a.timerSet {
 		a.timerSet = true
 		a.timer.Reset(a.ch.c.cfg.AckDelay)
@@ -88,7 +88,7 @@ func (a *acker) commit(ctx context.Context, d *delivery) error {
 		round, done, closed := d.round, r.done, a.closed
 		if round > r.begun && !r.wanted {
 			r.wanted = true
-			engine.Signal(a.ch.wake)
+			chans.Signal(a.ch.wake)
 		}
 		if r.changed == nil {
 			r.changed = make(chan struct{})
@@ -103,7 +103,7 @@ func (a *acker) commit(ctx context.Context, d *delivery) error {
 			return nil
 		case closed:
 			return envelope.ErrStale
-		case !engine.Await(changed, ctx.Done()):
+		case !chans.Await(changed, ctx.Done()):
 			return ctx.Err()
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/header"
@@ -52,7 +53,7 @@ func (a *autoReader) push(d *autoDelivery) {
 	if cause := field.Unreadable(d.raw.Headers); cause != nil {
 		a.deadLetterPartly(&d.raw, cause)
 	} else if full := a.epoch.Push(&d.task, d); full {
-		engine.Signal(a.wake)
+		chans.Signal(a.wake)
 	}
 }
 
@@ -74,7 +75,7 @@ func (a *autoReader) serve() error {
 	if !mayRequeue {
 		ackSoon = time.Tick(a.timeout.after / 2)
 	}
-	engine.Signal(a.wake) // a pause may have begun or ended since subscribe
+	chans.Signal(a.wake) // a pause may have begun or ended since subscribe
 	paused, changed := runner.Paused()
 	for overdue := false; ; {
 		select {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/field"
 )
@@ -60,7 +61,7 @@ func (a *autoReader) hold(d *autoDelivery, mayRequeue bool) (over bool) {
 	over = in.bytes >= intakeLimit && len(in.held) >= 2
 	if over && mayRequeue && !in.excess {
 		in.excess, in.sample, in.sampled = true, 0, 0 // the next window must suit these
-		engine.Signal(a.wake)
+		chans.Signal(a.wake)
 	}
 	if in.sample, in.sampled = in.sample+1, in.sampled+size; in.sample == sampleSize {
 		in.size, in.sample, in.sampled = in.sampled/sampleSize, 0, 0
@@ -69,7 +70,7 @@ func (a *autoReader) hold(d *autoDelivery, mayRequeue bool) (over bool) {
 		return true
 	}
 	if in.held, in.bytes = append(in.held, d), in.bytes+size; len(in.held) == 1 || len(in.held) == in.window {
-		engine.Signal(a.wake)
+		chans.Signal(a.wake)
 	}
 	return over
 }
@@ -124,7 +125,7 @@ func (a *autoReader) take(n, maxBytes int) error {
 		a.push(d)
 	}
 	in.taken = min(in.taken+len(batch), fastWindow)
-	engine.Signal(a.wake) // more may be held, or the Scheduler be full
+	chans.Signal(a.wake) // more may be held, or the Scheduler be full
 	return nil
 }
 
@@ -146,7 +147,7 @@ func (a *autoReader) stopIntake(wanted bool) error {
 	if size > 0 {
 		in.window = a.windowFor(size)
 	}
-	engine.Signal(a.wake)
+	chans.Signal(a.wake)
 	if err := a.take(intakeWindow, intakeBytes); err != nil || !excess {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/group"
 	"github.com/ackq/ackq/internal/link"
@@ -124,7 +125,7 @@ func (ps *partitions) followRunner() {
 			ps.group.SetOnly(nil)
 		}
 		ps.group.Start()
-		open = engine.Await(changed, r.Closing().Done())
+		open = chans.Await(changed, r.Closing().Done())
 	}
 	ps.group.SetOnly([]int{})
 }
@@ -139,7 +140,7 @@ func (ps *partitions) own(ctx context.Context, i int) {
 	ps.mu.Lock()
 	ps.owned[i] = p
 	ps.mu.Unlock()
-	engine.Signal(ps.gained)
+	chans.Signal(ps.gained)
 
 	var err error
 	for ctx != nil {

@@ -3,7 +3,7 @@ package consumer
 import (
 	"time"
 
-	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/window"
 )
 
@@ -50,7 +50,7 @@ func (s *sizer) arrive(size int) {
 		s.timer.Reset(firstReview)
 	}
 	if s.filling && s.m.windowFull() {
-		engine.Signal(s.m.wake)
+		chans.Signal(s.m.wake)
 	}
 }
 
@@ -103,7 +103,7 @@ func (s *sizer) review() (err error) {
 // in transit, out of order and counted as delivered. So it cancels only with the window full.
 func (s *sizer) resize(n int) error {
 	m := s.m
-	defer engine.Signal(m.wake) // fill may have taken a signal that was not for it
+	defer chans.Signal(m.wake) // fill may have taken a signal that was not for it
 	// A classic queue requeues nothing, so there a window that never fills can still shrink.
 	if (n > m.window.size || !m.queue.Classic()) && !s.fill() {
 		s.retryDelay = min(max(2*s.retryDelay, slowestReview), maxRetryDelay)

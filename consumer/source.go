@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/copier"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/link"
@@ -78,7 +79,7 @@ func (q *queueSource) start(newReader func(*channel) reader, ended func()) {
 }
 
 func (q *queueSource) Stop(ctx context.Context) error {
-	if close(q.stop); q.done != nil && !engine.Await(q.done, ctx.Done()) {
+	if close(q.stop); q.done != nil && !chans.Await(q.done, ctx.Done()) {
 		return errNoAnswer
 	}
 	if q.unnamed {
@@ -141,7 +142,7 @@ func (q *queueSource) keepSubscribed(newReader func(*channel) reader) {
 // awaitResume waits while the Consumer is paused, unless it must stay subscribed.
 func (q *queueSource) awaitResume() {
 	for r := q.c.runner; ; {
-		if paused, changed := r.Paused(); !paused || q.mustStay || !engine.Await(changed, r.Closing().Done()) {
+		if paused, changed := r.Paused(); !paused || q.mustStay || !chans.Await(changed, r.Closing().Done()) {
 			return
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/ledger"
@@ -146,7 +147,7 @@ func (w *watched) Exit() {
 	w.queue.exiting.Add(1)
 	defer w.queue.exiting.Add(-1)
 	if w.decided.Load() {
-		engine.Within(w.done, engine.StalledAfter)
+		chans.Within(w.done, engine.StalledAfter)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -182,7 +183,7 @@ func (w *watched) carryOut(v envelope.Verdict, attempt int) error {
 	switch v.Outcome {
 	case envelope.Acked:
 	case envelope.Requeued:
-		engine.Within(s.m.c.runner.Closing().Done(), engine.FirstRequeueDelay) // in a drain it cannot come back here
+		chans.Within(s.m.c.runner.Closing().Done(), engine.FirstRequeueDelay) // in a drain it cannot come back here
 		op, ok = ledger.Discard, ctx.Err() == nil
 	default:
 		op, ok = s.m.sendCopy(w.raw, v, attempt)

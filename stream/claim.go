@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/link"
 )
 
@@ -22,7 +22,7 @@ func (m *membership) claimToMove(ctx context.Context, partitions []*partition) e
 		return nil
 	}
 	for !m.group.Status().Placed {
-		if m.consuming.Load() || engine.IsClosed(m.unbalanced) {
+		if m.consuming.Load() || chans.IsClosed(m.unbalanced) {
 			return nil
 		} else if !link.Sleep(ctx, planPollInterval) {
 			return ctx.Err()

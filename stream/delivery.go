@@ -8,6 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/header"
@@ -108,7 +109,7 @@ func (d *delivery) Origin() hook.Origin {
 
 func (d *delivery) Commit(ctx context.Context) error {
 	if d.letter != nil {
-		if !engine.Await(d.letter.done, ctx.Done()) {
+		if !chans.Await(d.letter.done, ctx.Done()) {
 			return ctx.Err()
 		} else if d.letter.err != nil {
 			return envelope.ErrStale

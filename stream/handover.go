@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/link"
 )
@@ -52,7 +53,7 @@ func (ps *pass) finish(ctx context.Context) bool {
 	ps.holdAbove(unknown)
 	ctx, cancel := withCancelOn(ctx, ps.ctx)
 	defer cancel()
-	return engine.Await(ps.epoch.WhenFinished(), ctx.Done()) && engine.Await(ps.copies.WhenZero(), ctx.Done()) || ps.ctx.Err() != nil
+	return chans.Await(ps.epoch.WhenFinished(), ctx.Done()) && chans.Await(ps.copies.WhenZero(), ctx.Done()) || ps.ctx.Err() != nil
 }
 
 // catchUp runs the messages below the highest one that has started. The position stays below

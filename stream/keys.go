@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 )
 
@@ -26,7 +27,7 @@ func (p *partition) unfinishedEpochs() []*engine.Epoch {
 
 // keysFinish waits for the unfinished Epochs, and reports false if ctx ends first.
 func (p *partition) keysFinish(ctx context.Context) bool {
-	return !slices.ContainsFunc(p.unfinishedEpochs(), func(e *engine.Epoch) bool { return !engine.Await(e.WhenFinished(), ctx.Done()) })
+	return !slices.ContainsFunc(p.unfinishedEpochs(), func(e *engine.Epoch) bool { return !chans.Await(e.WhenFinished(), ctx.Done()) })
 }
 
 // awaitKeys waits, for up to Config.Drain, until no message with a key from these stopped partitions is being handled.

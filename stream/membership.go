@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/group"
 	"github.com/ackq/ackq/internal/link"
@@ -97,7 +98,7 @@ func (m *membership) resize(ctx context.Context, need link.Need) error {
 	reserved := m.r.assigned.reserved
 	err := reserved.Resize(ctx, need)
 	channels := m.channels.Load()
-	if err == nil || channels == nil || engine.IsClosed(m.unbalanced) {
+	if err == nil || channels == nil || chans.IsClosed(m.unbalanced) {
 		return err
 	}
 	oneLess := need
@@ -120,7 +121,7 @@ func (m *membership) own(given context.Context, n int) {
 	}
 	p := found[0]
 	t := p.beginTurn(given)
-	if t == nil || !engine.Await(given.Done(), t.done) || engine.IsClosed(m.unbalanced) {
+	if t == nil || !chans.Await(given.Done(), t.done) || chans.IsClosed(m.unbalanced) {
 		return
 	}
 	p.handOver(t)
@@ -140,18 +141,18 @@ func (m *membership) Stop(ctx context.Context) error {
 // anotherHas reports whether the group says that another member has partition n.
 func (m *membership) anotherHas(n int) bool {
 	part := m.group.Status().Partitions[n]
-	return part.Owner != "" && !part.Mine && !engine.IsClosed(m.unbalanced)
+	return part.Owner != "" && !part.Mine && !chans.IsClosed(m.unbalanced)
 }
 
 // hearsOthers reports whether this member's turns come from a group that balances.
 func (m *membership) hearsOthers() bool {
-	return !engine.IsClosed(m.unbalanced) && len(m.group.Status().Members) > 0
+	return !chans.IsClosed(m.unbalanced) && len(m.group.Status().Members) > 0
 }
 
 // Report implements engine.Source. Each partition has a Report of its own, which outranks Standby.
 func (m *membership) Report() engine.Report {
 	switch status := m.group.Status(); {
-	case engine.IsClosed(m.unbalanced):
+	case chans.IsClosed(m.unbalanced):
 	case !status.Placed, status.Owned > int(m.owning.Load()):
 		return engine.Report{State: health.Subscribing}
 	}
@@ -163,7 +164,7 @@ func (m *membership) explain(s *health.Status) {
 	if m == nil || s.State == health.Closed {
 		return
 	}
-	status, unbalanced := m.group.Status(), engine.IsClosed(m.unbalanced)
+	status, unbalanced := m.group.Status(), chans.IsClosed(m.unbalanced)
 	if unbalanced || topology.AccessRefused(status.Err) {
 		return
 	}

@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/link"
 )
@@ -62,7 +63,7 @@ func (p *partition) Start() {
 func (p *partition) Stop(ctx context.Context) error {
 	if p.done != nil {
 		p.cancel()
-		engine.Await(p.done, ctx.Done())
+		chans.Await(p.done, ctx.Done())
 	}
 	return nil
 }

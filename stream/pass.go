@@ -8,6 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/transport"
@@ -78,7 +79,7 @@ func (ps *pass) tooFarAhead() bool {
 func (ps *pass) requestFlushIfDue() {
 	if n := ps.tracker.completed - ps.flushRequestedAt; n >= int64(ps.p.r.cfg.FlushCount) || n > 0 && ps.tooFarAhead() {
 		ps.flushRequestedAt = ps.tracker.completed
-		engine.Signal(ps.p.r.positions.flushDue)
+		chans.Signal(ps.p.r.positions.flushDue)
 	}
 }
 
@@ -117,7 +118,7 @@ func (ps *pass) settle(d *delivery) {
 func (ps *pass) wake() {
 	if ps.blocked {
 		ps.blocked = false
-		engine.Signal(ps.roomFreed)
+		chans.Signal(ps.roomFreed)
 	}
 }
 

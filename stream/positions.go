@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/hook"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/permanent"
@@ -57,7 +57,7 @@ func (pos *positions) flushLoop(ctx context.Context) {
 		} else if ctx.Err() == nil {
 			pos.r.log.Warn("cannot store positions; trying again", "error", err)
 			link.SleepBackOff(ctx, pauses)
-			engine.Signal(pos.flushDue)
+			chans.Signal(pos.flushDue)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
@@ -105,7 +106,7 @@ func (p *partition) beginPass(position int64) {
 	p.pass.started.Store(position)
 	p.known.unstored = false
 	r.positions.table.Set(p.name, position)
-	engine.Signal(r.positions.flushDue) // nothing is read until it is stored: a restart would locate Config.From again, and might skip messages
+	chans.Signal(r.positions.flushDue) // nothing is read until it is stored: a restart would locate Config.From again, and might skip messages
 	p.notifyChanged()
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/transact/internal/driver"
 )
@@ -12,14 +13,7 @@ import (
 // Wake makes this Store's relay poll the outbox now, and often for a short time.
 // Enqueue and a [Handler]'s commit do that. Call it after the commit of a
 // transaction of your own that went on for long after Enqueue.
-func (s *Store) Wake() { signal(s.wake) }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (s *Store) Wake() { chans.Signal(s.wake) }
 
 // wakeAfter has a relay look for what q has written.
 func (s *Store) wakeAfter(ctx context.Context, q driver.Querier) error {
@@ -45,7 +39,7 @@ func (r *relay) listen(ctx context.Context) {
 	for pauses := link.NewBackOff(); ; {
 		err := n.Listen(ctx, func() {
 			pauses.Reset()
-			signal(r.notified)
+			chans.Signal(r.notified)
 		})
 		switch {
 		case ctx.Err() != nil:

@@ -1,5 +1,7 @@
 package engine
 
+import "github.com/ackq/ackq/internal/chans"
+
 // The backlog becomes full at HighCount messages or HighBytes, and stays so until
 // it is down to a quarter of both. A source with no window stops while it is full.
 const (
@@ -29,7 +31,7 @@ func (b *backlog) add(t *Task, sign int) {
 		b.full = b.count >= HighCount+b.extra || b.bytes >= HighBytes
 	} else if b.count <= HighCount/4+b.extra && b.bytes <= HighBytes/4 {
 		b.full = false
-		Signal(b.room)
+		chans.Signal(b.room)
 	}
 }
 

@@ -1,6 +1,10 @@
 package engine
 
-import "context"
+import (
+	"context"
+
+	"github.com/ackq/ackq/internal/chans"
+)
 
 type phase int
 
@@ -50,7 +54,7 @@ func (s *Scheduler) checkDrained() {
 		r.timer.Stop()
 	}
 	s.more.Broadcast()
-	if s.active.n == 0 && !IsClosed(s.drain.done) {
+	if s.active.n == 0 && !chans.IsClosed(s.drain.done) {
 		close(s.drain.done)
 	}
 }

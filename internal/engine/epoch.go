@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/chans"
 )
 
 // An Epoch is a source's way into the Scheduler. It lasts as long as its messages can be
@@ -175,4 +176,4 @@ func (e *Epoch) WhenFinished() <-chan struct{} {
 }
 
 // Finished reports that no Task of e is handed out.
-func (e *Epoch) Finished() bool { return IsClosed(e.WhenFinished()) }
+func (e *Epoch) Finished() bool { return chans.IsClosed(e.WhenFinished()) }

@@ -16,6 +16,7 @@ import (
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/bubble"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/policy"
 	"github.com/ackq/ackq/internal/quiet"
 	"github.com/ackq/ackq/internal/share"
@@ -192,7 +193,7 @@ func (f *fixture) wantDrained(want bool) {
 	f.Helper()
 	idle := f.s.beginDrain()
 	synctest.Wait()
-	if got := IsClosed(idle); got != want {
+	if got := chans.IsClosed(idle); got != want {
 		f.Errorf("drained is %v, want %v", got, want)
 	}
 }

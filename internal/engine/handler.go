@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/hook"
 )
 
@@ -134,7 +135,7 @@ func untilAllEnd(tasks []*Task) (_ context.Context, release func()) {
 	go func() {
 		var cause error
 		for parent := range parents {
-			Await(parent.Done(), ctx.Done())
+			chans.Await(parent.Done(), ctx.Done())
 			cause = context.Cause(parent)
 		}
 		cancel(cause)

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/chans"
 )
 
 // A Conn is what a Runner needs to know of the connection that its sources use.
@@ -127,7 +128,7 @@ func (r *Runner) run(ctx context.Context, h handler) error {
 		r.Start()
 		r.Scheduler.startWorkers(ctx, h)
 	}
-	Await(r.Closing().Done(), ctx.Done())
+	chans.Await(r.Closing().Done(), ctx.Done())
 	r.Stop(nil)
 	<-r.shutdown.done
 	if cause := context.Cause(r.Closing()); !r.closedByUser(cause) {

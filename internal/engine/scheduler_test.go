@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/chans"
 )
 
 // await calls Next on another goroutine, and returns once that call waits.
@@ -201,7 +202,7 @@ func TestWaterMarks(t *testing.T) {
 					for n > tc.low {
 						n--
 						f.next()
-						if full, room := f.s.Full(), IsClosed(f.s.Room()); full != (n > tc.low) || room == full {
+						if full, room := f.s.Full(), chans.IsClosed(f.s.Room()); full != (n > tc.low) || room == full {
 							f.Fatalf("falling to %d, full is %v and room is %v", n, full, room)
 						}
 					}

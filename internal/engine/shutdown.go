@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/chans"
 )
 
 const (
@@ -71,12 +72,12 @@ func (r *Runner) Stop(cause error) {
 // Close shuts the Runner down, and waits for that as long as ctx allows, and closeGrace more.
 func (r *Runner) Close(ctx context.Context) error {
 	s := &r.shutdown
-	if r.Stop(nil); Await(s.done, ctx.Done()) {
+	if r.Stop(nil); chans.Await(s.done, ctx.Done()) {
 		return s.err
 	}
 	s.expire()
 	time.AfterFunc(r.Scheduler.cfg.HandlerGrace, s.endGrace)
-	if Within(s.done, closeGrace) {
+	if chans.Within(s.done, closeGrace) {
 		return s.err
 	}
 	return errors.Join(r.errorf("close: the last verdicts may not be saved: %w", ctx.Err()), drainError(r.halt()))
@@ -89,10 +90,10 @@ func (r *Runner) shutDown(drained <-chan struct{}) {
 	r.Start() // does nothing now, but waits for a Start that is under way
 
 	var cut health.DrainError
-	if !Await(drained, s.deadline.Done()) || !Await(r.Copies.WhenZero(), s.deadline.Done()) {
+	if !chans.Await(drained, s.deadline.Done()) || !chans.Await(r.Copies.WhenZero(), s.deadline.Done()) {
 		cut = r.halt()
 		grace, cancel := context.WithTimeout(s.grace, HaltGrace)
-		Await(drained, grace.Done())
+		chans.Await(drained, grace.Done())
 		cancel()
 	}
 	err := r.stopSources()

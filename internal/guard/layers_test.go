@@ -36,7 +36,7 @@ var layers = [][]string{
 	{"internal/streamproto"},
 	{
 		"internal/ledger", "internal/window", "internal/ratelimit", "internal/share", "internal/field", "internal/hook", "internal/exactjson",
-		"internal/permanent", "internal/urls", "internal/quiet", "internal/wire", "internal/bubble", "internal/guard",
+		"internal/permanent", "internal/urls", "internal/quiet", "internal/chans", "internal/wire", "internal/bubble", "internal/guard",
 	},
 }
 

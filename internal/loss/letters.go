@@ -8,6 +8,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/internal/topology"
@@ -71,10 +72,7 @@ func (q *DeadLetters) Sending() (done func(error)) {
 		}
 		q.mu.Unlock()
 		if err == nil || errors.Is(err, pipe.ErrUnroutable) {
-			select {
-			case q.sent <- struct{}{}:
-			default:
-			}
+			chans.Signal(q.sent)
 		}
 	}
 }

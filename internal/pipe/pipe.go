@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/link"
 )
@@ -122,7 +123,7 @@ func (p *Pipe) Send(ctx context.Context, it *Item) error {
 		go (&sender{Pipe: p}).run()
 	}
 	if len(p.incoming) == 1 {
-		p.signal()
+		chans.Signal(p.wake)
 	}
 	return nil
 }
@@ -211,13 +212,6 @@ func (p *Pipe) contextErr(ctx context.Context) error {
 
 // Abort fails every Item that has no result, and stops the Pipe.
 func (p *Pipe) Abort() { p.abort(errAborted) }
-
-func (p *Pipe) signal() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
-}
 
 // takeIncoming moves the Items that Send has accepted to the end of queue.
 func (p *Pipe) takeIncoming(queue []*Item) []*Item {

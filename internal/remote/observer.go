@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -94,7 +94,7 @@ func (o *Observer) Close() {
 		defer close(done)
 		o.closeInbox(targets)
 	}()
-	engine.Within(done, leaveTimeout)
+	chans.Within(done, leaveTimeout)
 }
 
 func (o *Observer) closeInbox(targets []*target) {
@@ -236,7 +236,7 @@ func (o *Observer) liveInbox() *inbox {
 
 // listening is called with opening held.
 func (o *Observer) listening() bool {
-	return o.inbox != nil && !o.inbox.session.Lost() && !engine.IsClosed(o.read)
+	return o.inbox != nil && !o.inbox.session.Lost() && !chans.IsClosed(o.read)
 }
 
 // openInbox returns the one inbox for all names. It is named after the first that needs it, so that the same permissions cover it.

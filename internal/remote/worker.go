@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/engine"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/quiet"
@@ -117,7 +118,7 @@ func (w *Worker) AwaitCheck(ctx context.Context) error {
 	for w != nil {
 		if c := w.checked.Load(); c.current() {
 			break
-		} else if !engine.Await(c.replaced, ctx.Done()) {
+		} else if !chans.Await(c.replaced, ctx.Done()) {
 			return ctx.Err()
 		}
 	}
@@ -161,7 +162,7 @@ func (w *Worker) Stop(ctx context.Context) error {
 		w.cancel()
 		ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 		defer cancel()
-		engine.Await(w.done, ctx.Done())
+		chans.Await(w.done, ctx.Done())
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/delay"
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/link"
@@ -121,12 +122,7 @@ func (s *subscription) receive(deliveries <-chan amqp.Delivery, pick func(*amqp.
 }
 
 func (s *subscription) isComplete() bool {
-	select {
-	case <-s.complete:
-		return true
-	default:
-		return false
-	}
+	return chans.IsClosed(s.complete)
 }
 
 // next returns up to n retries, or none when there are no more.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/internal/amqp10"
-	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/internal/streamproto"
 )
@@ -199,7 +199,7 @@ func (p *publishing) takeConfirmed(items []*pipe.Item, publisher uint8, sequence
 	p.confirming.Lock()
 	defer p.confirming.Unlock()
 	if p.unconfirmed >= maxUnconfirmed || len(p.inFlight) >= busyInFlight {
-		engine.Signal(p.wake)
+		chans.Signal(p.wake)
 	}
 	all, at := p.inFlight, 0
 	for _, sequence := range sequences {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ackq/ackq/internal/amqp10"
-	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/pipe"
 	"github.com/ackq/ackq/internal/streamproto"
@@ -85,7 +85,7 @@ func (w *writer) add(o outgoing) {
 		go w.run()
 	}
 	if n := len(w.incoming); n == 1 || n == fullWrite {
-		engine.Signal(w.wake)
+		chans.Signal(w.wake)
 	}
 }
 

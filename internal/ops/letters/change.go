@@ -10,7 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ackq/ackq/dlx"
-	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/link"
 )
 
@@ -70,7 +70,7 @@ func (q *Queue) change(ctx context.Context, c Change, op operation) (done int, _
 			return done, err
 		case p.rest.Len() == 0:
 			return done, unreadable
-		case engine.IsClosed(c.Stop):
+		case chans.IsClosed(c.Stop):
 			return done, ErrStopped
 		case !link.Sleep(ctx, turnPause):
 			return done, ctx.Err()
@@ -128,7 +128,7 @@ func (p *pass) takes(turn context.Context, l *dlx.Letter, ref Ref) bool {
 		return true // package dlx leaves it, and says so
 	case p.Limit > 0 && p.taken+p.rest.Len() >= p.Limit:
 		return false
-	case engine.IsClosed(p.Stop), p.Rate > 0 && p.limiter.Wait(turn) != nil: // with no Rate, going on is as quick as passing over the rest
+	case chans.IsClosed(p.Stop), p.Rate > 0 && p.limiter.Wait(turn) != nil: // with no Rate, going on is as quick as passing over the rest
 		p.rest.Add(ref)
 		return false
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/dlx"
-	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/topology"
 )
@@ -92,7 +92,7 @@ func (q *Queue) Each(ctx context.Context, look Look, visit func(Letter) error) (
 	err = q.turns.take(ctx, look.Stop, p, func(<-chan struct{}) error {
 		m, stopped := newMatcher(look.Selection), false
 		match := func(l *dlx.Letter) bool {
-			stopped = engine.IsClosed(look.Stop)
+			stopped = chans.IsClosed(look.Stop)
 			return stopped || p.count(l, m.matches(l)) // only the loop can end the browsing
 		}
 		for l, err := range q.dead.Browse(ctx, dlx.Filter{Match: match, Limit: look.limit(), AllQueues: q.cfg.AllQueues}) {

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/ackq/ackq/dlx"
-	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/chans"
 )
 
 const (
@@ -90,7 +90,7 @@ func (s *Snapshot) Close() {
 	closed := s.closing()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !engine.IsClosed(closed) {
+	if !chans.IsClosed(closed) {
 		close(closed)
 	}
 	s.index.Close()

@@ -11,7 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/ackq/ackq/internal/engine"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/topology"
@@ -60,7 +60,7 @@ func (t *turns) take(ctx context.Context, stop <-chan struct{}, p *Progress, f f
 		fmt.Errorf("%w of %q, and has not ended within %v; let it finish, or stop it", ErrBusy, t.name, maxWait))
 	defer stopWaiting()
 	defer p.Waiting.Store(false)
-	if engine.IsClosed(stop) {
+	if chans.IsClosed(stop) {
 		return ErrStopped
 	} else if !t.takeLocal(waiting, p) {
 		return context.Cause(waiting)

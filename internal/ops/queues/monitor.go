@@ -10,6 +10,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/check"
 	"github.com/ackq/ackq/health"
+	"github.com/ackq/ackq/internal/chans"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/ops/silence"
 	"github.com/ackq/ackq/internal/quiet"
@@ -111,10 +112,7 @@ func (m *Monitor) View() View {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if time.Since(m.lookedAt) > watchedFor {
-		select {
-		case m.wake <- struct{}{}:
-		default:
-		}
+		chans.Signal(m.wake)
 	}
 	m.lookedAt = time.Now()
 	return m.view
