@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/ackq/ackq/integration/campaign/work"
@@ -150,3 +151,11 @@ func (l *ledger) totalsOf(lanes ...work.Lane) (sum totals) {
 
 // missing counts the confirmed messages that have not succeeded yet.
 func (l *ledger) missing() int { return l.totalsOf(work.Lanes...).missing }
+
+// duplicates are counted apart, because a stream repeats everything above its stored position.
+type duplicates struct{ queues, stream int }
+
+func (l *ledger) duplicates() duplicates {
+	queues := slices.DeleteFunc(slices.Clone(work.Lanes), func(lane work.Lane) bool { return lane == work.Events })
+	return duplicates{l.totalsOf(queues...).duplicates, l.totalsOf(work.Events).duplicates}
+}

@@ -34,12 +34,12 @@ type operator struct {
 func (o *operator) run(ctx context.Context) {
 	for round := 0; ctx.Err() == nil; round++ {
 		lanes := work.PoisonLanes
-		if round%5 == 4 { // the others should have no dead letters
+		if round%10 == 9 { // the others should have no dead letters
 			lanes = work.Lanes
 		}
 		for _, lane := range lanes {
 			_ = o.replay(ctx, lane.Source()) // a fault can make it fail; the letters must then still be there
-			time.Sleep(500 * time.Millisecond)
+			time.Sleep(2 * time.Second)      // each reading makes the broker create and delete a quorum queue
 		}
 	}
 }
@@ -90,7 +90,7 @@ func (o *operator) mend(line string) error {
 func submit(ctx context.Context, url string, done *regexp.Regexp) (page string, err error) {
 	page, url, err = request(ctx, http.MethodPost, url)
 	for err == nil && !done.MatchString(page) {
-		time.Sleep(200 * time.Millisecond)
+		time.Sleep(300 * time.Millisecond)
 		page, url, err = request(ctx, http.MethodGet, url)
 	}
 	return page, err

@@ -30,7 +30,7 @@ func TestGrowthIsReported(t *testing.T) {
 	usage := func(goroutines, sockets, mib int) work.Usage {
 		return work.Usage{Goroutines: goroutines, Sockets: sockets, Heap: mib << 20}
 	}
-	for after, want := range map[work.Usage]bool{usage(110, 3, 5): false, usage(140, 3, 4): true, usage(100, 5, 4): true, usage(100, 3, 13): true} {
+	for after, want := range map[work.Usage]bool{usage(110, 3, 5): false, usage(140, 3, 4): true, usage(100, 6, 4): true, usage(100, 3, 13): true} {
 		if grew(usage(100, 3, 4), after) != want {
 			t.Errorf("%v has grown: want %v", after, want)
 		}

@@ -14,10 +14,10 @@ import (
 
 // A result is what one step did.
 type result struct {
-	step       step
-	duplicates int
-	resumed    time.Duration
-	stood      time.Duration // the longest that a unit handled nothing, the faults included
+	step step
+	duplicates
+	resumed time.Duration
+	stood   time.Duration // the longest that a unit handled nothing, the faults included
 }
 
 // report prints the figures, and returns everything that is wrong.
@@ -36,7 +36,7 @@ func (c *campaign) report(before, after map[*process]work.Usage) error {
 }
 
 func (c *campaign) reportFaults(table io.Writer) (err error) {
-	_, _ = fmt.Fprintln(table, "\nfault\ttimes\talone\tduplicates: median\tmost\tresumed in: median\tmost\tstood for at most")
+	_, _ = fmt.Fprintln(table, "\nfault\ttimes\talone\tqueue duplicates: median\tmost\tstream: median\tmost\tresumed in: median\tmost\tstood for at most")
 	for _, f := range faults {
 		times := 0
 		for _, r := range c.results {
@@ -56,21 +56,23 @@ func (c *campaign) reportFaults(table io.Writer) (err error) {
 }
 
 func (c *campaign) summary(wanted func(step) bool) string {
-	var duplicates []int
+	var queues, stream []int
 	var resumed []float64
 	var stood time.Duration
 	for _, r := range c.results {
 		if wanted(r.step) {
-			duplicates, resumed, stood = append(duplicates, r.duplicates), append(resumed, r.resumed.Seconds()), max(stood, r.stood)
+			queues, stream = append(queues, r.queues), append(stream, r.stream)
+			resumed, stood = append(resumed, r.resumed.Seconds()), max(stood, r.stood)
 		}
 	}
-	n := len(duplicates)
+	n := len(resumed)
 	if n == 0 {
-		return "0\t\t\t\t\t"
+		return "0\t\t\t\t\t\t\t"
 	}
-	slices.Sort(duplicates)
+	slices.Sort(queues)
+	slices.Sort(stream)
 	slices.Sort(resumed)
-	return fmt.Sprintf("%d\t%d\t%d\t%.1fs\t%.1fs\t%.1fs", n, duplicates[n/2], duplicates[n-1], resumed[n/2], resumed[n-1], stood.Seconds())
+	return fmt.Sprintf("%d\t%d\t%d\t%d\t%d\t%.1fs\t%.1fs\t%.1fs", n, queues[n/2], queues[n-1], stream[n/2], stream[n-1], resumed[n/2], resumed[n-1], stood.Seconds())
 }
 
 func (c *campaign) reportLanes(table io.Writer) (err error) {

@@ -36,7 +36,7 @@ func (a *attempt) hold(least, most int, begin, end func() error) error {
 
 // runStep causes the faults, and waits until work has resumed.
 func (c *campaign) runStep(s step) error {
-	began, duplicates := time.Now(), c.ledger.totalsOf(work.Lanes...).duplicates
+	began, before := time.Now(), c.ledger.duplicates()
 	c.progress.watch(false)
 	c.progress.takeLongestGap()
 	attempts := make([]attempt, len(s))
@@ -65,11 +65,11 @@ func (c *campaign) runStep(s step) error {
 	for _, a := range attempts {
 		resumed = max(resumed, a.resumed)
 	}
-	now := c.ledger.totalsOf(work.Lanes...)
-	r := result{s, now.duplicates - duplicates, resumed, c.progress.takeLongestGap()}
+	now := c.ledger.duplicates()
+	r := result{s, duplicates{now.queues - before.queues, now.stream - before.stream}, resumed, c.progress.takeLongestGap()}
 	c.results = append(c.results, r)
-	log.Printf("%3d took %3.0fs; stood for %4.1fs; resumed in %4.1fs; %5d duplicates; %d confirmed: %v",
-		len(c.results), time.Since(began).Seconds(), r.stood.Seconds(), r.resumed.Seconds(), r.duplicates, now.confirmed, s)
+	log.Printf("%3d took %3.0fs; stood for %4.1fs; resumed in %4.1fs; duplicates: %4d in queues, %5d in the stream; %d confirmed: %v",
+		len(c.results), time.Since(began).Seconds(), r.stood.Seconds(), r.resumed.Seconds(), r.queues, r.stream, c.ledger.totalsOf(work.Lanes...).confirmed, s)
 	return nil
 }
 
@@ -91,7 +91,7 @@ func (c *campaign) awaitWork(serving []*rig.Node) (time.Duration, error) {
 	}
 	c.progress.watch(true)
 	since := work.Now()
-	err := c.until("work resumes", serveTimeout, func() bool { return len(c.progress.behind(since)) == 0 })
+	err := c.until("work resumes", *patience, func() bool { return len(c.progress.behind(since)) == 0 })
 	if err != nil {
 		return 0, fmt.Errorf("%w in %v", err, c.progress.behind(since))
 	}

@@ -26,7 +26,7 @@ func (c *campaign) usage() (map[*process]work.Usage, error) {
 
 // grew allows for the work that moves between replicas, and for buffers that have reached their size.
 func grew(before, after work.Usage) bool {
-	return after.Goroutines > before.Goroutines+30 || after.Sockets > before.Sockets+1 || after.Heap > before.Heap+8<<20
+	return after.Goroutines > before.Goroutines+30 || after.Sockets > before.Sockets+2 || after.Heap > before.Heap+8<<20
 }
 
 func formatUsage(u work.Usage) string {

@@ -119,23 +119,20 @@ func (s *sender) concurrently(publish func(work.Message) error) func(work.Messag
 
 // inKeyOrder sends a key's next message only once the one before is confirmed.
 func (s *sender) inKeyOrder(publish func(work.Message) error) func(work.Message) {
-	byKey := map[string]chan work.Message{}
-	return func(m work.Message) {
-		if byKey[m.Key()] == nil {
-			waiting := make(chan work.Message, m.Lane.Burst())
-			byKey[m.Key()] = waiting
-			go func() {
-				for m := range waiting {
-					for err := publish(m); err != nil; err = publish(m) {
-						s.note(m, err)
-						time.Sleep(time.Second)
-					}
-					s.finish(m, nil)
+	var byKey [work.Keys]chan work.Message
+	for key := range byKey {
+		byKey[key] = make(chan work.Message, work.Keyed.Burst())
+		go func() {
+			for m := range byKey[key] {
+				for err := publish(m); err != nil; err = publish(m) {
+					s.note(m, err)
+					time.Sleep(time.Second)
 				}
-			}()
-		}
-		byKey[m.Key()] <- m
+				s.finish(m, nil)
+			}
+		}()
 	}
+	return func(m work.Message) { byKey[m.KeyNumber()] <- m }
 }
 
 func (s *sender) send(m work.Message) (*publisher.Receipt, error) {

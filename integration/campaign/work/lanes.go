@@ -70,7 +70,10 @@ func (l Lane) Burst() int {
 }
 
 // Key returns the key of a message in an ordered lane.
-func (m Message) Key() string { return "key-" + strconv.Itoa(m.Number/m.Lane.Burst()%Keys) }
+func (m Message) Key() string { return "key-" + strconv.Itoa(m.KeyNumber()) }
+
+// KeyNumber returns which of the Keys that is.
+func (m Message) KeyNumber() int { return m.Number / m.Lane.Burst() % Keys }
 
 // Previous returns the message that must be finished before m starts, if there is one.
 func (m Message) Previous() (Message, bool) {
@@ -99,7 +102,7 @@ func (m Message) Poison() bool {
 // Flaky reports whether m fails twice, and then succeeds.
 func (m Message) Flaky() bool {
 	if m.Lane == Events {
-		return m.Number%1999 == 10
+		return m.Number%19997 == 10
 	}
 	return m.Number%37 == 10
 }
