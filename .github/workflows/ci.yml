@@ -36,11 +36,13 @@ jobs:
         go: ["1.25", "1.26"]
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0} # the tests build the last release
       - uses: actions/setup-go@v5
         with:
           go-version: ${{ matrix.go }}
       - run: go test -race ./...
         env: {ACKQ_TEST_URL: embedded, ACKQ_TEST_DATABASES: sqlite}
+      - run: .ci/install
 
   # The scenarios on the embedded broker as RabbitMQ 4.3.
   simulated:
@@ -66,6 +68,7 @@ jobs:
       ACKQ_TEST_DATABASES: sqlite,postgres,pgx,pgbouncer,mariadb
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0} # the tests build the last release
       - uses: actions/setup-go@v5
         with: {go-version: "1.26"}
       - run: sudo apt-get update -qq && sudo apt-get install -y -qq pgbouncer
