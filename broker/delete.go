@@ -92,6 +92,7 @@ func (c *Conn) deleteQueue(ctx context.Context, name string, opts DeleteQueueOpt
 	}
 	for _, queue := range queues {
 		handle.Declarer(c).Forget(queue)
+		handle.Levels(c).ForgetQueue(queue)
 	}
 	if opts.KeepPartitions || opts.KeepPlain { // the queue that stays has the same name, and so the same pause
 		return nil
@@ -171,6 +172,7 @@ func (c *Conn) delete(ctx context.Context, match func(*link.Declaration) bool, r
 func (c *Conn) ForgetQueue(name string) {
 	handle.Link(c).Forget(declaresQueue(name))
 	handle.Declarer(c).Forget(name)
+	handle.Levels(c).ForgetQueue(name)
 }
 
 // ForgetExchange stops declaring an exchange or a super stream after a reconnect,

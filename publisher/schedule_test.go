@@ -143,6 +143,35 @@ func postponeAll(ctx context.Context, conn *broker.Conn, pub *publisher.Publishe
 	check(c.Close(ctx))
 }
 
+// A Publisher that remembered a deleted queue would grow with each name, and report a loss when one is used again.
+func TestPublishAtForgetsADeletedQueue(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		ctx, s := t.Context(), server.New()
+		defer s.Close()
+		var log strings.Builder
+		dial := func(context.Context, string, string) (net.Conn, error) { return s.Connect() }
+		conn, err := broker.Dialer{NetDial: dial, Logger: slog.New(slog.NewTextHandler(&log, nil))}.Dial(ctx, "amqp://guest:guest@localhost")
+		check(err)
+		defer conn.Close()
+		pub, err := publisher.New(ctx, conn, publisher.Config{})
+		check(err)
+		for range 2 {
+			check(conn.DeclareQueue(ctx, "q", broker.QueueOptions{}))
+			check(pub.PublishAt(ctx, "q", envelope.Message{}, time.Now().Add(time.Second)))
+			time.Sleep(2 * time.Second)
+			if stored, _ := s.Messages("q"); len(stored) != 1 {
+				t.Fatalf("%d arrived", len(stored))
+			}
+			check(conn.DeleteQueue(ctx, "q", broker.DeleteQueueOptions{Force: true}))
+		}
+		check(conn.Close())
+		synctest.Wait()
+		if strings.Contains(log.String(), "was deleted") {
+			t.Errorf("nothing was lost, but the log has:\n%s", &log)
+		}
+	})
+}
+
 func TestPublishAtRefuses(t *testing.T) {
 	withFixture(t, func(t *testing.T, f fixture) {
 		soon, big := time.Now().Add(time.Minute), envelope.Message{Headers: map[string]any{"big": strings.Repeat("x", 124_000)}}

@@ -61,10 +61,10 @@ func (s *Sender) exitFor(ctx context.Context, m *Message) (_ *exit, err error) {
 }
 
 // forget keeps a Sender from growing with the names of queues that do not exist.
-func (s *Sender) forget(m *Message) {
+func (s *Sender) forget(t Target) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.exits, exitKey{Target: m.Target})
+	delete(s.exits, exitKey{Target: t})
 }
 
 func (s *Sender) newExit(t Target, q topology.Queue) *exit {

@@ -23,6 +23,7 @@ type Levels struct {
 	declarer     *topology.Declarer
 	normal, high declaration // step 0 is the two ends, and step i+1 is level i
 	counts       [numCountQueues]declaration
+	schedulers   senderSet
 }
 
 // NewLevels returns the Levels of conn. It declares nothing until a message needs it.

@@ -44,6 +44,8 @@ func NewSender(levels *Levels, out *pipe.Pipe, cfg Config) *Sender {
 	s := &Sender{cfg: cfg, levels: levels, out: out, exits: map[exitKey]*exit{}, exchanges: map[string]*slots{}}
 	if cfg.Retries {
 		s.notes.kind = retriesNote
+	} else { // the Sender of retries ends with the consumer of its queue
+		levels.schedulers.add(s)
 	}
 	out.AfterWrite = func(publish func(string, amqp.Publishing)) {
 		s.lastExit = nil
@@ -95,7 +97,7 @@ func (s *Sender) Prepare(ctx context.Context, it *pipe.Item, m *Message) error {
 	x, repair, err := s.declare(ctx, m)
 	if err != nil {
 		if errors.Is(err, pipe.ErrUnroutable) {
-			s.forget(m)
+			s.forget(m.Target)
 		}
 		return explain(ctx, err)
 	}
