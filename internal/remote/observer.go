@@ -189,6 +189,15 @@ func (o *Observer) target(name string) (*target, error) {
 	return t, nil
 }
 
+// Forget says that nobody will ask about name any more. The next call of Paused releases what is kept for it.
+func (o *Observer) Forget(name string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if t := o.targets[name]; t != nil {
+		t.usedAt, o.sweptAt = time.Time{}, time.Time{}
+	}
+}
+
 // sweep forgets the names that nobody asks about any more.
 func (o *Observer) sweep() {
 	var exchanges []string

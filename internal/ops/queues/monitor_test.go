@@ -16,6 +16,8 @@ import (
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/internal/handle"
 	"github.com/ackq/ackq/internal/loss"
+	"github.com/ackq/ackq/internal/remote"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 // shop starts a queue of each kind, and returns their names.
@@ -233,7 +235,7 @@ func TestLocalWorkersAreShownOnce(t *testing.T) {
 
 func TestOnlyMaxQueuesAreKept(t *testing.T) {
 	t.Parallel()
-	m := &Monitor{}
+	m := &Monitor{observer: remote.NewObserver(nil)}
 	for i := range MaxQueues + 3 {
 		m.cfg.Names = append(m.cfg.Names, fmt.Sprint("q", i))
 	}
@@ -244,6 +246,22 @@ func TestOnlyMaxQueuesAreKept(t *testing.T) {
 	if m.track(names[:1]); len(m.queues) != 1 {
 		t.Errorf("%d are kept for one name", len(m.queues))
 	}
+}
+
+func TestAMonitorReleasesANameThatItNoLongerReads(t *testing.T) {
+	inScene(t, func(s *scene) {
+		s.declare("old")
+		s.declare("new")
+		name := "old"
+		m := NewMonitor(s.conn, Config{More: func() []string { return []string{name} }})
+		defer m.observer.Close()
+		workers := topology.ControlOf("old").Workers
+		s.must(m.Refresh(s.ctx))
+		s.equal("bound while it is read", len(s.server.BoundQueues(workers)), 1)
+		name = "new"
+		s.must(m.Refresh(s.ctx))
+		s.equal("bound afterwards", len(s.server.BoundQueues(workers)), 0)
+	})
 }
 
 func TestRefreshEndsWithItsContext(t *testing.T) {

@@ -142,6 +142,11 @@ func (m *Monitor) track(names []string) {
 			queues[name] = newTracked(m.conn, name, m.cfg.DeadLetterQueues[name])
 		}
 	}
+	for name := range m.queues {
+		if queues[name] == nil {
+			m.observer.Forget(name)
+		}
+	}
 	m.queues = queues
 }
 
