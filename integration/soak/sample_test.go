@@ -33,16 +33,16 @@ const (
 	numColumns
 )
 
-// columns says by how much each may grow.
+// columns says by how much each may grow. A few goroutines, channels and bindings come with their first use.
 var columns = [numColumns]struct {
 	name      string
 	tolerance int64
 }{
-	goroutines: {"goroutines", 0}, sockets: {"sockets", 0},
+	goroutines: {"goroutines", poolSize}, sockets: {"sockets", 0},
 	heapBytes: {"heap-bytes", 512 << 10}, heapObjects: {"heap-objects", 1500},
-	ownBytes: {"own-bytes", 64 << 10}, ownObjects: {"own-objects", 60},
-	connections: {"conns", 0}, streamConnections: {"stream-conns", 0}, channels: {"channels", 0}, consumers: {"consumers", 0},
-	queues: {"queues", 0}, exchanges: {"exchanges", 0}, bindings: {"bindings", 0},
+	ownBytes: {"own-bytes", 48 << 10}, ownObjects: {"own-objects", 60},
+	connections: {"conns", 0}, streamConnections: {"stream-conns", 0}, channels: {"channels", 2}, consumers: {"consumers", 0},
+	queues: {"queues", 0}, exchanges: {"exchanges", 0}, bindings: {"bindings", 2},
 }
 
 // unknown is the value of a column that this broker or system cannot count.

@@ -40,12 +40,15 @@ const (
 type schedule struct {
 	warmUp, samples, roundsPerSample int
 	pace                             time.Duration
+
+	// heapSlack multiplies the tolerances of ownHeap, for a run that has no time to wait for the console.
+	heapSlack int64
 }
 
 // newSchedule spends at least a sixth of the time on the warm-up.
 func newSchedule(duration, pace time.Duration) (schedule, error) {
 	if duration == 0 {
-		return schedule{warmUp: minWarmUp, samples: minSamples, roundsPerSample: 1}, nil
+		return schedule{warmUp: minWarmUp, samples: minSamples, roundsPerSample: 1, heapSlack: 8}, nil
 	}
 	const minRounds = minWarmUp + minSamples - 1
 	if pace <= 0 || duration/pace < minRounds {
@@ -55,7 +58,7 @@ func newSchedule(duration, pace time.Duration) (schedule, error) {
 	measured := rounds - max(minWarmUp, rounds/6)
 	each := (measured + maxSamples - 1) / maxSamples
 	intervals := measured / each
-	return schedule{warmUp: rounds - intervals*each, samples: intervals + 1, roundsPerSample: each, pace: pace}, nil
+	return schedule{warmUp: rounds - intervals*each, samples: intervals + 1, roundsPerSample: each, pace: pace, heapSlack: 1}, nil
 }
 
 func TestSoak(t *testing.T) {
@@ -86,6 +89,9 @@ func TestSoak(t *testing.T) {
 				t.FailNow()
 			}
 		}
+		if plan.pace > 0 {
+			w.awaitConsole()
+		}
 	}
 	play(plan.warmUp)
 	sitesBefore := ownHeap()
@@ -100,7 +106,7 @@ func TestSoak(t *testing.T) {
 	}
 	fmt.Printf("soak: %d rounds, %v\n", w.rounds, &w.totals)
 
-	grown := judge(os.Stdout, samples)
+	grown := judge(os.Stdout, samples, plan.heapSlack)
 	for _, problem := range grown {
 		t.Error(problem)
 	}

@@ -31,6 +31,8 @@ import (
 	"github.com/ackq/ackq/telemetry"
 )
 
+const poolSize = 4
+
 // A world is what lasts for the whole test.
 type world struct {
 	t       *testing.T
@@ -68,7 +70,7 @@ func (n *totals) String() string {
 }
 
 func newWorld(t *testing.T, mq *rig.Rig) *world {
-	w := &world{t: t, mq: mq, pool: pool.New(4), name: mq.Queue(t), dir: t.TempDir()}
+	w := &world{t: t, mq: mq, pool: pool.New(poolSize), name: mq.Queue(t), dir: t.TempDir()}
 	// The rig skips a test that asks for what the broker lacks, so subtests ask.
 	var streamURL string
 	t.Run("rabbitmqctl", func(t *testing.T) { mq.Ctl(t, "eval", "ok."); w.vhost = w.name })
@@ -178,9 +180,22 @@ func (w *world) runSteady(c worker) {
 	w.closeAtEnd(c)
 }
 
+// awaitConsole returns once the console has made a whole reading, and so has let go of the last round's queue.
+func (w *world) awaitConsole() {
+	before := w.shown.readings.Load()
+	rig.Eventually(w.t, "the console has read again", func() bool { return w.shown.readings.Load() >= before+2 })
+}
+
 // shownQueue is a console.Service with one queue, which changes. One that stayed
 // would add to the history for its chart for the first 15 minutes.
-type shownQueue struct{ name atomic.Pointer[string] }
+type shownQueue struct {
+	name     atomic.Pointer[string]
+	readings atomic.Int64 // that the console has begun
+}
 
-func (s *shownQueue) Queues() []string        { return []string{*s.name.Load()} }
+func (s *shownQueue) Queues() []string {
+	s.readings.Add(1)
+	return []string{*s.name.Load()}
+}
+
 func (*shownQueue) Statuses() []health.Status { return nil }
