@@ -38,7 +38,7 @@ var columns = [numColumns]struct {
 	name      string
 	tolerance int64
 }{
-	goroutines: {"goroutines", poolSize}, sockets: {"sockets", 0},
+	goroutines: {"goroutines", 3}, sockets: {"sockets", 0},
 	heapBytes: {"heap-bytes", 512 << 10}, heapObjects: {"heap-objects", 1500},
 	ownBytes: {"own-bytes", 48 << 10}, ownObjects: {"own-objects", 60},
 	connections: {"conns", 0}, streamConnections: {"stream-conns", 0}, channels: {"channels", 2}, consumers: {"consumers", 0},

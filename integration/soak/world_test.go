@@ -31,8 +31,6 @@ import (
 	"github.com/ackq/ackq/telemetry"
 )
 
-const poolSize = 4
-
 // A world is what lasts for the whole test.
 type world struct {
 	t       *testing.T
@@ -70,11 +68,14 @@ func (n *totals) String() string {
 }
 
 func newWorld(t *testing.T, mq *rig.Rig) *world {
-	w := &world{t: t, mq: mq, pool: pool.New(poolSize), name: mq.Queue(t), dir: t.TempDir()}
+	w := &world{t: t, mq: mq, pool: pool.New(4), name: mq.Queue(t), dir: t.TempDir()}
 	// The rig skips a test that asks for what the broker lacks, so subtests ask.
 	var streamURL string
 	t.Run("rabbitmqctl", func(t *testing.T) { mq.Ctl(t, "eval", "ok."); w.vhost = w.name })
 	t.Run("stream plugin", func(t *testing.T) { streamURL = mq.StreamURL(t) })
+	if t.Failed() {
+		t.FailNow()
+	}
 	if w.vhost != "" {
 		mq.AddVhost(t, w.vhost)
 		w.mq = mq.InVhost(t, w.vhost)
