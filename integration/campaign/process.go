@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -70,15 +71,14 @@ func (c *campaign) start(p *process) error {
 	if err != nil {
 		return err
 	}
-	if *logDir != "" {
-		logs, err := os.OpenFile(filepath.Join(*logDir, p.String()+".log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = logs.Close() }()
-		_, _ = fmt.Fprintln(logs, "==", work.Now(), "starting", filepath.Base(cmd.Path))
-		cmd.Stderr = logs
+	logFile := filepath.Join(cmp.Or(*logDir, c.dir), p.String()+".log")
+	logs, err := os.OpenFile(logFile, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
+	if err != nil {
+		return err
 	}
+	defer func() { _ = logs.Close() }()
+	_, _ = fmt.Fprintln(logs, "==", work.Now(), "starting", filepath.Base(cmd.Path))
+	cmd.Stderr = logs
 	stdin, inErr := cmd.StdinPipe()
 	reports, outErr := cmd.StdoutPipe()
 	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
@@ -90,7 +90,8 @@ func (c *campaign) start(p *process) error {
 		c.progress.setStatuses(p.String(), nil)
 		err := cmd.Wait()
 		if !started.stopping.Load() {
-			c.abort(fmt.Errorf("%v ended by itself; see -logs: %w", p, err))
+			logged, _ := os.ReadFile(logFile)
+			c.abort(fmt.Errorf("%v ended by itself: %w; its log ends:\n%s", p, err, logged[max(0, len(logged)-2000):]))
 		}
 		started.ended <- err
 	}()
