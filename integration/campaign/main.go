@@ -66,19 +66,8 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	before, err := c.warmUp()
-	if err != nil {
-		return err
-	}
-	for i, s := range steps {
-		if err = c.awaitConfirmed(i * *messages / len(steps)); err == nil {
-			err = c.runStep(s)
-		}
-		if err != nil {
-			break
-		}
-	}
 	if err == nil {
-		err = c.awaitConfirmed(*messages)
+		err = c.runSteps(steps)
 	}
 	if err != nil {
 		log.Print(err, "; checking what has been sent so far")

@@ -34,6 +34,19 @@ func (a *attempt) hold(least, most int, begin, end func() error) error {
 	return errors.Join(a.sleep(d), end())
 }
 
+// runSteps spreads the steps over the messages.
+func (c *campaign) runSteps(steps []step) error {
+	for i, s := range steps {
+		if err := c.awaitConfirmed(i * *messages / len(steps)); err != nil {
+			return err
+		}
+		if err := c.runStep(s); err != nil {
+			return err
+		}
+	}
+	return c.awaitConfirmed(*messages)
+}
+
 // runStep causes the faults, and waits until work has resumed.
 func (c *campaign) runStep(s step) error {
 	began, before := time.Now(), c.ledger.duplicates()
