@@ -29,7 +29,7 @@ var (
 )
 
 const (
-	defaultPace = 12 * time.Second
+	defaultPace = 18 * time.Second
 
 	minSamples = 4
 	maxSamples = 25 // each runs rabbitmqctl, which takes a second of CPU
