@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -36,6 +37,26 @@ type note struct {
 	Attempt int       `json:"attempt,omitempty"` // the next one
 	Due     time.Time `json:"due,omitzero"`
 	WaitMS  int64     `json:"wait_ms,omitempty"` // the time to Due when it was written, which limits the effect of a wrong clock
+}
+
+// wait returns how long the message still has to wait, if that is above 0.
+func (n note) wait() time.Duration {
+	return min(time.Until(n.Due), time.Duration(n.WaitMS)*time.Millisecond)
+}
+
+// decodeNotes returns all of the notes or none, with their numbers brought into range.
+func decodeNotes(body []byte) (all map[string]note, _ error) {
+	if err := json.Unmarshal(body, &all); err != nil {
+		return nil, err
+	}
+	for digest, n := range all {
+		if _, err := n.Due.MarshalJSON(); err != nil { // it would keep every note from being passed on
+			return nil, err
+		}
+		n.Attempt, n.WaitMS = min(max(n.Attempt, 0), math.MaxInt32), min(max(n.WaitMS, 0), topology.MaxDelay.Milliseconds())
+		all[digest] = n
+	}
+	return all, nil
 }
 
 // notes are those of one partition, by messageDigest.
@@ -85,7 +106,7 @@ func (n *notes) apply(t *engine.Task, d *amqp.Delivery) {
 	if found, ok := n.pending[digest]; ok {
 		delete(n.pending, digest) // a later message may be equal
 		t.MinAttempt = max(found.Attempt, 1)
-		if wait := min(time.Until(found.Due), time.Duration(found.WaitMS)*time.Millisecond, topology.MaxDelay); wait > 0 {
+		if wait := found.wait(); wait > 0 {
 			t.Due = c.runner.Scheduler.Now() + wait
 		}
 	}
@@ -110,7 +131,7 @@ func (n *notes) take() (map[string]note, error) {
 			}
 			d, ok, err := ch.Get(n.queue.Name, true)
 			if ok {
-				err = json.Unmarshal(d.Body, &taken)
+				taken, err = decodeNotes(d.Body)
 			}
 			return err
 		})

@@ -3,6 +3,7 @@ package envelope
 import (
 	"bytes"
 	"errors"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
@@ -20,7 +21,10 @@ func findCharset(name string) encoding.Encoding {
 
 // toUTF8 converts text from the named charset. A byte-order mark overrules the name.
 func toUTF8(name string, text []byte) ([]byte, error) {
-	if hasUTF16BOM(text) || bytes.HasPrefix(text, []byte(utf8BOM)) {
+	markedUTF8 := bytes.HasPrefix(text, []byte(utf8BOM))
+	if markedUTF8 && !utf8.Valid(text) {
+		return nil, errors.New("it is marked as UTF-8, but has bytes that are not; have the sender leave out the byte-order mark")
+	} else if markedUTF8 || hasUTF16BOM(text) {
 		return stripBOM(text)
 	}
 	charset := findCharset(name)

@@ -7,6 +7,8 @@ import (
 	"hash/crc32"
 	"maps"
 	"os"
+
+	"github.com/ackq/ackq/internal/exactjson"
 )
 
 const fileVersion = 1
@@ -75,9 +77,24 @@ func decodeGroups(data []byte) (fileGroups, error) {
 	if json.Compact(&compact, layout.Groups) != nil || fileChecksum(compact.Bytes()) != layout.Checksum {
 		return nil, damageError("its checksum does not match")
 	}
-	var groups fileGroups
-	if json.Unmarshal(layout.Groups, &groups) != nil || groups == nil {
+	return decodePositions(layout.Groups)
+}
+
+// decodePositions refuses what Save would not have written.
+func decodePositions(data []byte) (fileGroups, error) {
+	var stored map[string]map[string]*int64 // or null would be read as 0
+	if exactjson.CheckText(data) != nil || json.Unmarshal(data, &stored) != nil || stored == nil {
 		return nil, damageError("it holds no table of positions")
+	}
+	groups := fileGroups{}
+	for group, streams := range stored {
+		groups[group] = map[string]int64{}
+		for stream, position := range streams {
+			if position == nil || *position < -1 {
+				return nil, damageError(fmt.Sprintf("group %q has no valid position for stream %q", group, stream))
+			}
+			groups[group][stream] = *position
+		}
 	}
 	return groups, nil
 }

@@ -7,12 +7,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/ackq/ackq/envelope"
+	"github.com/ackq/ackq/internal/exactjson"
 	"github.com/ackq/ackq/internal/field"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/record"
@@ -121,7 +123,11 @@ func (out Outgoing) encode() (columns, error) {
 // decode returns what it can read of a damaged row, with the error.
 func (c columns) decode() (Outgoing, error) {
 	var stored record.Record
-	err := json.Unmarshal([]byte(c.message), &stored)
+	text := []byte(c.message)
+	err := cmp.Or(json.Unmarshal(text, &stored), exactjson.CheckText(text))
+	if err == nil && strings.TrimSpace(c.message) == "null" {
+		err = errors.New("its message is null")
+	}
 	if err != nil {
 		err = fmt.Errorf("%w: its row is damaged: %w", publisher.ErrInvalid, err)
 	}

@@ -4,11 +4,16 @@ import (
 	"encoding/json"
 	"slices"
 	"time"
+
+	"github.com/ackq/ackq/internal/topology"
 )
 
 // maxNoteLag is how much later, in ms, the due time in a retry's note can be than that in its
 // header. The sender reads the clock once for each.
 const maxNoteLag = 1000
+
+// maxAhead is how far off, in ms, a due time can be, with room for a wrong clock. A later one is ignored.
+const maxAhead = 2 * int64(topology.MaxDelay/time.Millisecond)
 
 // A tally adds up the notes of one count queue.
 type tally struct {
@@ -78,10 +83,12 @@ func withoutSent(retries, sent []int64) (left []int64) {
 func (w *Waiting) notDue(times []int64) (n int) {
 	now := time.Now().UnixMilli()
 	for _, due := range times {
-		if due > now {
+		if due > now+maxAhead {
+			continue
+		} else if due > now {
 			n++
 		}
-		if until := time.UnixMilli(due).Add(lateness); until.After(w.Until) {
+		if until := time.UnixMilli(max(due, 0)).Add(lateness); until.After(w.Until) {
 			w.Until = until
 		}
 	}

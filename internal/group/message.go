@@ -77,11 +77,20 @@ func (m *message) valid() bool {
 	}
 	n, p := m.Partitions, m.Plan
 	switch {
-	case m.From == "" || len(m.From) > maxText || len(m.Report.Name) > maxText || outside(m.Report.Holds, 0, n):
+	case !isID(m.From) || len(m.Report.Name) > maxText:
+		return false
+	case outside(m.Report.Holds, 0, n) || outside(m.Report.Only, 0, n) || !slices.IsSorted(m.Report.Holds) || !slices.IsSorted(m.Report.Only):
 		return false
 	case m.Kind != kindPlan:
 		return true
 	}
 	return p != nil && len(p.Names) == len(p.IDs) && len(p.Next) == n && len(p.Owner) == n && len(p.Backlog) == n &&
-		!outside(p.Next, nobody, len(p.IDs)) && !outside(p.Owner, nobody, len(p.IDs))
+		!outside(p.Next, nobody, len(p.IDs)) && !outside(p.Owner, nobody, len(p.IDs)) && distinctIDs(p.IDs)
+}
+
+func isID(id string) bool { return id != "" && len(id) <= maxText }
+
+func distinctIDs(ids []string) bool {
+	sorted := slices.Sorted(slices.Values(ids))
+	return !slices.ContainsFunc(ids, func(id string) bool { return !isID(id) }) && len(slices.Compact(sorted)) == len(ids)
 }

@@ -61,6 +61,13 @@ type History struct {
 	Offset               int64
 }
 
+// setOrigin ignores names that no message can have been published with.
+func (h *History) setOrigin(exchange, key string) {
+	if max(len(exchange), len(key)) <= field.MaxName {
+		h.Exchange, h.RoutingKey = exchange, key
+	}
+}
+
 // Owner returns the queue whose history d carries, or "".
 func Owner(d *amqp.Delivery) string { return field.Text(d.Headers[keyQueue]) }
 
@@ -75,9 +82,8 @@ func Read(d *amqp.Delivery, queue string) History {
 	if !hasOrigin(d, queue) {
 		return h
 	}
-	exchange, key := field.Text(d.Headers[keyExchange]), field.Text(d.Headers[keyRoutingKey])
-	if d.Headers[keyRoutingKey] != nil && max(len(exchange), len(key)) <= field.MaxName {
-		h.Exchange, h.RoutingKey = exchange, key
+	if d.Headers[keyRoutingKey] != nil {
+		h.setOrigin(field.Text(d.Headers[keyExchange]), field.Text(d.Headers[keyRoutingKey]))
 	}
 	n, _ := field.Int(d.Headers[keyAttempt])
 	h.Attempts = int(min(max(n, 0), math.MaxInt32-1))
@@ -96,7 +102,7 @@ func DeliveryCount(d *amqp.Delivery) int64 {
 	}
 	failed, _ := field.Int(d.Headers[keyDeliveryCount])
 	acquired, _ := field.Int(d.Headers[keyAcquiredCount]) // from RabbitMQ 4.3, only this counts every return
-	return max(failed, acquired)
+	return min(max(failed, acquired, 0), math.MaxInt32)
 }
 
 // FillEnvelope fills e from a delivery of queue. Only the body is shared with d.
@@ -147,10 +153,11 @@ func LastDeath(d *amqp.Delivery) (Death, bool) {
 	death := Death{History: Read(d, queue), Reason: field.Text(entry["reason"])}
 	death.FailedAt, _ = entry["time"].(time.Time)
 	if !hasOrigin(d, queue) {
-		death.Exchange = field.Text(entry["exchange"])
+		exchange, key := field.Text(entry["exchange"]), d.RoutingKey
 		if keys, _ := entry["routing-keys"].([]any); len(keys) > 0 {
-			death.RoutingKey = field.Text(keys[0])
+			key = field.Text(keys[0])
 		}
+		death.setOrigin(exchange, key)
 	}
 	return death, true
 }

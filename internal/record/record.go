@@ -39,7 +39,10 @@ func New(exchange, key string, m *envelope.Message) Record {
 		ID: Text(m.ID), Exchange: Text(exchange), RoutingKey: Text(key), ContentType: Text(m.ContentType),
 		ContentEncoding: Text(m.ContentEncoding), CorrelationID: Text(m.CorrelationID), ReplyTo: Text(m.ReplyTo),
 		Type: Text(m.Type), AppID: Text(m.AppID), UserID: Text(m.UserID), Priority: m.Priority,
-		TTL: (m.TTL + time.Millisecond - 1).Milliseconds(), Transient: m.Transient, Headers: m.Headers, Body: Text(m.Body),
+		TTL: m.TTL.Milliseconds(), Transient: m.Transient, Headers: m.Headers, Body: Text(m.Body),
+	}
+	if m.TTL%time.Millisecond > 0 {
+		r.TTL++
 	}
 	if !m.Timestamp.IsZero() {
 		t := Time(m.Timestamp)

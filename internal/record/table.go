@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -24,6 +25,8 @@ const (
 
 	maxDepth = 64
 )
+
+var errNull = errors.New("a value with a type cannot be null; write null alone")
 
 // A Table is a JSON object of headers. A string, a bool, null, an int64 and an array
 // are plain JSON values; any other value is an object that names its type.
@@ -97,6 +100,9 @@ func readTable(data []byte, depth int) (map[string]any, error) {
 			decoded, err = base64.StdEncoding.DecodeString(encoded)
 			name = string(decoded)
 		}
+		if _, twice := t[name]; twice && err == nil {
+			err = errors.New("it is there twice, once in base64; remove one")
+		}
 		if err != nil {
 			return nil, fmt.Errorf("header %q: %w", name, err)
 		}
@@ -109,6 +115,8 @@ func readValue(data []byte, depth int) (any, error) {
 	switch {
 	case depth > maxDepth:
 		return nil, fmt.Errorf("it is nested more than %d deep", maxDepth)
+	case data[0] == 'n':
+		return nil, nil
 	case data[0] == '{':
 		return readTagged(data, depth)
 	case data[0] == '[':
@@ -127,9 +135,31 @@ func readValue(data []byte, depth int) (any, error) {
 	return read[any](data)
 }
 
+// read refuses null, which package json would take for a zero.
 func read[T any](data []byte) (v T, err error) {
+	if string(bytes.TrimSpace(data)) == "null" {
+		return v, errNull
+	}
 	err = exactjson.Unmarshal(data, &v)
 	return v, err
+}
+
+func readBase64(data []byte) ([]byte, error) {
+	text, err := read[string](data)
+	if err != nil {
+		return nil, err
+	}
+	return base64.StdEncoding.DecodeString(text)
+}
+
+func readDecimal(data []byte) (amqp.Decimal, error) {
+	fields, _ := read[map[string]json.RawMessage](data)
+	scale, scaleErr := read[uint8](fields["scale"])
+	value, valueErr := read[int32](fields["value"])
+	if len(fields) != 2 || scaleErr != nil || valueErr != nil {
+		return amqp.Decimal{}, fmt.Errorf(`%.40s is no decimal; write {"scale": <uint8>, "value": <int32>}`, data)
+	}
+	return amqp.Decimal{Scale: scale, Value: value}, nil
 }
 
 func readTagged(data []byte, depth int) (any, error) {
@@ -143,18 +173,20 @@ func readTagged(data []byte, depth int) (any, error) {
 		}
 		switch kind {
 		case "table":
+			if raw[0] == 'n' {
+				return nil, errNull
+			}
 			return readTable(raw, depth)
 		case "base64":
-			v, err := read[[]byte](raw)
+			v, err := readBase64(raw)
 			return string(v), err
 		case "bytes":
-			return read[[]byte](raw)
+			return readBase64(raw)
 		case "time":
 			v, err := read[Time](raw)
 			return time.Time(v), err
 		case "decimal":
-			v, err := read[decimal](raw)
-			return amqp.Decimal(v), err
+			return readDecimal(raw)
 		case "int64":
 			return read[int64](bytes.Trim(raw, `"`))
 		case "int8":

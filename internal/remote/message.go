@@ -2,6 +2,7 @@ package remote
 
 import (
 	"encoding/json"
+	"math"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -46,7 +47,7 @@ func newReply(to *amqp.Delivery, a answer) reply {
 
 // decodeAnswer reports false for a body that is no answer of this version.
 func decodeAnswer(body []byte) (a answer, ok bool) {
-	if len(body) > maxAnswer || json.Unmarshal(body, &a) != nil || a.Version != answerVersion || a.Report.ID == "" || a.Woken < 0 {
+	if len(body) > maxAnswer || json.Unmarshal(body, &a) != nil || a.Version != answerVersion || !a.Report.valid() || a.Woken < 0 || a.Woken > math.MaxInt32 {
 		return answer{}, false
 	}
 	a.Report.bound()

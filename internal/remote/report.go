@@ -4,6 +4,7 @@ package remote
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -59,6 +60,13 @@ func NewReport(s health.Status) Report {
 	}
 	r.bound()
 	return r
+}
+
+// valid reports whether a worker can have written r.
+func (r *Report) valid() bool {
+	_, err := r.Started.MarshalJSON() // package time reads zones that it does not write
+	return err == nil && r.ID != "" && min(r.Window, r.Active, r.Waiting) >= 0 && min(r.Acked, r.Retried, r.DeadLettered) >= 0 &&
+		!slices.ContainsFunc(r.Partitions, func(p int) bool { return p < 0 })
 }
 
 // bound limits the size of r, and leaves nothing in it that a terminal would obey.

@@ -19,7 +19,7 @@ func (f *Frame) ChunkHeader() (h ChunkHeader) {
 	h.First = f.uint(8)
 	h.Next, h.Checksum = h.First+messages, uint32(f.uint(4))
 	size := f.uint(4)
-	if f.skip(8); f.err == nil && size > f.left { // after the sizes of parts that are not sent
+	if f.skip(8); f.err == nil && (size > f.left || h.First < 0 || h.Next < h.First) { // after the sizes of parts that are not sent
 		f.err = errMalformed
 	}
 	if f.err != nil {
