@@ -17,7 +17,7 @@ func FuzzMessages(f *testing.F) {
 	older.update(report{Name: "older", Holds: []int{0, 2}, Only: []int{0, 2}, Backlog: map[int]int{2: 7}})
 	hello, _ := json.Marshal(older.next(1))
 	older.lead(2)
-	older.peers.note(newMember("m", "me", partitions, 0).next(2), 2)
+	older.peers.note(newMember("m", "me", partitions, 1).next(2), 2)
 	firstPlan, _ := json.Marshal(older.next(3))
 	bye, _ := json.Marshal(older.bye(4))
 	f.Add(bytes.Join([][]byte{hello, firstPlan, nil, bye, nil}, []byte("\n")))

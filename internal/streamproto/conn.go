@@ -124,7 +124,7 @@ func (c *Conn) Next() (*Frame, error) {
 		return nil, f.err
 	case f.Key == keyClose:
 		f.skip(6) // the correlation ID and a code
-		return nil, fmt.Errorf("the broker closed the connection: %q", f.string())
+		return nil, fmt.Errorf("the broker closed the connection: %.1000q", f.string())
 	case f.Key == keyMetadataUpdate:
 		return nil, ErrMoved
 	}

@@ -72,7 +72,9 @@ func (f *Frame) uint(size int) (n int64) {
 
 func (f *Frame) string() string {
 	b := make([]byte, f.uint(2))
-	f.Fill(b)
+	if f.Fill(b); f.err != nil {
+		return ""
+	}
 	return string(b)
 }
 

@@ -31,6 +31,7 @@ func FuzzFrames(f *testing.F) {
 	for _, first := range []uint64{math.MaxInt64, math.MaxUint64} {
 		f.Add(bytes.Replace(delivery(), Command{}.uint64(7), Command{}.uint64(first), 1))
 	}
+	f.Add([]byte("\x00\x00\xe3\x11\x00\x16\x00\x01\x01\x01\x00\x00r<\xf7\x00")) // a close that ends before its long reason
 	for _, c := range []Command{
 		begin(KeyConfirm).uint8(1).uint32(2).uint64(7).uint64(8),
 		begin(KeyConfirm).uint8(1).uint32(1 << 24).uint64(7),
