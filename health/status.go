@@ -101,8 +101,8 @@ type Status struct {
 	Reason string
 
 	// WaitingFor is Reason in one word, for a metric or a program: "pause",
-	// "breaker", "pool", "rate", "batch", "key", "retry", "handover", "standby", "suspect", "copy",
-	// "handler", "store", "broker", "unreadable", "memory" or "drain". More may be added.
+	// "breaker", "pool", "rate", "batch", "key", "retry", "handover", "standby", "lock", "suspect",
+	// "copy", "handler", "store", "broker", "unreadable", "memory" or "drain". More may be added.
 	WaitingFor string
 
 	// Window is how many messages with no verdict it may hold at present. It is

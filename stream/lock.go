@@ -16,6 +16,10 @@ var (
 	errLockLost  = errors.New("the group's lock was lost")
 )
 
+// lockHolders says who can have a lock that the group has given to this member.
+const lockHolders = "by a member that does not balance, by one whose connection the broker has not removed yet, " +
+	"or on RabbitMQ 4.2 by one whose node is down, until that is back"
+
 // A lock is an exclusive queue, which the broker deletes with its connection.
 // Its exclusive consumer also keeps out the Readers that share that connection.
 type lock struct {

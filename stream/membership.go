@@ -171,12 +171,20 @@ func (m *membership) explain(s *health.Status) {
 	if s.Err == nil && (s.State == health.Subscribed || s.State == health.Standby) {
 		s.Err = status.Err
 	}
+	var locked []string
 	for _, p := range m.r.partitions() {
 		p.mu.Lock()
 		if part := &status.Partitions[p.number]; part.Mine && p.inTurn && p.state == health.Standby { // someone else has the lock
-			part.Owner, part.Mine = "", false
+			part.Owner, part.Mine, locked = "", false, append(locked, p.name)
 		}
 		p.mu.Unlock()
 	}
 	s.Group = &status.Group
+	if len(locked) > 0 && len(status.Members) > 0 && s.Ready() { // this outranks the waits of the partitions that are read
+		s.WaitingFor = "lock"
+		s.Reason = fmt.Sprintf("the group has given it %q, whose lock is still taken: %s", locked[0], lockHolders)
+		if len(locked) > 1 {
+			s.Reason += fmt.Sprintf("; so are those of %d more partitions", len(locked)-1)
+		}
+	}
 }

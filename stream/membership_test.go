@@ -139,6 +139,9 @@ func TestMembersWaitForTheLocksOfAnOldWorker(t *testing.T) {
 		if s := first.Status(); s.State != health.Subscribed || s.Err != nil || s.Group.Partitions[0].Mine || s.Group.Partitions[0].Owner != "" {
 			t.Errorf("the status is %+v, with %+v", s, s.Group)
 		}
+		if s := first.Status(); s.WaitingFor != "lock" || !strings.Contains(s.Reason, `"s-0"`) {
+			t.Errorf("it waits for %q: %s", s.WaitingFor, s.Reason)
+		}
 		f.mu.Lock()
 		if n := strings.Count(f.log.String(), "lock stays taken"); n != 1 {
 			t.Errorf("it has warned %d times", n)
@@ -223,5 +226,23 @@ func TestMembersWithTheSameBindingKeysBalance(t *testing.T) {
 		second := f.run(f.ack)
 		f.cfg.Options = all
 		f.wantEven("a start", first, second)
+	})
+}
+
+// A broker under strain can take half a minute to delete the lock of a connection that has gone.
+func TestAMemberWithNothingButALockedPartitionSaysSo(t *testing.T) {
+	onFleet(t, 1, func(t *testing.T, f *fleet) {
+		gone := f.channel()
+		_, err := gone.QueueDeclare("s-0@g.lock", false, true, true, false, nil)
+		f.must(err)
+		_, err = gone.Consume("s-0@g.lock", "lock", true, true, false, false, nil)
+		f.must(err)
+		member := f.run(f.ack)
+		f.within(2*time.Second, "it says why", func() bool { return member.Status().WaitingFor == "lock" })
+		if s := member.Status(); !s.Ready() {
+			t.Errorf("it would hold up a deploy: %+v", s)
+		}
+		f.must(gone.Close())
+		f.within(4*time.Second, "it reads", func() bool { return len(member.reading()) == 1 && member.Status().Reason == "" })
 	})
 }

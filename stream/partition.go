@@ -94,8 +94,7 @@ func (p *partition) read(ctx context.Context) {
 		case errors.Is(err, errLockTaken):
 			p.enterStandby()
 			if refusals++; refusals == refusalsToWarn && p.r.membership.hearsOthers() {
-				p.r.log.Warn("the group has given this member a partition whose lock stays taken: "+
-					"by a member that does not balance, or on RabbitMQ 4.2 by one whose node is down, until that is back", "partition", p.name)
+				p.r.log.Warn("the group has given this member a partition whose lock stays taken: "+lockHolders, "partition", p.name)
 			}
 			link.Sleep(ctx, lockPause)
 			lockPause = time.Second + rand.N(2*time.Second) // not sooner, since the broker logs each refusal

@@ -147,6 +147,12 @@ func (p *progress) advance(d time.Duration) (found []string) {
 	return found
 }
 
+func (p *progress) waitsForLock() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(p.statusesOf(unit{lane: work.Events}), func(s work.Status) bool { return s.WaitingFor == "lock" })
+}
+
 func (p *progress) statusesOf(u unit) (found []work.Status) {
 	for replica, statuses := range p.statuses {
 		for _, s := range statuses {

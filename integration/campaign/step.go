@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -104,9 +105,15 @@ func (c *campaign) awaitWork(serving []*rig.Node) (time.Duration, error) {
 	}
 	c.progress.watch(true)
 	since := work.Now()
-	err := c.until("work resumes", *patience, func() bool { return len(c.progress.behind(since)) == 0 })
+	var behind []unit
+	err := c.until("work resumes", *patience, func() bool {
+		// RabbitMQ 4.2 keeps the locks of a stream's group until their node is back.
+		locked := len(serving) < nodeCount && c.progress.waitsForLock()
+		behind = slices.DeleteFunc(c.progress.behind(since), func(u unit) bool { return locked && u.lane == work.Events })
+		return len(behind) == 0
+	})
 	if err != nil {
-		return 0, fmt.Errorf("%w in %v", err, c.progress.behind(since))
+		return 0, fmt.Errorf("%w in %v", err, behind)
 	}
 	return work.Now().Sub(since), nil
 }
