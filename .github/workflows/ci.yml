@@ -77,5 +77,5 @@ jobs:
       - run: go -C integration/recipes test -race -count=1 .
       - run: go -C integration/browser test -race -count=1 .
         env: {ACKQ_TEST_CHROMIUM: google-chrome}
-      - run: go run ./integration/campaign -resume 30s
+      - run: go run ./integration/campaign -silence 1m -resume 2m
         if: matrix.image == 'rabbitmq:4.2'

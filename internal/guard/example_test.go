@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// The README says so.
+// docs/service.md says so.
 func TestTheServiceExampleHasUnder25Lines(t *testing.T) {
 	source, err := os.ReadFile("../../examples/service/main.go")
 	if err != nil {
