@@ -29,6 +29,7 @@ type channel struct {
 	closes   chan *amqp.Error
 	tags     int           // how many consumer tags it has used
 	ended    chan struct{} // closed after the subscription's last delivery; nil if there is none
+	leaving  bool          // the latest subscription is cancelled, or being cancelled
 	prefetch int           // the latest that was set
 	trips    roundTrips
 }
@@ -57,10 +58,21 @@ func (q *queueSource) openChannel(s *link.Session, queue topology.Found) (*chann
 
 // close returns all that is unacked to the queue.
 func (ch *channel) close() {
+	ch.warnIfKept()
 	ch.reader.release()
 	_ = ch.amqp.Close()
 	if ch.ended != nil {
 		<-ch.ended
+	}
+}
+
+// warnIfKept reports messages that the broker may not requeue. No client can see them, or make it do so.
+func (ch *channel) warnIfKept() {
+	if !ch.leaving || !ch.session.Lost() || ch.queue.Classic() || ch.queue.SingleActive() {
+		return
+	}
+	if _, unacked := ch.reader.deliveries(); unacked > 0 {
+		ch.c.log.Warn("the connection was lost between two subscriptions; if its messages do not come back, "+topology.KeptAfterCrash, "messages", unacked)
 	}
 }
 
@@ -95,7 +107,7 @@ func (ch *channel) consume(n int) error {
 // startReceiving keeps amqp091-go's own buffer empty. That has no limit, and is thrown away with the channel.
 func (ch *channel) startReceiving(deliveries <-chan amqp.Delivery) {
 	ended := make(chan struct{})
-	ch.ended = ended
+	ch.ended, ch.leaving = ended, false
 	go func() {
 		defer close(ended)
 		ch.reader.receive(deliveries)
@@ -107,6 +119,7 @@ func (ch *channel) cancel() error {
 	if ch.ended == nil {
 		return nil
 	}
+	ch.leaving = !ch.amqp.IsClosed()
 	if err := ch.amqp.Cancel(ch.tag(), false); err != nil {
 		return err
 	}

@@ -37,6 +37,10 @@ type readChannel struct {
 	closed  chan struct{}
 	cause   error // set before closed is closed
 
+	// last is the latest subscription, if it is full and not cancelled yet. It stays for as long as it
+	// can, since letters with no live subscription are hidden after a crash: see topology.KeptAfterCrash.
+	last <-chan amqp.Delivery
+
 	subscriptions int
 	windows       int    // since it last had no unacked letter
 	unacked       int    // letters delivered and not acked
@@ -67,67 +71,82 @@ func (c *readChannel) full() bool {
 
 // needsSync reports whether a close could lose acks. A subscription that starts and
 // ends after the acks prevents that.
-func (c *readChannel) needsSync() bool { return c.acks > maxUnsyncedAcks }
+func (c *readChannel) needsSync() bool { return c.acks > maxUnsyncedAcks && c.last == nil }
 
 // fetch passes the next n letters to deliver, or fewer if count says that none waits.
 //
 // Each window is a subscription of its own, since letters that stay unacked would
-// block a long-lived one. It is cancelled when full, with nothing in transit, and
-// before any ack makes room: a quorum queue would requeue what is in transit.
+// block a long-lived one. It is cancelled while full, with nothing in transit, and
+// so before any ack makes room: a quorum queue would requeue what is in transit.
 func (c *readChannel) fetch(ctx context.Context, queue string, n int, count func() (int, error), deliver func(amqp.Delivery)) error {
-	return c.subscribe(queue, n, deliver, func(deliveries <-chan amqp.Delivery) error {
-		tick := time.NewTicker(idleInterval)
-		defer tick.Stop()
-		for idle, empty := 0, false; n > 0; {
-			select {
-			case d, ok := <-deliveries:
-				if !ok { // the queue or the channel is gone, and this says which
-					_, err := count()
-					return cmp.Or(err, errors.New("the broker cancelled the subscription; run it again"))
-				}
-				c.unacked++
-				deliver(d)
-				n, idle, empty = n-1, 0, false
-				tick.Reset(idleInterval)
-			case <-tick.C:
-				if empty { // and what was in transit has had time to arrive
-					return nil
-				}
-				if idle++; idle > maxIdleIntervals {
-					return errNoDeliveries
-				}
-				waiting, err := count()
-				if err != nil {
-					return err
-				}
-				empty = waiting == 0
-				tick.Reset(idleInterval)
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
+	deliveries, err := c.subscribe(queue, n)
+	if err != nil {
+		return err
+	}
+	if n, err = c.receive(ctx, deliveries, n, count, deliver); n == 0 {
+		c.last = deliveries
 		return nil
-	})
+	}
+	return cmp.Or(c.cancel(deliveries, deliver), err)
 }
 
-// subscribe keeps a subscription for n letters while wait runs. Those that wait leaves
-// unread go to deliver.
-func (c *readChannel) subscribe(queue string, n int, deliver func(amqp.Delivery), wait func(<-chan amqp.Delivery) error) error {
+// receive returns how many of the n letters have not come.
+func (c *readChannel) receive(ctx context.Context, deliveries <-chan amqp.Delivery, n int, count func() (int, error), deliver func(amqp.Delivery)) (int, error) {
+	tick := time.NewTicker(idleInterval)
+	defer tick.Stop()
+	for idle, empty := 0, false; n > 0; {
+		select {
+		case d, ok := <-deliveries:
+			if !ok { // the queue or the channel is gone, and this says which
+				_, err := count()
+				return n, cmp.Or(err, errors.New("the broker cancelled the subscription; run it again"))
+			}
+			c.unacked++
+			deliver(d)
+			n, idle, empty = n-1, 0, false
+			tick.Reset(idleInterval)
+		case <-tick.C:
+			if empty { // and what was in transit has had time to arrive
+				return n, nil
+			}
+			if idle++; idle > maxIdleIntervals {
+				return n, errNoDeliveries
+			}
+			waiting, err := count()
+			if err != nil {
+				return n, err
+			}
+			empty = waiting == 0
+			tick.Reset(idleInterval)
+		case <-ctx.Done():
+			return n, ctx.Err()
+		}
+	}
+	return 0, nil
+}
+
+// subscribe begins a subscription for n letters.
+func (c *readChannel) subscribe(queue string, n int) (<-chan amqp.Delivery, error) {
+	if err := c.cancelLast(); err != nil {
+		return nil, err
+	}
 	if c.unacked == 0 {
 		c.windows = 0
 	}
 	c.windows++
 	c.subscriptions++
-	tag := fmt.Sprintf("ackq-dlx-%010d", c.subscriptions)
 	if err := c.ch.Qos(n, 0, false); err != nil {
-		return c.withCause(err)
+		return nil, c.withCause(err)
 	}
-	deliveries, err := c.ch.Consume(queue, tag, false, false, false, false, nil)
-	if err != nil {
-		return c.withCause(err)
-	}
-	err = wait(deliveries)
-	if err := c.ch.Cancel(tag, false); err != nil {
+	deliveries, err := c.ch.Consume(queue, c.tag(), false, false, false, false, nil)
+	return deliveries, c.withCause(err)
+}
+
+func (c *readChannel) tag() string { return fmt.Sprintf("ackq-dlx-%010d", c.subscriptions) }
+
+// cancel ends the latest subscription. The letters that are still unread go to deliver.
+func (c *readChannel) cancel(deliveries <-chan amqp.Delivery, deliver func(amqp.Delivery)) error {
+	if err := c.ch.Cancel(c.tag(), false); err != nil {
 		return c.withCause(err)
 	}
 	c.acks = 0
@@ -135,17 +154,33 @@ func (c *readChannel) subscribe(queue string, n int, deliver func(amqp.Delivery)
 		c.unacked++
 		deliver(d)
 	}
-	return err
+	return nil
+}
+
+// cancelLast finds more letters only if the broker took the window back and sent it again. Those stay unacked.
+func (c *readChannel) cancelLast() error {
+	last := c.last
+	if c.last = nil; last == nil {
+		return nil
+	}
+	return c.cancel(last, func(amqp.Delivery) {})
 }
 
 // sync makes sure that a close cannot lose the acks so far. It may take one more letter.
 func (c *readChannel) sync(queue string, deliver func(amqp.Delivery)) error {
-	return c.subscribe(queue, 1, deliver, func(<-chan amqp.Delivery) error { return nil })
+	deliveries, err := c.subscribe(queue, 1)
+	if err != nil {
+		return err
+	}
+	return c.cancel(deliveries, deliver)
 }
 
 // ack removes the letters with these delivery tags, which must be rising, and
 // returns once the broker has read that.
 func (c *readChannel) ack(tags []uint64) (err error) {
+	if err := c.cancelLast(); err != nil {
+		return err
+	}
 	c.unacked -= len(tags)
 	// A multiple-ack covers every lower tag, so it goes only as far as there is no gap.
 	run := 0
@@ -171,7 +206,7 @@ func (c *readChannel) close() error {
 	if c.ch.IsClosed() { // Close would return nil
 		return c.withCause(amqp.ErrClosed)
 	}
-	return c.withCause(c.ch.Close())
+	return cmp.Or(c.cancelLast(), c.withCause(c.ch.Close()))
 }
 
 // withCause replaces an error that only says that the channel is closed.

@@ -237,5 +237,5 @@ func (s *scan) rootCause(err error) error {
 	case amqp.PreconditionFailed:
 		return fmt.Errorf("the broker took the letters back; finish within its consumer timeout, with a Filter.Limit if need be: %w", err)
 	}
-	return fmt.Errorf("the connection was lost: %w; %s", err, again)
+	return fmt.Errorf("the connection was lost: %w; %s; if some do not come back, %s", err, again, topology.KeptAfterCrash)
 }

@@ -209,3 +209,27 @@ func TestDLXConnIsClosed(t *testing.T) {
 	}
 	s.awaitReady(s.dlq, 100)
 }
+
+// If its node crashes, RabbitMQ does not requeue what a channel holds with no live subscription.
+func TestDLXKeepsASubscriptionWhileItHoldsLetters(t *testing.T) {
+	s := dlxSetup(t, "quorum")
+	s.park(30)
+	link, through := mq.Proxy(t)
+	conn, err := broker.Dial(s.ctx, through)
+	s.must(err)
+	defer conn.Close()
+	dead, err := dlx.New(s.ctx, conn, dlx.Config{Queue: s.queue})
+	s.must(err)
+	live := func() int {
+		return link.Sent(proxy.Basic, proxy.BasicConsume) - link.Sent(proxy.Basic, proxy.BasicCancel)
+	}
+	n, err := dead.Count(s.ctx, dlxWhere(func(i int) bool {
+		if live() < 2 { // one is on the changes queue
+			t.Errorf("at letter %d it has %d subscriptions", i, live())
+		}
+		return true
+	}))
+	if s.must(err); n != 30 || mq.Ready(t, s.dlq) != 30 {
+		t.Errorf("it has counted %d, and %d are back", n, mq.Ready(t, s.dlq))
+	}
+}

@@ -44,6 +44,7 @@ type campaign struct {
 	effects  *effects
 	operator *operator
 	results  []result
+	held     []holding
 }
 
 func newCampaign(ctx context.Context) *campaign {
@@ -150,8 +151,13 @@ func (c *campaign) rest() error {
 	asked := work.Now()
 	err := c.until("the publisher rests", serveTimeout, func() bool { return work.Time(c.publisher.restedAt.Load()).Sub(asked) > 500*time.Millisecond })
 	for missing := c.ledger.missing(); err == nil && missing > 0; missing = c.ledger.missing() {
-		if c.until("more arrive", *patience, func() bool { return c.ledger.missing() != missing }) != nil {
-			return errors.Join(context.Cause(c.ctx), fmt.Errorf("%d messages did not arrive; the broker holds:\n%s", missing, c.heldMessages()))
+		moreArrive := func() bool { return c.ledger.missing() != missing }
+		if c.until("more arrive", min(heldAfter, *patience), moreArrive) == nil {
+			continue
+		}
+		if c.freeHeld(); c.until("more arrive", *patience, moreArrive) != nil {
+			c.logStacks()
+			return errors.Join(context.Cause(c.ctx), fmt.Errorf("%d messages did not arrive; the broker holds %+v", missing, c.holdings()))
 		}
 	}
 	return err
@@ -178,6 +184,7 @@ func (c *campaign) tearDown() (err error) {
 		p.Close()
 	}
 	if c.cluster != nil {
+		c.keepBrokerLogs()
 		err = c.cluster.Stop()
 	}
 	if c.database != nil {
@@ -210,4 +217,19 @@ func (c *campaign) sleep(d time.Duration) error {
 	case <-c.ctx.Done():
 	}
 	return context.Cause(c.ctx)
+}
+
+func (c *campaign) logStacks() {
+	for _, p := range c.processes() {
+		p.send(roles.LogStacks)
+	}
+}
+
+func (c *campaign) keepBrokerLogs() {
+	for _, n := range c.cluster.Nodes {
+		if *logDir != "" {
+			logged, _ := n.Ctl("eval", `[io:put_chars(element(2, file:read_file(F))) || F <- rabbit:log_locations(), filelib:is_file(F)], ok.`)
+			_ = os.WriteFile(filepath.Join(*logDir, n.Name+".log"), []byte(logged), 0o644)
+		}
+	}
 }

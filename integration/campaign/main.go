@@ -33,7 +33,7 @@ var (
 	resume     = flag.Duration("resume", time.Minute, "fail if work takes longer to resume, once the cluster can serve")
 	silence    = flag.Duration("silence", 3*work.Heartbeat, "fail if work stands for longer while no fault is in force and no Status says why")
 	patience   = flag.Duration("patience", 2*time.Minute, "give up after this long with no work, or with no missing message arriving at the end")
-	logDir     = flag.String("logs", "", "keep the processes' logs in this `directory`")
+	logDir     = flag.String("logs", "", "keep the logs of the processes and the nodes in this `directory`")
 )
 
 func main() {

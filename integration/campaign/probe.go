@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,7 +14,7 @@ import (
 	"github.com/ackq/ackq/internal/partition"
 )
 
-// This file looks at the cluster with plain amqp091-go and rabbitmqctl, without the proxies.
+// This file looks at the cluster with plain amqp091-go, without the proxies.
 
 const (
 	callTimeout = 5 * time.Second
@@ -87,13 +85,4 @@ func (c *campaign) awaitService(nodes []*rig.Node) error {
 		})
 	}
 	return all.Wait()
-}
-
-// heldMessages lists the queues that hold messages, to show whether missing ones are gone or stuck.
-func (c *campaign) heldMessages() string {
-	out, err := c.cluster.Nodes[0].Ctl("list_queues", "--silent", "name", "messages_ready", "messages_unacknowledged", "consumers", "messages")
-	if err != nil {
-		return err.Error()
-	}
-	return strings.Join(slices.DeleteFunc(strings.Split(out, "\n"), func(line string) bool { return strings.HasSuffix(line, "\t0") }), "\n")
 }

@@ -24,7 +24,7 @@ type result struct {
 func (c *campaign) report(before, after map[*process]work.Usage) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	longestSilent, stalls := c.progress.result()
-	errs := []error{c.ledger.check(), stalls, c.reportFaults(table), c.reportLanes(table), c.reportUsage(table, before, after)}
+	errs := []error{c.ledger.check(), stalls, c.heldWork(), c.reportFaults(table), c.reportLanes(table), c.reportUsage(table, before, after)}
 	count := 0
 	for _, r := range c.results {
 		count += len(r.step)
@@ -32,6 +32,9 @@ func (c *campaign) report(before, after map[*process]work.Usage) error {
 	sum := c.ledger.totalsOf(work.Lanes...)
 	_, _ = fmt.Fprintf(table, "\n%d confirmed; %d duplicates; %d faults in %d steps; %d replays; the longest unexplained pause was %.1fs\n",
 		sum.confirmed, sum.duplicates, count, len(c.results), c.operator.replays.Load(), longestSilent.Seconds())
+	for _, h := range c.held {
+		_, _ = fmt.Fprintf(table, "the broker held %d messages of %s until its leader was moved\n", h.unacked, h.queue)
+	}
 	return errors.Join(append(errs, table.Flush())...)
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ackq/ackq/integration/campaign/roles"
 	"github.com/ackq/ackq/integration/campaign/work"
 	"github.com/ackq/ackq/integration/internal/rig"
 )
@@ -124,9 +123,7 @@ func (c *campaign) watchForStalls() {
 	for c.sleep(interval) == nil {
 		if found := c.progress.advance(interval); len(found) > 0 {
 			log.Print("    ", found[0], "; -logs keeps the stacks")
-			for _, p := range c.processes() {
-				p.send(roles.LogStacks)
-			}
+			c.logStacks()
 		}
 	}
 }
