@@ -22,6 +22,7 @@ import (
 	streamclient "github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
 	"go.uber.org/goleak"
 
+	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/proxy"
 	"github.com/ackq/ackq/offset"
@@ -114,7 +115,7 @@ func TestBrokerStoreExplainsWhatItRefuses(t *testing.T) {
 	} {
 		_, _, loadErr := store.Load(t.Context(), c.group, c.stream)
 		for _, err := range []error{loadErr, store.Save(t.Context(), c.group, map[string]int64{c.stream: 1})} {
-			if err == nil || !strings.Contains(err.Error(), c.want) || errors.Is(err, &backoff.PermanentError{}) != c.permanent {
+			if err == nil || !strings.Contains(err.Error(), c.want) || errors.Is(err, &backoff.PermanentError{}) != c.permanent || errors.Is(err, broker.ErrUnavailable) {
 				t.Errorf("got %v; want %q, permanent %t", err, c.want, c.permanent)
 			}
 		}
@@ -173,8 +174,8 @@ func TestBrokerStoreSitsOutAnOutage(t *testing.T) {
 	// The client would redial for ever here, if it were allowed to.
 	p.Close()
 	for range 2 {
-		if _, _, err := store.Load(t.Context(), "g", stream); err == nil {
-			t.Fatal("Load succeeded with no broker")
+		if _, _, err := store.Load(t.Context(), "g", stream); !errors.Is(err, broker.ErrUnavailable) {
+			t.Fatalf("Load with no broker: %v; want ErrUnavailable, for which a service waits", err)
 		}
 	}
 	if err := store.Close(); err != nil {

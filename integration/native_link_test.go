@@ -2,6 +2,7 @@ package integration_test
 
 import (
 	"context"
+	"errors"
 	"crypto/tls"
 	"net"
 	"net/url"
@@ -175,4 +176,18 @@ func TestNativeOutlastsItsTokens(t *testing.T) {
 	rig.Eventually(t, "the reader has logged in again", func() bool { return logins.Load() > before })
 	flow()
 	c.must(pub.Close(c.ctx))
+}
+
+// A service waits at its start for that error.
+func TestNativeNewSaysThatThePluginIsUnavailable(t *testing.T) {
+	c := newNativeCreek(t, stream.Options{})
+	c.must(stream.Declare(c.ctx, c.conn, c.queue, stream.Options{}))
+	c.cfg.Transport = c.dialNative(native.Dialer{NetDial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, c.streamProxy.Addr()) // also for the address that the node advertises
+	}}, mq.StreamURL(t))
+	c.streamProxy.Refuse(true)
+	c.streamProxy.Cut()
+	if _, err := stream.New(c.ctx, c.conn, c.cfg); !errors.Is(err, broker.ErrUnavailable) {
+		t.Errorf("New returned %v", err)
+	}
 }

@@ -34,8 +34,9 @@ type part struct {
 	batch      envelope.BatchHandler // used if single is nil
 
 	// Guarded by Service.mu.
-	reader reader // nil until Run has opened it
-	paused bool
+	reader      reader // nil until Run has opened it
+	paused      bool
+	unavailable error // why it could not be opened so far
 }
 
 func (p *part) run(ctx context.Context) error {

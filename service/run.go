@@ -149,7 +149,7 @@ func (s *Service) openPart(ctx context.Context, p *part) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	r, err := p.open(ctx)
+	r, err := s.openOnceAvailable(ctx, p)
 	if err != nil {
 		return err
 	}

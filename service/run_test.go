@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -264,6 +265,56 @@ func TestALongJobStaysLiveWhileItReportsProgress(t *testing.T) {
 		w.wantProbes(503, 503)
 		if time.Sleep(time.Minute); w.Statuses()[1].Acked != 1 {
 			t.Errorf("the status is %+v", w.Statuses()[1])
+		}
+	})
+}
+
+// outage is a store of positions that fails while err is set.
+type outage struct {
+	offset.Store
+	err atomic.Pointer[error]
+}
+
+func (o *outage) Load(ctx context.Context, group, stream string) (int64, bool, error) {
+	if err := o.err.Load(); err != nil {
+		return 0, false, *err
+	}
+	return o.Store.Load(ctx, group, stream)
+}
+
+func TestTheStartWaitsOnlyForWhatIsUnavailable(t *testing.T) {
+	unavailable, refused := fmt.Errorf("no leader: %w", broker.ErrUnavailable), errors.New("access refused")
+	start := func(w *world, cause error) *outage {
+		file := must(offset.OpenFile(filepath.Join(w.TempDir(), "positions")))
+		w.Cleanup(func() { check(file.Close()) })
+		store := &outage{Store: file}
+		store.err.Store(&cause)
+		w.HandleStream(stream.Config{Stream: "s", Group: "g", Store: store}, func(_ context.Context, e *envelope.Envelope) error { return e.Ack() })
+		w.start()
+		time.Sleep(20 * time.Second)
+		return store
+	}
+	virtually(t, service.Config{}, func(w *world) {
+		store := start(w, unavailable)
+		if s := w.Statuses()[0]; s.Ready() || !s.Live() || !errors.Is(s.Err, unavailable) || strings.Count(w.logged(), "cannot start yet") != 1 {
+			w.Errorf("while it waits, the status is %+v, and the log is:\n%s", s, w.logged())
+		}
+		store.err.Store(nil)
+		time.Sleep(10 * time.Second)
+		if s := w.Statuses()[0]; !s.Ready() || s.Err != nil {
+			w.Errorf("afterwards the status is %+v", s)
+		}
+		must(w.drain())
+	})
+	virtually(t, service.Config{}, func(w *world) {
+		start(w, unavailable)
+		if took, err := w.drain(); took > 0 || err != nil {
+			w.Errorf("a stop during the wait took %v: %v", took, err)
+		}
+	})
+	virtually(t, service.Config{}, func(w *world) {
+		if start(w, refused); !errors.Is(<-w.result, refused) {
+			w.Error("Run has returned another error")
 		}
 	})
 }

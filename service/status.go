@@ -15,6 +15,9 @@ func (s *Service) Statuses() []health.Status {
 	statuses, readers := make([]health.Status, len(s.parts)), make([]reader, len(s.parts))
 	for i, p := range s.parts {
 		statuses[i].Name, readers[i] = p.name, p.reader
+		if p.unavailable != nil {
+			statuses[i].State, statuses[i].Err = health.Subscribing, p.unavailable
+		}
 	}
 	s.mu.Unlock()
 	for i, r := range readers {

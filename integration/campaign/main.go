@@ -69,9 +69,11 @@ func run(ctx context.Context) (err error) {
 	if err == nil {
 		err = c.runSteps(steps)
 	}
-	if err != nil {
-		log.Print(err, "; checking what has been sent so far")
+	var after map[*process]work.Usage
+	if c.ctx.Err() == nil {
+		var endErr error
+		after, endErr = c.finish()
+		err = errors.Join(err, endErr)
 	}
-	after, endErr := c.finish()
-	return errors.Join(err, endErr, c.report(before, after))
+	return errors.Join(err, c.report(before, after))
 }

@@ -24,7 +24,7 @@ type result struct {
 func (c *campaign) report(before, after map[*process]work.Usage) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	longestSilent, stalls := c.progress.result()
-	errs := []error{c.ledger.check(), stalls, c.heldWork(), c.reportFaults(table), c.reportLanes(table), c.reportUsage(table, before, after)}
+	errs := []error{c.checkLedger(), stalls, c.heldWork(), c.reportFaults(table), c.reportLanes(table), c.reportUsage(table, before, after)}
 	count := 0
 	for _, r := range c.results {
 		count += len(r.step)
@@ -36,6 +36,14 @@ func (c *campaign) report(before, after map[*process]work.Usage) error {
 		_, _ = fmt.Fprintf(table, "the broker held %d messages of %s until its leader was moved\n", h.unacked, h.queue)
 	}
 	return errors.Join(append(errs, table.Flush())...)
+}
+
+// checkLedger checks nothing after an abort, since messages were still on their way.
+func (c *campaign) checkLedger() error {
+	if c.ctx.Err() != nil {
+		return errors.New("the run was cut short, so its ledger is not checked")
+	}
+	return c.ledger.check()
 }
 
 func (c *campaign) reportFaults(table io.Writer) (err error) {

@@ -1,6 +1,9 @@
 package streamproto
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // A Code is the broker's answer to a request. As an error, it is a refusal.
 type Code uint16
@@ -34,4 +37,14 @@ func (c Code) Error() string {
 		return "the request was refused, as a publisher is during a disk alarm; see the broker's log"
 	}
 	return fmt.Sprintf("refused with code %d", uint16(c))
+}
+
+// NeedsChange reports whether err will come again until someone changes a setting. Any other error may be an outage.
+func NeedsChange(err error) bool {
+	for _, lasting := range []error{ErrNoStream, errLogin, errLoopbackLogin, errVhost, ErrAccess, errMalformed} {
+		if errors.Is(err, lasting) {
+			return true
+		}
+	}
+	return false
 }

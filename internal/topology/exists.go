@@ -65,6 +65,13 @@ func ExplainDown(err error) error {
 	return fmt.Errorf("%w; start its node, or wait for it: %w", ErrUnavailable, err)
 }
 
+// Unavailable returns err with the same text, matching ErrUnavailable. It is for an outage of the stream plugin.
+func Unavailable(err error) error { return unavailableError{err} }
+
+type unavailableError struct{ error }
+
+func (e unavailableError) Unwrap() []error { return []error{e.error, ErrUnavailable} }
+
 const unsafeNameText = "RabbitMQ closes the connection when asked about a missing queue whose name is not Latin-1 (version 3), " +
 	"or is long and not ASCII (version 4)"
 

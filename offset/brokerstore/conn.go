@@ -11,6 +11,7 @@ import (
 	client "github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
 
 	"github.com/ackq/ackq/internal/hook"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 // The client keeps a little memory for each query that is answered with anything
@@ -63,7 +64,7 @@ func explainOpen(err error) error {
 	case errors.Is(err, client.VirtualHostAccessFailure):
 		return fmt.Errorf("%w: check that the vhost exists and that the user has permissions in it", err)
 	}
-	return fmt.Errorf("%w; check that the node is up, with the rabbitmq_stream plugin on this port", err)
+	return topology.Unavailable(fmt.Errorf("%w; check that the node is up, with the rabbitmq_stream plugin on this port", err))
 }
 
 // recoverAsLost runs a call of the client. See openConn for why it may panic.
@@ -106,7 +107,7 @@ func (c *conn) query(group, stream string) (queryResult, error) {
 	case !errors.Is(err, client.StreamNotAvailable):
 		c.lost = true
 	}
-	return queryResult{}, fmt.Errorf("stream %q: %w", stream, err)
+	return queryResult{}, topology.Unavailable(fmt.Errorf("stream %q: %w", stream, err))
 }
 
 // checkBeforeStore queries, so that a position is not sent on a connection that is already stalled. It

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ackq/ackq/internal/chunks"
 	"github.com/ackq/ackq/internal/streamproto"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 const defaultTimeout = 5 * time.Second
@@ -95,7 +96,7 @@ func (s *Store) probe(n streamproto.Node) error {
 	c, err := dial(ctx, "tcp", n.Address)
 	if err != nil {
 		// Not wrapped, so that this deadline is not taken for the caller's.
-		return fmt.Errorf("%s; check that the node is up, with the rabbitmq_stream plugin on this port", err.Error())
+		return topology.Unavailable(fmt.Errorf("%s; check that the node is up, with the rabbitmq_stream plugin on this port", err.Error()))
 	}
 	_ = c.Close()
 	return nil
