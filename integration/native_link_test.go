@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/envelope"
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
