@@ -16,7 +16,7 @@ var ErrNotFound = errors.New("broker: no such queue")
 
 // ErrUnavailable means that a queue exists but the broker cannot reach it, most
 // often because its node is down. Its messages may still be there. It is also the
-// error of a stream that the stream plugin cannot serve for now.
+// error of a stream that has no leader or replica for now, or whose plugin is out of reach.
 var ErrUnavailable = topology.ErrUnavailable
 
 // ErrNoPermission means that the user may not count a queue, which may exist or not.

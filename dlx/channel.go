@@ -28,7 +28,10 @@ const (
 	idleInterval, maxIdleIntervals = 250 * time.Millisecond, 40
 )
 
-var errNoDeliveries = errors.New("letters wait, but the broker delivers none; stop the queue's single active consumer and run it again")
+var (
+	errNoDeliveries = errors.New("letters wait, but the broker delivers none; stop the queue's single active consumer and run it again")
+	errTakenBack    = errors.New("the broker took the letters back, after its consumer timeout or a network partition; run it again, with a Filter.Limit if need be")
+)
 
 // A readChannel is a channel and its unacked letters.
 type readChannel struct {
@@ -157,13 +160,20 @@ func (c *readChannel) cancel(deliveries <-chan amqp.Delivery, deliver func(amqp.
 	return nil
 }
 
-// cancelLast finds more letters only if the broker took the window back and sent it again. Those stay unacked.
+// cancelLast fails if the broker has taken the window back, since its letters would be read twice.
 func (c *readChannel) cancelLast() error {
 	last := c.last
 	if c.last = nil; last == nil {
 		return nil
 	}
-	return c.cancel(last, func(amqp.Delivery) {})
+	var takenBack error
+	select {
+	case <-last: // the broker has cancelled it, or has sent a letter again
+		takenBack = errTakenBack
+	default:
+	}
+	err := c.cancel(last, func(amqp.Delivery) { takenBack = errTakenBack })
+	return cmp.Or(err, takenBack)
 }
 
 // sync makes sure that a close cannot lose the acks so far. It may take one more letter.

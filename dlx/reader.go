@@ -99,7 +99,18 @@ func (r *reader) ack(tags []uint64) error {
 
 func (r *reader) fill(ctx context.Context, n int) error {
 	r.window.reset()
-	return r.channel().fetch(ctx, r.queue, n, r.waiting, r.add)
+	return r.channel().fetch(ctx, r.queue, n, r.whenIdle, r.add)
+}
+
+// whenIdle counts the letters that wait. If some do, the subscription of an earlier channel may be the queue's single active one.
+func (r *reader) whenIdle() (int, error) {
+	waiting, err := r.waiting()
+	for _, c := range r.channels {
+		if err == nil && (waiting > 0 || r.cannotCount) {
+			err = c.cancelLast()
+		}
+	}
+	return waiting, err
 }
 
 func (r *reader) add(d amqp.Delivery) {

@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/link"
 	"github.com/ackq/ackq/internal/loss"
 	"github.com/ackq/ackq/internal/pipe"
@@ -215,6 +216,11 @@ func (s *scan) do(ctx context.Context, f func() error) error {
 // rootCause returns the failure that led to err, if there is one, and otherwise err.
 func (s *scan) rootCause(err error) error {
 	const again = "no letter is lost; run it again for the rest"
+	if errors.Is(err, errTakenBack) && s.caller.Err() == nil { // the broker also cancels when the queue is deleted
+		if _, _, inspectErr := s.inspect(s.caller); errors.Is(inspectErr, broker.ErrNotFound) {
+			return inspectErr
+		}
+	}
 	var lost *amqp.Error
 	switch {
 	case err == nil:

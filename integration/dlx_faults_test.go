@@ -13,6 +13,7 @@ import (
 	"github.com/ackq/ackq/dlx"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/proxy"
+	"github.com/ackq/ackq/internal/topology"
 	"github.com/ackq/ackq/publisher"
 )
 
@@ -231,5 +232,37 @@ func TestDLXKeepsASubscriptionWhileItHoldsLetters(t *testing.T) {
 	}))
 	if s.must(err); n != 30 || mq.Ready(t, s.dlq) != 30 {
 		t.Errorf("it has counted %d, and %d are back", n, mq.Ready(t, s.dlq))
+	}
+}
+
+func (s *dlxScene) redeclare(arg string, value any) {
+	args := topology.QuorumArgs(false)
+	args[arg] = value
+	mq.Delete(s.t, s.dlq)
+	mq.Declare(s.t, s.dlq, "quorum", args)
+}
+
+// From 4.3 the broker only cancels a live subscription, and leaves its channel open.
+func TestDLXNoticesAConsumerTimeout(t *testing.T) {
+	tick := mq.ChannelTick(t)
+	s := dlxSetup(t, "quorum")
+	s.redeclare("x-consumer-timeout", 1000)
+	s.park(10)
+	n, err := s.dead.Count(s.ctx, dlxAt(1, func() {
+		for deadline := time.Now().Add(30*time.Second + tick); mq.Ready(t, s.dlq) < 10 && time.Now().Before(deadline); {
+			time.Sleep(50 * time.Millisecond)
+		}
+	}))
+	if err == nil || !strings.Contains(err.Error(), "took the letters back") {
+		t.Errorf("it has counted %d: %v", n, err)
+	}
+}
+
+func TestDLXReadsPastOneChannelWithASingleActiveConsumer(t *testing.T) {
+	s := dlxSetup(t, "quorum")
+	s.redeclare(amqp.SingleActiveConsumerArg, true)
+	s.park(9000)
+	if n, err := s.dead.Count(s.ctx, dlx.Filter{}); n != 9000 || err != nil {
+		t.Errorf("it has counted %d: %v", n, err)
 	}
 }

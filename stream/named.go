@@ -12,6 +12,7 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/chunks"
 	"github.com/ackq/ackq/internal/link"
+	"github.com/ackq/ackq/internal/streamproto"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -55,6 +56,9 @@ func (l *layout) findNamed(ctx context.Context, inspector *chunks.Client, want i
 	}
 	bound, err := inspector.Partitions(ctx, l.name)
 	if err != nil && refused != nil {
+		if ctx.Err() == nil && !streamproto.NeedsChange(err) {
+			err = topology.Unavailable(err)
+		}
 		return nil, errors.Join(refused, err)
 	}
 	var names []string

@@ -33,7 +33,7 @@ func subscribe(ch *amqp.Channel, stream, tag string, from any, prefetch int) (<-
 		err = topology.Explain(stream, err)
 	case link.Code(err) != amqp.PreconditionFailed:
 	case strings.Contains(err.Error(), "running replica"):
-		err = fmt.Errorf("this node cannot serve %q; wait for its replica, add one, or connect to a node that has one: %w", stream, err)
+		err = topology.Unavailable(fmt.Errorf("this node cannot serve %q; wait for its replica, add one, or connect to a node that has one: %w", stream, err))
 	default:
 		err = fmt.Errorf("%w: %w", notAStreamError(stream), err)
 	}

@@ -169,10 +169,10 @@ func (c *campaign) finish() (map[*process]work.Usage, error) {
 		return nil, err
 	}
 	usage, err := c.usage()
-	for _, p := range c.replicas {
+	for _, p := range append([]*process{c.console}, c.replicas...) {
 		err = errors.Join(err, p.drain())
 	}
-	return usage, errors.Join(err, c.effects.read(c.ctx))
+	return usage, errors.Join(err, c.effects.read(c.ctx), c.recordDeadLetters())
 }
 
 func (c *campaign) tearDown() (err error) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/ackq/ackq/integration/campaign/work"
 )
@@ -18,6 +19,7 @@ var checks = []check{
 	{"LOST", (*ledger).lost},
 	{"OUT OF ORDER", (*ledger).outOfOrder},
 	{"EARLY", (*ledger).early},
+	{"LATE", (*ledger).late},
 	{"EFFECT REPEATED", (*ledger).effectRepeated},
 	{"HEALTHY BUT DEAD-LETTERED", (*ledger).wronglyDead},
 }
@@ -79,6 +81,17 @@ func (l *ledger) early(m work.Message, e entry) string {
 		if failed, started := tried[n-1].failed, tried[n].started; failed != 0 && started != 0 && started.Sub(failed) < work.RetryDelay {
 			return fmt.Sprintf("started attempt %d at %v, only %v after the one before", n, started, started.Sub(failed))
 		}
+	}
+	return ""
+}
+
+// maxLateness allows for a step's faults, and for the minute that the broker can hold a delayed message after it has lost a node.
+const maxLateness = 3 * time.Minute
+
+// late is the check for stalls in the delayed lanes, where no worker knows of a message before it arrives.
+func (*ledger) late(_ work.Message, e entry) string {
+	if e.due != 0 && e.started.Sub(e.due) > maxLateness {
+		return fmt.Sprintf("started at %v, %v after it was due", e.started, e.started.Sub(e.due))
 	}
 	return ""
 }

@@ -45,6 +45,7 @@ func TestTheChecksOfRuns(t *testing.T) {
 		"a retry on time":           {[]work.Run{ran(a, 1, 1, 2, true), ran(a, 2, 2+second, 2*second, false)}, ""},
 		"an early retry":            {[]work.Run{ran(a, 1, 1, 2, true), ran(a, 2, 1+second, 2*second, false)}, "EARLY"},
 		"scheduled, on time":        {[]work.Run{{Message: late, Attempt: 1, Due: 5, Start: 5, End: 6}}, ""},
+		"scheduled, late":           {[]work.Run{{Message: late, Attempt: 1, Due: 5, Start: 200 * second, End: 201 * second}}, "LATE"},
 		"scheduled, early":          {[]work.Run{{Message: late, Attempt: 1, Due: 5, Start: 4, End: 6}}, "EARLY"},
 	} {
 		l := newLedger()

@@ -106,6 +106,9 @@ func (a *attempt) deleteEmptyQueues() error {
 		return err
 	}
 	defer a.publisher.send(roles.Publish)
+	if err := a.recordDeadLetters(); err != nil {
+		return err
+	}
 	names := []string{retryLevel}
 	for _, lane := range work.PoisonLanes {
 		names = append(names, delay.QueueExit(string(lane)).Name, string(lane)+".dlq")

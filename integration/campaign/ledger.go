@@ -3,12 +3,13 @@ package main
 import (
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ackq/ackq/integration/campaign/work"
 )
 
 // A ledger records what became of every message. It trusts only a publisher's confirm, a handler's
-// report before its verdict, committed rows in the database, and the console's export of dead letters.
+// report before its verdict, committed rows in the database, and the contents of dead-letter queues.
 type ledger struct {
 	mu      sync.Mutex
 	lanes   map[work.Lane]*laneRecord
@@ -158,4 +159,17 @@ type duplicates struct{ queues, stream int }
 func (l *ledger) duplicates() duplicates {
 	queues := slices.DeleteFunc(slices.Clone(work.Lanes), func(lane work.Lane) bool { return lane == work.Events })
 	return duplicates{l.totalsOf(queues...).duplicates, l.totalsOf(work.Events).duplicates}
+}
+
+// lateness returns how late each delayed message has first started, from the least to the most.
+func (l *ledger) lateness() (all []time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range slices.Concat(l.lanes[work.Scheduled].entries, l.lanes[work.Reminders].entries) {
+		if e.due != 0 {
+			all = append(all, e.started.Sub(e.due))
+		}
+	}
+	slices.Sort(all)
+	return all
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/ackq/ackq/integration/campaign/work"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/partition"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 // This file looks at the cluster with plain amqp091-go, without the proxies.
@@ -85,4 +87,25 @@ func (c *campaign) awaitService(nodes []*rig.Node) error {
 		})
 	}
 	return all.Wait()
+}
+
+// recordDeadLetters looks at those that the operator has left, such as duplicates. They stay in their queues.
+func (c *campaign) recordDeadLetters() error {
+	for _, lane := range work.Lanes {
+		err := withChannel(c.cluster.Nodes[0], func(ch *amqp.Channel) error {
+			for {
+				letter, found, err := ch.Get(lane.Source()+".dlq", false)
+				if !found {
+					return err
+				}
+				if m, err := work.Parse(letter.MessageId); err == nil { // a probe has no ID
+					c.ledger.recordDeadLetter(m)
+				}
+			}
+		})
+		if err != nil && !topology.Missing(err) { // after the fault delete, it is missing until it is needed
+			return fmt.Errorf("read the dead letters of %s: %w", lane, err)
+		}
+	}
+	return nil
 }

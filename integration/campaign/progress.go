@@ -134,7 +134,7 @@ func (p *progress) advance(d time.Duration) (found []string) {
 	defer p.mu.Unlock()
 	for u, state := range p.units {
 		statuses := p.statusesOf(u)
-		if !p.watching || slices.ContainsFunc(statuses, explains) {
+		if !p.watching || slices.ContainsFunc(statuses, u.explainedBy) {
 			continue
 		}
 		before := state.silent
@@ -147,10 +147,10 @@ func (p *progress) advance(d time.Duration) (found []string) {
 	return found
 }
 
-func (p *progress) waitsForLock() bool {
+func (p *progress) waitsForLock(u unit) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.ContainsFunc(p.statusesOf(unit{lane: work.Events}), func(s work.Status) bool { return s.WaitingFor == "lock" })
+	return slices.ContainsFunc(p.statusesOf(u), u.lockedIn)
 }
 
 func (p *progress) statusesOf(u unit) (found []work.Status) {
@@ -164,10 +164,14 @@ func (p *progress) statusesOf(u unit) (found []work.Status) {
 	return found
 }
 
-// explains is false for what a healthy consumer says too, since that could be about another partition or replica.
-func explains(s work.Status) bool {
-	return s.Err != "" || !slices.Contains([]string{"subscribed", "standby"}, s.State) ||
-		!slices.Contains([]string{"", "standby", "key", "retry", "batch", "pool"}, s.WaitingFor)
+// explainedBy is false for what a healthy consumer says too, since that could be about another partition or replica.
+func (u unit) explainedBy(s work.Status) bool {
+	return s.Err != "" || !slices.Contains([]string{"subscribed", "standby"}, s.State) || u.lockedIn(s) ||
+		!slices.Contains([]string{"", "standby", "key", "retry", "batch", "pool", "lock"}, s.WaitingFor)
+}
+
+func (u unit) lockedIn(s work.Status) bool {
+	return s.WaitingFor == "lock" && slices.Contains(s.Unowned, u.partition)
 }
 
 func (p *progress) result() (longestSilent time.Duration, _ error) {

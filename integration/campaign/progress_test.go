@@ -50,6 +50,15 @@ func TestWorkEndsAStall(t *testing.T) {
 	}
 }
 
+func TestALockExplainsOnlyItsOwnPartition(t *testing.T) {
+	p := newProgress([]string{"a"}, time.Second)
+	p.watch(true)
+	p.setStatuses("a", []work.Status{{Name: "events", State: "subscribed", WaitingFor: "lock", Unowned: []int{1}}})
+	if found := p.advance(2 * time.Second); !stalled(found, "events-0") || stalled(found, "events-1") {
+		t.Error(found)
+	}
+}
+
 func stalled(found []string, unit string) bool {
 	return slices.ContainsFunc(found, func(s string) bool { return strings.HasPrefix(s, unit+" has stood") })
 }

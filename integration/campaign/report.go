@@ -32,6 +32,9 @@ func (c *campaign) report(before, after map[*process]work.Usage) error {
 	sum := c.ledger.totalsOf(work.Lanes...)
 	_, _ = fmt.Fprintf(table, "\n%d confirmed; %d duplicates; %d faults in %d steps; %d replays; the longest unexplained pause was %.1fs\n",
 		sum.confirmed, sum.duplicates, count, len(c.results), c.operator.replays.Load(), longestSilent.Seconds())
+	if late := c.ledger.lateness(); len(late) > 0 {
+		_, _ = fmt.Fprintf(table, "delayed messages were late by a median of %.1fs, and at most %.1fs\n", late[len(late)/2].Seconds(), late[len(late)-1].Seconds())
+	}
 	for _, h := range c.held {
 		_, _ = fmt.Fprintf(table, "the broker held %d messages of %s until its leader was moved\n", h.unacked, h.queue)
 	}

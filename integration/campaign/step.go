@@ -103,12 +103,19 @@ func (c *campaign) awaitWork(serving []*rig.Node) (time.Duration, error) {
 		return 0, err
 	}
 	c.progress.watch(true)
+	took, err := c.awaitNewerMessages(len(serving) < nodeCount)
+	if err == nil { // once more, or the next fault could hide a unit that stops again at once
+		_, err = c.awaitNewerMessages(len(serving) < nodeCount)
+	}
+	return took, err
+}
+
+func (c *campaign) awaitNewerMessages(nodeDown bool) (time.Duration, error) {
 	since := work.Now()
 	var behind []unit
 	err := c.until("work resumes", *patience, func() bool {
 		// RabbitMQ 4.2 keeps the locks of a stream's group until their node is back.
-		locked := len(serving) < nodeCount && c.progress.waitsForLock()
-		behind = slices.DeleteFunc(c.progress.behind(since), func(u unit) bool { return locked && u.lane == work.Events })
+		behind = slices.DeleteFunc(c.progress.behind(since), func(u unit) bool { return nodeDown && c.progress.waitsForLock(u) })
 		return len(behind) == 0
 	})
 	if err != nil {

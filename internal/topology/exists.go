@@ -65,7 +65,7 @@ func ExplainDown(err error) error {
 	return fmt.Errorf("%w; start its node, or wait for it: %w", ErrUnavailable, err)
 }
 
-// Unavailable returns err with the same text, matching ErrUnavailable. It is for an outage of the stream plugin.
+// Unavailable returns err with the same text, matching ErrUnavailable. It is for a stream that cannot be served for now.
 func Unavailable(err error) error { return unavailableError{err} }
 
 type unavailableError struct{ error }

@@ -130,6 +130,6 @@ func (s *Store) open(n streamproto.Node) (*conn, error) {
 	case r := <-opened:
 		return r.conn, r.err
 	case <-ctx.Done():
-		return nil, fmt.Errorf("the handshake did not finish within %v", 2*s.timeout)
+		return nil, topology.Unavailable(fmt.Errorf("the handshake did not finish within %v", 2*s.timeout))
 	}
 }

@@ -93,6 +93,13 @@ func reportStatuses(svc *service.Service) {
 			if s.Err != nil {
 				status.Err = s.Err.Error()
 			}
+			if s.Group != nil {
+				for _, part := range s.Group.Partitions {
+					if part.Owner == "" {
+						status.Unowned = append(status.Unowned, part.Number)
+					}
+				}
+			}
 			report.Statuses = append(report.Statuses, status)
 		}
 		report.Send()

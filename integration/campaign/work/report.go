@@ -48,7 +48,10 @@ type Run struct {
 }
 
 // A Status is the part of a consumer's status that can explain a stall.
-type Status struct{ Name, State, Err, WaitingFor, Reason string }
+type Status struct {
+	Name, State, Err, WaitingFor, Reason string
+	Unowned                              []int `json:",omitempty"` // partitions
+}
 
 // A Usage is what a process holds.
 type Usage struct{ Goroutines, Sockets, Heap int }
