@@ -69,7 +69,8 @@ type run struct {
 	ctx    context.Context
 	queue  string // a name that has not been used before
 	random *rand.Rand
-	isCut  bool // this round has a cut
+	cut    bool // this round has a cut
+	before int  // the reconnects of the Conn at its start
 	ledger *rig.Ledger
 	sent   int
 }
@@ -77,8 +78,14 @@ type run struct {
 func (w *world) newRun(scenario string, random *rand.Rand, cut bool) *run {
 	return &run{
 		world: w, queue: fmt.Sprintf("%s.%d.%s", w.name, w.rounds, scenario),
-		random: rand.New(rand.NewPCG(random.Uint64(), 0)), isCut: cut, ledger: new(rig.Ledger),
+		random: rand.New(rand.NewPCG(random.Uint64(), 0)), cut: cut, before: w.conn.Status().Reconnects, ledger: new(rig.Ledger),
 	}
+}
+
+// isCut is also true if the broker has closed the connection, as RabbitMQ 4.2 can when an exchange is bound and deleted at once.
+func (r *run) isCut() bool {
+	status := r.conn.Status()
+	return r.cut || !status.Connected || status.Reconnects > r.before
 }
 
 func (r *run) play(scenario func(*run)) {
@@ -87,7 +94,7 @@ func (r *run) play(scenario func(*run)) {
 	r.ctx = ctx
 	scenario(r)
 	repeated := r.ledger.Duplicates()
-	if len(r.ledger.Lost()) > 0 || r.ledger.Distinct() != r.sent || len(repeated) > 0 && !r.isCut {
+	if len(r.ledger.Lost()) > 0 || r.ledger.Distinct() != r.sent || len(repeated) > 0 && !r.isCut() {
 		r.must(fmt.Errorf("%v, and %d different ones handled", r.ledger, r.ledger.Distinct()))
 	}
 	r.totals.messages.Add(int64(r.sent))
@@ -105,7 +112,7 @@ func (r *run) must(err error) {
 // do calls f once, or in a round with a cut until it succeeds.
 func (r *run) do(f func() error) {
 	err := f()
-	for err != nil && r.isCut && r.ctx.Err() == nil {
+	for err != nil && r.isCut() && r.ctx.Err() == nil {
 		time.Sleep(5 * pollInterval)
 		err = f()
 	}
@@ -194,7 +201,7 @@ func (r *run) close(c closer) { r.mustUnlessCut(c.Close(r.ctx)) }
 
 // mustUnlessCut is for a shutdown, which reports that a cut has taken its last acks.
 func (r *run) mustUnlessCut(err error) {
-	if !r.isCut {
+	if !r.isCut() {
 		r.must(err)
 	}
 }
@@ -202,5 +209,5 @@ func (r *run) mustUnlessCut(err error) {
 // deleteQueue fails if a message is left, unless a cut may have left a second copy.
 func (r *run) deleteQueue() {
 	r.totals.queues.Add(1)
-	r.do(func() error { return r.conn.DeleteQueue(r.ctx, r.queue, broker.DeleteQueueOptions{Force: r.isCut}) })
+	r.do(func() error { return r.conn.DeleteQueue(r.ctx, r.queue, broker.DeleteQueueOptions{Force: r.isCut()}) })
 }

@@ -26,7 +26,7 @@ func do[T any](ctx context.Context, l *Link, slots chan struct{}, f func(*Sessio
 		err   error
 	}
 	var zero T
-	for {
+	for crashes := 0; ; {
 		if ctx.Err() != nil {
 			return zero, l.ContextErr(ctx)
 		}
@@ -47,7 +47,11 @@ func do[T any](ctx context.Context, l *Link, slots chan struct{}, f func(*Sessio
 		}()
 		select {
 		case r := <-done:
-			if r.err == nil || !s.interrupted(r.err) {
+			// An internal error fails every call on the connection, and does not say which one has caused it.
+			if s.crashed(r.err) {
+				crashes++
+			}
+			if r.err == nil || !s.interrupted(r.err) && (!s.crashed(r.err) || crashes > 1) {
 				return r.value, r.err
 			}
 		case <-ctx.Done():

@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -106,12 +107,21 @@ func (s *Session) CloseCode() int {
 	return 0
 }
 
-// interrupted reports whether err comes from the loss of the connection. A broker shutdown
-// counts as such a loss. Any other error from the broker is caused by the call.
+// interrupted reports whether err comes from the loss of the connection. A broker shutdown counts as such a
+// loss, and so does a timeout of its metadata store. Any other error from the broker may be caused by the call.
 func (s *Session) interrupted(err error) bool {
 	code := Code(err)
-	return s.Lost() && (code == 0 || code == amqp.ConnectionForced)
+	return s.Lost() && (code == 0 || code == amqp.ConnectionForced || code == amqp.InternalError && storeTimedOut(err))
 }
+
+// storeTimedOut recognizes replies such as "Could not add binding due to timeout" and "... because the operation timed out".
+func storeTimedOut(err error) bool {
+	reply, _ := Reply(err)
+	return strings.HasSuffix(reply.Reason, "due to timeout") || strings.HasSuffix(reply.Reason, "operation timed out")
+}
+
+// crashed reports whether err is an internal error with which the broker has closed the connection.
+func (s *Session) crashed(err error) bool { return s.Lost() && Code(err) == amqp.InternalError }
 
 // close sends connection.close. It waits at most closeTimeout, since a blocked or
 // unreachable broker never answers.
