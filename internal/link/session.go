@@ -108,16 +108,16 @@ func (s *Session) CloseCode() int {
 }
 
 // interrupted reports whether err comes from the loss of the connection. A broker shutdown counts as such a
-// loss, and so does a timeout of its metadata store. Any other error from the broker may be caused by the call.
+// loss, and so does a timeout within the cluster. Any other error from the broker may be caused by the call.
 func (s *Session) interrupted(err error) bool {
 	code := Code(err)
-	return s.Lost() && (code == 0 || code == amqp.ConnectionForced || code == amqp.InternalError && storeTimedOut(err))
+	return s.Lost() && (code == 0 || code == amqp.ConnectionForced || code == amqp.InternalError && timedOut(err))
 }
 
-// storeTimedOut recognizes replies such as "Could not add binding due to timeout" and "... because the operation timed out".
-func storeTimedOut(err error) bool {
+// timedOut recognizes replies such as "Could not add binding due to timeout" and "timed out consuming from quorum queue".
+func timedOut(err error) bool {
 	reply, _ := Reply(err)
-	return strings.HasSuffix(reply.Reason, "due to timeout") || strings.HasSuffix(reply.Reason, "operation timed out")
+	return strings.HasSuffix(reply.Reason, "due to timeout") || strings.Contains(reply.Reason, " timed out")
 }
 
 // crashed reports whether err is an internal error with which the broker has closed the connection.
