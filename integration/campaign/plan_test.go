@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/ackq/ackq/integration/campaign/roles"
 	"github.com/ackq/ackq/integration/campaign/work"
 )
 
@@ -31,7 +32,7 @@ func TestGrowthIsReported(t *testing.T) {
 		return work.Usage{Goroutines: goroutines, Sockets: sockets, Heap: mib << 20}
 	}
 	for after, want := range map[work.Usage]bool{usage(110, 3, 5): false, usage(140, 3, 4): true, usage(100, 6, 4): true, usage(100, 3, 13): true} {
-		if grew(usage(100, 3, 4), after) != want {
+		if grew(roles.Publisher, usage(100, 3, 4), after) != want {
 			t.Errorf("%v has grown: want %v", after, want)
 		}
 	}

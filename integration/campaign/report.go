@@ -105,7 +105,7 @@ func (c *campaign) reportUsage(table io.Writer, before, after map[*process]work.
 	_, _ = fmt.Fprintln(table, "\nprocess\tat the start\tat the end")
 	for _, p := range c.measured() {
 		if usage, ok := after[p]; ok && before != nil {
-			if _, _ = fmt.Fprintf(table, "%v\t%s\t%s\n", p, formatUsage(before[p]), formatUsage(usage)); grew(before[p], usage) {
+			if _, _ = fmt.Fprintf(table, "%v\t%s\t%s\n", p, formatUsage(before[p]), formatUsage(usage)); grew(p.role, before[p], usage) {
 				err = errors.Join(err, fmt.Errorf("GREW: %v went from %s to %s", p, formatUsage(before[p]), formatUsage(usage)))
 			}
 		}

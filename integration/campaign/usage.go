@@ -25,8 +25,12 @@ func (c *campaign) usage() (map[*process]work.Usage, error) {
 }
 
 // grew allows for the work that moves between replicas, and for buffers that have reached their size.
-func grew(before, after work.Usage) bool {
-	return after.Goroutines > before.Goroutines+30 || after.Sockets > before.Sockets+2 || after.Heap > before.Heap+8<<20
+func grew(role string, before, after work.Usage) bool {
+	buffers := 8 << 20
+	if role == roles.Service {
+		buffers += 32 << 20 // a stream's reader keeps those that a backlog has needed
+	}
+	return after.Goroutines > before.Goroutines+30 || after.Sockets > before.Sockets+2 || after.Heap > before.Heap+buffers
 }
 
 func formatUsage(u work.Usage) string {
