@@ -105,12 +105,15 @@ func (r *reader) fill(ctx context.Context, n int) error {
 // whenIdle counts the letters that wait. If some do, the subscription of an earlier channel may be the queue's single active one.
 func (r *reader) whenIdle() (int, error) {
 	waiting, err := r.waiting()
+	if err != nil || waiting == 0 && !r.cannotCount {
+		return waiting, err
+	}
 	for _, c := range r.channels {
-		if err == nil && (waiting > 0 || r.cannotCount) {
-			err = c.cancelLast()
+		if err := c.cancelLast(); err != nil {
+			return waiting, err
 		}
 	}
-	return waiting, err
+	return waiting, nil
 }
 
 func (r *reader) add(d amqp.Delivery) {

@@ -13,7 +13,6 @@ import (
 	"github.com/ackq/ackq/internal/chunks"
 	"github.com/ackq/ackq/internal/header"
 	"github.com/ackq/ackq/internal/link"
-	"github.com/ackq/ackq/internal/streamproto"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -62,8 +61,8 @@ func (pr *prober) bounds(ctx context.Context, s *link.Session, stream string, fr
 	if pr.r.transport != nil { // the Conn's node may have no replica
 		if seen, err = boundsFromTransport(ctx, pr.r.transport.Inspector(), stream, from); err == nil {
 			seen.count, err = countOffsets(s, stream)
-		} else if ctx.Err() == nil && pr.r.transport.Context().Err() == nil && !streamproto.NeedsChange(err) {
-			err = topology.Unavailable(err)
+		} else if pr.r.transport.Context().Err() == nil {
+			err = markOutage(ctx, err)
 		}
 		return seen, err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ackq/ackq/internal/chunks"
 	"github.com/ackq/ackq/internal/streamproto"
+	"github.com/ackq/ackq/internal/topology"
 )
 
 // An Inspector looks into a stream through RabbitMQ's stream plugin, which shows
@@ -60,6 +61,14 @@ func askInspector[T any](ctx context.Context, pr *prober, stream string, ask fun
 		pr.failure.Store(&inspectorFailure{err, time.Now()})
 	}
 	return answer, err
+}
+
+// markOutage makes a failure of the stream plugin match broker.ErrUnavailable, if it may end by itself.
+func markOutage(ctx context.Context, err error) error {
+	if ctx.Err() != nil || streamproto.NeedsChange(err) {
+		return err
+	}
+	return topology.Unavailable(err)
 }
 
 func (pr *prober) readChunks(ctx context.Context, stream string, from streamproto.Start, n uint16) ([]chunks.Chunk, error) {

@@ -12,7 +12,6 @@ import (
 	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/chunks"
 	"github.com/ackq/ackq/internal/link"
-	"github.com/ackq/ackq/internal/streamproto"
 	"github.com/ackq/ackq/internal/topology"
 )
 
@@ -56,10 +55,7 @@ func (l *layout) findNamed(ctx context.Context, inspector *chunks.Client, want i
 	}
 	bound, err := inspector.Partitions(ctx, l.name)
 	if err != nil && refused != nil {
-		if ctx.Err() == nil && !streamproto.NeedsChange(err) {
-			err = topology.Unavailable(err)
-		}
-		return nil, errors.Join(refused, err)
+		return nil, errors.Join(refused, markOutage(ctx, err))
 	}
 	var names []string
 	for _, name := range bound {

@@ -26,7 +26,7 @@ func do[T any](ctx context.Context, l *Link, slots chan struct{}, f func(*Sessio
 		err   error
 	}
 	var zero T
-	for crashes := 0; ; {
+	for crashedBefore := false; ; {
 		if ctx.Err() != nil {
 			return zero, l.ContextErr(ctx)
 		}
@@ -47,13 +47,15 @@ func do[T any](ctx context.Context, l *Link, slots chan struct{}, f func(*Sessio
 		}()
 		select {
 		case r := <-done:
-			// An internal error fails every call on the connection, and does not say which one has caused it.
-			if s.crashed(r.err) {
-				crashes++
+			if r.err == nil {
+				return r.value, nil
 			}
-			if r.err == nil || !s.interrupted(r.err) && (!s.crashed(r.err) || crashes > 1) {
+			// An internal error fails every call on the connection, and does not say which one has caused it.
+			crashed := s.crashed(r.err)
+			if again := s.interrupted(r.err) || crashed && !crashedBefore; !again {
 				return r.value, r.err
 			}
+			crashedBefore = crashedBefore || crashed
 		case <-ctx.Done():
 		}
 	}
