@@ -21,7 +21,7 @@ const (
 	Subscribing               // connected but not subscribed, and trying to be
 	Subscribed                // receiving, or standing by on a single-active-consumer queue
 	Standby                   // other members of its group have all the partitions
-	Stalled                   // it cannot carry out a verdict or store a position, or all in its window waits for a retry
+	Stalled                   // it cannot carry out a verdict or store a position, the broker does not answer, or all in its window waits for a retry
 	Stuck                     // it has messages to handle, and none has finished or reported progress for its StuckAfter
 	Paused                    // by Pause, by an operator, or by its circuit breaker
 	Draining                  // shutting down

@@ -17,6 +17,7 @@ type Conn interface {
 	Context() context.Context // ends when the connection is closed, with the cause
 	RenewalErr() error        // why its token is not being renewed, or nil
 	PublishErr() error        // why the broker takes no publishes, or nil
+	SilenceErr() error        // not nil while the broker keeps the connection but does not serve it
 }
 
 // A Runner starts and stops the sources of one Scheduler. Consumers and stream

@@ -30,6 +30,8 @@ func (r *Runner) Status() health.Status {
 		report.override(health.Paused)
 	case !started:
 		report.override(health.Idle)
+	case report.State != health.Reconnecting:
+		report.addSilence(r.conn.SilenceErr())
 	}
 	if report.Err == nil && report.State < health.Draining {
 		report.Err = r.conn.RenewalErr()
@@ -62,6 +64,14 @@ func merge(sources []Source) Report {
 
 // override replaces what the sources have said with the Runner's own state.
 func (r *Report) override(state health.State) { r.State, r.Err, r.Reason = state, nil, Reason{} }
+
+// addSilence marks a Report as Stalled if err says that the broker does not serve the connection.
+// An idle source cannot tell that from an empty queue.
+func (r *Report) addSilence(err error) {
+	if err != nil {
+		r.State, r.Err, r.Reason = health.Stalled, err, Reasonf("broker", "the broker has stopped answering; ackq reconnects if that lasts")
+	}
+}
 
 // status completes a Report. publishing is why the broker takes no publishes, or nil.
 func (s *Scheduler) status(r Report, publishing error) health.Status {

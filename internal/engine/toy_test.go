@@ -108,6 +108,7 @@ func (g *ticketGate) Reason(r *engine.Request) engine.Reason {
 type toyConn struct{ ctx context.Context }
 
 func (c toyConn) Context() context.Context { return c.ctx }
+func (toyConn) SilenceErr() error          { return nil }
 func (toyConn) RenewalErr() error          { return nil }
 func (toyConn) PublishErr() error          { return nil }
 

@@ -175,7 +175,9 @@ func (c *channels) noChannelError() error {
 // openAcquired opens the channel that acquire has counted. It is counted until it closes.
 func (s *Session) openAcquired(p purpose) (*amqp.Channel, error) {
 	c := s.channels
+	answered := s.silence.begin()
 	ch, err := s.conn.Channel()
+	answered()
 	if err != nil {
 		c.update(func() { c.count[p]-- })
 		return nil, err

@@ -15,10 +15,11 @@ import (
 )
 
 const (
-	frameHead   = 7 // the type, the channel and the size of the payload
-	frameHeader = 2 // the type of a content header
-	frameEnd    = 0xCE
-	minFrame    = 4096
+	frameHead      = 7 // the type, the channel and the size of the payload
+	frameHeader    = 2 // the type of a content header
+	frameHeartbeat = 8
+	frameEnd       = 0xCE
+	minFrame       = 4096
 
 	// How connection.tune and tune-ok start, their length, and where frame_max is in both.
 	tune          = "\x01\x00\x00\x00\x00\x00\x0c\x00\x0a\x00\x1e"
@@ -44,6 +45,9 @@ type frameFilter struct {
 	expires atomic.Pointer[time.Time] // when the connection's token expires
 	fail    func(error) error         // ends the connection
 
+	received  atomic.Uint64 // counts the reads of frames other than heartbeats, for a silenceWatch
+	heartbeat bool          // the present frame is one
+
 	// What is left of the present frame: in memory, or still to come from in.
 	buffered  []byte
 	remaining int64
@@ -66,6 +70,9 @@ func (f *frameFilter) Read(p []byte) (int, error) {
 			return 0, err
 		}
 	}
+	if !f.heartbeat {
+		f.received.Add(1)
+	}
 	if len(f.buffered) > 0 {
 		n := copy(p, f.buffered)
 		if f.buffered = f.buffered[n:]; len(f.buffered) == 0 {
@@ -84,6 +91,7 @@ func (f *frameFilter) next() error {
 	if err != nil {
 		return err
 	}
+	f.heartbeat = head[0] == frameHeartbeat
 	size, frameMax := frameHead+int64(binary.BigEndian.Uint32(head[3:]))+1, int(f.frameMax.Load())
 	switch {
 	case frameMax == 0 && size == tuneSize:

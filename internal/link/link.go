@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,8 @@ type Link struct {
 	callSlots   chan struct{} // the slots of Do
 	lookupSlots chan struct{} // the slots of Lookup
 	budget      *budget
-	latest      atomic.Pointer[endpoint] // the endpoint of the latest Session
+	latest      atomic.Pointer[endpoint]     // the endpoint of the latest Session
+	silence     atomic.Pointer[silenceWatch] // that of the present Session
 
 	mu      sync.Mutex
 	session *Session
@@ -100,9 +102,9 @@ func (l *Link) await(ctx context.Context, failFast bool) (*Session, error) {
 	}
 }
 
-// ContextErr returns the error of ctx, which has ended, with any Err.
+// ContextErr returns the error of ctx, which has ended, with any reason that the Link makes no progress.
 func (l *Link) ContextErr(ctx context.Context) error {
-	if connErr := l.Err(); connErr != nil {
+	if connErr := cmp.Or(l.Err(), l.silence.Load().err()); connErr != nil {
 		return fmt.Errorf("%w (%w)", ctx.Err(), connErr)
 	}
 	return ctx.Err()
@@ -167,6 +169,9 @@ func (l *Link) serve(ctx context.Context, s *Session, reconnects int) error {
 	l.latest.Store(s.endpoint)
 	s.channels = l.budget.begin(int(s.conn.Config.ChannelMax))
 	defer l.budget.end()
+	s.silence = l.watchSilence(s)
+	l.silence.Store(s.silence)
+	defer l.silence.Store(nil)
 	defer l.keepRenewed(ctx, s)()
 
 	closed := make(chan struct{})

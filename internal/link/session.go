@@ -28,6 +28,7 @@ type Session struct {
 	secret   secret // used to log in
 
 	channels *channels
+	silence  *silenceWatch // nil unless it is the consuming socket's
 
 	reconnected bool   // it is not its Link's first
 	onSlow      func() // called when a slow call is repeated
