@@ -65,7 +65,7 @@ func askInspector[T any](ctx context.Context, pr *prober, stream string, ask fun
 
 // markOutage makes a failure of the stream plugin match broker.ErrUnavailable, if it may end by itself.
 func markOutage(ctx context.Context, err error) error {
-	if ctx.Err() != nil || streamproto.NeedsChange(err) {
+	if ctx.Err() != nil || streamproto.NeedsChange(err) || errors.Is(err, chunks.ErrClosed) {
 		return err
 	}
 	return topology.Unavailable(err)

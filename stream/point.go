@@ -112,7 +112,7 @@ func (p Point) locate(ctx context.Context, pr *prober, s *link.Session, stream s
 	case p.kind == atFirst && errors.Is(err, errCompressedCrash):
 		return -1, nil
 	case err != nil:
-		return 0, topology.ExplainDown(err)
+		return 0, topology.ExplainDown(err) // the node may have gone down after the subscription began
 	case p.kind == atOffset && (p.at < 0 || p.at > seen.last+1):
 		return 0, fmt.Errorf("%w: %q ends before %d, and %d was asked for; use an offset from 0 to that, or stream.End", ErrOutOfRange, stream, seen.last+1, p.at)
 	case p.kind == atOffset:

@@ -14,6 +14,9 @@ import (
 	"github.com/ackq/ackq/internal/streamproto"
 )
 
+// ErrClosed is returned by a Client that has been closed.
+var ErrClosed = errors.New("it is closed")
+
 // A Span is the offsets from First up to, but not including, Next.
 type Span struct{ First, Next int64 }
 
@@ -122,7 +125,7 @@ func (c *Client) try(ctx context.Context, f func(*streamproto.Conn) error) (err 
 
 func (c *Client) dial(ctx context.Context, node streamproto.Node) (*streamproto.Conn, error) {
 	if c.ctx.Err() != nil {
-		return nil, errors.New("it is closed")
+		return nil, ErrClosed
 	}
 	return streamproto.Dial(ctx, node, streamproto.Options{Name: "ackq (inspector)", Timeout: c.timeout, Lifetime: c.ctx})
 }

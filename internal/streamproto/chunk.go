@@ -1,5 +1,7 @@
 package streamproto
 
+import "math"
+
 // A ChunkHeader describes messages that the broker wrote together. Their entries follow it.
 type ChunkHeader struct {
 	Subscription uint8
@@ -19,7 +21,7 @@ func (f *Frame) ChunkHeader() (h ChunkHeader) {
 	h.First = f.uint(8)
 	h.Next, h.Checksum = h.First+messages, uint32(f.uint(4))
 	size := f.uint(4)
-	if f.skip(8); f.err == nil && (size > f.left || h.First < 0 || h.Next < h.First) { // after the sizes of parts that are not sent
+	if f.skip(8); f.err == nil && (size > min(f.left, math.MaxInt32) || h.First < 0 || h.Next < h.First) { // after the sizes of parts that are not sent
 		f.err = errMalformed
 	}
 	if f.err != nil {

@@ -1,6 +1,7 @@
 package streamproto
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 )
@@ -46,5 +47,5 @@ func NeedsChange(err error) bool {
 			return true
 		}
 	}
-	return false
+	return errors.As(err, new(*tls.CertificateVerificationError))
 }

@@ -94,7 +94,9 @@ func (s *Store) probe(n streamproto.Node) error {
 		dial = (&tls.Dialer{Config: n.TLSConfig()}).DialContext
 	}
 	c, err := dial(ctx, "tcp", n.Address)
-	if err != nil {
+	if streamproto.NeedsChange(err) {
+		return err
+	} else if err != nil {
 		// Not wrapped, so that this deadline is not taken for the caller's.
 		return topology.Unavailable(fmt.Errorf("%s; check that the node is up, with the rabbitmq_stream plugin on this port", err.Error()))
 	}

@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/ackq/ackq/broker"
 	"github.com/ackq/ackq/internal/streamproto"
 )
 
@@ -68,5 +69,8 @@ func TestDialNamesABadCertificate(t *testing.T) {
 	_, err := Dial(t.Context(), "rabbitmq-stream+tls://u:s3cret@"+server.Listener.Addr().String())
 	if err == nil || !strings.Contains(err.Error(), "certificate") || strings.Contains(err.Error(), "s3cret") {
 		t.Fatalf("got %v", err)
+	}
+	if errors.Is(err, broker.ErrUnavailable) {
+		t.Errorf("a service would wait for this to end: %v", err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/ackq/ackq/internal/chunks"
+	"github.com/ackq/ackq/internal/streamproto"
 )
 
 func plain(messages ...string) (entries []byte) {
@@ -59,6 +60,13 @@ func TestBatchThatUnpacksToTooMuchIsRefused(t *testing.T) {
 	mebibyte := zipped(bytes.NewReader(make([]byte, 1<<20)))
 	e, _, _ := nextEntry(batch(codecGzip, 1, bytes.Repeat(mebibyte, 10_000)))
 	if _, err := unpack(e, 2<<20); err == nil || !strings.Contains(err.Error(), "over 2 MiB; publish smaller batches") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestChunkOverTheLimitIsRefusedBeforeItIsRead(t *testing.T) {
+	err := new(subscription).receiveChunk(nil, streamproto.ChunkHeader{First: 7, Size: maxChunk + 1<<20})
+	if err == nil || !strings.Contains(err.Error(), "offset 7 has 1025 MiB, over the limit of 1024 MiB; read this stream without a Transport") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -20,6 +20,9 @@ const (
 	lastID    = 1 // asks for the last chunk, to learn where the stream ends
 )
 
+// maxChunk is the largest chunk that is read. It is twice the largest message that RabbitMQ can be set to take.
+const maxChunk = 1 << 30
+
 // A subscription reads one stream, on a connection of its own.
 type subscription struct {
 	transport.Request
@@ -137,6 +140,10 @@ func (s *subscription) receive() error {
 }
 
 func (s *subscription) receiveChunk(f *streamproto.Frame, h streamproto.ChunkHeader) error {
+	if h.Size > maxChunk {
+		return fmt.Errorf("the chunk at offset %d has %d MiB, over the limit of %d MiB; read this stream without a Transport, or publish smaller messages",
+			h.First, h.Size>>20, maxChunk>>20)
+	}
 	c := &chunk{sub: s, span: chunks.Span{First: h.First, Next: h.Next}}
 	s.withCredit(func() {
 		switch admitted := s.credit.admit(bufferSize(h.Size)); {
