@@ -63,7 +63,7 @@ type Simulation struct {
 	StopAfter time.Duration
 
 	// TimeLimit is how long the work may take. Zero means 24 hours after the last input, plus the
-	// longest delay of any verdict or scheduled message. A day takes 1 to 2 seconds of real time for one queue.
+	// longest delay of any verdict or scheduled message. A day takes seconds of real time for each queue.
 	TimeLimit time.Duration
 
 	// AttemptLimit is how many attempts all messages together may take. It ends a loop

@@ -44,7 +44,7 @@ type DeleteQueueOptions struct {
 // of the queue is deleted too.
 //
 // It deletes a partitioned queue whole: the partitions with their related queues, the record of the
-// count, and the exchange unless something else is bound to it. That takes some 70 requests for each partition.
+// count, and the exchange unless something else is bound to it. That takes dozens of requests for each partition.
 //
 // If any of the queues holds a message or has a consumer, or a message for it is not due yet, it
 // deletes nothing and returns [ErrNotEmpty] or [ErrInUse]. It also deletes nothing if it cannot count one

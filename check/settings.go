@@ -80,7 +80,7 @@ func (s *settings) byPolicy(key string) (all []setting) {
 	return all
 }
 
-// readLimits returns the settings of a key for which the smallest value wins: the argument, and
+// limits returns the settings of a key for which the smallest value wins: the argument, and
 // each policy value below it. A larger one applies once a smaller one is fixed. An argument
 // that the caller's options ask for is left out.
 func (s *settings) limits(key string) []setting {

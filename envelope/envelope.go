@@ -93,7 +93,7 @@ type Envelope struct {
 	Redelivered bool
 
 	// Stream is the stream that holds it: in a super stream, the partition's own
-	// name, such as "orders-2". It, Partition and Offset are zero for a queue.
+	// name, such as "orders-2". It, Partition and Offset are zero for a queue, even one with partitions.
 	Stream    string
 	Partition int
 	Offset    int64

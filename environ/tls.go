@@ -58,7 +58,7 @@ func (f tlsFiles) load() (*tls.Config, error) {
 }
 
 // plainPath matches an absolute path, or one with a usual extension. It matches no URL, PEM text or terminal escape.
-var plainPath = regexp.MustCompile(`^(?:(?:/|[A-Za-z]:\\)[\w./\\ -]*|[\w./\\ ~-]+\.(?:pem|crt|cer|key))$`)
+var plainPath = regexp.MustCompile(`^(?:(?:/|[A-Za-z]:\\)[\pL\w./\\ -]*|[\pL\w./\\ ~-]+\.(?:pem|crt|cer|key))$`)
 
 // loadAll is load with an error for the CA and one for the client's pair, neither of which shows a secret.
 func (f tlsFiles) loadAll() (_ *tls.Config, errs []error) {
@@ -81,7 +81,7 @@ func (f tlsFiles) loadAll() (_ *tls.Config, errs []error) {
 func withoutSecret(err error, variables string) error {
 	var bad *fs.PathError
 	if errors.As(err, &bad) && !plainPath.MatchString(bad.Path) {
-		return fmt.Errorf("%s: %w; give the path of a PEM file, and not what it holds", variables, bad.Err)
+		return fmt.Errorf("%s: %w; give the path of a PEM file (the value is not shown, in case it is a key)", variables, bad.Err)
 	} else if strings.ContainsFunc(err.Error(), unicode.IsControl) {
 		return errors.New(strconv.Quote(err.Error()))
 	}

@@ -30,7 +30,8 @@ const (
 // The expression has the five fields of crontab: minute, hour, day of the month, month and
 // day of the week. With six, the first is the second. It can also be @hourly, @daily, @weekly,
 // @monthly or @yearly. Case and extra white space do not matter. If neither day field is
-// "*", a day has to match only one of them. An expression that never fires is an error.
+// "*", a day has to match only one of them. "L" as the day of the month is its last day,
+// and "FRI#3" is its third Friday. An expression that never fires is an error.
 //
 // The zone is an IANA name, such as "Europe/Berlin", or "UTC". Empty means UTC. On a system
 // with no time zone database, import time/tzdata.

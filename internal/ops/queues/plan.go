@@ -87,7 +87,7 @@ func (p *Plan) obstruct(cause error, format string, args ...any) {
 
 // PlanRetire returns what the broker has for a queue, a partitioned queue or a stream's group, and
 // what is in the way of deleting it. The error matches [broker.ErrNotFound] if there is nothing.
-// The broker logs some 70 missing names for each queue or partition.
+// The broker logs dozens of missing names for each queue or partition.
 func PlanRetire(ctx context.Context, conn *broker.Conn, name string, opts RetireOptions) (Plan, error) {
 	r, err := newRetirement(ctx, conn, name, opts)
 	if err != nil {
