@@ -28,7 +28,7 @@ const (
 	deadline = 3 * time.Second
 	sample   = time.Second
 
-	ceiling = 90_000 // messages a second that a backlog must be able to feed
+	ceiling = 200_000 // messages a second that a backlog must be able to feed
 )
 
 var fixedWindows = []int{2000, 300, 64, 16}
