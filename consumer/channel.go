@@ -73,6 +73,8 @@ func (ch *channel) warnIfKept() {
 	}
 	if _, unacked := ch.reader.deliveries(); unacked > 0 {
 		ch.c.log.Warn("the connection was lost between two subscriptions; if its messages do not come back, "+topology.KeptAfterCrash, "messages", unacked)
+		ch.c.stats.NoteKept(fmt.Errorf("the broker may have kept %d messages of %q unacked since %s, when the connection was lost between two subscriptions; %s",
+			unacked, ch.queue.Name, time.Now().UTC().Format(time.RFC3339), topology.KeptAfterCrash))
 	}
 }
 

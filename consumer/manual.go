@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,10 +27,14 @@ type manualReader struct {
 	suspects   *suspectsSource // nil without crash protection
 	unreadable unreadables
 	opened     time.Time
-	pushed     bool // it has had a delivery; only push uses this
 
 	// Messages that are neither in the Scheduler nor settled, for Status and the sizer.
 	requeues, early, overdueCopies atomic.Int32
+
+	// receiving guards the rest. Two subscriptions can overlap, and each has a goroutine.
+	receiving sync.Mutex
+	lastTag   uint64
+	pushed    bool // it has had a delivery
 }
 
 func newManualReader(ch *channel) *manualReader {
@@ -59,19 +64,30 @@ func (m *manualReader) receive(deliveries <-chan amqp.Delivery) {
 	}
 	warned := false
 	for raw := range deliveries {
-		d := &delivery{m: m, raw: raw}
-		switch over := m.admit(&d.raw, !warned, why == ""); {
-		case over && why == "":
-			if m.suspects != nil { // so that its return is not taken for a crash
-				m.source.returns.unexplained(&d.raw)
-			}
-			continue
-		case over:
+		if m.take(&delivery{m: m, raw: raw}, !warned, why == "") {
 			warned = true
 			m.c.log.Warn("this consumer holds more than 64 MiB of messages; to hold less, set a smaller window in Config.Prefetch", "reason", why)
 		}
-		m.push(d)
 	}
+}
+
+// take admits and pushes d, unless it goes back to the queue. It reports whether d is kept although it is past the limit on bytes.
+func (m *manualReader) take(d *delivery, countBytes, mayRequeue bool) (keptOver bool) {
+	m.receiving.Lock()
+	defer m.receiving.Unlock()
+	// After a network partition the broker can overfill a window. Then one subscription can
+	// overtake the other, and the ledger requeues the delivery that was skipped.
+	if d.raw.DeliveryTag > m.lastTag {
+		m.lastTag = d.raw.DeliveryTag
+		if over := m.admit(&d.raw, countBytes, mayRequeue); !over || !mayRequeue {
+			m.push(d)
+			return over
+		}
+	}
+	if m.suspects != nil { // so that its return is not taken for a crash
+		m.source.returns.unexplained(&d.raw)
+	}
+	return false
 }
 
 // push gives d to the Scheduler, unless it is a probe, is unreadable, hangs its handlers, or is not due yet.

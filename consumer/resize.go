@@ -110,14 +110,22 @@ func (s *sizer) resize(n int) error {
 		s.retryAt = time.Now().Add(s.retryDelay)
 		return m.acks.flush(0)
 	}
-	if err := m.cancel(); err != nil {
-		return err
+	overlap := m.shouldOverlap()
+	if !overlap {
+		if err := m.cancel(); err != nil {
+			return err
+		}
 	}
 	if m.hasExcess() { // it must go back before any later message arrives
 		return m.requeueExcess()
 	}
 	s.retryDelay, s.period = 0, firstReview
-	m.setWindow(n)
+	if m.setWindow(n); overlap {
+		if err := m.overlap(n); err != nil {
+			return err
+		}
+		return m.acks.flush(0)
+	}
 	if err := m.acks.flush(0); err != nil || m.c.closing() {
 		return err
 	}

@@ -65,7 +65,7 @@ func (m *manualReader) initWindow() {
 	m.setWindow(first)
 }
 
-// setWindow sets the window of the next subscription. Call it while there is none.
+// setWindow sets the window of the next subscription. Call it while there is none, or its window is full.
 func (m *manualReader) setWindow(n int) {
 	m.acks.mu.Lock()
 	defer m.acks.mu.Unlock()

@@ -73,6 +73,7 @@ type report struct {
 	LastErr      string    `json:"last_error,omitempty"`
 	LastErrAt    time.Time `json:"last_error_at,omitzero"`
 	LastLoss     string    `json:"last_loss,omitempty"`
+	LastKept     string    `json:"last_kept,omitempty"`
 	Window       int       `json:"window"`
 	Active       int       `json:"active"`
 	Waiting      int       `json:"waiting"`
@@ -93,7 +94,7 @@ func newReport(s Status) report {
 		Name: s.Name, State: s.State.String(), Err: errorText(s.Err), LastErr: errorText(s.LastErr), LastErrAt: s.LastErrAt.UTC(),
 		Reason: s.Reason, WaitingFor: s.WaitingFor, Window: s.Window, Active: s.Active, Waiting: s.Waiting, HandedOut: s.HandedOut,
 		Acked: s.Acked, Retried: s.Retried, Postponed: s.Postponed, Requeued: s.Requeued, DeadLettered: s.DeadLettered, Dropped: s.Dropped,
-		Losses: s.Losses, LastLoss: errorText(s.LastLoss), Group: s.Group, Lag: s.Lag,
+		Losses: s.Losses, LastLoss: errorText(s.LastLoss), LastKept: errorText(s.LastKept), Group: s.Group, Lag: s.Lag,
 	}
 }
 

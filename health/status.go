@@ -95,6 +95,10 @@ type Status struct {
 	// is the likely cause. It stays until the next one.
 	LastLoss error
 
+	// LastKept describes the latest lost connection whose messages the broker may have kept
+	// unacked, and says how to free them. A client cannot see whether they came back, so it stays.
+	LastKept error
+
 	// Reason says, in plain words, why messages are waiting while a worker is
 	// idle, or why a standby gets none. It is empty when nothing waits, or all
 	// its own workers are busy.

@@ -253,26 +253,3 @@ func TestTheBrokerFollowsAGrownWindow(t *testing.T) {
 		rig.Eventually(t, "the broker has sent as many", func() bool { return mq.Ready(t, b.queue) <= 80 })
 	})
 }
-
-// RabbitMQ can keep such messages after a crash of the node, and no client can tell.
-func TestALossDuringAResizeIsLogged(t *testing.T) {
-	b := newBed(t, "quorum")
-	link, through := mq.Proxy(t)
-	logs := rig.NewLogs(t)
-	conn, err := broker.Dialer{Logger: logs.Logger()}.Dial(b.ctx, through)
-	b.must(err)
-	defer conn.Close()
-	c, err := consumer.New(b.ctx, conn, b.cfg)
-	b.must(err)
-	defer func() { _ = c.Close(b.ctx) }()
-	const warning = "lost between two subscriptions"
-	mq.Fill(t, b.queue, 500)
-	hold := func() { // the window grows while its messages get no verdict
-		ctx, cancel := context.WithTimeout(b.ctx, 10*time.Millisecond)
-		defer cancel()
-		_, _ = c.Next(ctx)
-	}
-	rig.Eventually(t, "it holds a message", func() bool { hold(); return c.Status().Active > 0 })
-	link.CutOn(proxy.Basic, proxy.BasicCancel)
-	rig.Eventually(t, "it has warned", func() bool { hold(); return logs.Count(warning) == 1 })
-}

@@ -15,6 +15,7 @@ type Stats struct {
 	lastErr   error
 	lastErrAt time.Time
 	lastLoss  error
+	lastKept  error
 }
 
 func (st *Stats) note(err error) {
@@ -70,3 +71,6 @@ func (st *Stats) NoteLoss(what error) {
 		cfg.Hooks.Loss(cfg.Source, what)
 	}
 }
+
+// NoteKept records that the broker may have kept messages unacked. The caller logs it.
+func (st *Stats) NoteKept(what error) { st.locked(func() { st.lastKept = what }) }

@@ -79,7 +79,7 @@ func (s *Scheduler) status(r Report, publishing error) health.Status {
 	defer s.mu.Unlock()
 	st := health.Status{
 		Name: s.cfg.Source.Name, State: r.State, Err: r.Err, Window: r.Window, Active: s.active.n, Waiting: s.backlog.count,
-		Counters: s.Stats.counters, LastErr: s.Stats.lastErr, LastErrAt: s.Stats.lastErrAt, LastLoss: s.Stats.lastLoss,
+		Counters: s.Stats.counters, LastErr: s.Stats.lastErr, LastErrAt: s.Stats.lastErrAt, LastLoss: s.Stats.lastLoss, LastKept: s.Stats.lastKept,
 	}
 	if r.State == health.Closed {
 		return st

@@ -55,6 +55,9 @@ type Conn struct {
 	// LossWatchers counts its consumers and stream readers, each of which checks queues from time to time.
 	LossWatchers atomic.Int32
 
+	// OneConsumerPerChannel is set once the broker has refused a second one. That closes the socket, so nobody tries again.
+	OneConsumerPerChannel atomic.Bool
+
 	cfg       Config
 	hooks     observe.Hooks
 	endpoints []endpoint

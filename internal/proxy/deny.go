@@ -13,6 +13,7 @@ import (
 type Request struct {
 	Kind, Name string // "queue" or "exchange", and which one
 	Passive    bool
+	Consume    bool
 }
 
 // A Denial is the error with which the broker closes a channel.
@@ -113,7 +114,9 @@ func readRequest(method wire.Method, args *wire.Decoder) (r Request, ok bool) {
 		r.Kind = "exchange"
 		args.ShortString()
 		args.Flags(&r.Passive)
-	case wire.QueueBind, wire.QueueDelete, wire.BasicConsume, wire.BasicGet:
+	case wire.BasicConsume:
+		r.Consume = true
+	case wire.QueueBind, wire.QueueDelete, wire.BasicGet:
 	default:
 		return r, false
 	}
