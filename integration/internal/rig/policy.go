@@ -3,6 +3,7 @@ package rig
 import (
 	"cmp"
 	"net/http"
+	"sync"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -36,8 +37,18 @@ func (r *Rig) SetPolicy(t testing.TB, vhost string, p Policy) {
 	t.Helper()
 	p.Name, p.ApplyTo = cmp.Or(p.Name, uniqueName(t)), cmp.Or(p.ApplyTo, "queues")
 	setter := backendOrManagement[policySetter](t, r)
-	must(t, "set policy "+p.Name, setter.setPolicy(vhost, p))
-	t.Cleanup(func() { must(t, "remove policy "+p.Name, setter.clearPolicy(vhost, p)) })
+	must(t, "set policy "+p.Name, changePolicy(setter.setPolicy, vhost, p))
+	t.Cleanup(func() { must(t, "remove policy "+p.Name, changePolicy(setter.clearPolicy, vhost, p)) })
+}
+
+var policyChange sync.Mutex
+
+// changePolicy makes one change at a time. For each, RabbitMQ reads the vhost's policies, and
+// then applies them to all its queues. So a slow one could apply an old list to another test's queue.
+func changePolicy(change func(string, Policy) error, vhost string, p Policy) error {
+	policyChange.Lock()
+	defer policyChange.Unlock()
+	return change(vhost, p)
 }
 
 // OwnVhost adds a vhost that no other test uses, so that a policy on ".*" is safe
