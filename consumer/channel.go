@@ -28,7 +28,7 @@ type channel struct {
 	amqp     *amqp.Channel
 	closes   chan *amqp.Error
 	tags     int           // how many consumer tags it has used
-	ended    chan struct{} // closed after the subscription's last delivery; nil if there is none
+	ended    chan struct{} // closed after the latest subscription's last delivery; nil if there is none
 	leaving  bool          // the latest subscription is cancelled, or being cancelled
 	prefetch int           // the latest that was set
 	trips    roundTrips

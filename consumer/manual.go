@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,14 +26,11 @@ type manualReader struct {
 	suspects   *suspectsSource // nil without crash protection
 	unreadable unreadables
 	opened     time.Time
+	order      tagOrder
+	pushed     bool // it has had a delivery; only push uses this
 
 	// Messages that are neither in the Scheduler nor settled, for Status and the sizer.
 	requeues, early, overdueCopies atomic.Int32
-
-	// receiving guards the rest. Two subscriptions can overlap, and each has a goroutine.
-	receiving sync.Mutex
-	lastTag   uint64
-	pushed    bool // it has had a delivery
 }
 
 func newManualReader(ch *channel) *manualReader {
@@ -44,6 +40,7 @@ func newManualReader(ch *channel) *manualReader {
 	}
 	m := &manualReader{channel: ch, epoch: c.runner.Scheduler.Begin(c.cfg.rules(ch.timeout.after)), opened: time.Now()}
 	m.acks.ch, m.acks.timer = ch, time.NewTimer(c.cfg.AckDelay)
+	m.order.changed.L = &m.order.mu
 	m.initWindow()
 	return m
 }
@@ -58,36 +55,27 @@ func (m *manualReader) subscribe() (err error) {
 }
 
 func (m *manualReader) receive(deliveries <-chan amqp.Delivery) {
+	defer m.order.setOverlapping(false)
 	why := "the window is fixed"
 	if m.sizer != nil {
 		why = m.whyNoRequeue()
 	}
 	warned := false
 	for raw := range deliveries {
-		if m.take(&delivery{m: m, raw: raw}, !warned, why == "") {
+		d := &delivery{m: m, raw: raw}
+		m.order.lock(raw.DeliveryTag)
+		over := m.admit(&d.raw, !warned, why == "")
+		if !over || why != "" {
+			m.push(d)
+		} else if m.suspects != nil { // so that its return is not taken for a crash
+			m.source.returns.unexplained(&d.raw)
+		}
+		m.order.unlock()
+		if over && why != "" {
 			warned = true
 			m.c.log.Warn("this consumer holds more than 64 MiB of messages; to hold less, set a smaller window in Config.Prefetch", "reason", why)
 		}
 	}
-}
-
-// take admits and pushes d, unless it goes back to the queue. It reports whether d is kept although it is past the limit on bytes.
-func (m *manualReader) take(d *delivery, countBytes, mayRequeue bool) (keptOver bool) {
-	m.receiving.Lock()
-	defer m.receiving.Unlock()
-	// After a network partition the broker can overfill a window. Then one subscription can
-	// overtake the other, and the ledger requeues the delivery that was skipped.
-	if d.raw.DeliveryTag > m.lastTag {
-		m.lastTag = d.raw.DeliveryTag
-		if over := m.admit(&d.raw, countBytes, mayRequeue); !over || !mayRequeue {
-			m.push(d)
-			return over
-		}
-	}
-	if m.suspects != nil { // so that its return is not taken for a crash
-		m.source.returns.unexplained(&d.raw)
-	}
-	return false
 }
 
 // push gives d to the Scheduler, unless it is a probe, is unreadable, hangs its handlers, or is not due yet.

@@ -120,11 +120,9 @@ func (s *sizer) resize(n int) error {
 		return m.requeueExcess()
 	}
 	s.retryDelay, s.period = 0, firstReview
-	if m.setWindow(n); overlap {
-		if err := m.overlap(n); err != nil {
-			return err
-		}
-		return m.acks.flush(0)
+	m.setWindow(n)
+	if overlap {
+		return m.overlap(n)
 	}
 	if err := m.acks.flush(0); err != nil || m.c.closing() {
 		return err

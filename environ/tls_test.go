@@ -40,4 +40,6 @@ func TestTLS(t *testing.T) {
 	}
 	_, err := environ.Parse([]string{"ACKQ_TLS_CA=tls.go", "ACKQ_TLS_CERT=" + path, "ACKQ_TLS_KEY=missing.key"})
 	says(t, err, "ACKQ_TLS_CA: tls.go holds no PEM", "ACKQ_TLS_KEY: open missing.key")
+	_, err = environ.Parse([]string{"ACKQ_TLS_CA=/home/józef/ca.pem"})
+	says(t, err, "ACKQ_TLS_CA: open /home/józef/ca.pem")
 }

@@ -96,7 +96,7 @@ type Status struct {
 	LastLoss error
 
 	// LastKept describes the latest lost connection whose messages the broker may have kept
-	// unacked, and says how to free them. A client cannot see whether they came back, so it stays.
+	// unacked, and says how to free them. A client cannot see whether they came back, so this is never cleared.
 	LastKept error
 
 	// Reason says, in plain words, why messages are waiting while a worker is

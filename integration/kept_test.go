@@ -21,6 +21,7 @@ import (
 	"github.com/ackq/ackq/health"
 	"github.com/ackq/ackq/integration/internal/rig"
 	"github.com/ackq/ackq/internal/proxy"
+	"github.com/ackq/ackq/prefetch"
 	"github.com/ackq/ackq/publisher"
 )
 
@@ -35,10 +36,17 @@ func (b *bed) hoard(c *consumer.Consumer) {
 	_, _ = c.Next(ctx)
 }
 
+// newResizingBed has a backlog. Its delivery limit keeps a slow first subscription from being tried twice.
+func newResizingBed(t *testing.T) *bed {
+	b := newBed(t, "quorum")
+	b.cfg.QueueOptions.Args = map[string]any{"x-delivery-limit": 100}
+	b.fill(500)
+	return b
+}
+
 func TestAResizeKeepsASubscription(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, "quorum")
-	b.fill(500)
+	b := newResizingBed(t)
 	c := b.consumer()
 	cut := b.proxy.CutOn(proxy.Basic, proxy.BasicCancel)
 	b.next(c)
@@ -75,18 +83,22 @@ func TestAResizeLosesNothingIfTheBrokerOverfillsTheWindow(t *testing.T) {
 	for range 3 {
 		seen.Sent(b.fill(6000)...)
 		w := b.run(acker(&seen))
+		b.window(w.Consumer, "has grown", func(n int) bool {
+			seen.Sent(mq.Fill(t, b.queue, 100)...)
+			return n > 4
+		})
 		seen.Wait(t)
 		b.must(w.stop(t))
 	}
-	if b.left(0, 0); len(seen.Duplicates()) > 0 || b.logs.Count("not subscribed") > 0 {
-		t.Errorf("%v; a channel was lost %d times", &seen, b.logs.Count("not subscribed"))
+	rejects, losses := b.proxy.Sent(proxy.Basic, proxy.BasicReject), b.logs.Count("not subscribed")
+	if b.left(0, 0); len(seen.Duplicates())+rejects+losses > 0 {
+		t.Errorf("%v; %d were rejected, and %d channels lost", &seen, rejects, losses)
 	}
 }
 
 func TestAResizeCancelsFirstIfAChannelMayHaveOneConsumer(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, "quorum")
-	b.fill(500)
+	b := newResizingBed(t)
 	var refused atomic.Int32
 	b.proxy.Deny(func(r proxy.Request) *proxy.Denial {
 		// The proxy has counted this request already.
@@ -103,6 +115,22 @@ func TestAResizeCancelsFirstIfAChannelMayHaveOneConsumer(t *testing.T) {
 	}
 	if refused.Load() != 1 {
 		t.Errorf("it was refused %d times", refused.Load())
+	}
+}
+
+func TestALossAtTheLastCancelIsReported(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, "quorum")
+	b.cfg.Prefetch = prefetch.Fixed(10)
+	b.fill(20)
+	c := b.consumer()
+	first := b.next(c)
+	rig.Eventually(t, "the window is full", func() bool { return c.Status().Waiting == 9 })
+	b.must(first.Ack())
+	b.proxy.CutOn(proxy.Basic, proxy.BasicCancel)
+	_ = c.Close(b.ctx)
+	if b.logged("lost between two subscriptions"); c.Status().LastKept == nil {
+		t.Error("LastKept is nil")
 	}
 }
 

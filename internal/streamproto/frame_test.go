@@ -52,6 +52,14 @@ func TestFrameThatIsCutShortIsAnError(t *testing.T) {
 	}
 }
 
+func TestChunkTooLargeForAnIntIsAnError(t *testing.T) {
+	data := append(begin(KeyDeliver), 0, 0x50, 0).uint16(0).uint32(0).uint64(0).uint64(1).uint64(7).uint32(0).uint32(1 << 31).uint64(0).appendFrame(nil)
+	copy(data, "\xff\xff\xff\xff") // the frame is large enough for it
+	if got, err := parse(data); err == nil {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestOnlyAStreamWithChunksAwaitsReplicas(t *testing.T) {
 	for stats, want := range map[Stats]bool{
 		{Committed: -1, Written: -1}: false,
