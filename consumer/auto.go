@@ -165,7 +165,12 @@ func (a *autoReader) subscribe() error {
 // unless the whole queue would fit in the Scheduler's backlog at that size.
 func (a *autoReader) checkBacklog() error {
 	_, waiting := a.c.runner.Scheduler.Load()
-	raw, ok, err := a.amqp.Get(a.queue.Name, true)
+	var raw amqp.Delivery
+	var ok bool
+	err := a.calls.call(func() (err error) {
+		raw, ok, err = a.amqp.Get(a.queue.Name, true)
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("consume: %w", err)
 	} else if !ok {

@@ -32,6 +32,7 @@ type channel struct {
 	leaving  bool          // the latest subscription is cancelled, or being cancelled
 	prefetch int           // the latest that was set
 	trips    roundTrips
+	calls    queueCalls
 }
 
 // A reader is what Manual mode and Auto mode each do with a channel.
@@ -66,18 +67,6 @@ func (ch *channel) close() {
 	}
 }
 
-// warnIfKept reports messages that the broker may not requeue. No client can see them, or make it do so.
-func (ch *channel) warnIfKept() {
-	if !ch.leaving || !ch.session.Lost() || ch.queue.Classic() || ch.queue.SingleActive() {
-		return
-	}
-	if _, unacked := ch.reader.deliveries(); unacked > 0 {
-		ch.c.log.Warn("the connection was lost between two subscriptions; if its messages do not come back, "+topology.KeptAfterCrash, "messages", unacked)
-		ch.c.stats.NoteKept(fmt.Errorf("the broker may have kept %d messages of %q unacked since %s, when the connection was lost between two subscriptions; %s",
-			unacked, ch.queue.Name, time.Now().UTC().Format(time.RFC3339), topology.KeptAfterCrash))
-	}
-}
-
 // failure says why the subscription or the channel has ended.
 func (ch *channel) failure() error {
 	if !ch.amqp.IsClosed() {
@@ -98,7 +87,11 @@ func (ch *channel) consume(n int) error {
 		}
 	}
 	ch.tags++
-	deliveries, err := ch.amqp.Consume(ch.queue.Name, ch.tag(), n == 0, false, false, false, ch.consumeArgs())
+	var deliveries <-chan amqp.Delivery
+	err := ch.calls.call(func() (err error) {
+		deliveries, err = ch.amqp.Consume(ch.queue.Name, ch.tag(), n == 0, false, false, false, ch.consumeArgs())
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("consume: %w", err)
 	}
@@ -122,12 +115,16 @@ func (ch *channel) cancel() error {
 		return nil
 	}
 	ch.leaving = !ch.amqp.IsClosed()
-	if err := ch.amqp.Cancel(ch.tag(), false); err != nil {
+	if err := ch.cancelTag(ch.tag()); err != nil {
 		return err
 	}
 	<-ch.ended
 	ch.ended = nil
 	return nil
+}
+
+func (ch *channel) cancelTag(tag string) error {
+	return ch.calls.call(func() error { return ch.amqp.Cancel(tag, false) })
 }
 
 // qos sets the window of the next subscription, and times the round trip.

@@ -29,7 +29,7 @@ func (m *manualReader) overlap(n int) error {
 		}
 		return err
 	}
-	if err := m.amqp.Cancel(oldTag, false); err != nil {
+	if err := m.cancelTag(oldTag); err != nil {
 		_ = m.amqp.Close() // so that the old subscription ends
 		<-oldEnded
 		return err

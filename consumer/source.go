@@ -94,6 +94,7 @@ func (q *queueSource) Report() engine.Report {
 	if ch := status.channel; ch != nil {
 		r.State, r.Err, r.Hint = health.Subscribed, q.c.copier.Err(), ch.standbyReason()
 		ch.reader.report(&r)
+		ch.calls.report(&r)
 	} else if err := q.c.conn.Consume.Err(); err != nil {
 		r.State, r.Err = health.Reconnecting, err
 	}

@@ -53,9 +53,47 @@ func TestAResizeKeepsASubscription(t *testing.T) {
 	b.proxy.Refuse(true)
 	rig.Eventually(t, "the connection is lost at a cancel", func() bool { b.hoard(c); return b.logs.Count("not subscribed") > 0 })
 	rig.Receive(t, "the cancel", cut)
-	if n, kept := b.proxy.Sent(proxy.Basic, proxy.BasicConsume), c.Status().LastKept; n < 2 || kept != nil {
+	if n, kept := b.proxy.Sent(proxy.Basic, proxy.BasicConsume), c.Status().LastKept; n < 2 || kept == nil {
 		t.Errorf("it had subscribed %d times before the cancel, and LastKept is %v", n, kept)
 	}
+}
+
+// A deafSocket does not pass on a cancel until resume is closed, as if the queue's leader were cut off.
+type deafSocket struct {
+	net.Conn
+	resume <-chan struct{}
+}
+
+func (s deafSocket) Write(p []byte) (int, error) {
+	if len(p) > 11 && bytes.Equal(p[7:11], []byte{0, proxy.Basic, 0, proxy.BasicCancel}) {
+		frame := bytes.Clone(p)
+		go func() { <-s.resume; _, _ = s.Conn.Write(frame) }()
+		return len(p), nil
+	}
+	return s.Conn.Write(p)
+}
+
+func TestAResizeThatGetsNoAnswerIsAStall(t *testing.T) {
+	eachBed(t, func(t *testing.T, b *bed) {
+		var seen rig.Ledger
+		seen.Sent(b.fill(500)...)
+		held, resume := context.WithCancel(b.ctx)
+		defer resume()
+		b.conn, b.logs = dialConn(t, broker.Dialer{NetDial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+			return deafSocket{conn, held.Done()}, err
+		}}, b.url)
+		w := b.run(acker(&seen))
+		rig.Eventually(t, "Status says why it stands", func() bool {
+			seen.Sent(mq.Fill(t, b.queue, 20)...)
+			s := w.Status()
+			return s.State == health.Stalled && s.WaitingFor == "broker" && strings.Contains(fmt.Sprint(s.Err), "the queue has not answered")
+		})
+		resume()
+		seen.Wait(t)
+		b.await(w.Consumer, health.Subscribed)
+		b.must(w.stop(t))
+	})
 }
 
 // An overfillingSocket asks the broker for a larger window than the client did.
@@ -129,7 +167,7 @@ func TestALossAtTheLastCancelIsReported(t *testing.T) {
 	b.must(first.Ack())
 	b.proxy.CutOn(proxy.Basic, proxy.BasicCancel)
 	_ = c.Close(b.ctx)
-	if b.logged("lost between two subscriptions"); c.Status().LastKept == nil {
+	if b.logged("lost during a change of the subscription"); c.Status().LastKept == nil {
 		t.Error("LastKept is nil")
 	}
 }
@@ -143,7 +181,7 @@ func TestStatusSaysWhatTheBrokerMayHaveKept(t *testing.T) {
 	cut := b.proxy.CutOn(proxy.Basic, proxy.BasicCancel)
 	w := b.run(func(ctx context.Context, _ *envelope.Envelope) error { <-ctx.Done(); return nil })
 	rig.Receive(t, "the cancel", cut)
-	b.logged("lost between two subscriptions")
+	b.logged("lost during a change of the subscription")
 	b.logged("subscribed again")
 	probe := httptest.NewRecorder()
 	health.Handler(w).ServeHTTP(probe, httptest.NewRequest(http.MethodGet, "/livez", nil))

@@ -152,7 +152,8 @@ func (c *campaign) rest() error {
 	err := c.until("the publisher rests", serveTimeout, func() bool { return work.Time(c.publisher.restedAt.Load()).Sub(asked) > 500*time.Millisecond })
 	for missing := c.ledger.missing(); err == nil && missing > 0; missing = c.ledger.missing() {
 		moreArrive := func() bool { return c.ledger.missing() != missing }
-		if c.until("more arrive", min(heldAfter, *patience), moreArrive) == nil {
+		if c.until("more arrive", min(heldAfter, *patience), moreArrive) == nil ||
+			c.heldIsExplained() && c.until("more arrive", longestHold-heldAfter, moreArrive) == nil {
 			continue
 		}
 		if c.freeHeld(); c.until("more arrive", *patience, moreArrive) != nil {

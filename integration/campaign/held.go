@@ -14,6 +14,9 @@ import (
 // heldAfter is how long nothing must arrive before unacked messages count as held.
 const heldAfter = 20 * time.Second
 
+// longestHold is how long the broker may hold messages if a Status says why. It waits for a leader that is cut off for 65 s.
+const longestHold = 80 * time.Second
+
 const moveLeader = `{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"%s">>)), {_, Leader} = amqqueue:get_pid(Q),
 	rabbit_quorum_queue:transfer_leadership(Q, hd(rabbit_nodes:list_running() -- [Leader])).`
 
@@ -36,6 +39,16 @@ func (c *campaign) holdings() (all []holding) {
 		}
 	}
 	return all
+}
+
+// heldIsExplained reports whether work queues have unacked messages, and a Status explains that for each.
+func (c *campaign) heldIsExplained() bool {
+	held := slices.DeleteFunc(c.holdings(), func(h holding) bool { return h.unacked == 0 || strings.HasSuffix(h.queue, ".dlq") })
+	if len(held) == 0 || slices.ContainsFunc(held, func(h holding) bool { return !c.progress.explainsHeld(h.queue) }) {
+		return false
+	}
+	log.Printf("    the broker holds %+v, and Status says why; waiting for them", held)
+	return true
 }
 
 // freeHeld moves the leader of each queue that has unacked messages. Call it only when nothing is being handled.

@@ -46,6 +46,7 @@ type progress struct {
 	mu            sync.Mutex
 	units         map[unit]*unitState
 	statuses      map[string][]work.Status // of each running replica
+	keptAt        map[string]work.Time     // when a Status last began to say that the broker may have kept a queue's messages
 	watching      bool
 	longestGap    time.Duration
 	longestSilent time.Duration
@@ -53,7 +54,7 @@ type progress struct {
 }
 
 func newProgress(replicas []string, limit time.Duration) *progress {
-	p := &progress{limit: limit, replicas: replicas, units: map[unit]*unitState{}, statuses: map[string][]work.Status{}}
+	p := &progress{limit: limit, replicas: replicas, units: map[unit]*unitState{}, statuses: map[string][]work.Status{}, keptAt: map[string]work.Time{}}
 	for _, lane := range work.Lanes {
 		for i := range partitionsOf(lane) {
 			p.units[unit{lane: lane, partition: i}] = new(unitState)
@@ -94,7 +95,20 @@ func (p *progress) noteRuns(replica string, runs []work.Run) {
 func (p *progress) setStatuses(replica string, statuses []work.Status) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	for _, s := range statuses {
+		if s.Kept != "" && !slices.ContainsFunc(p.statuses[replica], func(old work.Status) bool { return old.Kept == s.Kept }) {
+			p.keptAt[s.Name] = work.Now()
+		}
+	}
 	p.statuses[replica] = statuses
+}
+
+// explainsHeld reports whether a Status says why the broker holds messages of a queue, or has just said that it might.
+func (p *progress) explainsHeld(queue string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return work.Now().Sub(p.keptAt[queue]) < longestHold ||
+		slices.ContainsFunc(p.statusesOf(unit{lane: work.Lane(queue)}), func(s work.Status) bool { return s.WaitingFor == "broker" })
 }
 
 func (p *progress) allSubscribed() bool {

@@ -62,3 +62,16 @@ func TestALockExplainsOnlyItsOwnPartition(t *testing.T) {
 func stalled(found []string, unit string) bool {
 	return slices.ContainsFunc(found, func(s string) bool { return strings.HasPrefix(s, unit+" has stood") })
 }
+
+func TestOnlyARecentStatusOfThatQueueExplainsHeldMessages(t *testing.T) {
+	p := newProgress([]string{"a"}, time.Second)
+	statuses := []work.Status{{Name: "payments", Kept: "at noon"}, {Name: "plain"}, {Name: "batch", WaitingFor: "broker"}}
+	p.setStatuses("a", statuses)
+	if !p.explainsHeld("payments") || p.explainsHeld("plain") || !p.explainsHeld("batch") {
+		t.Errorf("it has noted %v", p.keptAt)
+	}
+	p.keptAt["payments"] -= work.Time(longestHold.Microseconds())
+	if p.setStatuses("a", statuses); p.explainsHeld("payments") {
+		t.Error("an old report still counts")
+	}
+}

@@ -93,6 +93,9 @@ func reportStatuses(svc *service.Service) {
 			if s.Err != nil {
 				status.Err = s.Err.Error()
 			}
+			if s.LastKept != nil {
+				status.Kept = s.LastKept.Error()
+			}
 			if s.Group != nil {
 				for _, part := range s.Group.Partitions {
 					if part.Owner == "" {

@@ -50,7 +50,8 @@ type Run struct {
 // A Status is the part of a consumer's status that can explain a stall.
 type Status struct {
 	Name, State, Err, WaitingFor, Reason string
-	Unowned                              []int `json:",omitempty"` // partitions
+	Kept                                 string `json:",omitempty"`
+	Unowned                              []int  `json:",omitempty"` // partitions
 }
 
 // A Usage is what a process holds.
